@@ -1,0 +1,1 @@
+//! Tensors, operations and differentiation for Furnace.
