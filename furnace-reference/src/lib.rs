@@ -1,1 +1,5 @@
 //! The CPU backend of Furnace.
+
+mod parallel;
+
+pub use parallel::num_threads;
