@@ -3,3 +3,7 @@
 mod parallel;
 
 pub use parallel::num_threads;
+
+mod simd;
+
+pub use simd::instruction_set;

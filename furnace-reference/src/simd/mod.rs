@@ -1,0 +1,72 @@
+//! Float vectors, and the choice of instruction set at run time.
+//!
+//! A library cannot set its users' compiler flags, so each kernel is written once over [`Vector`] and compiled for
+//! every tier by [`vectorized!`]. A kernel's code gets the tier's instructions only if it is inlined into that copy:
+//! mark each function (and each large closure) that handles vectors `#[inline(always)]`.
+
+// The matrix kernels use parts of this module that the streaming kernels do not.
+#![allow(dead_code, unused_imports, unused_macros)]
+
+mod portable;
+mod tier;
+mod vector;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub use tier::instruction_set;
+pub(crate) use tier::{choose_tier, dispatch};
+pub(crate) use vector::{Mask, Real, Vector};
+
+/// Defines a function that runs in the chosen tier. In its body, the name in the `where` clause is that tier's vector.
+///
+/// ```text
+/// vectorized!(
+///     fn double<T: Real>(values: &mut [T]) where V: Vector<Elem = T> {
+///         for chunk in values.chunks_mut(V::LANES) {
+///             (V::load_or(chunk, T::zero()) * V::of(2.0)).store_some(chunk);
+///         }
+///     }
+/// );
+/// ```
+///
+/// Without the clause the body is plain Rust, which the compiler vectorises for each tier. Every type parameter takes
+/// exactly one bound.
+macro_rules! vectorized {
+    (
+        $(#[$attribute:meta])*
+        $visibility:vis fn $name:ident $(<$($param:ident: $bound:path),+>)? ($($arg:ident: $type:ty),* $(,)?)
+        $(-> $output:ty)? where $vector:ident: Vector<Elem = $elem:ty> $(,)? $body:block
+    ) => {
+        $(#[$attribute])*
+        $visibility fn $name $(<$($param: $bound),+>)? ($($arg: $type),*) $(-> $output)? {
+            #[inline(always)]
+            #[allow(clippy::too_many_arguments)]
+            fn kernel<$vector: $crate::simd::Vector<Elem = $elem> $($(, $param: $bound)+)?>(
+                _: std::marker::PhantomData<$vector>,
+                ($($arg,)*): ($($type,)*),
+            ) $(-> $output)? $body
+
+            $crate::simd::dispatch::<$elem, _, _>(
+                ($($arg,)*),
+                #[inline(always)] |tier, args| kernel::<_ $($(, $param)+)?>(tier, args),
+                #[inline(always)] |tier, args| kernel::<_ $($(, $param)+)?>(tier, args),
+                #[inline(always)] |tier, args| kernel::<_ $($(, $param)+)?>(tier, args),
+            )
+        }
+    };
+    (
+        $(#[$attribute:meta])*
+        $visibility:vis fn $name:ident $(<$($param:ident: $bound:path),+>)? ($($arg:ident: $type:ty),* $(,)?)
+        $(-> $output:ty)? $body:block
+    ) => {
+        $crate::simd::vectorized!(
+            $(#[$attribute])*
+            $visibility fn $name $(<$($param: $bound),+>)? ($($arg: $type),*) $(-> $output)?
+            where Unused: Vector<Elem = f32> $body
+        );
+    };
+}
+pub(crate) use vectorized;
+
+#[cfg(test)]
+mod tests;
