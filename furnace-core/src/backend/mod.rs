@@ -1,0 +1,57 @@
+//! How a device plugs in.
+//!
+//! A [`Backend`] holds memory and runs primitives on raw tensors. Shape checks, promotion, views, differentiation and
+//! batching are all built once, above it.
+
+mod call;
+mod op;
+
+pub use call::{Call, Input, Output, RawTensor};
+pub use op::*;
+
+use crate::Result;
+pub use crate::layout::Layout;
+pub use crate::memory::storage::Storage;
+pub use crate::primitives::elementwise::Elementwise;
+
+/// Raw tensor operations on one device. A backend that works in host memory needs only `name` and `run`.
+pub trait Backend: Send + Sync + 'static {
+    /// The device's name, such as `cpu` or `cuda:0`.
+    fn name(&self) -> &str;
+
+    /// Runs one primitive, writing every element of its outputs.
+    ///
+    /// The call has been checked against the contract of its [`Op`], except for the values of elements.
+    fn run(&self, call: &mut Call<'_>) -> Result<Outcome>;
+
+    /// Gives a buffer of `bytes` bytes, with any contents, that nothing else shares.
+    fn allocate(&self, bytes: usize) -> Result<Storage> {
+        Storage::host(bytes)
+    }
+
+    /// Gives a buffer on the device with the contents of a host buffer.
+    fn upload(&self, host: Storage) -> Result<Storage> {
+        Ok(host)
+    }
+
+    /// Gives a host buffer with the contents of one of the device's, once the work that writes it is done.
+    fn download(&self, storage: &Storage) -> Result<Storage> {
+        Ok(storage.clone())
+    }
+
+    /// Waits until all work given to the device is done.
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Whether a backend ran a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// The outputs are written, or the work is queued.
+    Done,
+    /// The backend has no kernel for this call, and has written nothing. A fused primitive is then computed from its
+    /// definition in plain operations; for any other this is an error.
+    Unsupported,
+}

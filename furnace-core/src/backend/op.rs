@@ -1,0 +1,420 @@
+//! The primitives, and the contract of each with a backend.
+//!
+//! Unless a contract says otherwise, all float operands of a call have one dtype, and 16-bit floats are computed in
+//! `f32` and rounded once. A backend may decline a primitive that is marked *fused*.
+
+use super::{Elementwise, Layout};
+
+/// Declares [`Op`] with one variant for each primitive, and a struct of the same name for its parameters.
+macro_rules! primitives {
+    ($(
+        $(#[doc = $contract:literal])+
+        $name:ident { $($(#[doc = $meaning:literal])+ $field:ident: $type:ty,)* }
+    )*) => {
+        /// A primitive operation. Each variant's type states its inputs and outputs.
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub enum Op {
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)*
+        }
+
+        impl Op {
+            /// The names of all variants.
+            pub const NAMES: &'static [&'static str] = &[$(stringify!($name)),*];
+
+            /// The name of this variant.
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$name(_) => stringify!($name),)*
+                }
+            }
+        }
+
+        $(
+            $(#[doc = $contract])+
+            #[derive(Clone, Debug, PartialEq)]
+            #[non_exhaustive]
+            pub struct $name { $($(#[doc = $meaning])+ pub $field: $type,)* }
+
+            impl From<$name> for Op {
+                #[inline]
+                fn from(primitive: $name) -> Op {
+                    Op::$name(primitive)
+                }
+            }
+        )*
+    };
+}
+
+primitives! {
+    /// An elementwise function of one to three inputs, which broadcast to the output's shape.
+    ///
+    /// Any input may be a number or the output itself. Tensors have the dtype `dtype`, and so has the output, except that
+    /// comparisons give bools and the first input of `Where` is bools. Numbers are converted to `dtype`'s accumulator
+    /// type. The output's dimensions may lie in memory in any order.
+    Map {
+        /// The function.
+        function: Elementwise,
+        /// The dtype that it works on.
+        dtype: crate::DType,
+    }
+
+    /// `[source] -> [copy]`: casts to the output's dtype. The source has the output's shape, or is a number to fill it with.
+    ///
+    /// Integers wrap, a float is truncated to an integer, and anything but zero is true. The output's dimensions may
+    /// lie in memory in any order.
+    Convert {}
+
+    /// `[base, source] -> [result]`: the base, with the source written or added to a region of it. Any one dtype.
+    ///
+    /// The base has the output's shape, or is a number or the output itself. The source has the region's shape, or is a
+    /// number. When adding, several elements of the region may be one of the output, and the dtype is a float.
+    Place {
+        /// Where in the output's buffer the source goes.
+        region: Layout,
+        /// Whether to add the source to what is there.
+        add: bool,
+    }
+
+    /// `[piece, ..] -> [whole]`: joins any number of tensors, of any one dtype.
+    Cat {
+        /// The dimension along which they are joined.
+        dim: usize,
+    }
+
+    /// `[start, step] -> [values]`: `start + i * step` for each position `i` of a vector.
+    ///
+    /// The inputs are numbers. If both are integers the arithmetic is in `i64`, otherwise in `f64`; the result is then cast.
+    Arange {}
+
+    /// `[seed, stream] -> [values]`: random values that depend only on the two inputs, the dtype and the element count.
+    ///
+    /// Each input is an `i64`, as a number or a tensor with one element. Different streams are independent.
+    Random {
+        /// What to draw.
+        draw: Draw,
+    }
+
+    /// `[x] -> [result]`: reduces some dimensions. The output holds the others, in order, whatever its shape.
+    ///
+    /// `Sum` and `Prod` take floats or `i64`; the others take any dtype, and no empty dimension to reduce.
+    Reduce {
+        /// How elements are combined.
+        reduction: Reduction,
+        /// Bit `d` is set if dimension `d` is reduced. `ArgMax` and `ArgMin` have one bit.
+        dims: u64,
+        /// Whether the output's shape keeps the reduced dimensions, with size 1.
+        keepdim: bool,
+    }
+
+    /// A running reduction along a dimension, on floats or `i64`. The output has the inputs' shape.
+    Scan {
+        /// How each result follows from the one before.
+        kind: ScanKind,
+        /// The dimension.
+        dim: usize,
+        /// Whether to run from the last element to the first.
+        reverse: bool,
+    }
+
+    /// `[x, index] -> [picked]`: `picked[i, j, k] = x[i, index[i, j, k], k]` for `dim` 1. Any dtype.
+    ///
+    /// The index is `i64`. It has the output's shape, and `x`'s in all dimensions but `dim`. It is often broadcast, with
+    /// strides of 0. An index outside `0..size` is an error of kind `Index`.
+    Gather {
+        /// The dimension that is indexed.
+        dim: usize,
+        /// The operation to name in an error.
+        caller: &'static str,
+    }
+
+    /// `[base, index, source] -> [result]`: the base, with `result[i, index[i, j, k], k] = source[i, j, k]` for `dim` 1.
+    ///
+    /// The base has the output's shape, or is a number or the output itself. The index is as for [`Gather`], and the source
+    /// is a tensor of its shape. Any one dtype. Of two writes to one place the later one wins. If the index is out of
+    /// range, the output may be left in any state.
+    Scatter {
+        /// The dimension that is indexed.
+        dim: usize,
+        /// Whether to add the source to what is there.
+        add: bool,
+        /// The operation to name in an error.
+        caller: &'static str,
+    }
+
+    /// `[x] -> [order]`: the `i64` indices that sort `x`, of any dtype, along its last dimension.
+    ///
+    /// Equal elements keep their order in either direction, and NaN is the largest value.
+    ArgSort {
+        /// Whether the largest comes first.
+        descending: bool,
+        /// How many of the first indices to give: the size of the output's last dimension.
+        count: usize,
+    }
+
+    /// `[mask] -> [positions]`: the `i64` positions of the true elements in a vector of bools.
+    Nonzero {
+        /// How many there are.
+        count: usize,
+    }
+
+    /// `[a, b] -> [product]`: `[.., m, k]` times `[.., k, n]`, with equal leading sizes. Any one dtype but bool.
+    Matmul {}
+
+    /// One of the three bilinear maps of a convolution (a cross-correlation), on floats.
+    ///
+    /// They relate an image `[batch, channels, ..]`, a kernel `[features, channels / groups, ..]` and a feature map
+    /// `[batch, features, ..]`, with one to three spatial dimensions. An image or feature map that is an output lies in memory
+    /// with dimension 1 innermost (channels last).
+    Conv {
+        /// Which of the three is computed from the other two.
+        solve_for: ConvPart,
+        /// The sizes and steps.
+        window: Window,
+        /// The number of independent groups of channels.
+        groups: usize,
+    }
+
+    /// `[image] -> [maxima, indices]`, for a float image `[batch, channels, ..]`. Padding is never chosen.
+    ///
+    /// The `i64` indices count row-major through one channel of the image. The first of equal elements wins, and NaN beats
+    /// any number. A window with no element gives negative infinity and the index 0. Outputs are channels last if the
+    /// image's dimension 1 is innermost, and otherwise contiguous.
+    MaxPool {
+        /// The sizes and steps.
+        window: Window,
+    }
+
+    /// *Fused.* `[values, indices] -> [image]`: adds each value to its place in an image of zeros.
+    ///
+    /// The indices are those that [`MaxPool`] gave. The output is channels last if their dimension 1 is innermost.
+    MaxPoolBackward {
+        /// The sizes and steps.
+        window: Window,
+    }
+
+    /// `[image] -> [sums]`: the sum of each window of a float image, with the output laid out as for [`MaxPool`].
+    SumPool {
+        /// The sizes and steps.
+        window: Window,
+        /// If set, the transpose instead, `[sums] -> [image]`: each element is added to all places in its window.
+        transposed: bool,
+    }
+
+    /// *Fused.* `[x] -> [y]`: softmax, or its logarithm.
+    Softmax {
+        /// The dimension over which the probabilities sum to 1.
+        dim: usize,
+        /// Whether to give the logarithm.
+        log: bool,
+    }
+
+    /// *Fused.* `[dy, y] -> [dx]`: `y * (dy - sum(dy * y))`, or for the logarithm `dy - exp(y) * sum(dy)`.
+    SoftmaxBackward {
+        /// As in the forward pass.
+        dim: usize,
+        /// As in the forward pass.
+        log: bool,
+    }
+
+    /// *Fused.* `[x, weight, bias] -> [y, mean, rstd]`: `y = (x - mean) * rstd * weight + bias` over the last dimension.
+    ///
+    /// `rstd` is `1 / sqrt(mean((x - mean)²) + eps)`. The weight and bias are vectors, or the numbers 1 and 0. `mean` and
+    /// `rstd` have `x`'s shape with a last size of 1, in its accumulator dtype.
+    LayerNorm {
+        /// Added to the variance.
+        eps: f64,
+        /// If not set, `mean` is 0, which makes this RMS normalisation.
+        center: bool,
+    }
+
+    /// *Fused.* `[dy, x, weight, mean, rstd] -> [dx, dweight, dbias]`. The last two are vectors, even if the weight is 1.
+    LayerNormBackward {
+        /// As in the forward pass.
+        center: bool,
+    }
+
+    /// *Fused.* `[x, weight, bias] -> [y, mean, variance]`: normalises each channel of `[batch, channels, ..]`.
+    ///
+    /// The weight and bias are vectors, or the numbers 1 and 0. `mean` and the biased `variance` are vectors in `x`'s
+    /// accumulator dtype. `x` is contiguous or channels last, and `y` has the same strides.
+    BatchNorm {
+        /// Added to the variance.
+        eps: f64,
+    }
+
+    /// *Fused.* `[dy, x, weight, mean, variance] -> [dx, dweight, dbias]`. `dy` and `dx` have `x`'s strides.
+    BatchNormBackward {
+        /// As in the forward pass.
+        eps: f64,
+    }
+
+    /// *Fused.* `[query, key, value, mask] -> [output, logsumexp]`: `softmax(scale * query keyᵀ + mask) value`.
+    ///
+    /// The shapes are `[batch, heads, l, e]`, `[batch, heads, s, e]`, `[batch, heads, s, v]` and `[batch, heads, l, s]`; the mask
+    /// is often broadcast, or is the number 0. The output `[batch, heads, l, v]` lies in memory as `[batch, l, heads, v]`.
+    /// `logsumexp` is `[batch, heads, l, 1]`, in the accumulator dtype. For a query that sees no key, both are 0.
+    Attention {
+        /// The factor of the scores.
+        scale: f64,
+        /// Whether query `i` sees only the keys `0..=i`.
+        causal: bool,
+    }
+
+    /// *Fused.* `[doutput, query, key, value, mask, output, logsumexp] -> [dquery, dkey, dvalue]`.
+    ///
+    /// The outputs lie in memory with the heads inside the sequence, as the output of [`Attention`] does.
+    AttentionBackward {
+        /// As in the forward pass.
+        scale: f64,
+        /// As in the forward pass.
+        causal: bool,
+    }
+
+    /// *Fused.* `[parameter, gradient, momentum buffer, step, lr, momentum, dampening, weight decay] -> [parameter, buffer]`.
+    ///
+    /// One update of `torch.optim.SGD`. The first three inputs have one shape, and the first and third may be their outputs.
+    /// The rest are numbers or tensors of any dtype with one element; `step` is 1 in the first update, when the new buffer is the
+    /// decayed gradient. Without momentum the buffer is a number, and the parameter is the only output. The buffer has the
+    /// parameter's accumulator dtype.
+    SgdStep {
+        /// Whether to use Nesterov momentum.
+        nesterov: bool,
+    }
+
+    /// *Fused.* `[parameter, gradient, mean, square, step, lr, beta1, beta2, eps, weight decay] -> [parameter, mean, square]`.
+    ///
+    /// One update of `torch.optim.Adam`, with operands as for [`SgdStep`].
+    AdamStep {
+        /// Whether weight decay shrinks the parameter (AdamW), instead of being added to the gradient.
+        decoupled: bool,
+    }
+
+    /// `[a, b] -> [x]`: solves `a x = b` for `[.., n, n]` and `[.., n, k]`, with equal leading sizes, in `f32` or `f64`.
+    Solve {
+        /// Which elements of `a` are read.
+        structure: Structure,
+        /// If set, a pivot of exactly 0 is an error of kind `Numerical` that names this operation. If not, it divides by 0.
+        caller: Option<&'static str>,
+    }
+
+    /// `[a] -> [det, sign, log]`: the determinant of each `[.., n, n]` matrix, its sign and the logarithm of its magnitude.
+    Det {}
+
+    /// `[a] -> [l]`: the lower Cholesky factor, with zeros above, from the lower triangle of `[.., n, n]`.
+    ///
+    /// A matrix that is not positive definite is an error of kind `Numerical`.
+    Cholesky {}
+
+    /// `[a] -> [q, r]`: the reduced QR factors `[.., m, k]` and `[.., k, n]`, where `k` is the lesser of `m` and `n`.
+    Qr {}
+
+    /// `[a] -> [values, vectors]`: ascending eigenvalues, and eigenvectors as columns, from the lower triangle of `[.., n, n]`.
+    Eigh {
+        /// If not set, the values are the only output.
+        vectors: bool,
+    }
+
+    /// `[a] -> [s, u, vh]`: descending singular values `[.., k]`, and the reduced factors `[.., m, k]` and `[.., k, n]`.
+    Svd {
+        /// If not set, the values are the only output.
+        vectors: bool,
+    }
+}
+
+/// The distribution of a [`Random`] draw.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Draw {
+    /// Floats in `[0, 1)`. Rounding to a 16-bit type must not give 1.
+    Uniform,
+    /// Standard normal floats.
+    Normal,
+    /// `i64` values, uniform in `low..high`, which is not empty.
+    Integer {
+        /// The least value.
+        low: i64,
+        /// One more than the greatest value.
+        high: i64,
+    },
+    /// Each row along the last dimension is a uniform permutation of `0..size`, in `i64`.
+    Permutation,
+}
+
+/// How [`Reduce`] combines elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// The sum. Its rounding error must not grow in proportion to the number of elements.
+    Sum,
+    /// The product.
+    Prod,
+    /// The largest element, or NaN if there is one.
+    Max,
+    /// The smallest element, or NaN if there is one.
+    Min,
+    /// The `i64` index of the first NaN, or else of the first largest element.
+    ArgMax,
+    /// The `i64` index of the first NaN, or else of the first smallest element.
+    ArgMin,
+}
+
+/// How each result of a [`Scan`] follows from the one before. `f32` and narrower floats accumulate in `f64` where that is cheap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ScanKind {
+    /// `[x] -> [y]`: `y[i] = y[i - 1] + x[i]`.
+    Sum,
+    /// `[x] -> [y]`: `y[i] = y[i - 1] * x[i]`.
+    Prod,
+    /// `[a, b] -> [y]`: `y[0] = b[0]` and `y[i] = a[i] * y[i - 1] + b[i]`, on floats.
+    Recurrence,
+}
+
+/// The output of a [`Conv`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ConvPart {
+    /// `[image, kernel] -> [feature map]`: the convolution.
+    Features,
+    /// `[feature map, kernel] -> [image]`: the transposed convolution, which is the image's gradient.
+    Image,
+    /// `[image, feature map] -> [kernel]`: the kernel's gradient.
+    Kernel,
+}
+
+/// A window that slides over an image, for convolution and pooling.
+///
+/// Along each dimension, tap `t` of window `w` lies at `w * stride + t * dilation - padding` in the image, and counts only
+/// if that is inside it. With fewer than three spatial dimensions, the *first* entries describe dimensions of size 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Window {
+    /// The size of the image.
+    pub image: [usize; 3],
+    /// The number of windows: the size of the feature map.
+    pub count: [usize; 3],
+    /// The number of taps.
+    pub kernel: [usize; 3],
+    /// The step from one window to the next.
+    pub stride: [usize; 3],
+    /// How far before the image the first window starts.
+    pub padding: [usize; 3],
+    /// The step from one tap to the next.
+    pub dilation: [usize; 3],
+}
+
+/// Which elements of its matrix [`Solve`] reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Structure {
+    /// All of them.
+    General,
+    /// One triangle.
+    Triangular {
+        /// Whether it is the upper one.
+        upper: bool,
+        /// Whether the diagonal is taken to be ones, and not read.
+        unit: bool,
+    },
+}

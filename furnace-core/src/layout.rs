@@ -1,0 +1,191 @@
+//! Where each element of a tensor lies in its buffer.
+
+use std::fmt;
+
+use smallvec::SmallVec;
+
+/// The most dimensions that a tensor can have, so that a set of them fits in a `u64`.
+pub const MAX_RANK: usize = 64;
+
+const INLINE_RANK: usize = 4;
+
+/// One number for each dimension.
+pub type Dims = SmallVec<[usize; 6]>;
+
+/// A shape with strides and an offset, all counted in elements.
+///
+/// Element `[i, j, ..]` lies at `offset + i * strides[0] + j * strides[1] + ..`. A stride of 0 repeats an element,
+/// and the stride of a dimension of size 1 means nothing.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Layout {
+    axes: Axes,
+    offset: usize,
+    numel: usize,
+    contiguous: bool,
+}
+
+/// Cloning is a plain copy for the usual ranks, which a `SmallVec` does not offer.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Axes {
+    Inline { rank: u8, shape: [usize; INLINE_RANK], strides: [usize; INLINE_RANK] },
+    ShapeThenStrides(Box<[usize]>),
+}
+
+impl Layout {
+    pub(crate) const SCALAR: Layout = Layout {
+        axes: Axes::Inline { rank: 0, shape: [0; INLINE_RANK], strides: [0; INLINE_RANK] },
+        offset: 0,
+        numel: 1,
+        contiguous: true,
+    };
+
+    /// Raises an error for a shape that no tensor can have, so that no arithmetic on a layout overflows.
+    #[track_caller]
+    pub(crate) fn check_shape(shape: &[usize]) {
+        let rank = shape.len();
+        crate::error::ensure!(
+            rank <= MAX_RANK,
+            Shape,
+            "tensor",
+            "{rank} dimensions are more than the limit of {MAX_RANK}"
+        );
+        let bytes = shape.iter().try_fold(size_of::<f64>(), |bytes, &size| bytes.checked_mul(size.max(1)));
+        let fits = bytes.is_some_and(|bytes| isize::try_from(bytes).is_ok());
+        crate::error::ensure!(fits, Shape, "tensor", "the size of shape {shape:?} overflows; use smaller sizes");
+    }
+
+    #[track_caller]
+    pub(crate) fn new(shape: &[usize], strides: &[usize], offset: usize) -> Layout {
+        Self::check_shape(shape);
+        let rank = shape.len();
+        let axes = if rank <= INLINE_RANK {
+            let pad = |values: &[usize]| std::array::from_fn(|dim| values.get(dim).copied().unwrap_or(0));
+            Axes::Inline { rank: rank as u8, shape: pad(shape), strides: pad(strides) }
+        } else {
+            Axes::ShapeThenStrides([shape, strides].concat().into())
+        };
+        let (mut numel, mut contiguous) = (1, true);
+        for (&size, &stride) in shape.iter().zip(strides).rev() {
+            contiguous &= size == 1 || stride == numel;
+            numel *= size;
+        }
+        Layout { axes, offset: if numel == 0 { 0 } else { offset }, numel, contiguous: contiguous || numel == 0 }
+    }
+
+    /// The row-major layout of `shape`.
+    #[track_caller]
+    pub(crate) fn contiguous(shape: &[usize]) -> Layout {
+        Self::dense(shape, 0..shape.len())
+    }
+
+    /// The layout without gaps whose dimensions lie in memory in `order`, outermost first.
+    #[track_caller]
+    pub(crate) fn dense(shape: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Layout {
+        let mut strides = Dims::from_elem(0, shape.len());
+        let mut step = 1usize;
+        for dim in order.rev() {
+            strides[dim] = step;
+            step = step.saturating_mul(shape[dim].max(1));
+        }
+        Self::new(shape, &strides, 0)
+    }
+
+    /// The size of each dimension.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        match &self.axes {
+            Axes::Inline { rank, shape, .. } => &shape[..usize::from(*rank).min(INLINE_RANK)],
+            Axes::ShapeThenStrides(both) => &both[..both.len() / 2],
+        }
+    }
+
+    /// The step along each dimension.
+    #[inline]
+    pub fn strides(&self) -> &[usize] {
+        match &self.axes {
+            Axes::Inline { rank, strides, .. } => &strides[..usize::from(*rank).min(INLINE_RANK)],
+            Axes::ShapeThenStrides(both) => &both[both.len() / 2..],
+        }
+    }
+
+    /// The position of the first element.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.numel
+    }
+
+    /// Whether the elements lie in row-major order without gaps, from the offset on.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.contiguous
+    }
+
+    /// Whether the elements fill `offset..offset + numel` exactly, in any order of the dimensions.
+    #[inline]
+    pub fn is_dense(&self) -> bool {
+        self.contiguous || self.same_steps(&Self::dense(self.shape(), self.memory_order().into_iter()))
+    }
+
+    /// The position of every element, in row-major order. This is the plain way to walk a layout, not a fast one.
+    pub fn positions(&self) -> impl ExactSizeIterator<Item = usize> + '_ {
+        (0..self.numel).map(move |mut flat| {
+            self.shape().iter().zip(self.strides()).rev().fold(self.offset, |position, (&size, &stride)| {
+                let index = flat % size;
+                flat /= size;
+                position + index * stride
+            })
+        })
+    }
+
+    /// The dimensions from outermost to innermost in memory. Those that repeat or have size 1 keep their place.
+    pub(crate) fn memory_order(&self) -> Dims {
+        let (shape, strides) = (self.shape(), self.strides());
+        let moves = |dim: &usize| shape[*dim] > 1 && strides[*dim] > 0;
+        let mut sorted: Dims = (0..shape.len()).filter(moves).collect();
+        sorted.sort_by_key(|&dim| std::cmp::Reverse(strides[dim]));
+        let mut order: Dims = (0..shape.len()).collect();
+        order.iter_mut().filter(|dim| moves(dim)).zip(sorted).for_each(|(place, dim)| *place = dim);
+        order
+    }
+
+    /// Whether both have one shape, and the same strides wherever a stride matters.
+    #[inline]
+    pub(crate) fn same_steps(&self, other: &Layout) -> bool {
+        let strides = self.strides().iter().zip(other.strides());
+        self.same_shape(other)
+            && ((self.contiguous && other.contiguous)
+                || strides.zip(self.shape()).all(|((a, b), &size)| size == 1 || a == b))
+    }
+
+    #[inline]
+    pub(crate) fn same_shape(&self, other: &Layout) -> bool {
+        match (&self.axes, &other.axes) {
+            (Axes::Inline { rank, shape, .. }, Axes::Inline { rank: other_rank, shape: other_shape, .. }) => {
+                rank == other_rank && shape == other_shape
+            }
+            _ => self.shape() == other.shape(),
+        }
+    }
+
+    /// The layout for a new tensor of this shape, with its dimensions in the same order in memory.
+    #[inline]
+    pub(crate) fn packed(&self) -> Layout {
+        if self.contiguous {
+            Layout { offset: 0, ..self.clone() }
+        } else {
+            Self::dense(self.shape(), self.memory_order().into_iter())
+        }
+    }
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} with strides {:?} from {}", self.shape(), self.strides(), self.offset)
+    }
+}

@@ -1,0 +1,141 @@
+//! Single numbers: the Rust types that tensors hold, and a number of any of them.
+
+use std::fmt;
+
+use half::{bf16, f16};
+use num_traits::AsPrimitive;
+
+use crate::DType;
+
+/// A number that is not a tensor, such as the `2.0` of `x * 2.0`. Every Rust number type converts into it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Scalar {
+    /// A truth value.
+    Bool(bool),
+    /// An integer.
+    Int(i64),
+    /// A float.
+    Float(f64),
+}
+
+impl Scalar {
+    /// Converts as a cast of a tensor does: integers wrap, floats round, and float to integer truncates.
+    #[inline]
+    pub fn to<T: Element>(self) -> T {
+        T::from_scalar(self)
+    }
+
+    /// The dtype of a tensor made from this number when nothing else decides.
+    #[inline]
+    pub(crate) fn default_dtype(self) -> DType {
+        match self {
+            Self::Bool(_) => DType::Bool,
+            Self::Int(_) => DType::I64,
+            Self::Float(_) => DType::F32,
+        }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(value) => value.fmt(f),
+            Self::Int(value) => value.fmt(f),
+            Self::Float(value) => fmt::Debug::fmt(value, f),
+        }
+    }
+}
+
+macro_rules! into_scalar {
+    ($variant:ident: $($number:ty),*) => {$(
+        impl From<$number> for Scalar {
+            #[inline]
+            fn from(value: $number) -> Self {
+                Self::$variant(value.as_())
+            }
+        }
+    )*};
+}
+into_scalar!(Int: u8, u16, u32, i8, i16, i32, i64, isize);
+into_scalar!(Float: f16, bf16, f32, f64);
+
+macro_rules! wide_integer_into_scalar {
+    ($($number:ty),*) => {$(
+        /// A value outside the range of `i64` becomes the nearest float.
+        impl From<$number> for Scalar {
+            #[inline]
+            fn from(value: $number) -> Self {
+                i64::try_from(value).map_or(Self::Float(value as f64), Self::Int)
+            }
+        }
+    )*};
+}
+wide_integer_into_scalar!(u64, usize, i128, u128);
+
+impl From<bool> for Scalar {
+    #[inline]
+    fn from(value: bool) -> Self {
+        Self::Bool(value)
+    }
+}
+
+/// A Rust type that tensors hold: one for each [`DType`].
+pub trait Element: sealed::Element + Into<Scalar> + Default + PartialOrd + fmt::Debug + Send + Sync {
+    /// The dtype of a tensor of these.
+    const DTYPE: DType;
+}
+
+pub(crate) mod sealed {
+    pub trait Element: bytemuck::NoUninit {
+        /// The same bytes as a type for which every bit pattern is valid.
+        type Stored: bytemuck::Pod;
+        fn from_stored(stored: Self::Stored) -> Self;
+        fn from_scalar(scalar: super::Scalar) -> Self;
+    }
+}
+
+macro_rules! elements {
+    ($($element:ty => $dtype:ident),*) => {$(
+        impl Element for $element {
+            const DTYPE: DType = DType::$dtype;
+        }
+
+        impl sealed::Element for $element {
+            type Stored = Self;
+
+            #[inline]
+            fn from_stored(stored: Self) -> Self {
+                stored
+            }
+
+            #[inline]
+            fn from_scalar(scalar: Scalar) -> Self {
+                match scalar {
+                    Scalar::Bool(value) => u8::from(value).as_(),
+                    Scalar::Int(value) => value.as_(),
+                    Scalar::Float(value) => value.as_(),
+                }
+            }
+        }
+    )*};
+}
+elements!(u8 => U8, i8 => I8, i16 => I16, i32 => I32, i64 => I64, f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
+
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+}
+
+impl sealed::Element for bool {
+    type Stored = u8;
+
+    #[inline]
+    fn from_stored(stored: u8) -> Self {
+        stored != 0
+    }
+
+    #[inline]
+    fn from_scalar(scalar: Scalar) -> Self {
+        scalar.to::<f64>() != 0.0
+    }
+}
