@@ -8,11 +8,13 @@
 #![allow(dead_code, unused_imports, unused_macros)]
 
 mod portable;
+mod span;
 mod tier;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub(crate) use span::{Span, for_each_span, sum_spans};
 pub use tier::instruction_set;
 pub(crate) use tier::{choose_tier, dispatch};
 pub(crate) use vector::{Mask, Real, Vector};

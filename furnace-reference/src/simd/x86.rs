@@ -30,7 +30,7 @@ macro_rules! x86_vector {
         bits: |$bits_mask:ident| $bits:expr,
         select: |$select_mask:ident, $if_true:ident, $if_false:ident| $select:expr,
         load: |$load_mask:ident, $source:ident| $load:expr,
-        store: |$store_mask:ident, $target:ident, $stored:ident| $store:expr,
+        store: |$stored:ident, $target:ident| $store:expr,
     ) => {
         #[derive(Clone, Copy)]
         pub(crate) struct $name($register);
@@ -84,9 +84,8 @@ macro_rules! x86_vector {
                     Self::select(mask, Self(unsafe { $load }), Self::splat(fill))
                 }
                 fn store_partial(self, values: &mut [$elem]) {
-                    let ($store_mask, $target, $stored) = (Self::first_lanes(values.len()).0, values.as_mut_ptr(), self.0);
-                    // SAFETY: as for `call!`, and the mask leaves out every lane past the end of `values`.
-                    unsafe { $store }
+                    let ($stored, $target) = (self, values);
+                    $store
                 }
                 fn mul_add(self, factor: Self, addend: Self) -> Self { Self(call!($mul_add(self.0, factor.0, addend.0))) }
                 fn sqrt(self) -> Self { Self(call!($sqrt(self.0))) }
@@ -134,6 +133,18 @@ macro_rules! mask_operators {
 pub(super) mod avx2 {
     use super::*;
 
+    /// One move for each bit of the length. AVX2's masked store is far slower on AMD processors.
+    #[inline(always)]
+    fn store_in_pieces<V: Vector>(vector: V, target: &mut [V::Elem]) {
+        let (lanes, len) = (vector.to_array(), target.len().min(V::LANES));
+        for piece in [8, 4, 2, 1] {
+            if len & piece != 0 {
+                let at = len & !(2 * piece - 1);
+                target[at..][..piece].copy_from_slice(&lanes.as_ref()[at..][..piece]);
+            }
+        }
+    }
+
     x86_vector! {
         F32(__m256) = [f32; 8], registers: 16, pieces: wide::f32x4,
         operators: [Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps],
@@ -145,7 +156,7 @@ pub(super) mod avx2 {
         bits: |mask| call!(_mm256_movemask_ps(mask)) as u32,
         select: |mask, if_true, if_false| _mm256_blendv_ps(if_false, if_true, mask),
         load: |mask, source| _mm256_maskload_ps(source, cast(mask)),
-        store: |mask, target, value| _mm256_maskstore_ps(target, cast(mask), value),
+        store: |vector, target| store_in_pieces(vector, target),
     }
     mask_operators!(Mask32, |a, b| and: call!(_mm256_and_ps(a, b)), or: call!(_mm256_or_ps(a, b)),
         not: call!(_mm256_xor_ps(a, cast([u64::MAX; 4]))));
@@ -161,7 +172,7 @@ pub(super) mod avx2 {
         bits: |mask| call!(_mm256_movemask_pd(mask)) as u32,
         select: |mask, if_true, if_false| _mm256_blendv_pd(if_false, if_true, mask),
         load: |mask, source| _mm256_maskload_pd(source, cast(mask)),
-        store: |mask, target, value| _mm256_maskstore_pd(target, cast(mask), value),
+        store: |vector, target| store_in_pieces(vector, target),
     }
     mask_operators!(Mask64, |a, b| and: call!(_mm256_and_pd(a, b)), or: call!(_mm256_or_pd(a, b)),
         not: call!(_mm256_xor_pd(a, cast([u64::MAX; 4]))));
@@ -181,7 +192,10 @@ pub(super) mod avx512 {
         bits: |mask| mask.into(),
         select: |mask, if_true, if_false| _mm512_mask_blend_ps(mask, if_false, if_true),
         load: |mask, source| _mm512_maskz_loadu_ps(mask, source),
-        store: |mask, target, value| _mm512_mask_storeu_ps(target, mask, value),
+        // SAFETY: as for `call!`, and the mask leaves out every lane past the end of `target`.
+        store: |vector, target| unsafe {
+            _mm512_mask_storeu_ps(target.as_mut_ptr(), Self::first_lanes(target.len()).0, vector.0)
+        },
     }
     mask_operators!(Mask32, |a, b| and: a & b, or: a | b, not: !a);
 
@@ -196,7 +210,10 @@ pub(super) mod avx512 {
         bits: |mask| mask.into(),
         select: |mask, if_true, if_false| _mm512_mask_blend_pd(mask, if_false, if_true),
         load: |mask, source| _mm512_maskz_loadu_pd(mask, source),
-        store: |mask, target, value| _mm512_mask_storeu_pd(target, mask, value),
+        // SAFETY: as for `call!`, and the mask leaves out every lane past the end of `target`.
+        store: |vector, target| unsafe {
+            _mm512_mask_storeu_pd(target.as_mut_ptr(), Self::first_lanes(target.len()).0, vector.0)
+        },
     }
     mask_operators!(Mask64, |a, b| and: a & b, or: a | b, not: !a);
 }

@@ -1,0 +1,57 @@
+//! The backend itself: one kernel for each primitive.
+
+use furnace_core::backend::{Backend, Call, Op, Outcome};
+use furnace_core::{Error, ErrorKind, Result};
+
+use crate::{batch_norm, layer_norm, map, movement, optimizer, random, reduce, scan, simd, softmax};
+
+/// The CPU backend.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Cpu;
+
+impl Cpu {
+    /// Chooses the instruction set.
+    ///
+    /// # Errors
+    /// If the environment variable `FURNACE_ISA` names an instruction set that is unknown, or that this processor lacks.
+    pub fn new() -> Result<Cpu> {
+        simd::choose_tier().map_err(|problem| Error::new(ErrorKind::Device, "cpu", problem))?;
+        Ok(Cpu)
+    }
+}
+
+impl Backend for Cpu {
+    fn name(&self) -> &str {
+        "cpu"
+    }
+
+    fn run(&self, call: &mut Call<'_>) -> Result<Outcome> {
+        match call.op() {
+            Op::Map(op) => map::map(op, call),
+            Op::Convert(_) => movement::convert(call),
+            Op::Place(op) => movement::place(op, call),
+            Op::Cat(op) => movement::cat(op, call),
+            Op::Arange(_) => movement::arange(call),
+            Op::Random(op) => random::random(op, call),
+            Op::Reduce(op) => reduce::reduce(op, call),
+            Op::Scan(op) => scan::scan(op, call),
+            Op::Softmax(op) => softmax::forward(op, call),
+            Op::SoftmaxBackward(op) => softmax::backward(op, call),
+            Op::LayerNorm(op) => layer_norm::forward(op, call),
+            Op::LayerNormBackward(op) => layer_norm::backward(op, call),
+            Op::BatchNorm(op) => batch_norm::forward(op, call),
+            Op::BatchNormBackward(op) => batch_norm::backward(op, call),
+            Op::SgdStep(op) => optimizer::sgd(op, call),
+            Op::AdamStep(op) => optimizer::adam(op, call),
+            _ => return Ok(Outcome::Unsupported),
+        }?;
+        Ok(Outcome::Done)
+    }
+}
+
+/// The error for a variant of a primitive that is newer than this backend, or a dtype outside its contract.
+#[cold]
+pub(crate) fn no_kernel(primitive: &dyn std::fmt::Debug) -> Error {
+    Error::new(ErrorKind::Unsupported, "cpu", format_args!("there is no kernel for {primitive:?}"))
+}

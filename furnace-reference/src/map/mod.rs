@@ -1,0 +1,67 @@
+//! Elementwise functions.
+//!
+//! Each is written once, in `functions`, and becomes a function of a contiguous tile through `tile`. Operands that are
+//! small and already in the output's order go straight to it. All others pass through `driver`.
+
+mod driver;
+mod functions;
+mod tile;
+
+use furnace_core::backend::{Call, Input, Layout, Map};
+use furnace_core::{Error, ErrorKind, Result};
+
+use self::tile::{Source, ZeroDivisor};
+use crate::cast::Element;
+use crate::cpu::no_kernel;
+use crate::view::View;
+
+#[inline]
+pub(crate) fn map(op: &Map, call: &mut Call<'_>) -> Result<()> {
+    let Some(kernel) = functions::kernel(op.function, op.dtype) else { return Err(no_kernel(op)) };
+    let mut numbers = [Element([0; 8]); 3];
+    let mut sources = [Source::UNUSED; 3];
+    let mut layouts = [None; 3];
+    for (position, number) in numbers.iter_mut().enumerate().take(call.input_count()) {
+        sources[position] = match call.input(position) {
+            Input::Tensor(tensor) if tensor.layout().numel() == 1 => Source::Repeated(View::from(tensor).bytes),
+            Input::Tensor(tensor) => {
+                layouts[position] = Some(tensor.layout());
+                Source::Run(View::from(tensor).bytes)
+            }
+            Input::Scalar(value) => {
+                *number = Element::new(value, driver::operand_dtype(op, position).accumulator());
+                Source::Repeated(&number.0)
+            }
+            _ => Source::Output,
+        };
+    }
+    let [output] = call.outputs();
+    let layout = output.layout();
+    let in_order = |input: &Layout| input.is_contiguous() && input.numel() == layout.numel();
+    if layout.numel() < 2 * kernel.grain
+        && op.dtype.accumulator() == op.dtype
+        && layout.is_contiguous()
+        && layouts.into_iter().flatten().all(in_order)
+    {
+        return (kernel.tile)(output.into_slice(), &sources).map_err(|error| error.during(op));
+    }
+    driver::run(op, kernel, call)
+}
+
+impl ZeroDivisor {
+    #[cold]
+    fn during(self, op: &Map) -> Error {
+        use furnace_core::backend::Elementwise::{FloorDiv, Fmod, Remainder};
+        let operation = match op.function {
+            FloorDiv => "floor_divide",
+            Remainder => "remainder",
+            Fmod => "fmod",
+            _ => "div",
+        };
+        Error::new(
+            ErrorKind::Value,
+            operation,
+            "integer division by zero; cast to a float dtype to get infinity or NaN",
+        )
+    }
+}

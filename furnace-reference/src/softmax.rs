@@ -1,0 +1,151 @@
+//! Softmax, its logarithm, and their gradients, a row at a time.
+
+use furnace_core::Result;
+use furnace_core::backend::{Call, Softmax, SoftmaxBackward};
+
+use crate::math::{self, exp};
+use crate::parallel;
+use crate::simd::{Real, for_each_span, sum_spans, vectorized};
+use crate::view::{Scratch, View, dense_strides, with_real};
+
+pub(crate) fn forward(op: &Softmax, call: &mut Call<'_>) -> Result<()> {
+    fn run<T: Real>(op: &Softmax, call: &mut Call<'_>) -> Result<()> {
+        along_rows(op.dim, call, &|y, [x, _], len| forward_rows::<T>(y, x, len, op.log))
+    }
+    with_real!(call.tensor(0).dtype(), run(op, call))
+}
+
+pub(crate) fn backward(op: &SoftmaxBackward, call: &mut Call<'_>) -> Result<()> {
+    fn run<T: Real>(op: &SoftmaxBackward, call: &mut Call<'_>) -> Result<()> {
+        along_rows(op.dim, call, &|dx, [dy, y], len| backward_rows::<T>(dx, dy, y, len, op.log))
+    }
+    with_real!(call.tensor(0).dtype(), run(op, call))
+}
+
+/// Takes rows of the output, the inputs from the same place on, and the length of a row.
+type RowKernel<'a, T> = &'a (dyn Fn(&mut [T], [&[T]; 2], usize) + Sync);
+
+/// Runs a kernel on one or two inputs, with `dim` moved innermost.
+fn along_rows<T: Real>(dim: usize, call: &mut Call<'_>, kernel: RowKernel<'_, T>) -> Result<()> {
+    let View { dtype, shape, .. } = call.tensor(0).into();
+    let (wide, len) = (dtype.accumulator(), shape.get(dim).copied().unwrap_or(1));
+    let strides =
+        dense_strides(shape, (0..shape.len()).filter(|&other| other != dim).chain((!shape.is_empty()).then_some(dim)));
+    let arranged = |position| View::from(call.tensor(position)).arranged(wide, &strides);
+    let (first, second) = (arranged(0)?, if call.input_count() == 2 { Some(arranged(1)?) } else { None });
+    let inputs = [first.get::<T>(), second.as_ref().unwrap_or(&first).get()];
+
+    let per_task = 4096usize.next_multiple_of(len);
+    let run = |target: &mut [T]| {
+        parallel::for_each_chunk(target, per_task, |task, rows| {
+            kernel(rows, inputs.map(|input| &input[task * per_task..]), len)
+        });
+    };
+    let [output] = call.outputs();
+    let layout = output.layout();
+    if wide == dtype && layout.strides() == &strides[..] {
+        run(output.into_slice());
+        return Ok(());
+    }
+    let mut result = Scratch::of::<T>(layout.numel())?;
+    run(result.get_mut());
+    View { dtype: wide, bytes: result.get(), shape, strides: &strides }.write(
+        output.into_slice(),
+        dtype,
+        layout.strides(),
+    )
+}
+
+vectorized!(
+    fn forward_rows<T: Real>(y: &mut [T], x: &[T], len: usize, log: bool)
+    where
+        V: Vector<Elem = T>,
+    {
+        // Each stage waits for the one before. Taking it for several short rows at once keeps the processor busy.
+        let group = if len < 256 { V::LANES } else { 1 };
+        for (y, x) in y.chunks_mut(group * len).zip(x.chunks(group * len)) {
+            let (mut peaks, mut sums) = (V::zero().to_array(), V::of(1.0).to_array());
+            for (peak, x) in peaks.as_mut().iter_mut().zip(x.chunks(len)) {
+                // A NaN may be missed here, but it reaches the sum.
+                let mut largest = V::of(f64::NEG_INFINITY);
+                for_each_span::<V>(
+                    len,
+                    #[inline(always)]
+                    |span| largest = largest.max(span.load_or(x, T::neg_infinity())),
+                );
+                *peak = largest.largest();
+            }
+            for (((sum, &peak), y), x) in
+                sums.as_mut().iter_mut().zip(peaks.as_ref()).zip(y.chunks_mut(len)).zip(x.chunks(len))
+            {
+                [*sum] = sum_spans(
+                    len,
+                    #[inline(always)]
+                    |span| {
+                        let weight = exp(span.load_or::<V>(x, peak) - V::splat(peak));
+                        if !log {
+                            span.store(weight, y);
+                        }
+                        [weight]
+                    },
+                );
+            }
+            let totals = if log { math::log(V::from_array(sums)) } else { V::of(1.0) / V::from_array(sums) }.to_array();
+            for (((&total, &peak), y), x) in
+                totals.as_ref().iter().zip(peaks.as_ref()).zip(y.chunks_mut(len)).zip(x.chunks(len))
+            {
+                let (total, peak) = (V::splat(total), V::splat(peak));
+                if log {
+                    for_each_span::<V>(
+                        len,
+                        #[inline(always)]
+                        |span| span.store(span.load::<V>(x) - peak - total, y),
+                    );
+                } else {
+                    for_each_span::<V>(
+                        len,
+                        #[inline(always)]
+                        |span| span.store(span.load::<V>(y) * total, y),
+                    );
+                }
+            }
+        }
+    }
+);
+
+vectorized!(
+    fn backward_rows<T: Real>(dx: &mut [T], dy: &[T], y: &[T], len: usize, log: bool)
+    where
+        V: Vector<Elem = T>,
+    {
+        for ((dx, dy), y) in dx.chunks_mut(len).zip(dy.chunks(len)).zip(y.chunks(len)) {
+            if log {
+                let [sum] = sum_spans(
+                    len,
+                    #[inline(always)]
+                    |span| [span.load::<V>(dy)],
+                );
+                for_each_span::<V>(
+                    len,
+                    #[inline(always)]
+                    |span| {
+                        span.store(exp(span.load::<V>(y)).mul_add(V::splat(-sum), span.load(dy)), dx);
+                    },
+                );
+            } else {
+                let [sum] = sum_spans(
+                    len,
+                    #[inline(always)]
+                    |span| [span.load::<V>(dy) * span.load(y)],
+                );
+                for_each_span::<V>(
+                    len,
+                    #[inline(always)]
+                    |span| {
+                        span.store(span.load::<V>(y) * (span.load::<V>(dy) - V::splat(sum)), dx);
+                    },
+                );
+            }
+        }
+    }
+);
