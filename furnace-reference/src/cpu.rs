@@ -3,7 +3,10 @@
 use furnace_core::backend::{Backend, Call, Op, Outcome};
 use furnace_core::{Error, ErrorKind, Result};
 
-use crate::{batch_norm, layer_norm, map, movement, optimizer, random, reduce, scan, simd, softmax};
+use crate::{
+    attention, batch_norm, index, layer_norm, linalg, map, matmul, movement, optimizer, random, reduce, scan, simd,
+    softmax, sort, window,
+};
 
 /// The CPU backend.
 #[derive(Debug)]
@@ -36,14 +39,31 @@ impl Backend for Cpu {
             Op::Random(op) => random::random(op, call),
             Op::Reduce(op) => reduce::reduce(op, call),
             Op::Scan(op) => scan::scan(op, call),
+            Op::Gather(op) => index::gather(op, call),
+            Op::Scatter(op) => index::scatter(op, call),
+            Op::ArgSort(op) => sort::argsort(op, call),
+            Op::Nonzero(_) => sort::nonzero(call),
+            Op::Matmul(_) => matmul::matmul(call),
+            Op::Conv(op) => window::conv(op, call),
+            Op::MaxPool(op) => window::max_pool(&op.window, call),
+            Op::MaxPoolBackward(op) => window::max_pool_backward(&op.window, call),
+            Op::SumPool(op) => window::sum_pool(op, call),
             Op::Softmax(op) => softmax::forward(op, call),
             Op::SoftmaxBackward(op) => softmax::backward(op, call),
             Op::LayerNorm(op) => layer_norm::forward(op, call),
             Op::LayerNormBackward(op) => layer_norm::backward(op, call),
             Op::BatchNorm(op) => batch_norm::forward(op, call),
             Op::BatchNormBackward(op) => batch_norm::backward(op, call),
+            Op::Attention(op) => attention::forward(op, call),
+            Op::AttentionBackward(op) => attention::backward(op, call),
             Op::SgdStep(op) => optimizer::sgd(op, call),
             Op::AdamStep(op) => optimizer::adam(op, call),
+            Op::Solve(op) => linalg::solve(op, call),
+            Op::Det(_) => linalg::det(call),
+            Op::Cholesky(_) => linalg::cholesky(call),
+            Op::Qr(_) => linalg::qr(call),
+            Op::Eigh(op) => linalg::eigh(op.vectors, call),
+            Op::Svd(op) => linalg::svd(op.vectors, call),
             _ => return Ok(Outcome::Unsupported),
         }?;
         Ok(Outcome::Done)

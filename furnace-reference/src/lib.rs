@@ -1,12 +1,18 @@
 //! The CPU backend of Furnace.
 
+mod attention;
 mod batch_norm;
 mod cast;
 mod cpu;
+mod index;
 mod layer_norm;
+mod linalg;
 mod map;
 mod math;
+mod matmul;
+mod matrix;
 mod movement;
+mod operand;
 mod optimizer;
 mod parallel;
 mod random;
@@ -14,8 +20,10 @@ mod reduce;
 mod scan;
 mod simd;
 mod softmax;
+mod sort;
 mod strided;
 mod view;
+mod window;
 
 pub use cpu::Cpu;
 pub use parallel::num_threads;

@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use furnace_core::Result;
 use smallvec::SmallVec;
 
 /// How long a waiting thread spins before it sleeps: enough to bridge the gap between two kernels of a training step,
@@ -33,6 +34,11 @@ pub fn num_threads() -> usize {
             .min(rayon::max_num_threads())
     });
     *COUNT
+}
+
+/// How many threads a call made now is likely to get: one, if the workers are busy.
+pub(crate) fn free_threads() -> usize {
+    if num_threads() == 1 || CREW.taken.load(Relaxed) { 1 } else { num_threads() }
 }
 
 /// Calls `f(0)`, ..., `f(tasks - 1)`, on the calling thread alone if the workers are busy with another call.
@@ -70,6 +76,23 @@ pub(crate) fn for_each_item<T: Send>(items: impl Iterator<Item = T>, f: impl Fn(
             return;
         }
     }
+}
+
+/// [`for_each_item`] for work that can fail. The error is that of the first item to have one, whichever thread met it.
+pub(crate) fn try_for_each_item<T: Send>(
+    items: impl Iterator<Item = T>,
+    f: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
+    let first = Mutex::new(None);
+    for_each_item(items.enumerate(), |(index, item)| {
+        if let Err(error) = f(item) {
+            let mut first = lock(&first);
+            if first.as_ref().is_none_or(|&(earliest, _)| index < earliest) {
+                *first = Some((index, error));
+            }
+        }
+    });
+    lock(&first).take().map_or(Ok(()), |(_, error)| Err(error))
 }
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);

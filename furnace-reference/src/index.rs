@@ -1,0 +1,195 @@
+//! Reading and writing at indices held in a tensor.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use furnace_core::backend::{Call, Gather, Scatter};
+use furnace_core::{DType, Error, ErrorKind, Result};
+use smallvec::SmallVec;
+
+use crate::matrix::blocks;
+use crate::operand::Operand;
+use crate::view::Widened;
+use crate::{movement, parallel};
+
+/// The elements that a task gathers.
+const TASK_SIZE: usize = 1 << 14;
+
+pub(crate) fn gather(op: &Gather, call: &mut Call) -> Result<()> {
+    match call.tensor(0).dtype().size() {
+        1 => gather_bits::<u8>(call, op),
+        2 => gather_bits::<u16>(call, op),
+        4 => gather_bits::<u32>(call, op),
+        _ => gather_bits::<u64>(call, op),
+    }
+}
+
+fn gather_bits<T: Pod + Send + Sync>(call: &mut Call, op: &Gather) -> Result<()> {
+    let (x, index) = (Operand::<T>::new(call.tensor(0))?, Operand::new(call.tensor(1))?);
+    let walk = Walk::new(&index, x.shape, &x.strides, &index.strides, op.dim, op.caller);
+    let [out] = call.outputs();
+    let (out, x) = (out.into_slice::<T>(), x.data());
+    let tasks = blocks(out.len(), TASK_SIZE).zip(out.chunks_mut(TASK_SIZE));
+    parallel::try_for_each_item(tasks, |(elements, mut rest)| {
+        walk.for_each_line(elements, &mut |line| {
+            let out = rest.split_off_mut(..line.len).expect("the lines add up to the task");
+            if walk.moves_rows() {
+                out.copy_from_slice(&x[walk.place(&line, 0)?..][..line.len]);
+            } else {
+                for (at, slot) in out.iter_mut().enumerate() {
+                    *slot = x[walk.place(&line, at)?];
+                }
+            }
+            Ok(())
+        })
+    })
+}
+
+pub(crate) fn scatter(op: &Scatter, call: &mut Call) -> Result<()> {
+    let dtype = call.tensor(2).dtype();
+    match (op.add, dtype, dtype.size()) {
+        (false, _, 1) => scatter_with::<u8>(call, op, |_, new| new),
+        (false, _, 2) => scatter_with::<u16>(call, op, |_, new| new),
+        (false, _, 4) => scatter_with::<u32>(call, op, |_, new| new),
+        (false, ..) => scatter_with::<u64>(call, op, |_, new| new),
+        (_, DType::Bool, _) => scatter_with::<u8>(call, op, |old, new| old | new),
+        (_, DType::U8 | DType::I8, _) => scatter_with(call, op, u8::wrapping_add),
+        (_, DType::I16, _) => scatter_with(call, op, u16::wrapping_add),
+        (_, DType::I32, _) => scatter_with(call, op, u32::wrapping_add),
+        (_, DType::I64, _) => scatter_with(call, op, u64::wrapping_add),
+        (_, DType::F64, _) => scatter_with::<f64>(call, op, |old, new| old + new),
+        _ => scatter_with::<f32>(call, op, |old, new| old + new),
+    }
+}
+
+fn scatter_with<T: Pod + Send + Sync>(call: &mut Call, op: &Scatter, combine: impl Fn(T, T) -> T) -> Result<()> {
+    let (index, source) = (Operand::new(call.tensor(1))?, Operand::<T>::new(call.tensor(2))?);
+    let layout = call.outputs::<1>()[0].layout().clone();
+    let walk = Walk::new(&index, layout.shape(), layout.strides(), &source.strides, op.dim, op.caller);
+    if call.tensor(2).dtype().size() == size_of::<T>() {
+        movement::convert(call)?;
+        let [out] = call.outputs();
+        return scatter_lines(&walk, out.into_slice(), source.data(), combine);
+    }
+    let base = call.input(0);
+    let [out] = call.outputs();
+    let mut out = Widened::starting_as(base, out)?;
+    scatter_lines(&walk, out.get_mut(), source.data(), combine)?;
+    out.finish();
+    Ok(())
+}
+
+/// Runs on one thread: indices may repeat, and the order of the writes decides the result.
+fn scatter_lines<T: Copy>(walk: &Walk, out: &mut [T], source: &[T], combine: impl Fn(T, T) -> T) -> Result<()> {
+    walk.for_each_line(0..walk.outer.iter().map(|axis| axis.len).product::<usize>() * walk.steps.len, &mut |line| {
+        let (source, step) = (&source[line.source..], walk.steps.source);
+        if walk.moves_rows() && step == 1 {
+            let row = &mut out[walk.place(&line, 0)?..][..line.len];
+            row.iter_mut().zip(source).for_each(|(old, &new)| *old = combine(*old, new));
+        } else {
+            for at in 0..line.len {
+                let old = &mut out[walk.place(&line, at)?];
+                *old = combine(*old, source[at * step]);
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Goes through an index, the tensor that it indexes and a scatter's source together, in lines of even steps.
+struct Walk<'a> {
+    indices: &'a [i64],
+    /// The index's dimensions that lie outside a line, innermost first.
+    outer: SmallVec<[Line; 6]>,
+    /// The length of a whole line, and the steps along it.
+    steps: Line,
+    dim: usize,
+    dim_size: usize,
+    dim_stride: usize,
+    caller: &'static str,
+}
+
+/// A length, with a position (or a step) in each of the three tensors. The indexed dimension counts for nothing in `indexed`.
+#[derive(Clone, Copy)]
+struct Line {
+    len: usize,
+    index: usize,
+    indexed: usize,
+    source: usize,
+}
+
+impl Line {
+    fn advance(&mut self, steps: &Line, count: usize) {
+        self.index += count * steps.index;
+        self.indexed += count * steps.indexed;
+        self.source += count * steps.source;
+    }
+}
+
+impl<'a> Walk<'a> {
+    fn new(
+        index: &'a Operand<i64>,
+        shape: &[usize],
+        strides: &[usize],
+        source: &[usize],
+        dim: usize,
+        caller: &'static str,
+    ) -> Self {
+        let mut outer = SmallVec::<[Line; 6]>::new();
+        for d in (0..shape.len()).rev().filter(|&d| index.shape[d] != 1) {
+            let indexed = if d == dim { 0 } else { strides[d] };
+            let axis = Line { len: index.shape[d], index: index.strides[d], indexed, source: source[d] };
+            let steps = |line: &Line| [line.index, line.indexed, line.source];
+            match outer.last_mut() {
+                Some(inner) if steps(inner).map(|step| step * inner.len) == steps(&axis) => inner.len *= axis.len,
+                _ => outer.push(axis),
+            }
+        }
+        let steps = if outer.is_empty() { Line { len: 1, index: 0, indexed: 0, source: 0 } } else { outer.remove(0) };
+        Walk { indices: index.data(), outer, steps, dim, dim_size: shape[dim], dim_stride: strides[dim], caller }
+    }
+
+    /// Whether a line is one index and one contiguous row, as in an embedding.
+    fn moves_rows(&self) -> bool {
+        self.steps.index == 0 && self.steps.indexed == 1
+    }
+
+    /// Visits the lines, or parts of lines, that hold these elements of the index.
+    fn for_each_line(&self, elements: Range<usize>, visit: &mut dyn FnMut(Line) -> Result<()>) -> Result<()> {
+        if elements.is_empty() {
+            return Ok(());
+        }
+        let (mut number, mut skip, mut left) =
+            (elements.start / self.steps.len, elements.start % self.steps.len, elements.len());
+        while left > 0 {
+            let mut line = Line { len: left.min(self.steps.len - skip), index: 0, indexed: 0, source: 0 };
+            line.advance(&self.steps, skip);
+            let mut rest = number;
+            for axis in &self.outer {
+                let at;
+                (rest, at) = if rest < axis.len { (0, rest) } else { (rest / axis.len, rest % axis.len) };
+                line.advance(axis, at);
+            }
+            visit(line)?;
+            (number, skip, left) = (number + 1, 0, left - line.len);
+        }
+        Ok(())
+    }
+
+    /// The position in the indexed tensor for element `at` of a line.
+    #[inline(always)]
+    fn place(&self, line: &Line, at: usize) -> Result<usize> {
+        let index = self.indices[line.index + at * self.steps.index];
+        match usize::try_from(index) {
+            Ok(index) if index < self.dim_size => Ok(line.indexed + at * self.steps.indexed + index * self.dim_stride),
+            _ => Err(self.out_of_range(index)),
+        }
+    }
+
+    #[cold]
+    fn out_of_range(&self, index: i64) -> Error {
+        let Walk { dim, dim_size, .. } = self;
+        let problem = format_args!("index {index} is out of range for dimension {dim} of size {dim_size}");
+        Error::new(ErrorKind::Index, self.caller, problem)
+    }
+}

@@ -1,0 +1,195 @@
+//! Dense factorisations, each over a batch of `f32` or `f64` matrices.
+
+mod band;
+mod householder;
+mod spectral;
+mod triangular;
+
+use furnace_core::backend::{Call, Solve, Structure};
+use furnace_core::{Error, ErrorKind, Result};
+
+use crate::matmul::{copy, task_count};
+use crate::matrix::{Mat, MatMut};
+use crate::operand::{Operand, Temp};
+use crate::parallel;
+use crate::simd::Real;
+use crate::view::with_real;
+use triangular::Triangle;
+
+pub(crate) fn solve(op: &Solve, call: &mut Call) -> Result<()> {
+    fn run<T: Real>(call: &mut Call, op: &Solve) -> Result<()> {
+        let b = Operand::<T>::new(call.tensor(1))?;
+        for_each_matrix(call, 1, &|matrix, [x, ..]| {
+            let (a, n) = (matrix.a, matrix.a.rows());
+            let mut x = MatMut::new(x, n, b.shape[b.shape.len() - 1]);
+            copy(x.reborrow(), b.matrix(matrix.index));
+            let check = |pivots: Mat<T>| match (op.caller, (0..n).find(|&k| pivots.at(k, k).is_zero())) {
+                (Some(caller), Some(k)) => Err(matrix.error(caller, format_args!("is singular: pivot {k} is zero"))),
+                _ => Ok(()),
+            };
+            if let Structure::Triangular { upper, unit } = op.structure {
+                if !unit {
+                    check(a)?;
+                }
+                triangular::solve(a, Triangle { upper, unit_diagonal: unit }, x);
+            } else {
+                let (factors, pivots) = factorize(a)?;
+                check(Mat::new(&factors, n, n))?;
+                triangular::lu_solve(Mat::new(&factors, n, n), &pivots, x);
+            }
+            Ok(())
+        })
+    }
+    with_real!(call.tensor(0).dtype(), run(call, op))
+}
+
+pub(crate) fn det(call: &mut Call) -> Result<()> {
+    fn run<T: Real>(call: &mut Call) -> Result<()> {
+        for_each_matrix::<T>(call, 3, &|matrix, outputs| {
+            let n = matrix.a.rows();
+            let (factors, pivots) = factorize(matrix.a)?;
+            let (mut det, mut sign, mut log) = (1.0, 1.0, 0.0);
+            for (k, &swapped_with) in pivots.iter().enumerate() {
+                let pivot = factors[k * n + k].widen() * if swapped_with == k { 1.0 } else { -1.0 };
+                (det, sign, log) = (det * pivot, sign * pivot.signum(), log + pivot.abs().ln());
+            }
+            if log == f64::NEG_INFINITY {
+                (det, sign) = (0.0, 0.0);
+            } else if !det.is_normal() {
+                // The running product may have left the range of floats on its way to a result inside it.
+                det = sign * log.exp();
+            }
+            outputs.into_iter().zip([det, sign, log]).for_each(|(output, value)| output[0] = T::of(value));
+            Ok(())
+        })
+    }
+    with_real!(call.tensor(0).dtype(), run(call))
+}
+
+pub(crate) fn cholesky(call: &mut Call) -> Result<()> {
+    fn run<T: Real>(call: &mut Call) -> Result<()> {
+        for_each_matrix::<T>(call, 1, &|matrix, [lower, ..]| {
+            let n = matrix.a.rows();
+            let mut buffer = Temp::new(n * n)?;
+            let mut upper = MatMut::new(&mut buffer, n, n);
+            copy(upper.reborrow(), matrix.a.t());
+            triangular::cholesky(upper.reborrow()).map_err(|order| {
+                let mend = "add a small multiple of the identity if rounding is to blame";
+                let problem = format_args!(
+                    "is not positive definite: its leading minor of order {order} is not positive; {mend}"
+                );
+                matrix.error("cholesky", problem)
+            })?;
+            (0..n).for_each(|row| upper.row(row)[..row].fill(T::zero()));
+            copy(MatMut::new(lower, n, n), upper.view().t());
+            Ok(())
+        })
+    }
+    with_real!(call.tensor(0).dtype(), run(call))
+}
+
+pub(crate) fn qr(call: &mut Call) -> Result<()> {
+    fn run<T: Real>(call: &mut Call) -> Result<()> {
+        for_each_matrix::<T>(call, 2, &|Member { a, .. }, [q, r, _]| {
+            let k = a.rows().min(a.cols());
+            householder::qr(a, MatMut::new(q, a.rows(), k), MatMut::new(r, k, a.cols()))
+        })
+    }
+    with_real!(call.tensor(0).dtype(), run(call))
+}
+
+pub(crate) fn eigh(vectors: bool, call: &mut Call) -> Result<()> {
+    fn run<T: Real>(call: &mut Call, vectors: bool) -> Result<()> {
+        for_each_matrix::<T>(call, if vectors { 2 } else { 1 }, &|Member { a, .. }, [values, basis, _]| {
+            spectral::eigh(a, values, vectors.then(|| MatMut::new(basis, a.rows(), a.rows())))
+        })
+    }
+    with_real!(call.tensor(0).dtype(), run(call, vectors))
+}
+
+pub(crate) fn svd(vectors: bool, call: &mut Call) -> Result<()> {
+    fn run<T: Real>(call: &mut Call, vectors: bool) -> Result<()> {
+        for_each_matrix::<T>(call, if vectors { 3 } else { 1 }, &|Member { a, .. }, [values, u, vh]| {
+            let k = values.len();
+            spectral::svd(a, values, vectors.then(|| [MatMut::new(u, a.rows(), k), MatMut::new(vh, k, a.cols())]))
+        })
+    }
+    with_real!(call.tensor(0).dtype(), run(call, vectors))
+}
+
+/// One matrix of a batch.
+#[derive(Clone, Copy)]
+struct Member<'a, T> {
+    a: Mat<'a, T>,
+    index: usize,
+    batch: usize,
+}
+
+impl<T> Member<'_, T> {
+    fn error(&self, operation: &str, problem: std::fmt::Arguments) -> Error {
+        let subject =
+            if self.batch == 1 { "the matrix".to_owned() } else { format!("matrix {} of the batch", self.index) };
+        Error::new(ErrorKind::Numerical, operation, format_args!("{subject} {problem}"))
+    }
+}
+
+/// Takes a matrix and its part of each output. Outputs that the primitive lacks are empty.
+type Factorization<'a, T> = &'a (dyn Fn(Member<T>, [&mut [T]; 3]) -> Result<()> + Sync);
+
+/// Shares the matrices of the first input among the threads.
+fn for_each_matrix<T: Real>(call: &mut Call, output_count: usize, factorization: Factorization<T>) -> Result<()> {
+    let a = Operand::<T>::new(call.tensor(0))?;
+    let outputs: [&mut [T]; 3] = match output_count {
+        1 => {
+            let [first] = call.outputs();
+            [first.into_slice(), &mut [], &mut []]
+        }
+        2 => {
+            let [first, second] = call.outputs();
+            [first.into_slice(), second.into_slice(), &mut []]
+        }
+        _ => call.outputs().map(|output| output.into_slice()),
+    };
+    let batch: usize = a.shape[..a.shape.len() - 2].iter().product();
+    let sizes = outputs.each_ref().map(|output| output.len() / batch);
+    // A small factorisation takes as long as a much larger product.
+    let (m, n) = (a.matrix(0).rows() + 16, a.matrix(0).cols() + 16);
+    let per_task = batch.div_ceil(task_count(batch, m, m.min(n), n));
+    let tasks = split(outputs, sizes.map(|size| size * per_task)).zip((0..batch).step_by(per_task));
+    parallel::try_for_each_item(tasks, |(outputs, first)| {
+        let mut members = (first..batch.min(first + per_task)).zip(split(outputs, sizes));
+        members.try_for_each(|(index, outputs)| factorization(Member { a: a.matrix(index), index, batch }, outputs))
+    })
+}
+
+/// Chunks of three slices in step. It never ends, and gives empty chunks of what is used up.
+fn split<T>(mut slices: [&mut [T]; 3], sizes: [usize; 3]) -> impl Iterator<Item = [&mut [T]; 3]> {
+    std::iter::repeat_with(move || {
+        std::array::from_fn(|at| {
+            let len = sizes[at].min(slices[at].len());
+            slices[at].split_off_mut(..len).expect("the length fits")
+        })
+    })
+}
+
+/// The LU factors of `a`, and their pivots.
+fn factorize<T: Real>(a: Mat<T>) -> Result<(Temp<T>, Temp<usize>)> {
+    let n = a.rows();
+    let (mut factors, mut pivots) = (Temp::new(n * n)?, Temp::new(n)?);
+    let mut matrix = MatMut::new(&mut factors, n, n);
+    copy(matrix.reborrow(), a);
+    triangular::lu(&mut matrix, &mut pivots);
+    Ok((factors, pivots))
+}
+
+/// Writes ones on the diagonal of a matrix of zeros, at the start of `buffer`.
+fn identity<T: Real>(buffer: &mut [T], rows: usize, cols: usize) -> MatMut<'_, T> {
+    let mut matrix = MatMut::new(buffer, rows, cols);
+    matrix.fill(T::zero());
+    (0..rows.min(cols)).for_each(|k| matrix.row(k)[k] = T::one());
+    matrix
+}
+
+fn no_convergence() -> Error {
+    Error::new(ErrorKind::Numerical, "eigh or svd", "the iteration did not converge")
+}

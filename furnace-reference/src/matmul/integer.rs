@@ -1,0 +1,69 @@
+//! Products of integer matrices. They wrap, so one unsigned kernel serves both signs of each width.
+
+use bytemuck::Pod;
+use furnace_core::Result;
+use num_traits::{WrappingAdd, WrappingMul, Zero};
+
+use super::task_count;
+use super::transpose::copy;
+use crate::matrix::{Mat, MatMut, blocks};
+use crate::operand::Temp;
+use crate::simd::vectorized;
+
+/// The shape of the tile that the compiler keeps in vector registers.
+const ROWS: usize = 4;
+const COLS: usize = 16;
+
+pub(super) trait Word: Pod + Zero + WrappingAdd + WrappingMul + Send + Sync {}
+impl<T: Pod + Zero + WrappingAdd + WrappingMul + Send + Sync> Word for T {}
+
+pub(super) fn multiply<T: Word>(mut out: MatMut<T>, a: Mat<T>, b: Mat<T>) -> Result<()> {
+    let (m, k, n) = (a.rows(), a.cols(), b.cols());
+    if m == 1 && b.col_stride() != 1 || n == 1 || (m * n).saturating_mul(k) <= 128 {
+        multiply_by_dots(&mut out, a, b);
+        return Ok(());
+    }
+    let mut panels = Temp::<[T; COLS]>::new(k * n.div_ceil(COLS))?;
+    for (panel, cols) in panels.chunks_exact_mut(k.max(1)).zip(blocks(n, COLS)) {
+        copy(MatMut::new(panel.as_flattened_mut(), k, COLS).block(.., ..cols.len()), b.block(.., cols));
+    }
+    let height = m.div_ceil(task_count(1, m, k, n)).next_multiple_of(ROWS);
+    out.for_each_tile(height, n, |mut out, rows, _| multiply_by_tiles(&mut out, a.block(rows, ..), &panels));
+    Ok(())
+}
+
+fn multiply_by_dots<T: Word>(out: &mut MatMut<T>, a: Mat<T>, b: Mat<T>) {
+    let add_product = |sum: T, (a, b): (T, T)| sum.wrapping_add(&a.wrapping_mul(&b));
+    let contiguous = a.has_contiguous_rows() && b.t().has_contiguous_rows();
+    for row in 0..a.rows() {
+        for (col, out) in out.row(row).iter_mut().enumerate() {
+            *out = if contiguous {
+                a.row(row).iter().copied().zip(b.t().row(col).iter().copied()).fold(T::zero(), add_product)
+            } else {
+                (0..a.cols()).map(|k| (a.at(row, k), b.at(k, col))).fold(T::zero(), add_product)
+            };
+        }
+    }
+}
+
+vectorized!(
+    fn multiply_by_tiles<T: Word>(out: &mut MatMut<T>, a: Mat<T>, panels: &[[T; COLS]]) {
+        for (panel, cols) in panels.chunks_exact(a.cols()).zip(blocks(out.cols(), COLS)) {
+            for rows in blocks(a.rows(), ROWS) {
+                let mut sums = [[T::zero(); COLS]; ROWS];
+                for (k, terms) in panel.iter().enumerate() {
+                    for (row, sums) in sums.iter_mut().enumerate() {
+                        // A short last tile repeats its last row, which keeps the loops' lengths constant.
+                        let factor = a.at((rows.start + row).min(rows.end - 1), k);
+                        for (sum, term) in sums.iter_mut().zip(terms) {
+                            *sum = sum.wrapping_add(&factor.wrapping_mul(term));
+                        }
+                    }
+                }
+                for (row, sums) in rows.zip(sums) {
+                    out.row(row)[cols.clone()].copy_from_slice(&sums[..cols.len()]);
+                }
+            }
+        }
+    }
+);

@@ -1,0 +1,118 @@
+//! Matrix products: the `Matmul` primitive, and the building block of convolution, attention and the factorisations.
+
+mod gemm;
+mod integer;
+mod panels;
+mod product;
+mod tile;
+mod transpose;
+mod vector;
+
+use bytemuck::Pod;
+use furnace_core::backend::Call;
+use furnace_core::{DType, Result};
+
+pub(crate) use panels::{PANEL_MULTIPLE, Packed};
+pub(crate) use product::{multiply, multiply_panels};
+pub(crate) use tile::TILE_ROWS;
+pub(crate) use transpose::copy;
+pub(crate) use vector::rotate;
+
+use crate::matrix::{Mat, MatMut};
+use crate::operand::Operand;
+use crate::parallel;
+use crate::simd::Real;
+use crate::view::Widened;
+
+/// What a product does to the elements that are already in its result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Update {
+    Set,
+    Add,
+    Subtract,
+}
+
+impl Update {
+    /// The update that carries on a sum of which `terms` have been written.
+    pub(crate) fn after(self, terms: usize) -> Update {
+        if self == Update::Set && terms > 0 { Update::Add } else { self }
+    }
+
+    #[inline(always)]
+    fn apply<T: Real>(self, target: &mut T, value: T) {
+        match self {
+            Update::Set => *target = value,
+            Update::Add => *target += value,
+            Update::Subtract => *target -= value,
+        }
+    }
+}
+
+/// Into how many tasks to cut `batch` products of `m` by `k` and `k` by `n`. The cuts must not change any result.
+pub(crate) fn task_count(batch: usize, m: usize, k: usize, n: usize) -> usize {
+    // A few microseconds of multiply-adds, to outweigh the hand-off. Moving an element counts as four.
+    const LEAST_WORK: usize = 1 << 18;
+    // Past this much work for each thread, more tasks cost nothing and let a fast thread relieve a slow one.
+    const AMPLE_WORK: usize = 1 << 23;
+    let moved = (m * k + k * n + m * n).saturating_mul(4);
+    let work = (m * n).saturating_mul(k).saturating_add(moved).saturating_mul(batch);
+    if work < 2 * LEAST_WORK {
+        return 1;
+    }
+    match parallel::free_threads() {
+        1 => 1,
+        threads => (work / LEAST_WORK).min(threads) * (work / threads / AMPLE_WORK).clamp(1, 4),
+    }
+}
+
+pub(crate) fn matmul(call: &mut Call) -> Result<()> {
+    fn float<T: Real>(out: MatMut<T>, a: Mat<T>, b: Mat<T>) -> Result<()> {
+        multiply(out, a, b, Update::Set);
+        Ok(())
+    }
+    match call.tensor(0).dtype() {
+        DType::U8 | DType::I8 => batched(call, integer::multiply::<u8>),
+        DType::I16 => batched(call, integer::multiply::<u16>),
+        DType::I32 => batched(call, integer::multiply::<u32>),
+        DType::I64 => batched(call, integer::multiply::<u64>),
+        DType::F64 => batched(call, float::<f64>),
+        _ => batched(call, float::<f32>),
+    }
+}
+
+type Product<T> = fn(MatMut<T>, Mat<T>, Mat<T>) -> Result<()>;
+
+fn batched<T: Pod + Send + Sync>(call: &mut Call, product: Product<T>) -> Result<()> {
+    let (a, b) = (Operand::new(call.tensor(0))?, Operand::new(call.tensor(1))?);
+    let [out] = call.outputs();
+    let mut out = Widened::blank(out)?;
+    multiply_batch(out.get_mut(), &a, &b, product)?;
+    out.finish();
+    Ok(())
+}
+
+fn multiply_batch<T: Pod + Send + Sync>(
+    out: &mut [T],
+    a: &Operand<T>,
+    b: &Operand<T>,
+    product: Product<T>,
+) -> Result<()> {
+    let (first_a, first_b) = (a.matrix(0), b.matrix(0));
+    let (m, k, n, dims) = (first_a.rows(), first_a.cols(), first_b.cols(), a.shape.len() - 2);
+    if out.len() == m * n {
+        return product(MatMut::new(out, m, n), first_a, first_b);
+    }
+    let batch = out.len() / (m * n);
+    if let (Some(0), Some(row_stride)) = (b.merged_stride(0..dims), a.merged_stride(0..dims + 1)) {
+        // One `b` serves the whole batch, so the batch is one tall matrix.
+        let a = Mat::strided(a.data(), 0, [batch * m, k], [row_stride, first_a.col_stride()]);
+        return product(MatMut::new(out, batch * m, n), a, first_b);
+    }
+    // A few large products are better cut up one after the other.
+    let tasks = task_count(batch, m, k, n);
+    let per_task = if batch < 4 * tasks && task_count(1, m, k, n) >= tasks { batch } else { batch.div_ceil(tasks) };
+    parallel::try_for_each_item(out.chunks_mut(per_task * m * n).enumerate(), |(task, outs)| {
+        let mut outs = (task * per_task..).zip(outs.chunks_mut(m * n));
+        outs.try_for_each(|(index, out)| product(MatMut::new(out, m, n), a.matrix(index), b.matrix(index)))
+    })
+}

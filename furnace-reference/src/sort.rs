@@ -1,0 +1,108 @@
+//! Sorting, and finding the true elements of a mask.
+
+use bytemuck::Pod;
+use furnace_core::backend::{ArgSort, Call};
+use furnace_core::{DType, Result};
+use half::{bf16, f16};
+
+use crate::operand::{Operand, Temp};
+use crate::parallel;
+
+/// Each element becomes one integer, with its rank above its index. Those are all different, so a fast unstable sort of
+/// them is a stable sort of the elements.
+pub(crate) fn argsort(op: &ArgSort, call: &mut Call) -> Result<()> {
+    let ranks = Ranks::of(call.tensor(0).dtype());
+    match call.tensor(0).dtype().size() {
+        1 => sort_rows::<u8>(call, op, ranks),
+        2 => sort_rows::<u16>(call, op, ranks),
+        4 => sort_rows::<u32>(call, op, ranks),
+        _ => sort_rows::<u64>(call, op, ranks),
+    }
+}
+
+/// Maps the bits of an element to an unsigned integer of the same width, in the order of the values.
+#[derive(Clone, Copy)]
+struct Ranks {
+    /// 0 for an unsigned type.
+    sign_bit: u64,
+    /// `None` for an integer type.
+    infinity: Option<u64>,
+}
+
+impl Ranks {
+    fn of(dtype: DType) -> Self {
+        let infinity = match dtype {
+            DType::F16 => Some(f16::INFINITY.to_bits().into()),
+            DType::BF16 => Some(bf16::INFINITY.to_bits().into()),
+            DType::F32 => Some(f32::INFINITY.to_bits().into()),
+            DType::F64 => Some(f64::INFINITY.to_bits()),
+            _ => None,
+        };
+        let signed = !matches!(dtype, DType::Bool | DType::U8);
+        Ranks { sign_bit: u64::from(signed) << (8 * dtype.size() - 1), infinity }
+    }
+
+    #[inline(always)]
+    fn rank(self, bits: u64) -> u64 {
+        let Some(infinity) = self.infinity else { return bits ^ self.sign_bit };
+        // Both zeros get one rank, and so do all NaNs.
+        let magnitude = (bits & !self.sign_bit).min(infinity + 1);
+        if bits & self.sign_bit != 0 && magnitude <= infinity {
+            self.sign_bit - magnitude
+        } else {
+            self.sign_bit + magnitude
+        }
+    }
+}
+
+fn sort_rows<Bits: Pod + Send + Sync + Into<u64>>(call: &mut Call, op: &ArgSort, ranks: Ranks) -> Result<()> {
+    let x = Operand::<Bits>::new(call.tensor(0))?;
+    let dim = x.shape.len() - 1;
+    let (len, step, flip) = (x.shape[dim], x.strides[dim], if op.descending { u64::MAX } else { 0 });
+    let [out] = call.outputs();
+    let per_task = 2048usize.div_ceil(len);
+    parallel::try_for_each_item(out.into_slice::<i64>().chunks_mut(per_task * op.count).enumerate(), |(task, rows)| {
+        for (row, order) in (task * per_task..).zip(rows.chunks_mut(op.count)) {
+            let elements = &x.data()[x.start_of(row, dim)..];
+            let keys = (0..len).map(|index| (ranks.rank(elements[index * step].into()) ^ flip, index as u64));
+            if size_of::<Bits>() <= 4 && u32::try_from(len).is_ok() {
+                write_least(order, keys.map(|(rank, index)| rank << 32 | index), |key| i64::from(key as u32))?;
+            } else {
+                write_least(order, keys.map(|(rank, index)| u128::from(rank) << 64 | u128::from(index)), |key| {
+                    key as i64
+                })?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Fills `order` with the indices in the least keys.
+fn write_least<Key: Pod + Ord>(
+    order: &mut [i64],
+    keys: impl ExactSizeIterator<Item = Key>,
+    index: fn(Key) -> i64,
+) -> Result<()> {
+    let mut buffer = Temp::new(keys.len())?;
+    buffer.iter_mut().zip(keys).for_each(|(slot, key)| *slot = key);
+    if order.len() < buffer.len() {
+        buffer.select_nth_unstable(order.len());
+    }
+    buffer[..order.len()].sort_unstable();
+    order.iter_mut().zip(&*buffer).for_each(|(slot, &key)| *slot = index(key));
+    Ok(())
+}
+
+pub(crate) fn nonzero(call: &mut Call) -> Result<()> {
+    let mask = Operand::<u8>::new(call.tensor(0))?;
+    let [out] = call.outputs();
+    let (positions, bytes, step) = (out.into_slice::<i64>(), mask.data(), mask.strides[0]);
+    // Every position is written and only true ones are kept, because a branch on the mask is often mispredicted.
+    let mut found = 0;
+    for position in 0..mask.shape[0] {
+        let Some(slot) = positions.get_mut(found) else { break };
+        *slot = position as i64;
+        found += usize::from(bytes[position * step] != 0);
+    }
+    Ok(())
+}
