@@ -106,7 +106,9 @@ macro_rules! x86_vector {
                 }
                 fn largest(self) -> $elem {
                     let [first, rest @ ..] = cast::<_, [$piece; size_of::<$register>() / 16]>(self.0);
-                    rest.into_iter().fold(first, <$piece>::fast_max).fast_reduce_max()
+                    // Not `wide`'s own reduction: its inline SSE shuffles cost hundreds of cycles among AVX instructions.
+                    let [first, rest @ ..] = rest.into_iter().fold(first, <$piece>::fast_max).to_array();
+                    rest.into_iter().fold(first, |largest, lane| if lane > largest { lane } else { largest })
                 }
             }
         }
