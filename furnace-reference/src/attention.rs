@@ -9,7 +9,7 @@ use furnace_core::Result;
 use furnace_core::backend::{Attention, AttentionBackward, Call, Input};
 
 use crate::math::exp;
-use crate::matmul::{PANEL_MULTIPLE, Packed, Update, copy, multiply, multiply_panels, task_count};
+use crate::matmul::{PANEL_MULTIPLE, Packed, Update, copy, dot, multiply, multiply_panels, task_count};
 use crate::matrix::{Mat, MatMut, blocks};
 use crate::operand::{Operand, Temp};
 use crate::parallel;
@@ -355,12 +355,8 @@ vectorized!(
     where
         V: Vector<Elem = T>,
     {
-        for (row, dot) in dots.iter_mut().enumerate() {
-            let mut sum = V::zero();
-            for (a, b) in a.row(row).chunks(V::LANES).zip(b.row(row).chunks(V::LANES)) {
-                sum = V::load_or(a, T::zero()).mul_add(V::load_or(b, T::zero()), sum);
-            }
-            *dot = sum.sum();
+        for (row, slot) in dots.iter_mut().enumerate() {
+            *slot = dot::<V>(a.row(row), b.row(row));
         }
     }
 );

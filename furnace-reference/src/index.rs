@@ -34,11 +34,9 @@ fn gather_bits<T: Pod + Send + Sync>(call: &mut Call, op: &Gather) -> Result<()>
         walk.for_each_line(elements, &mut |line| {
             let out = rest.split_off_mut(..line.len).expect("the lines add up to the task");
             if walk.moves_rows() {
-                out.copy_from_slice(&x[walk.place(&line, 0)?..][..line.len]);
+                out.copy_from_slice(&x[walk.row_start(line)?..][..line.len]);
             } else {
-                for (at, slot) in out.iter_mut().enumerate() {
-                    *slot = x[walk.place(&line, at)?];
-                }
+                walk.for_each_place(line, out.iter_mut(), |slot, place| *slot = x[place])?;
             }
             Ok(())
         })
@@ -84,13 +82,11 @@ fn scatter_lines<T: Copy>(walk: &Walk, out: &mut [T], source: &[T], combine: imp
     walk.for_each_line(0..walk.outer.iter().map(|axis| axis.len).product::<usize>() * walk.steps.len, &mut |line| {
         let (source, step) = (&source[line.source..], walk.steps.source);
         if walk.moves_rows() && step == 1 {
-            let row = &mut out[walk.place(&line, 0)?..][..line.len];
+            let row = &mut out[walk.row_start(line)?..][..line.len];
             row.iter_mut().zip(source).for_each(|(old, &new)| *old = combine(*old, new));
         } else {
-            for at in 0..line.len {
-                let old = &mut out[walk.place(&line, at)?];
-                *old = combine(*old, source[at * step]);
-            }
+            let out = &mut *out;
+            walk.for_each_place(line, 0..line.len, |at, place| out[place] = combine(out[place], source[at * step]))?;
         }
         Ok(())
     })
@@ -176,14 +172,32 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// The position in the indexed tensor for element `at` of a line.
+    /// Where the first element of a line lies in the indexed tensor.
+    fn row_start(&self, line: Line) -> Result<usize> {
+        let mut start = 0;
+        self.for_each_place(line, 0..1, |_, place| start = place)?;
+        Ok(start)
+    }
+
+    /// Pairs each item with the position in the indexed tensor of one element of a line.
     #[inline(always)]
-    fn place(&self, line: &Line, at: usize) -> Result<usize> {
-        let index = self.indices[line.index + at * self.steps.index];
-        match usize::try_from(index) {
-            Ok(index) if index < self.dim_size => Ok(line.indexed + at * self.steps.indexed + index * self.dim_stride),
-            _ => Err(self.out_of_range(index)),
+    fn for_each_place<I: Iterator>(
+        &self,
+        mut line: Line,
+        items: I,
+        mut visit: impl FnMut(I::Item, usize),
+    ) -> Result<()> {
+        let Walk { indices, steps, dim_size, dim_stride, .. } = *self;
+        for item in items {
+            // As unsigned, a negative index is too large.
+            let index = indices[line.index];
+            if index as u64 >= dim_size as u64 {
+                return Err(self.out_of_range(index));
+            }
+            visit(item, line.indexed + index as usize * dim_stride);
+            line.advance(&steps, 1);
         }
+        Ok(())
     }
 
     #[cold]

@@ -28,6 +28,7 @@ unsafe impl<T: Send + Sync> Sync for Mat<'_, T> {}
 
 impl<'a, T: Copy> Mat<'a, T> {
     /// The matrix whose element `(i, j)` is `data[offset + i * strides[0] + j * strides[1]]`.
+    #[inline(always)]
     pub(crate) fn strided(data: &'a [T], offset: usize, [rows, cols]: [usize; 2], strides: [usize; 2]) -> Self {
         if rows > 0 && cols > 0 {
             let span = (rows - 1).saturating_mul(strides[0]).saturating_add((cols - 1).saturating_mul(strides[1]));
@@ -192,6 +193,7 @@ impl<'a, T: Copy> MatMut<'a, T> {
         })
     }
 
+    #[inline(always)]
     pub(crate) fn fill(&mut self, value: T) {
         (0..self.rows()).for_each(|row| self.row(row).fill(value));
     }

@@ -4,6 +4,7 @@ use bytemuck::Pod;
 use furnace_core::backend::{ArgSort, Call};
 use furnace_core::{DType, Result};
 use half::{bf16, f16};
+use num_traits::Bounded;
 
 use crate::operand::{Operand, Temp};
 use crate::parallel;
@@ -47,11 +48,8 @@ impl Ranks {
         let Some(infinity) = self.infinity else { return bits ^ self.sign_bit };
         // Both zeros get one rank, and so do all NaNs.
         let magnitude = (bits & !self.sign_bit).min(infinity + 1);
-        if bits & self.sign_bit != 0 && magnitude <= infinity {
-            self.sign_bit - magnitude
-        } else {
-            self.sign_bit + magnitude
-        }
+        let negative = (bits & self.sign_bit != 0) & (magnitude <= infinity);
+        std::hint::select_unpredictable(negative, self.sign_bit - magnitude, self.sign_bit + magnitude)
     }
 }
 
@@ -78,17 +76,28 @@ fn sort_rows<Bits: Pod + Send + Sync + Into<u64>>(call: &mut Call, op: &ArgSort,
 }
 
 /// Fills `order` with the indices in the least keys.
-fn write_least<Key: Pod + Ord>(
+fn write_least<Key: Pod + Ord + Bounded>(
     order: &mut [i64],
     keys: impl ExactSizeIterator<Item = Key>,
     index: fn(Key) -> i64,
 ) -> Result<()> {
-    let mut buffer = Temp::new(keys.len())?;
-    buffer.iter_mut().zip(keys).for_each(|(slot, key)| *slot = key);
-    if order.len() < buffer.len() {
-        buffer.select_nth_unstable(order.len());
+    let wanted = order.len();
+    let mut candidates = Temp::new(keys.len().min(4 * wanted + 64))?;
+    // When the buffer is full, all but the least are dropped. Only keys below the first dropped one can matter after that.
+    let (buffer, mut len, mut limit) = (&mut *candidates, 0, Key::max_value());
+    for key in keys {
+        if key <= limit {
+            if len == buffer.len() {
+                (limit, len) = (*buffer.select_nth_unstable(wanted).1, wanted);
+            }
+            buffer[len] = key;
+            len += 1;
+        }
     }
-    buffer[..order.len()].sort_unstable();
+    if wanted < len {
+        buffer[..len].select_nth_unstable(wanted);
+    }
+    buffer[..wanted].sort_unstable();
     order.iter_mut().zip(&*buffer).for_each(|(slot, &key)| *slot = index(key));
     Ok(())
 }

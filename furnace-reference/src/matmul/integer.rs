@@ -8,6 +8,7 @@ use super::task_count;
 use super::transpose::copy;
 use crate::matrix::{Mat, MatMut, blocks};
 use crate::operand::Temp;
+use crate::parallel;
 use crate::simd::vectorized;
 
 /// The shape of the tile that the compiler keeps in vector registers.
@@ -28,8 +29,14 @@ pub(super) fn multiply<T: Word>(mut out: MatMut<T>, a: Mat<T>, b: Mat<T>) -> Res
         copy(MatMut::new(panel.as_flattened_mut(), k, COLS).block(.., ..cols.len()), b.block(.., cols));
     }
     let height = m.div_ceil(task_count(1, m, k, n)).next_multiple_of(ROWS);
-    out.for_each_tile(height, n, |mut out, rows, _| multiply_by_tiles(&mut out, a.block(rows, ..), &panels));
-    Ok(())
+    parallel::try_for_each_item(out.row_blocks(height).zip(blocks(m, height)), |(out, rows)| {
+        let (a, mut strip) = (a.block(rows, ..), Temp::<[T; ROWS]>::new(k)?);
+        for (mut out, rows) in out.row_blocks(ROWS).zip(blocks(a.rows(), ROWS)) {
+            copy(MatMut::new(strip.as_flattened_mut(), k, ROWS).block(.., ..rows.len()), a.block(rows, ..).t());
+            multiply_strip(&mut out, &strip, &panels);
+        }
+        Ok(())
+    })
 }
 
 fn multiply_by_dots<T: Word>(out: &mut MatMut<T>, a: Mat<T>, b: Mat<T>) {
@@ -47,22 +54,19 @@ fn multiply_by_dots<T: Word>(out: &mut MatMut<T>, a: Mat<T>, b: Mat<T>) {
 }
 
 vectorized!(
-    fn multiply_by_tiles<T: Word>(out: &mut MatMut<T>, a: Mat<T>, panels: &[[T; COLS]]) {
-        for (panel, cols) in panels.chunks_exact(a.cols()).zip(blocks(out.cols(), COLS)) {
-            for rows in blocks(a.rows(), ROWS) {
-                let mut sums = [[T::zero(); COLS]; ROWS];
-                for (k, terms) in panel.iter().enumerate() {
-                    for (row, sums) in sums.iter_mut().enumerate() {
-                        // A short last tile repeats its last row, which keeps the loops' lengths constant.
-                        let factor = a.at((rows.start + row).min(rows.end - 1), k);
-                        for (sum, term) in sums.iter_mut().zip(terms) {
-                            *sum = sum.wrapping_add(&factor.wrapping_mul(term));
-                        }
+    /// The last strip and the last panel are padded with any values, whose products are dropped.
+    fn multiply_strip<T: Word>(out: &mut MatMut<T>, strip: &[[T; ROWS]], panels: &[[T; COLS]]) {
+        for (panel, cols) in panels.chunks_exact(strip.len()).zip(blocks(out.cols(), COLS)) {
+            let mut sums = [[T::zero(); COLS]; ROWS];
+            for (factors, terms) in strip.iter().zip(panel) {
+                for (factor, sums) in factors.iter().zip(&mut sums) {
+                    for (sum, term) in sums.iter_mut().zip(terms) {
+                        *sum = sum.wrapping_add(&factor.wrapping_mul(term));
                     }
                 }
-                for (row, sums) in rows.zip(sums) {
-                    out.row(row)[cols.clone()].copy_from_slice(&sums[..cols.len()]);
-                }
+            }
+            for (row, sums) in (0..out.rows()).zip(sums) {
+                out.row(row)[cols.clone()].copy_from_slice(&sums[..cols.len()]);
             }
         }
     }

@@ -15,8 +15,8 @@ use furnace_core::{DType, Result};
 pub(crate) use panels::{PANEL_MULTIPLE, Packed};
 pub(crate) use product::{multiply, multiply_panels};
 pub(crate) use tile::TILE_ROWS;
-pub(crate) use transpose::copy;
-pub(crate) use vector::rotate;
+pub(crate) use transpose::{copy, copy_rows};
+pub(crate) use vector::{dot, rotate};
 
 use crate::matrix::{Mat, MatMut};
 use crate::operand::Operand;

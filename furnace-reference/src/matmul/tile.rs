@@ -55,7 +55,8 @@ fn strip<V: Vector, const ROWS: usize>(
 
     // Columns or rows that lie far apart compete for a few cache sets, so gather them if they will be read often.
     let mut gathered = [const { MaybeUninit::<[V::Elem; ROWS]>::uninit() }; MAX_DEPTH];
-    if a.row_stride() == 1 && a.col_stride() * size_of::<V::Elem>() >= 256 && b.cols() > 2 * width {
+    let rereads = if (a.col_stride() * size_of::<V::Elem>()).is_multiple_of(512) { 2 } else { 8 };
+    if a.row_stride() == 1 && a.col_stride() * size_of::<V::Elem>() >= 256 && b.cols() > rereads * width {
         for (col, slot) in gathered[..a.cols()].iter_mut().enumerate() {
             // SAFETY: the column exists, and its `ROWS` elements are contiguous.
             slot.write(unsafe { a.address(0, col).cast::<[V::Elem; ROWS]>().read() });

@@ -11,7 +11,7 @@ pub(crate) fn copy<T: Pod>(mut target: MatMut<T>, source: Mat<T>) {
     let (rows, cols) = (source.rows(), source.cols());
     assert!(target.rows() == rows && target.cols() == cols);
     if source.has_contiguous_rows() {
-        return copy_rows(&mut target, source);
+        return copy_rows_in_tier(&mut target, source);
     }
     let (mut done_rows, mut done_cols) = (0, 0);
     if source.row_stride() == 1 && size_of::<T>() >= 4 {
@@ -33,20 +33,25 @@ pub(crate) fn copy<T: Pod>(mut target: MatMut<T>, source: Mat<T>) {
 }
 
 vectorized!(
-    /// Rows are often so short that a call of `memcpy` for each would cost more than the copying.
-    fn copy_rows<T: Pod>(target: &mut MatMut<T>, source: Mat<T>) {
-        match source.cols() {
-            0 => {}
-            1 => copy_rows_in_pieces::<T, 1>(target, source),
-            2..4 => copy_rows_in_pieces::<T, 2>(target, source),
-            4..8 => copy_rows_in_pieces::<T, 4>(target, source),
-            8..16 => copy_rows_in_pieces::<T, 8>(target, source),
-            16..32 => copy_rows_in_pieces::<T, 16>(target, source),
-            32..=64 => copy_rows_in_pieces::<T, 32>(target, source),
-            _ => (0..source.rows()).for_each(|row| target.row(row).copy_from_slice(source.row(row))),
-        }
+    fn copy_rows_in_tier<T: Pod>(target: &mut MatMut<T>, source: Mat<T>) {
+        copy_rows(target, source);
     }
 );
+
+/// [`copy`] for contiguous rows, which are often so short that a call of `memcpy` for each would cost more than the copying.
+#[inline(always)]
+pub(crate) fn copy_rows<T: Pod>(target: &mut MatMut<T>, source: Mat<T>) {
+    match source.cols() {
+        0 => {}
+        1 => copy_rows_in_pieces::<T, 1>(target, source),
+        2..4 => copy_rows_in_pieces::<T, 2>(target, source),
+        4..8 => copy_rows_in_pieces::<T, 4>(target, source),
+        8..16 => copy_rows_in_pieces::<T, 8>(target, source),
+        16..32 => copy_rows_in_pieces::<T, 16>(target, source),
+        32..=64 => copy_rows_in_pieces::<T, 32>(target, source),
+        _ => (0..source.rows()).for_each(|row| target.row(row).copy_from_slice(source.row(row))),
+    }
+}
 
 /// Copies the first and the last `N` elements of each row, which may overlap.
 #[inline(always)]

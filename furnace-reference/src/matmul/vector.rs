@@ -28,6 +28,14 @@ vectorized!(
     }
 );
 
+/// The dot product of two slices of one length, for use inside a vectorised kernel.
+#[inline(always)]
+pub(crate) fn dot<V: Vector>(a: &[V::Elem], b: &[V::Elem]) -> V::Elem {
+    let mut sum = [Real::of(0.0)];
+    dot_group::<V, 1, 2>(&mut sum, Mat::from_row(a), b, Update::Set);
+    sum[0]
+}
+
 /// Keeps `CHAINS` independent sums for each row, to hide the latency of an addition.
 #[inline(always)]
 fn dot_group<V: Vector, const ROWS: usize, const CHAINS: usize>(

@@ -8,11 +8,11 @@ use smallvec::SmallVec;
 
 use super::runs::{Rows, Slide, add_rows};
 use super::{channels_last, depthwise};
-use crate::matmul::{Packed, TILE_ROWS, Update, copy, multiply, multiply_panels, task_count};
+use crate::matmul::{Packed, TILE_ROWS, Update, copy, copy_rows, multiply, multiply_panels, task_count};
 use crate::matrix::{Mat, MatMut, blocks};
 use crate::operand::Temp;
 use crate::parallel;
-use crate::simd::Real;
+use crate::simd::{Real, vectorized};
 use crate::view::{Widened, widened, with_real};
 
 /// The size of a block of patches, which shares the second-level cache with the kernel.
@@ -120,16 +120,7 @@ impl Sizes<'_> {
         if self.slide.is_pointwise() {
             return Mat::strided(image, windows.start * width + group * channels, [count, channels], [width, 1]);
         }
-        let mut patches = MatMut::new(buffer, count, self.patch_len());
-        self.slide.for_each_run(windows, |run| {
-            let mut tap = patches.block(.., run.tap * channels..(run.tap + 1) * channels);
-            let pixels = run.pixel_rows(&self.slide, width);
-            let source =
-                Mat::strided(image, pixels.start + group * channels, [run.inside.len(), channels], [pixels.step, 1]);
-            copy(tap.block(run.inside.clone(), ..), source);
-            tap.block(run.line.start..run.inside.start, ..).fill(T::zero());
-            tap.block(run.inside.end..run.line.end, ..).fill(T::zero());
-        });
+        gather_patches(self, &image[group * channels..], windows, MatMut::new(buffer, count, self.patch_len()));
         Mat::new(buffer, count, self.patch_len())
     }
 
@@ -267,3 +258,24 @@ impl Sizes<'_> {
         Ok(())
     }
 }
+
+vectorized!(
+    /// `image` starts at the first channel of a group.
+    fn gather_patches<T: Real>(sizes: &Sizes, image: &[T], windows: Range<usize>, patches: MatMut<T>) {
+        let (mut patches, channels, width) = (patches, sizes.channels, sizes.image_width());
+        sizes.slide.for_each_run(
+            windows,
+            #[inline(always)]
+            |run| {
+                let mut tap = patches.block(.., run.tap * channels..(run.tap + 1) * channels);
+                let pixels = run.pixel_rows(&sizes.slide, width);
+                let source = Mat::strided(image, pixels.start, [run.inside.len(), channels], [pixels.step, 1]);
+                copy_rows(&mut tap.block(run.inside.clone(), ..), source);
+                if run.inside != run.line {
+                    tap.block(run.line.start..run.inside.start, ..).fill(T::zero());
+                    tap.block(run.inside.end..run.line.end, ..).fill(T::zero());
+                }
+            },
+        );
+    }
+);

@@ -6,7 +6,7 @@ use furnace_core::Result;
 
 use super::conv::Sizes;
 use super::runs::{Rows, Run};
-use crate::matmul::copy;
+use crate::matmul::{copy, dot};
 use crate::matrix::{Mat, MatMut};
 use crate::operand::Temp;
 use crate::parallel;
@@ -73,9 +73,14 @@ vectorized!(
     {
         let [(a, a_rows), (b, b_rows)] = factors;
         // A single channel makes the rows single elements, and neighbouring ones can then fill the vectors.
-        if len == 1 && count > 0 && [to.step, a_rows.step, b_rows.step] == [1, 1, 0] {
-            let (target, a, weight) = (&mut target[to.get(0, count)], &a[a_rows.get(0, count)], b[b_rows.start]);
-            return target.iter_mut().zip(a).for_each(|(sum, &a)| *sum += a * weight);
+        if len == 1 && count > 0 && a_rows.step == 1 {
+            let a = &a[a_rows.get(0, count)];
+            if (to.step, b_rows.step) == (1, 0) {
+                let weight = b[b_rows.start];
+                return target[to.get(0, count)].iter_mut().zip(a).for_each(|(sum, &a)| *sum += a * weight);
+            } else if (to.step, b_rows.step) == (0, 1) {
+                return target[to.start] += dot::<V>(a, &b[b_rows.get(0, count)]);
+            }
         }
         let whole = len / V::LANES * V::LANES;
         for row in 0..if whole > 0 { count } else { 0 } {
