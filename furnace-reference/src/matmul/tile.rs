@@ -137,8 +137,12 @@ impl<T: Real> Tile<T> {
 
         let width = VECTORS * V::LANES;
         if cols < width {
+            let mut lanes = [[V::zero().to_array(); VECTORS]; ROWS];
+            for (lanes, sum) in lanes.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+                *lanes = sum.to_array();
+            }
             // SAFETY: promised by the caller.
-            unsafe { self.finish_partial(sums.map(|row| row.map(V::to_array)).as_flattened(), VECTORS, out, cols) };
+            unsafe { self.finish_partial(lanes.as_flattened(), VECTORS, out, cols) };
             return width;
         }
         let sign = V::of(if self.update == Update::Subtract { -1.0 } else { 1.0 });
