@@ -2,12 +2,11 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use furnace_core::{DType, Scalar};
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use num_traits::AsPrimitive;
 
 use crate::parallel;
-use crate::simd::vectorized;
+use crate::simd::{narrow_to_f16, vectorized, widen_f16};
 
 /// Converts every element of the source. The target has room for exactly those.
 pub(crate) type Cast = fn(target: &mut [u8], source: &[u8]);
@@ -48,8 +47,9 @@ static CASTS: [[Cast; DType::ALL.len()]; DType::ALL.len()] = {
         casts_from!(f32),
         casts_from!(f64),
     ];
-    table[F16][F32] = |target, source| cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target));
-    table[F32][F16] = |target, source| cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source));
+    table[F32][DType::I32 as usize] = truncate_singles;
+    table[F16][F32] = |target, source| widen_f16(cast_slice_mut(target), cast_slice(source));
+    table[F32][F16] = |target, source| narrow_to_f16(cast_slice_mut(target), cast_slice(source));
     table[BF16][F32] = widen_bf16;
     table[F32][BF16] = narrow_to_bf16;
     table
@@ -108,6 +108,15 @@ fn plain<From: Pod + AsPrimitive<To>, To: Pod>(target: &mut [u8], source: &[u8])
         .iter_mut()
         .zip(cast_slice::<_, From>(source))
         .for_each(|(to, from)| *to = from.as_());
+}
+
+/// The compiler does not vectorise a cast that saturates.
+fn truncate_singles(target: &mut [u8], source: &[u8]) {
+    let (target, source) = (target.as_chunks_mut::<16>(), source.as_chunks::<16>());
+    for (to, &from) in target.0.iter_mut().zip(source.0) {
+        *to = bytemuck::cast(bytemuck::cast::<_, wide::f32x4>(from).trunc_int());
+    }
+    plain::<f32, i32>(target.1, source.1);
 }
 
 fn to_bool<From: Pod + PartialEq>(target: &mut [u8], source: &[u8]) {

@@ -30,8 +30,15 @@ impl Backend for Cpu {
     }
 
     fn run(&self, call: &mut Call<'_>) -> Result<Outcome> {
+        // Tiny elementwise calls are the most common, and should not pay for the other kernels' stack frame.
+        if let Op::Map(op) = call.op() { map::map(op, call).map(|()| Outcome::Done) } else { Self::run_other(call) }
+    }
+}
+
+impl Cpu {
+    #[inline(never)]
+    fn run_other(call: &mut Call<'_>) -> Result<Outcome> {
         match call.op() {
-            Op::Map(op) => map::map(op, call),
             Op::Convert(_) => movement::convert(call),
             Op::Place(op) => movement::place(op, call),
             Op::Cat(op) => movement::cat(op, call),

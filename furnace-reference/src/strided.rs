@@ -104,11 +104,16 @@ fn crossing(axes: &[Axis]) -> Option<usize> {
 }
 
 trait Write<T> {
+    /// Whether writing a value twice is the same as writing it once.
+    const REPEATABLE: bool = false;
+
     fn write(place: &mut T, value: T);
 }
 
 struct Assign;
 impl<T> Write<T> for Assign {
+    const REPEATABLE: bool = true;
+
     #[inline(always)]
     fn write(place: &mut T, value: T) {
         *place = value;
@@ -157,16 +162,31 @@ fn plane<T: Pod, W: Write<T>>(target: &mut [T], source: &[T], rows: Axis, column
 
 #[inline(never)]
 fn lines<T: Pod, W: Write<T>>(target: &mut [T], source: &[T], rows: Axis, Axis { len, to, from }: Axis) {
-    for row in 0..rows.len {
-        let (target, source) = (&mut target[row * rows.to..], &source[row * rows.from..]);
-        match (to, from) {
-            (1, 1) => target[..len].iter_mut().zip(&source[..len]).for_each(|(place, &value)| W::write(place, value)),
-            (1, 0) => {
-                let value = source[0];
-                target[..len].iter_mut().for_each(|place| W::write(place, value));
-            }
-            _ => (0..len).for_each(|column| W::write(&mut target[column * to], source[column * from])),
-        }
+    #[inline(always)]
+    fn each_row<T>(target: &mut [T], source: &[T], rows: Axis, line: impl Fn(&mut [T], &[T])) {
+        (0..rows.len).for_each(|row| line(&mut target[row * rows.to..], &source[row * rows.from..]));
+    }
+    let write = |(place, &value): (&mut T, &T)| W::write(place, value);
+    match (to, from) {
+        (1, 0) if W::REPEATABLE && len >= 8 => each_row(target, source, rows, |target, source| {
+            let (target, piece) = (&mut target[..len], [source[0]; 8]);
+            target.as_chunks_mut().0.fill(piece);
+            target[len - 8..].copy_from_slice(&piece);
+        }),
+        (1, 0) => each_row(target, source, rows, |target, source| {
+            target[..len].iter_mut().zip(std::iter::repeat(&source[0])).for_each(write)
+        }),
+        (1, 1) => each_row(target, source, rows, |target, source| {
+            target[..len].iter_mut().zip(&source[..len]).for_each(write)
+        }),
+        // The last element stands apart because it has no whole step after it.
+        (1, _) => each_row(target, source, rows, |target, source| {
+            target[..len - 1].iter_mut().zip(source.chunks_exact(from).map(|step| &step[0])).for_each(write);
+            W::write(&mut target[len - 1], source[(len - 1) * from]);
+        }),
+        _ => each_row(target, source, rows, |target, source| {
+            (0..len).for_each(|column| W::write(&mut target[column * to], source[column * from]))
+        }),
     }
 }
 

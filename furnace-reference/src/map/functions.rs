@@ -9,7 +9,7 @@ use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingNeg, WrappingSub};
 
 use super::tile::{Source, Sources, Tile, ZeroDivisor, map_elements, map_vectors};
 use crate::math::*;
-use crate::simd::{Real, vectorized};
+use crate::simd::{Pair, Real, vectorized};
 
 /// An elementwise function for one dtype.
 #[derive(Clone, Copy)]
@@ -48,15 +48,16 @@ fn choose(function: Elementwise, dtype: DType) -> Option<Kernel> {
     }
 }
 
-/// Makes `tile`, a tile function of floats `T`, from an expression in vectors `V`.
+/// Makes `tile`, a tile function of floats `T`, from an expression in vectors `V` or in pairs of them.
 macro_rules! vector_tile {
-    (|$($operand:ident),+| $result:expr) => {{
+    (|$($operand:ident),+| $result:expr) => { vector_tile!(|$($operand),+| $result, V) };
+    (|$($operand:ident),+| $result:expr, $vector:ty) => {{
         vectorized!(
             fn tile<T: Real>(output: &mut [u8], sources: &Sources<'_>) -> Result<(), ZeroDivisor>
             where
                 V: Vector<Elem = T>,
             {
-                map_vectors(output, sources, #[inline(always)] |[$($operand),+]: [V; _]| $result);
+                map_vectors(output, sources, #[inline(always)] |[$($operand),+]: [$vector; _]| $result);
                 Ok(())
             }
         );
@@ -65,10 +66,10 @@ macro_rules! vector_tile {
 }
 
 macro_rules! float_functions {
-    ($($name:ident, $grain:ident, |$($operand:ident),+| $result:expr;)+) => {
+    ($($name:ident, $grain:ident, |$($operand:ident),+| $result:expr $(, $vector:ty)?;)+) => {
         fn float<T: Real>(function: Elementwise) -> Option<Kernel> {
             match function {
-                $(Elementwise::$name => Some(Kernel { tile: vector_tile!(|$($operand),+| $result), grain: $grain }),)+
+                $(Elementwise::$name => Some(Kernel { tile: vector_tile!(|$($operand),+| $result $(, $vector)?), grain: $grain }),)+
                 Elementwise::Pow => Some(Kernel { tile: float_power::<T>, grain: HEAVY }),
                 _ => any_dtype::<T>(function),
             }
@@ -76,6 +77,7 @@ macro_rules! float_functions {
     };
 }
 
+// Pairs make a long formula faster and double its code, so only the functions that networks spend time in use them.
 float_functions! {
     Neg, LIGHT, |x| -x;
     Abs, LIGHT, |x| x.abs();
@@ -86,7 +88,7 @@ float_functions! {
     Ceil, LIGHT, |x| x.ceil();
     Trunc, LIGHT, |x| x.trunc();
     Round, LIGHT, |x| x.round();
-    Exp, HEAVY, |x| exp(x);
+    Exp, HEAVY, |x| exp(x), Pair<V>;
     Exp2, HEAVY, |x| exp2(x);
     Expm1, HEAVY, |x| expm1(x);
     Log, HEAVY, |x| log(x);
@@ -103,19 +105,19 @@ float_functions! {
     Atan, HEAVY, |x| atan(x);
     Sinh, HEAVY, |x| sinh(x);
     Cosh, HEAVY, |x| cosh(x);
-    Tanh, HEAVY, |x| tanh(x);
+    Tanh, HEAVY, |x| tanh(x), Pair<V>;
     Asinh, HEAVY, |x| asinh(x);
     Acosh, HEAVY, |x| acosh(x);
     Atanh, HEAVY, |x| atanh(x);
-    Erf, HEAVY, |x| erf(x);
+    Erf, HEAVY, |x| erf(x), Pair<V>;
     Erfc, HEAVY, |x| erfc(x);
     Erfinv, HEAVY, |x| erfinv(x);
-    Sigmoid, HEAVY, |x| sigmoid(x);
+    Sigmoid, HEAVY, |x| sigmoid(x), Pair<V>;
     Lgamma, HEAVY, |x| lgamma(x);
     Digamma, HEAVY, |x| digamma(x);
-    Gelu, HEAVY, |x| gelu(x);
-    GeluTanh, HEAVY, |x| gelu_tanh(x);
-    Silu, HEAVY, |x| silu(x);
+    Gelu, HEAVY, |x| gelu(x), Pair<V>;
+    GeluTanh, HEAVY, |x| gelu_tanh(x), Pair<V>;
+    Silu, HEAVY, |x| silu(x), Pair<V>;
     Add, LIGHT, |a, b| a + b;
     Sub, LIGHT, |a, b| a - b;
     Mul, LIGHT, |a, b| a * b;
@@ -133,9 +135,9 @@ float_functions! {
     ReluBackward, LIGHT, |d, y| V::select(y.le(V::zero()), V::zero(), d);
     TanhBackward, LIGHT, |d, y| d * y.mul_add(-y, V::of(1.0));
     SigmoidBackward, LIGHT, |d, y| d * (y * (V::of(1.0) - y));
-    GeluBackward, HEAVY, |d, x| d * gelu_slope(x);
-    GeluTanhBackward, HEAVY, |d, x| d * gelu_tanh_slope(x);
-    SiluBackward, HEAVY, |d, x| d * silu_slope(x);
+    GeluBackward, HEAVY, |d, x| d * gelu_slope(x), Pair<V>;
+    GeluTanhBackward, HEAVY, |d, x| d * gelu_tanh_slope(x), Pair<V>;
+    SiluBackward, HEAVY, |d, x| d * silu_slope(x), Pair<V>;
     Clamp, LIGHT, |x, low, high| minimum(maximum(x, low), high);
 }
 

@@ -7,7 +7,7 @@ mod driver;
 mod functions;
 mod tile;
 
-use furnace_core::backend::{Call, Input, Layout, Map};
+use furnace_core::backend::{Call, Input, Map};
 use furnace_core::{Error, ErrorKind, Result};
 
 use self::tile::{Source, ZeroDivisor};
@@ -18,34 +18,29 @@ use crate::view::View;
 #[inline]
 pub(crate) fn map(op: &Map, call: &mut Call<'_>) -> Result<()> {
     let Some(kernel) = functions::kernel(op.function, op.dtype) else { return Err(no_kernel(op)) };
+    let layout = call.outputs::<1>()[0].layout();
+    let len = layout.numel();
+    if len >= 2 * kernel.grain || op.dtype.accumulator() != op.dtype || !layout.is_contiguous() {
+        return driver::run(op, kernel, call);
+    }
     let mut numbers = [Element([0; 8]); 3];
     let mut sources = [Source::UNUSED; 3];
-    let mut layouts = [None; 3];
     for (position, number) in numbers.iter_mut().enumerate().take(call.input_count()) {
         sources[position] = match call.input(position) {
-            Input::Tensor(tensor) if tensor.layout().numel() == 1 => Source::Repeated(View::from(tensor).bytes),
-            Input::Tensor(tensor) => {
-                layouts[position] = Some(tensor.layout());
-                Source::Run(View::from(tensor).bytes)
-            }
+            Input::Tensor(tensor) => match tensor.layout().numel() {
+                numel if numel == len && tensor.layout().is_contiguous() => Source::Run(View::from(tensor).bytes),
+                1 => Source::Repeated(View::from(tensor).bytes),
+                _ => return driver::run(op, kernel, call),
+            },
             Input::Scalar(value) => {
-                *number = Element::new(value, driver::operand_dtype(op, position).accumulator());
+                *number = Element::new(value, driver::operand_dtype(op, position));
                 Source::Repeated(&number.0)
             }
             _ => Source::Output,
         };
     }
     let [output] = call.outputs();
-    let layout = output.layout();
-    let in_order = |input: &Layout| input.is_contiguous() && input.numel() == layout.numel();
-    if layout.numel() < 2 * kernel.grain
-        && op.dtype.accumulator() == op.dtype
-        && layout.is_contiguous()
-        && layouts.into_iter().flatten().all(in_order)
-    {
-        return (kernel.tile)(output.into_slice(), &sources).map_err(|error| error.during(op));
-    }
-    driver::run(op, kernel, call)
+    (kernel.tile)(output.into_slice(), &sources).map_err(|error| error.during(op))
 }
 
 impl ZeroDivisor {

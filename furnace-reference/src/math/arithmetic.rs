@@ -3,16 +3,22 @@
 use super::{either, infinity, patch, two_product};
 use crate::simd::Vector;
 
+/// All ones, which is a NaN, where `x` is NaN. Elsewhere 0.
+#[inline(always)]
+fn nan_bits<V: Vector>(x: V) -> V {
+    V::select(x.is_nan(), V::with_bits(u64::MAX), V::zero())
+}
+
 /// The larger, or NaN if either is.
 #[inline(always)]
 pub(crate) fn maximum<V: Vector>(a: V, b: V) -> V {
-    V::select(a.is_nan(), a, a.max(b))
+    a.max(b).or(nan_bits(a))
 }
 
 /// The smaller, or NaN if either is.
 #[inline(always)]
 pub(crate) fn minimum<V: Vector>(a: V, b: V) -> V {
-    V::select(a.is_nan(), a, a.min(b))
+    a.min(b).or(nan_bits(a))
 }
 
 #[inline(always)]

@@ -34,7 +34,7 @@ impl<V: Vector> Walk<V> {
             product = V::select(taken, product * factor, product);
         }
         let two_steps = nearest.lt(one);
-        product = V::select(below, V::select(two_steps, x.mul_add(x, x), x), product);
+        product = V::select(below, V::select(two_steps, x * (x + one), x), product);
         slope = V::select(below, V::select(two_steps, x + x + one, one), slope);
         Self { offset, below, product, slope }
     }

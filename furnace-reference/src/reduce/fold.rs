@@ -91,23 +91,9 @@ folds! {
     Smallest: f64::INFINITY, |a, b| minimum(a, b), |v| -Largest::across_lanes(-v);
 }
 
-/// Combines `count` vectors, in four independent chains.
 #[inline(always)]
-fn fold_vectors<V: Vector, F: Fold>(count: usize, vector: impl Fn(usize) -> V) -> V {
-    let mut total = V::of(F::IDENTITY);
-    if count >= 4 {
-        let mut chains = [total; 4];
-        for group in 0..count / 4 {
-            for (index, chain) in chains.iter_mut().enumerate() {
-                *chain = F::combine(*chain, vector(4 * group + index));
-            }
-        }
-        total = F::combine(F::combine(chains[0], chains[1]), F::combine(chains[2], chains[3]));
-    }
-    for index in count / 4 * 4..count {
-        total = F::combine(total, vector(index));
-    }
-    total
+fn combine_four<V: Vector, F: Fold>([a, b, c, d]: [V; 4]) -> V {
+    F::combine(F::combine(a, b), F::combine(c, d))
 }
 
 vectorized!(
@@ -115,16 +101,25 @@ vectorized!(
     where
         V: Vector<Elem = T>,
     {
-        let whole = len / V::LANES * V::LANES;
-        for (result, row) in cast_slice_mut::<_, T>(results).iter_mut().zip(cast_slice::<_, T>(values).chunks(len)) {
-            let (vectors, rest) = row.split_at(whole);
-            let vectors = cast_slice::<_, V::Array>(vectors);
-            let total = fold_vectors::<V, F>(
-                vectors.len(),
-                #[inline(always)]
-                |index| V::from_array(vectors[index]),
-            );
-            *result = F::across_lanes(F::combine(total, V::load_partial(rest, T::of(F::IDENTITY))));
+        let (whole, values) = (len / V::LANES * V::LANES, cast_slice::<_, T>(values));
+        for (index, result) in cast_slice_mut::<_, T>(results).iter_mut().enumerate() {
+            let (vectors, rest) = values[index * len..][..len].split_at(whole);
+            let (groups, singles) = cast_slice::<_, V::Array>(vectors).as_chunks::<4>();
+            let mut total = V::load_partial(rest, T::of(F::IDENTITY));
+            if !groups.is_empty() {
+                let mut chains = [V::of(F::IDENTITY); 4];
+                for group in groups {
+                    chains
+                        .iter_mut()
+                        .zip(group)
+                        .for_each(|(chain, &lanes)| *chain = F::combine(*chain, V::from_array(lanes)));
+                }
+                total = F::combine(total, combine_four::<V, F>(chains));
+            }
+            for &lanes in singles {
+                total = F::combine(total, V::from_array(lanes));
+            }
+            *result = F::across_lanes(total);
         }
     }
 );
@@ -135,19 +130,40 @@ vectorized!(
         V: Vector<Elem = T>,
     {
         let (results, values) = (cast_slice_mut::<_, T>(results), cast_slice::<_, T>(values));
-        // The processor prefetches only a few distant rows at once.
-        let band = if stride <= 128 { rows } else { 8 };
-        for top in (0..rows).step_by(band) {
-            for (index, results) in results.chunks_mut(V::LANES).enumerate() {
-                // Lanes past the last column read on into the next row, and are not stored.
-                let values = &values[top * stride + index * V::LANES..];
-                let total = fold_vectors::<V, F>(
-                    band.min(rows - top),
-                    #[inline(always)]
-                    |row| V::load_or(&values[row * stride..], T::zero()),
-                );
-                if top == 0 { total } else { F::combine(V::load_or(results, T::zero()), total) }.store_some(results);
+        // Wide rows are streamed, four at a time, into results that stay in the first cache.
+        let streamed = if results.len() >= 8 * V::LANES { results.len() / V::LANES * V::LANES } else { 0 };
+        let (wide, narrow) = results.split_at_mut(streamed);
+        if streamed > 0 {
+            wide.fill(T::of(F::IDENTITY));
+            let totals = cast_slice_mut::<_, V::Array>(wide);
+            let row = |row: usize| cast_slice::<_, V::Array>(&values[row * stride..][..streamed]);
+            for top in (0..rows / 4 * 4).step_by(4) {
+                let band = row(top).iter().zip(row(top + 1)).zip(row(top + 2)).zip(row(top + 3));
+                for (total, (((&a, &b), &c), &d)) in totals.iter_mut().zip(band) {
+                    let band =
+                        combine_four::<V, F>([V::from_array(a), V::from_array(b), V::from_array(c), V::from_array(d)]);
+                    *total = F::combine(V::from_array(*total), band).to_array();
+                }
             }
+            for last in rows / 4 * 4..rows {
+                for (total, &lanes) in totals.iter_mut().zip(row(last)) {
+                    *total = F::combine(V::from_array(*total), V::from_array(lanes)).to_array();
+                }
+            }
+        }
+        for (index, results) in narrow.chunks_mut(V::LANES).enumerate() {
+            // Lanes past the last column read on into the next row, and are not stored.
+            let (values, mut total) = (&values[streamed + index * V::LANES..], V::of(F::IDENTITY));
+            for top in (0..rows).step_by(4) {
+                let mut band = [V::of(F::IDENTITY); 4];
+                for (row, vector) in (top..).zip(&mut band) {
+                    if row < rows {
+                        *vector = V::load_or(&values[row * stride..], T::zero());
+                    }
+                }
+                total = F::combine(total, combine_four::<V, F>(band));
+            }
+            total.store_some(results);
         }
     }
 );

@@ -4,9 +4,8 @@
 //! every tier by [`vectorized!`]. A kernel's code gets the tier's instructions only if it is inlined into that copy:
 //! mark each function (and each large closure) that handles vectors `#[inline(always)]`.
 
-// The matrix kernels use parts of this module that the streaming kernels do not.
-#![allow(dead_code, unused_imports, unused_macros)]
-
+mod half_floats;
+mod pair;
 mod portable;
 mod span;
 mod tier;
@@ -14,6 +13,8 @@ mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub(crate) use half_floats::{narrow_to_f16, widen_f16};
+pub(crate) use pair::Pair;
 pub(crate) use span::{Span, for_each_span, sum_spans};
 pub use tier::instruction_set;
 pub(crate) use tier::{choose_tier, dispatch};

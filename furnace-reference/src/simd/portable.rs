@@ -88,7 +88,6 @@ macro_rules! inline_methods {
         fn $name $args $(-> $output)? $body
     )+};
 }
-#[cfg(target_arch = "x86_64")]
 pub(super) use inline_methods;
 
 portable_vector!(F32, f32, 4, f32x4, u32x4);

@@ -61,6 +61,11 @@ fn chosen() -> u8 {
     CHOSEN.load(Ordering::Relaxed)
 }
 
+#[cfg(target_arch = "x86_64")]
+pub(super) fn has_avx2() -> bool {
+    chosen() >= 1
+}
+
 /// The instruction set that the CPU kernels use: `"avx512"`, `"avx2"` or `"portable"`.
 ///
 /// It is the best that the processor has, unless the environment variable `FURNACE_ISA` names another.

@@ -91,7 +91,7 @@ pub(crate) trait Vector:
     /// `[Elem; LANES]`.
     type Array: Pod + AsRef<[Self::Elem]> + AsMut<[Self::Elem]>;
 
-    /// A power of two, 16 at most.
+    /// A power of two: 16 at most, or 32 for a pair.
     const LANES: usize = size_of::<Self::Array>() / size_of::<Self::Elem>();
     /// How many vectors the processor holds at once.
     const REGISTERS: usize;

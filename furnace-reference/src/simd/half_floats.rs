@@ -1,0 +1,51 @@
+//! Converts between `f16` and `f32`. The `half` crate has the same instructions, but makes a call for every vector.
+
+#![allow(unsafe_code)]
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
+pub(crate) fn widen_f16(target: &mut [f32], source: &[f16]) {
+    #[cfg(target_arch = "x86_64")]
+    if super::tier::has_avx2() {
+        // SAFETY: that tier includes F16C.
+        return unsafe { f16c::widen(target, source) };
+    }
+    source.convert_to_f32_slice(target);
+}
+
+pub(crate) fn narrow_to_f16(target: &mut [f16], source: &[f32]) {
+    #[cfg(target_arch = "x86_64")]
+    if super::tier::has_avx2() {
+        // SAFETY: that tier includes F16C.
+        return unsafe { f16c::narrow(target, source) };
+    }
+    target.convert_from_f32_slice(source);
+}
+
+#[cfg(target_arch = "x86_64")]
+mod f16c {
+    use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
+
+    use bytemuck::cast;
+
+    use super::{HalfFloatSliceExt, f16};
+
+    #[target_feature(enable = "avx2,f16c")]
+    pub(super) fn widen(target: &mut [f32], source: &[f16]) {
+        let (target, source) = (target.as_chunks_mut::<8>(), source.as_chunks::<8>());
+        for (to, &from) in target.0.iter_mut().zip(source.0) {
+            *to = cast(_mm256_cvtph_ps(cast(from)));
+        }
+        source.1.convert_to_f32_slice(target.1);
+    }
+
+    #[target_feature(enable = "avx2,f16c")]
+    pub(super) fn narrow(target: &mut [f16], source: &[f32]) {
+        let (target, source) = (target.as_chunks_mut::<8>(), source.as_chunks::<8>());
+        for (to, &from) in target.0.iter_mut().zip(source.0) {
+            *to = cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(from)));
+        }
+        target.1.convert_from_f32_slice(source.1);
+    }
+}
