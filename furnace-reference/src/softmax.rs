@@ -1,44 +1,55 @@
-//! Softmax, its logarithm, and their gradients, a row at a time.
+//! Softmax, its logarithm, and their gradients.
 
 use furnace_core::Result;
 use furnace_core::backend::{Call, Softmax, SoftmaxBackward};
 
 use crate::math::{self, exp};
 use crate::parallel;
+use crate::reduce::Around;
 use crate::simd::{Real, for_each_span, sum_spans, vectorized};
-use crate::view::{Scratch, View, dense_strides, with_real};
+use crate::view::{Dims, Scratch, View, dense_strides, with_real};
 
 pub(crate) fn forward(op: &Softmax, call: &mut Call<'_>) -> Result<()> {
     fn run<T: Real>(op: &Softmax, call: &mut Call<'_>) -> Result<()> {
-        along_rows(op.dim, call, &|y, [x, _], len| forward_rows::<T>(y, x, len, op.log))
+        along(op.dim, call, &|y, [x, _], len, inner| match inner {
+            1 => forward_rows::<T>(y, x, len, op.log),
+            _ => forward_columns::<T>(y, x, len, inner, op.log),
+        })
     }
     with_real!(call.tensor(0).dtype(), run(op, call))
 }
 
 pub(crate) fn backward(op: &SoftmaxBackward, call: &mut Call<'_>) -> Result<()> {
     fn run<T: Real>(op: &SoftmaxBackward, call: &mut Call<'_>) -> Result<()> {
-        along_rows(op.dim, call, &|dx, [dy, y], len| backward_rows::<T>(dx, dy, y, len, op.log))
+        along(op.dim, call, &|dx, [dy, y], len, inner| match inner {
+            1 => backward_rows::<T>(dx, dy, y, len, op.log),
+            _ => backward_columns::<T>(dx, dy, y, len, inner, op.log),
+        })
     }
     with_real!(call.tensor(0).dtype(), run(op, call))
 }
 
-/// Takes rows of the output, the inputs from the same place on, and the length of a row.
-type RowKernel<'a, T> = &'a (dyn Fn(&mut [T], [&[T]; 2], usize) + Sync);
+/// Takes some `[len, inner]` slabs of the output, the inputs from the same place on, `len` and `inner`.
+type Kernel<'a, T> = &'a (dyn Fn(&mut [T], [&[T]; 2], usize, usize) + Sync);
 
-/// Runs a kernel on one or two inputs, with `dim` moved innermost.
-fn along_rows<T: Real>(dim: usize, call: &mut Call<'_>, kernel: RowKernel<'_, T>) -> Result<()> {
+/// Runs a kernel on one or two inputs. `dim` is moved innermost, unless it is short and what follows it fills vectors.
+fn along<T: Real>(dim: usize, call: &mut Call<'_>, kernel: Kernel<'_, T>) -> Result<()> {
     let View { dtype, shape, .. } = call.tensor(0).into();
-    let (wide, len) = (dtype.accumulator(), shape.get(dim).copied().unwrap_or(1));
-    let strides =
-        dense_strides(shape, (0..shape.len()).filter(|&other| other != dim).chain((!shape.is_empty()).then_some(dim)));
+    let (wide, Around { len, mut inner, .. }) = (dtype.accumulator(), Around::dim(shape, dim));
+    let mut order: Dims = (0..shape.len()).collect();
+    if inner > 1 && (len > 32 || inner < 8) {
+        order[dim..].rotate_left(1);
+        inner = 1;
+    }
+    let strides = dense_strides(shape, order.into_iter());
     let arranged = |position| View::from(call.tensor(position)).arranged(wide, &strides);
     let (first, second) = (arranged(0)?, if call.input_count() == 2 { Some(arranged(1)?) } else { None });
     let inputs = [first.get::<T>(), second.as_ref().unwrap_or(&first).get()];
 
-    let per_task = 4096usize.next_multiple_of(len);
+    let per_task = 4096usize.next_multiple_of(len * inner);
     let run = |target: &mut [T]| {
-        parallel::for_each_chunk(target, per_task, |task, rows| {
-            kernel(rows, inputs.map(|input| &input[task * per_task..]), len)
+        parallel::for_each_chunk(target, per_task, |task, slabs| {
+            kernel(slabs, inputs.map(|input| &input[task * per_task..]), len, inner);
         });
     };
     let [output] = call.outputs();
@@ -146,6 +157,62 @@ vectorized!(
                     },
                 );
             }
+        }
+    }
+);
+
+vectorized!(
+    fn forward_columns<T: Real>(y: &mut [T], x: &[T], len: usize, inner: usize, log: bool)
+    where
+        V: Vector<Elem = T>,
+    {
+        for (y, x) in y.chunks_mut(len * inner).zip(x.chunks(len * inner)) {
+            for_each_span::<V>(
+                inner,
+                #[inline(always)]
+                |span| {
+                    let (mut peak, mut sum) = (V::of(f64::NEG_INFINITY), V::zero());
+                    for row in 0..len {
+                        peak = peak.max(span.load(&x[row * inner..]));
+                    }
+                    for row in 0..len {
+                        let shifted = span.load::<V>(&x[row * inner..]) - peak;
+                        let weight = exp(shifted);
+                        span.store(if log { shifted } else { weight }, &mut y[row * inner..]);
+                        sum += weight;
+                    }
+                    let total = if log { math::log(sum) } else { V::of(1.0) / sum };
+                    for row in 0..len {
+                        let value = span.load::<V>(&y[row * inner..]);
+                        span.store(if log { value - total } else { value * total }, &mut y[row * inner..]);
+                    }
+                },
+            );
+        }
+    }
+);
+
+vectorized!(
+    fn backward_columns<T: Real>(dx: &mut [T], dy: &[T], y: &[T], len: usize, inner: usize, log: bool)
+    where
+        V: Vector<Elem = T>,
+    {
+        for ((dx, dy), y) in dx.chunks_mut(len * inner).zip(dy.chunks(len * inner)).zip(y.chunks(len * inner)) {
+            for_each_span::<V>(
+                inner,
+                #[inline(always)]
+                |span| {
+                    let mut sum = V::zero();
+                    for row in 0..len {
+                        let dy = span.load::<V>(&dy[row * inner..]);
+                        sum += if log { dy } else { dy * span.load(&y[row * inner..]) };
+                    }
+                    for row in 0..len {
+                        let (dy, y) = (span.load::<V>(&dy[row * inner..]), span.load::<V>(&y[row * inner..]));
+                        span.store(if log { exp(y).mul_add(-sum, dy) } else { y * (dy - sum) }, &mut dx[row * inner..]);
+                    }
+                },
+            );
         }
     }
 );

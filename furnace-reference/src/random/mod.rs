@@ -13,12 +13,14 @@ use self::philox::{GROUP, Philox};
 use crate::cpu::no_kernel;
 use crate::math::log_of_normal;
 use crate::parallel;
-use crate::simd::{Real, vectorized};
+use crate::simd::{Mask, Pair, Real, Vector, vectorized};
 use crate::view::{Widened, number, with_real};
 
 const SECTION: usize = 4096;
 /// How many words are made at once.
 const BATCH: usize = 8 * GROUP;
+/// How many points the polar method tries at once.
+const POINTS: usize = BATCH / 2;
 
 pub(crate) fn random(op: &Random, call: &mut Call<'_>) -> Result<()> {
     let [key, stream] = [0, 1].map(|position| number(call.input(position)).to::<i64>() as u64);
@@ -99,47 +101,63 @@ vectorized!(
     where
         V: Vector<Elem = T>,
     {
-        const POINTS: usize = BATCH / 2;
-        let (mut generator, mut values, mut buffer) = (generator, values, [0; BATCH]);
-        let (mut candidates, mut kept) = ([[T::zero(); 2]; POINTS], [[T::zero(); 2]; POINTS]);
-        let (mut inside, mut factors) = ([0u32; POINTS], [T::of(0.5); POINTS]);
-        while !values.is_empty() {
+        let (mut generator, mut buffer) = (generator, [0; BATCH]);
+        let ([mut all_points, mut spare], mut factors) = ([[[T::zero(); 2]; POINTS]; 2], [T::zero(); POINTS]);
+        let ((pairs, odd), mut filled) = (values.as_chunks_mut::<2>(), 0);
+        loop {
+            let missing = pairs.len() + odd.len() - filled;
+            if missing == 0 {
+                return;
+            }
             // About 79% of the square is inside the disc, so a third more than is needed is usually enough.
-            let wanted = (values.len() + values.len() / 3 + 2).min(2 * POINTS);
+            let wanted = 2 * (missing + missing / 3 + 1).min(POINTS);
             let words = generator.words(wanted.div_ceil(per_word::<T>()), &mut buffer);
-            let candidates = &mut candidates[..words.len() * per_word::<T>() / 2];
+            let points = &mut all_points[..words.len() * per_word::<T>() / 2];
             // Odd numerators are symmetric about 0, and never make a radius of 0.
             let single = |word: u32| (word | 1) as i32 as f32 / 2f32.powi(31);
-            convert(candidates.as_flattened_mut(), words, single, |word| (word | 1) as i64 as f64 / 2f64.powi(63));
-            for (inside, &[u, v]) in inside.iter_mut().zip(&*candidates) {
-                *inside = (u * u + v * v < T::one()).into();
-            }
-
-            // Every candidate is written, and only a good one is left standing: a branch would often be mispredicted.
-            let mut count = 0usize;
-            for (&point, &inside) in candidates.iter().zip(&inside) {
-                kept[count % POINTS] = point;
-                count = count.wrapping_add(inside as usize);
-            }
-
-            let kept = &mut kept[..count];
-            for (factor, &[u, v]) in factors.iter_mut().zip(&*kept) {
+            convert(points.as_flattened_mut(), words, single, |word| (word | 1) as i64 as f64 / 2f64.powi(63));
+            for (factor, &[u, v]) in factors.iter_mut().zip(&*points) {
                 *factor = u * u + v * v;
             }
-            factors[count..count.next_multiple_of(V::LANES)].fill(T::of(0.5));
-            for lanes in factors[..count.next_multiple_of(V::LANES)].chunks_exact_mut(V::LANES) {
-                let square = V::load(lanes);
-                (V::of(-2.0) * log_of_normal(square) / square).sqrt().store(lanes);
-            }
-            for (point, &factor) in kept.iter_mut().zip(&factors) {
+
+            // Scaling the rejected points too costs less than sorting them out first.
+            let inside = radii_to_factors::<Pair<V>>(&mut factors[..points.len()]);
+            for (point, &factor) in points.iter_mut().zip(&factors) {
                 *point = [point[0] * factor, point[1] * factor];
             }
-            let done;
-            (done, values) = values.split_at_mut(values.len().min(2 * count));
-            done.copy_from_slice(&kept.as_flattened()[..done.len()]);
+
+            // Before the last batch there is room for every point, so the loop needs no other test.
+            let kept = if missing >= POINTS + odd.len() { &mut pairs[filled..][..POINTS] } else { &mut spare[..] };
+            let mut count = 0;
+            for (points, mut inside) in all_points.as_chunks::<64>().0.iter().zip(inside) {
+                while inside != 0 {
+                    kept[count % POINTS].copy_from_slice(&points[inside.trailing_zeros() as usize % 64]);
+                    (count, inside) = (count + 1, inside & (inside - 1));
+                }
+            }
+            if missing < POINTS + odd.len() {
+                let whole = count.min(pairs.len() - filled);
+                pairs[filled..][..whole].copy_from_slice(&spare[..whole]);
+                if count > whole {
+                    return odd.fill(spare[whole][0]);
+                }
+            }
+            filled += count;
         }
     }
 );
+
+/// Replaces each squared radius by the polar method's factor. Gives one bit for each, set if it is below 1.
+#[inline(always)]
+fn radii_to_factors<V: Vector>(squares: &mut [V::Elem]) -> [u64; POINTS / 64] {
+    let mut inside = [0; POINTS / 64];
+    for (index, lanes) in squares.chunks_exact_mut(V::LANES).enumerate() {
+        let (square, first) = (V::load(lanes), index * V::LANES);
+        inside[first / 64] |= u64::from(square.lt(V::of(1.0)).bits()) << (first % 64);
+        (V::of(-2.0) / square * log_of_normal(square)).sqrt().store(lanes);
+    }
+    inside
+}
 
 /// Uniform integers, one at a time.
 struct Integers {

@@ -45,13 +45,13 @@ vectorized!(
         let offsets: [f64; GROUP / 2] = std::array::from_fn(|offset| f64::from_bits(offset as u64));
         for group in words.chunks_exact_mut(GROUP) {
             // Two vectors of counters at a time hide the latency of the multiplications.
-            for first in (0..GROUP / 2).step_by(2 * V::LANES) {
+            for first in (0..GROUP / 2 / (2 * V::LANES)).map(|step| step * 2 * V::LANES) {
                 let mut states = [[V::zero(); 4]; 2];
                 for (half, state) in states.iter_mut().enumerate() {
                     let low = V::with_bits(generator.position).add_bits(V::load(&offsets[first + half * V::LANES..]));
                     *state = [low, low.shift_bits_right(32), V::with_bits(stream), V::with_bits(stream >> 32)];
                 }
-                for keys in round_keys {
+                for keys in &round_keys {
                     for state in &mut states {
                         let left = state[0].mul_low_words(V::with_bits(0xD251_1F53));
                         let right = state[2].mul_low_words(V::with_bits(0xCD9E_8D57));
