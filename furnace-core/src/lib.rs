@@ -1,36 +1,59 @@
-//! Tensors, operations and differentiation for Furnace.
-#![expect(dead_code, unused_imports)]
+//! Tensors, operations and differentiation for Furnace. Use them through the `furnace` crate.
 
+// The derive macro names `::furnace`.
+extern crate self as furnace;
+
+mod args;
 pub mod backend;
+mod defer;
+mod device;
+mod dispatch;
 mod dtype;
 mod error;
+#[doc(hidden)]
+pub mod internal;
 mod layout;
 pub mod memory;
+mod ops;
 mod primitives;
+mod random;
 mod scalar;
+mod tensor;
+mod transforms;
+pub mod tree;
 
+pub use args::{Int, Ints, Operand};
+pub use device::Device;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result, catch};
+pub use furnace_derive::Tree;
+pub use half::{bf16, f16};
+pub use ops::activation::SoftplusOptions;
+pub use ops::attention::AttentionOptions;
+pub use ops::conv::ConvOptions;
+pub use ops::einsum::einsum;
+pub use ops::interpolate::Resize;
+pub use ops::join::{cat, meshgrid, stack};
+pub use ops::linalg;
+pub use ops::loss::{LossOptions, Reduction};
+pub use ops::norm::BatchNormOptions;
+pub use ops::pad::PadMode;
+pub use ops::pointwise::{CloseOptions, Target, where_};
+pub use ops::pool::PoolOptions;
+pub use ops::statistics::{CovOptions, NormOptions, VarOptions};
+pub use ops::subscript::{Index, Subscript};
+pub use random::{Generator, manual_seed};
 pub use scalar::{Element, Scalar};
-
-#[derive(Clone)]
-enum Tensor {
-    Number(Scalar),
-    Data(DType, layout::Layout, backend::Storage),
-}
-
-impl Tensor {
-    fn as_number(&self) -> Option<Scalar> {
-        if let Self::Number(number) = self { Some(*number) } else { None }
-    }
-
-    fn raw(&self) -> backend::RawTensor<'_> {
-        let Self::Data(dtype, layout, storage) = self else { panic!("a number is not a tensor") };
-        backend::RawTensor { dtype: *dtype, layout, storage }
-    }
-
-    fn raw_mut(&mut self) -> backend::Output<'_> {
-        let Self::Data(dtype, layout, storage) = self else { panic!("a number is not a tensor") };
-        backend::Output { dtype: *dtype, layout, storage }
-    }
-}
+pub use tensor::{IntoTensor, Tensor};
+pub use transforms::batch::vmap;
+pub use transforms::check::{GradcheckOptions, gradcheck, gradcheck_with};
+pub use transforms::custom::{Kept, checkpoint, custom_jvp, custom_vjp};
+pub use transforms::finite;
+pub use transforms::forward::{diff, jvp};
+pub use transforms::higher::{curl, diff_n, divergence, hessian, hvp, jacfwd, jacobian, jacrev, laplacian};
+pub use transforms::implicit::{implicit_fixed_point, implicit_root};
+pub use transforms::nan::detect_nan;
+pub use transforms::reverse::{Gradients, Pullback, grad, value_and_grad, vjp};
+pub use tree::buffer::Buffer;
+pub use tree::definition::{Point, Tree};
+pub use tree::markers::{Frozen, Mode};

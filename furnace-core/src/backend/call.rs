@@ -1,10 +1,9 @@
 //! One primitive with its operands, as a backend sees it.
 
-use std::borrow::Cow;
-
 use bytemuck::Pod;
 
 use super::{Layout, Op, Storage};
+use crate::dispatch::Arg;
 use crate::{DType, Scalar, Tensor};
 
 /// The most outputs that a primitive has.
@@ -16,7 +15,7 @@ pub(crate) const MAX_OUTPUTS: usize = 4;
 /// lies inside its buffer. Inputs may have any strides and offset, and may be empty. At least one output is not empty.
 pub struct Call<'a> {
     pub(crate) op: &'a Op,
-    pub(crate) inputs: &'a [Cow<'a, Tensor>],
+    pub(crate) inputs: &'a [Arg<'a>],
     pub(crate) outputs: &'a mut [Tensor],
     /// For each output, the input whose buffer it took over.
     pub(crate) reused: [Option<u8>; MAX_OUTPUTS],

@@ -6,6 +6,7 @@
 mod call;
 mod op;
 
+pub(crate) use call::MAX_OUTPUTS;
 pub use call::{Call, Input, Output, RawTensor};
 pub use op::*;
 

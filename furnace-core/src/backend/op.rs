@@ -231,6 +231,8 @@ primitives! {
     /// *Fused.* `[dy, x, weight, mean, rstd] -> [dx, dweight, dbias]`. The last two are vectors, even if the weight is 1.
     LayerNormBackward {
         /// As in the forward pass.
+        eps: f64,
+        /// As in the forward pass.
         center: bool,
     }
 

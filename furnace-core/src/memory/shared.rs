@@ -81,11 +81,16 @@ impl<T> Shared<T> {
         unsafe { self.0.as_ref() }
     }
 
+    #[inline]
+    pub(crate) fn is_unique(&self) -> bool {
+        self.counted().owners.is_one()
+    }
+
     /// The value, if this is its only owner.
     #[inline]
     pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
         // SAFETY: no other owner exists, and none can be made while `self` is borrowed.
-        self.counted().owners.is_one().then(|| unsafe { &mut self.0.as_mut().value })
+        self.is_unique().then(|| unsafe { &mut self.0.as_mut().value })
     }
 
     /// A number that no other live `Shared` value has.

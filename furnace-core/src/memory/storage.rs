@@ -91,6 +91,10 @@ impl Storage {
         self.header().foreign.is_none()
     }
 
+    pub(crate) fn is_same(&self, other: &Storage) -> bool {
+        self.0 == other.0
+    }
+
     #[inline]
     pub(crate) fn is_unique(&self) -> bool {
         self.header().owners.is_one()

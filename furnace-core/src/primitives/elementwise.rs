@@ -1,223 +1,236 @@
-//! The elementwise functions.
+//! The table of elementwise functions: each one's name, dtypes and derivatives.
+//!
+//! To add one, add a row here, a method in `ops/pointwise.rs`, and its kernel in the backend.
 
-/// An elementwise function, with PyTorch's meaning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Elementwise {
-    /// `-x`. Not bools.
-    Neg,
-    /// `|x|`. Not bools.
-    Abs,
-    /// -1, 0 or 1; 0 for NaN. Not bools.
-    Sign,
-    /// `x * x`. Not bools.
-    Square,
-    /// `max(x, 0)`, keeping NaN. Not bools.
-    Relu,
-    /// Bitwise not of integers, logical not of bools.
-    Not,
-    /// Floats.
-    Floor,
-    /// Floats.
-    Ceil,
-    /// Floats.
-    Trunc,
-    /// Floats.
-    Exp,
-    /// Floats.
-    Exp2,
-    /// Floats.
-    Expm1,
-    /// Floats.
-    Log,
-    /// Floats.
-    Log2,
-    /// Floats.
-    Log10,
-    /// Floats.
-    Log1p,
-    /// Floats.
-    Sqrt,
-    /// Floats.
-    Rsqrt,
-    /// Floats.
-    Sin,
-    /// Floats.
-    Cos,
-    /// Floats.
-    Tan,
-    /// Floats.
-    Asin,
-    /// Floats.
-    Acos,
-    /// Floats.
-    Atan,
-    /// Floats.
-    Sinh,
-    /// Floats.
-    Cosh,
-    /// Floats.
-    Tanh,
-    /// Floats.
-    Asinh,
-    /// Floats.
-    Acosh,
-    /// Floats.
-    Atanh,
-    /// Floats.
-    Erf,
-    /// Floats.
-    Erfc,
-    /// Floats.
-    Erfinv,
-    /// Floats.
-    Sigmoid,
-    /// Floats.
-    Lgamma,
-    /// Floats.
-    Digamma,
-    /// Floats.
-    Gelu,
-    /// Floats.
-    GeluTanh,
-    /// Floats.
-    Silu,
-    /// Halves to even. Floats.
-    Round,
-    /// `(a, b)`. Not bools; integers wrap.
-    Add,
-    /// `(a, b)`. Not bools; integers wrap.
-    Sub,
-    /// `(a, b)`. Not bools; integers wrap.
-    Mul,
-    /// `(a, b)`. Floats.
-    Div,
-    /// `(a, b)`. Not bools. An integer to a negative power is 0, unless it is 1 or -1.
-    Pow,
-    /// `(a, b)`. Not bools. An integer divisor of 0 is an error of kind `Value`; the lowest value over -1 wraps.
-    FloorDiv,
-    /// `(a, b)`. Not bools. An integer divisor of 0 is an error of kind `Value`; the lowest value over -1 wraps.
-    TruncDiv,
-    /// `(a, b)`. Not bools. An integer divisor of 0 is an error of kind `Value`; the lowest value over -1 wraps.
-    Remainder,
-    /// `(a, b)`. Not bools. An integer divisor of 0 is an error of kind `Value`; the lowest value over -1 wraps.
-    Fmod,
-    /// `(a, b)`, NaN if either is. Any dtype.
-    Maximum,
-    /// `(a, b)`, NaN if either is. Any dtype.
-    Minimum,
-    /// `(a, b)`. Floats.
-    Atan2,
-    /// `(a, b)`. Floats.
-    Hypot,
-    /// `(a, b)`. Floats.
-    LogAddExp,
-    /// `(x, n)`: derivative `n` of digamma, for a whole `n` of at least 1. Floats.
-    Polygamma,
-    /// `(a, b)`. Integers and bools.
-    And,
-    /// `(a, b)`. Integers and bools.
-    Or,
-    /// `(a, b)`. Integers and bools.
-    Xor,
-    /// `(a, b)`, giving bools. Any dtype.
-    Eq,
-    /// `(a, b)`, giving bools. Any dtype.
-    Ne,
-    /// `(a, b)`, giving bools. Any dtype.
-    Lt,
-    /// `(a, b)`, giving bools. Any dtype.
-    Le,
-    /// `(d, y)`: 0 where `y <= 0`, otherwise `d`. Floats.
-    ReluBackward,
-    /// `(d, y)`: `d * (1 - y * y)`. Floats.
-    TanhBackward,
-    /// `(d, y)`: `d * y * (1 - y)`. Floats.
-    SigmoidBackward,
-    /// `(d, x)`: `d` times the derivative at `x`. Floats.
-    GeluBackward,
-    /// `(d, x)`: `d` times the derivative at `x`. Floats.
-    GeluTanhBackward,
-    /// `(d, x)`: `d` times the derivative at `x`. Floats.
-    SiluBackward,
-    /// `(condition, a, b)`. Any dtype.
-    Where,
-    /// `(x, low, high)`: `min(max(x, low), high)`, NaN if any is. Not bools.
-    Clamp,
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
+
+use super::map::{binary, ternary};
+use crate::Tensor;
+use crate::transforms::tape::Saved;
+
+/// The dtypes that a function takes and gives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Domain {
+    /// Floats. Other operands are cast to `f32` first.
+    Float,
+    /// Floats and integers.
+    Number,
+    /// Integers and bools.
+    Bits,
+    Any,
+    /// Any, giving bools.
+    Compare,
 }
 
-impl Elementwise {
-    /// Every function, in the order of `function as usize`.
-    pub const ALL: &'static [Elementwise] = &[
-        Self::Neg,
-        Self::Abs,
-        Self::Sign,
-        Self::Square,
-        Self::Relu,
-        Self::Not,
-        Self::Floor,
-        Self::Ceil,
-        Self::Trunc,
-        Self::Exp,
-        Self::Exp2,
-        Self::Expm1,
-        Self::Log,
-        Self::Log2,
-        Self::Log10,
-        Self::Log1p,
-        Self::Sqrt,
-        Self::Rsqrt,
-        Self::Sin,
-        Self::Cos,
-        Self::Tan,
-        Self::Asin,
-        Self::Acos,
-        Self::Atan,
-        Self::Sinh,
-        Self::Cosh,
-        Self::Tanh,
-        Self::Asinh,
-        Self::Acosh,
-        Self::Atanh,
-        Self::Erf,
-        Self::Erfc,
-        Self::Erfinv,
-        Self::Sigmoid,
-        Self::Lgamma,
-        Self::Digamma,
-        Self::Gelu,
-        Self::GeluTanh,
-        Self::Silu,
-        Self::Round,
-        Self::Add,
-        Self::Sub,
-        Self::Mul,
-        Self::Div,
-        Self::Pow,
-        Self::FloorDiv,
-        Self::TruncDiv,
-        Self::Remainder,
-        Self::Fmod,
-        Self::Maximum,
-        Self::Minimum,
-        Self::Atan2,
-        Self::Hypot,
-        Self::LogAddExp,
-        Self::Polygamma,
-        Self::And,
-        Self::Or,
-        Self::Xor,
-        Self::Eq,
-        Self::Ne,
-        Self::Lt,
-        Self::Le,
-        Self::ReluBackward,
-        Self::TanhBackward,
-        Self::SigmoidBackward,
-        Self::GeluBackward,
-        Self::GeluTanhBackward,
-        Self::SiluBackward,
-        Self::Where,
-        Self::Clamp,
-    ];
+/// Multiplies `d` by the derivative with respect to one input. It gets all inputs, and then the output.
+pub(crate) struct Partial {
+    pub(crate) reads: Saved,
+    pub(crate) times: fn(Tensor, &[&Tensor]) -> Tensor,
+}
+
+/// Bit `i` is set if name `i` is not `_`.
+macro_rules! named {
+    () => { 0u32 };
+    (_ $($rest:tt)*) => { named!($($rest)*) << 1 };
+    ($name:tt $($rest:tt)*) => { named!($($rest)*) << 1 | 1 };
+}
+
+macro_rules! elementwise {
+    ($(
+        $(#[doc = $doc:literal])*
+        $variant:ident $name:literal $domain:ident [$(|$d:ident $(, $value:tt)*| $rule:expr),*]
+    )*) => {
+        /// An elementwise function, with the meaning that it has in PyTorch.
+        ///
+        /// Integer arithmetic wraps. An integer divisor of 0 is an error of kind `Value`.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Elementwise {
+            $(#[doc = concat!("`", $name, "`, of the dtype class *", stringify!($domain), "*.")] $(#[doc = $doc])* $variant,)*
+        }
+
+        impl Elementwise {
+            /// Every function, in the order of `function as usize`.
+            pub const ALL: &'static [Elementwise] = &[$(Self::$variant),*];
+
+            /// The name of the operation, such as `"exp"`.
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+
+            #[inline]
+            pub(crate) fn domain(self) -> Domain {
+                const DOMAINS: &[Domain] = &[$(Domain::$domain),*];
+                DOMAINS[self as usize]
+            }
+
+            /// A rule for each input. An input without one has a derivative of zero.
+            pub(crate) fn partials(self) -> &'static [Partial] {
+                static PARTIALS: &[&[Partial]] = &[$(&[$(Partial {
+                    reads: {
+                        let (bits, inputs) = (named!($($value)*), [$(stringify!($value)),*].len() - 1);
+                        Saved { inputs: bits & !(1 << inputs), outputs: bits >> inputs }
+                    },
+                    times: |$d, values| {
+                        let &[$($value),*] = values else { unreachable!("a rule names every input and the output") };
+                        $rule
+                    },
+                }),*]),*];
+                PARTIALS[self as usize]
+            }
+        }
+    };
+}
+
+use Elementwise as E;
+
+// `d` is the tangent or the cotangent: an elementwise Jacobian is diagonal, so one rule serves both modes.
+// Then come the inputs and the output. The tape keeps only those that a rule names.
+elementwise! {
+    Neg "neg" Number [|d, _, _| -d]
+    Abs "abs" Number [|d, x, _| d * x.sign()]
+    /// It is 0 for NaN.
+    Sign "sign" Number []
+    Square "square" Number [|d, x, _| d * x * 2]
+    /// It keeps NaN.
+    Relu "relu" Number [|d, _, y| binary(E::ReluBackward, d, y)]
+    /// It is the logical not of bools.
+    Not "bitwise_not" Bits []
+    Floor "floor" Float []
+    Ceil "ceil" Float []
+    Trunc "trunc" Float []
+    /// Halves go to the even neighbour.
+    Round "round" Float []
+    Exp "exp" Float [|d, _, y| d * y]
+    Exp2 "exp2" Float [|d, _, y| d * y * LN_2]
+    Expm1 "expm1" Float [|d, x, _| d * x.exp()]
+    Log "log" Float [|d, x, _| d / x]
+    Log2 "log2" Float [|d, x, _| d / (x * LN_2)]
+    Log10 "log10" Float [|d, x, _| d / (x * LN_10)]
+    Log1p "log1p" Float [|d, x, _| d / (x + 1)]
+    Sqrt "sqrt" Float [|d, _, y| d / (y * 2)]
+    Rsqrt "rsqrt" Float [|d, _, y| d * (y.square() * y * -0.5)]
+    Sin "sin" Float [|d, x, _| d * x.cos()]
+    Cos "cos" Float [|d, x, _| -d * x.sin()]
+    Tan "tan" Float [|d, _, y| d * (y.square() + 1)]
+    Asin "asin" Float [|d, x, _| d * one_minus_square(x).rsqrt()]
+    Acos "acos" Float [|d, x, _| -d * one_minus_square(x).rsqrt()]
+    Atan "atan" Float [|d, x, _| d / (x.square() + 1)]
+    Sinh "sinh" Float [|d, x, _| d * x.cosh()]
+    Cosh "cosh" Float [|d, x, _| d * x.sinh()]
+    Tanh "tanh" Float [|d, _, y| binary(E::TanhBackward, d, y)]
+    Asinh "asinh" Float [|d, x, _| d / x.hypot(1)]
+    Acosh "acosh" Float [|d, x, _| d * ((x - 1) * (x + 1)).rsqrt()]
+    Atanh "atanh" Float [|d, x, _| d / one_minus_square(x)]
+    Erf "erf" Float [|d, x, _| d * ((-x.square()).exp() * FRAC_2_SQRT_PI)]
+    Erfc "erfc" Float [|d, x, _| d * ((-x.square()).exp() * -FRAC_2_SQRT_PI)]
+    Erfinv "erfinv" Float [|d, _, y| d * (y.square().exp() / FRAC_2_SQRT_PI)]
+    Sigmoid "sigmoid" Float [|d, _, y| binary(E::SigmoidBackward, d, y)]
+    Lgamma "lgamma" Float [|d, x, _| d * x.digamma()]
+    Digamma "digamma" Float [|d, x, _| d * binary(E::Polygamma, x, 1)]
+    Gelu "gelu" Float [|d, x, _| binary(E::GeluBackward, d, x)]
+    /// The approximation of `gelu` by `tanh`.
+    GeluTanh "gelu_tanh" Float [|d, x, _| binary(E::GeluTanhBackward, d, x)]
+    Silu "silu" Float [|d, x, _| binary(E::SiluBackward, d, x)]
+
+    Add "add" Number [|d, _, _, _| d, |d, _, _, _| d]
+    Sub "sub" Number [|d, _, _, _| d, |d, _, _, _| -d]
+    Mul "mul" Number [|d, _, b, _| d * b, |d, a, _, _| d * a]
+    Div "div" Float [|d, _, b, _| d / b, |d, _, b, y| -d * (y / b)]
+    /// An integer to a negative power is 0, unless it is 1 or -1.
+    Pow "pow" Number [|d, a, b, _| d * pow_by_base(a, b), |d, a, b, y| d * pow_by_exponent(a, b, y)]
+    FloorDiv "floor_divide" Number []
+    TruncDiv "trunc_divide" Number []
+    Remainder "remainder" Number [|d, _, _, _| d, |d, a, b, _| -d * binary(E::FloorDiv, a, b)]
+    Fmod "fmod" Number [|d, _, _, _| d, |d, a, b, _| -d * binary(E::TruncDiv, a, b)]
+    /// It is NaN if either input is.
+    Maximum "maximum" Any [|d, a, b, _| unless_less(d, a, b), |d, a, b, _| unless_less(d, b, a)]
+    /// It is NaN if either input is.
+    Minimum "minimum" Any [|d, a, b, _| unless_less(d, b, a), |d, a, b, _| unless_less(d, a, b)]
+    Atan2 "atan2" Float [|d, a, b, _| d * over_squared_length(b, a), |d, a, b, _| -d * over_squared_length(a, b)]
+    Hypot "hypot" Float [|d, a, _, y| d * (a / y.nonzero_or_one()), |d, _, b, y| d * (b / y.nonzero_or_one())]
+    LogAddExp "logaddexp" Float [|d, a, b, _| d * share_of_first(a, b), |d, a, b, _| d * share_of_first(b, a)]
+    /// Of `(x, n)`: derivative `n` of `digamma`, for a whole `n` of at least 1.
+    Polygamma "polygamma" Float [|d, x, n, _| d * binary(E::Polygamma, x, n + 1)]
+    And "bitwise_and" Bits []
+    Or "bitwise_or" Bits []
+    Xor "bitwise_xor" Bits []
+    Eq "eq" Compare []
+    Ne "ne" Compare []
+    Lt "lt" Compare []
+    Le "le" Compare []
+
+    /// Of `(g, y)`: 0 where `y <= 0`, otherwise `g`.
+    ReluBackward "relu_backward" Float [|d, _, y, _| binary(E::ReluBackward, d, y)]
+    /// Of `(g, y)`: `g * (1 - y * y)`.
+    TanhBackward "tanh_backward" Float [|d, _, y, _| binary(E::TanhBackward, d, y), |d, g, y, _| d * g * y * -2]
+    /// Of `(g, y)`: `g * y * (1 - y)`.
+    SigmoidBackward "sigmoid_backward" Float [|d, _, y, _| binary(E::SigmoidBackward, d, y), |d, g, y, _| d * g * (y * -2 + 1)]
+    /// Of `(g, x)`: `g` times the derivative at `x`.
+    GeluBackward "gelu_backward" Float [|d, _, x, _| binary(E::GeluBackward, d, x), |d, g, x, _| d * g * gelu_curvature(x)]
+    /// Of `(g, x)`: `g` times the derivative at `x`.
+    GeluTanhBackward "gelu_tanh_backward" Float [|d, _, x, _| binary(E::GeluTanhBackward, d, x), |d, g, x, _| d * g * gelu_tanh_curvature(x)]
+    /// Of `(g, x)`: `g` times the derivative at `x`.
+    SiluBackward "silu_backward" Float [|d, _, x, _| binary(E::SiluBackward, d, x), |d, g, x, _| d * g * silu_curvature(x)]
+
+    /// Of `(condition, a, b)`. The condition, being bools, never has a derivative.
+    Where "where" Any [|d, _, _, _, _| d * 0, |d, c, _, _, _| ternary(E::Where, c, d, 0), |d, c, _, _, _| ternary(E::Where, c, 0, d)]
+    /// Of `(x, low, high)`, where the bounds are numbers: `minimum(maximum(x, low), high)`.
+    Clamp "clamp" Number [|d, x, low, high, _| ternary(E::Where, x.gt(low) & x.lt(high), d, 0)]
+}
+
+/// Accurate near 1, where `1 - x²` cancels.
+fn one_minus_square(x: &Tensor) -> Tensor {
+    (1 - x) * (x + 1)
+}
+
+/// Where the exponent is 0 this is 0, also for a base of 0.
+fn pow_by_base(a: &Tensor, b: &Tensor) -> Tensor {
+    match b.as_number().map(|exponent| exponent.to::<f64>()) {
+        Some(0.0) => a.spec().constant(0),
+        Some(exponent) => a.pow(exponent - 1.0) * exponent,
+        None => a.as_tensor(b.device(), b.dtype()).masked_fill(&(a.eq(0) & b.eq(0)), 1).pow(b - 1) * b,
+    }
+}
+
+/// Where the base is 0 and the exponent is not negative this is 0.
+fn pow_by_exponent(a: &Tensor, b: &Tensor, y: &Tensor) -> Tensor {
+    let a = a.as_tensor(y.device(), y.dtype());
+    a.masked_fill(&(a.eq(0) & b.ge(0)), 1).log() * y
+}
+
+/// `d` where `a` is the greater, half of it at a tie, and otherwise 0.
+fn unless_less(d: Tensor, a: &Tensor, b: &Tensor) -> Tensor {
+    let shared = ternary(E::Where, a.eq(b), &d * 0.5, d);
+    ternary(E::Where, a.lt(b), 0, shared)
+}
+
+/// `a / (a² + b²)`, or 0 at the origin.
+fn over_squared_length(a: &Tensor, b: &Tensor) -> Tensor {
+    let length = a.hypot(b).nonzero_or_one();
+    a / &length / length
+}
+
+/// `exp(a) / (exp(a) + exp(b))`. Equal infinities share equally.
+fn share_of_first(a: &Tensor, b: &Tensor) -> Tensor {
+    let difference = a - b;
+    difference.masked_fill(&(a.eq(b) & difference.isnan()), 0).sigmoid()
+}
+
+fn gelu_curvature(x: &Tensor) -> Tensor {
+    let square = x.square();
+    (&square * -0.5).exp() * (2 - square) / (2.0 * PI).sqrt()
+}
+
+fn gelu_tanh_curvature(x: &Tensor) -> Tensor {
+    let (scale, cubic) = ((2.0 / PI).sqrt(), 0.044715);
+    let square = x.square();
+    let tanh = ((&square * cubic + 1) * x * scale).tanh();
+    let slope = (&square * (3.0 * cubic) + 1) * scale;
+    binary(E::TanhBackward, square * (3.0 * cubic * scale) - x * &tanh * slope.square() + slope, &tanh)
+}
+
+fn silu_curvature(x: &Tensor) -> Tensor {
+    let sigmoid = x.sigmoid();
+    binary(E::SigmoidBackward, (&sigmoid * -2 + 1) * x + 2, &sigmoid)
 }

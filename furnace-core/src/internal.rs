@@ -1,0 +1,74 @@
+//! What Furnace's own crates need from core. It is outside the compatibility promise.
+
+pub use crate::args::{at_least, broadcast_shapes, options, sizes};
+pub use crate::error::{OrRaise, ensure, fail};
+pub use crate::layout::{Dims, MAX_RANK};
+pub use crate::primitives::optimizer::{adam_step, sgd_step};
+pub use crate::tree::definition::{flatten, matching_leaves};
+pub use crate::tree::visit::{Leaf, inspect, update};
+use crate::{DType, Device, Int, Ints, Operand, Point, Scalar, Tensor};
+
+/// The value of an integer argument.
+pub fn int(value: impl Int) -> i64 {
+    value.to_i64()
+}
+
+/// The values of a list argument.
+pub fn ints(values: impl Ints) -> Vec<i64> {
+    values.to_list().to_vec()
+}
+
+/// The tree that a point stands for.
+pub fn point<T>(point: &impl Point<T>) -> T {
+    point.to_tree()
+}
+
+/// A tensor as it is, or a number as a *number leaf*.
+///
+/// A number leaf is a `Tensor` without a buffer or a device. It is how a tree holds a counter or a hyperparameter that is saved,
+/// and is a run-time input of compiled code. It takes part in elementwise operations, `item` reads it, and the public
+/// methods of `Tree` pass it by. It must never be handed to a user.
+pub fn operand(value: impl Operand) -> Tensor {
+    value.into_operand().into_owned()
+}
+
+/// The value of a number leaf, or `None` for a real tensor.
+pub fn as_number(tensor: &Tensor) -> Option<Scalar> {
+    tensor.as_number()
+}
+
+/// Whether `backward` could reach the tensor.
+pub fn has_outermost(tensor: &Tensor) -> bool {
+    tensor.has_outermost()
+}
+
+/// Cuts the graph of `requires_grad`, and of no other level. With `variable`, the result is a new variable.
+pub fn with_outermost(tensor: &Tensor, variable: bool) -> Tensor {
+    tensor.with_outermost(variable)
+}
+
+/// The square root, with a derivative of 0 at 0.
+#[track_caller]
+pub fn sqrt_flat_at_zero(tensor: &Tensor) -> Tensor {
+    tensor.sqrt_flat_at_zero()
+}
+
+/// Raises an error unless all the bools are true. Unlike `item`, it works inside every transformation.
+#[track_caller]
+pub fn expect_all(condition: &Tensor, operation: &str, requirement: &str) {
+    condition.expect_all(operation, requirement);
+}
+
+/// Makes a contiguous tensor whose bytes `fill` writes. Bools must be written as 0 or 1.
+#[track_caller]
+pub fn from_bytes(device: &Device, dtype: DType, shape: &[usize], fill: impl FnOnce(&mut [u8])) -> Tensor {
+    let layout = crate::backend::Layout::contiguous(shape);
+    let len = layout.numel() * dtype.size();
+    device.fill_host(dtype, layout, |bytes| fill(&mut bytes[..len]))
+}
+
+/// Lends the tensor's bytes in row-major order.
+#[track_caller]
+pub fn with_bytes<R>(tensor: &Tensor, read: impl FnOnce(&[u8]) -> R) -> R {
+    tensor.read("save", tensor.dtype(), read)
+}

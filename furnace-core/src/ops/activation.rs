@@ -1,0 +1,99 @@
+//! Activations that are compositions, softmax, and the linear and embedding maps.
+
+use crate::args::{Int, options};
+use crate::backend::Softmax;
+use crate::dispatch::apply_one;
+use crate::error::ensure;
+use crate::{Tensor, where_};
+
+options! {
+    /// Options of [`Tensor::softplus_with`].
+    SoftplusOptions {
+        /// The sharpness: the result is `softplus(beta * x) / beta`. The default is 1.
+        beta: f64 = 1.0, |beta: f64| beta;
+        /// Where `beta * x` is above this, the result is `x`. The default is 20.
+        threshold: f64 = 20.0, |threshold: f64| threshold;
+    }
+}
+
+impl Tensor {
+    /// Gives `x` where it is positive, and `negative_slope * x` elsewhere.
+    #[track_caller]
+    pub fn leaky_relu(&self, negative_slope: f64) -> Tensor {
+        where_(&self.gt(0), self, self * negative_slope)
+    }
+
+    /// Gives `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
+    #[track_caller]
+    pub fn elu(&self, alpha: f64) -> Tensor {
+        let (x, positive) = (self.widened(), self.gt(0));
+        where_(&positive, &x, x.masked_fill(&positive, 0).expm1() * alpha).cast(self.dtype().or_float())
+    }
+
+    /// Computes `ln(1 + exp(x))`, without overflow for large `x`.
+    ///
+    /// ```
+    /// use furnace::{grad, tensor};
+    ///
+    /// assert_eq!(grad(|x| x.softplus().sum(), &tensor([-1000.0, 0.0, 1000.0])), tensor([0.0, 0.5, 1.0]));
+    /// ```
+    #[track_caller]
+    pub fn softplus(&self) -> Tensor {
+        self.softplus_with(SoftplusOptions::new())
+    }
+
+    /// [`softplus`](Self::softplus) with options.
+    #[track_caller]
+    pub fn softplus_with(&self, options: SoftplusOptions) -> Tensor {
+        let (x, SoftplusOptions { beta, threshold }) = (self.widened(), options);
+        let scaled = &x * beta;
+        where_(&scaled.gt(threshold), x, scaled.logaddexp(0) / beta).cast(self.dtype().or_float())
+    }
+
+    /// Computes `ln(sigmoid(x))`, without underflow for very negative `x`.
+    #[track_caller]
+    pub fn logsigmoid(&self) -> Tensor {
+        -(-self.cast(self.dtype().or_float())).logaddexp(0)
+    }
+
+    /// Computes `exp(x) / sum(exp(x))` along a dimension, without overflow.
+    #[track_caller]
+    pub fn softmax(&self, dim: impl Int) -> Tensor {
+        apply_one(&Softmax { dim: self.axis("softmax", dim), log: false }, [&self.cast(self.dtype().or_float())])
+    }
+
+    /// Computes the logarithm of [`softmax`](Self::softmax), without underflow.
+    #[track_caller]
+    pub fn log_softmax(&self, dim: impl Int) -> Tensor {
+        apply_one(&Softmax { dim: self.axis("log_softmax", dim), log: true }, [&self.cast(self.dtype().or_float())])
+    }
+
+    /// Computes `x weightᵀ + bias`, for a weight `[out, in]` and a bias `[out]` or `None`.
+    #[track_caller]
+    pub fn linear<'a>(&self, weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Tensor {
+        let (ours, theirs) = (self.shape(), weight.expect_rank("linear", 1..=2, "a weight [out, in]").shape());
+        let features = theirs[theirs.len() - 1];
+        ensure!(
+            ours.last() == Some(&features),
+            Shape,
+            "linear",
+            "the input {ours:?} does not fit the weight {theirs:?}; give the input a last size of {features}"
+        );
+        let product = self.matmul(&weight.t());
+        let Some(bias) = bias.into() else { return product };
+        if bias.numel() != 1 && bias.ndim() == 1 {
+            bias.expect_shape("linear", "bias", &theirs[..theirs.len() - 1]);
+        }
+        product + bias
+    }
+
+    /// Looks these integers up in the rows of `weight`. The row `padding_idx`, if there is one, gets no gradient.
+    #[track_caller]
+    pub fn embedding(&self, weight: &Tensor, padding_idx: impl Into<Option<i64>>) -> Tensor {
+        weight.expect_rank("embedding", 2..=2, "a weight [count, features]");
+        let rows = weight.take_slices("embedding", 0, self);
+        let Some(padding) = padding_idx.into() else { return rows };
+        let padding = weight.position("embedding", 0, padding);
+        where_(&self.eq(padding).unsqueeze(-1), rows.detach(), rows)
+    }
+}

@@ -1,0 +1,145 @@
+//! Making tensors of a given shape or range.
+
+use crate::args::{Int, Ints, at_least, sizes};
+use crate::backend::{Arange, Layout};
+use crate::dispatch::{Arg, launch_in_place};
+use crate::error::ensure;
+use crate::primitives::view::{View, Write};
+use crate::tensor::Spec;
+use crate::{DType, Device, Scalar, Tensor, where_};
+
+impl Device {
+    /// Makes a tensor of zeros.
+    #[track_caller]
+    pub fn zeros(&self, shape: impl Ints) -> Tensor {
+        self.filled(&sizes("zeros", shape), Scalar::Float(0.0))
+    }
+
+    /// Makes a tensor of ones.
+    #[track_caller]
+    pub fn ones(&self, shape: impl Ints) -> Tensor {
+        self.filled(&sizes("ones", shape), Scalar::Float(1.0))
+    }
+
+    /// Makes a tensor with `value` everywhere. Unless this handle has a dtype, a float gives `f32` and an integer `i64`.
+    #[track_caller]
+    pub fn full(&self, shape: impl Ints, value: impl Into<Scalar>) -> Tensor {
+        self.filled(&sizes("full", shape), value.into())
+    }
+
+    #[track_caller]
+    fn filled(&self, shape: &[usize], value: Scalar) -> Tensor {
+        Tensor::number(value).copy_into(self.spec(value.default_dtype(), shape))
+    }
+
+    #[inline]
+    #[track_caller]
+    fn spec(&self, default: DType, shape: &[usize]) -> Spec {
+        Spec { dtype: self.dtype().unwrap_or(default), device: self.without_dtype(), layout: Layout::contiguous(shape) }
+    }
+
+    /// Makes the vector `start, start + step, ..` of the values before `end`. It is `i64` if all three are integers.
+    #[track_caller]
+    pub fn arange(&self, start: impl Into<Scalar>, end: impl Into<Scalar>, step: impl Into<Scalar>) -> Tensor {
+        let (start, end, step) = (start.into(), end.into(), step.into());
+        let [from, to, by] = [start, end, step].map(Scalar::to::<f64>);
+        let valid = from.is_finite() && to.is_finite() && by != 0.0 && (to - from) * by.signum() >= 0.0;
+        ensure!(valid, Value, "arange", "steps of {step} do not lead from {start} to {end}");
+        let (len, dtype) = match (start, end, step) {
+            (Scalar::Int(start), Scalar::Int(end), Scalar::Int(step)) => {
+                (end.abs_diff(start).div_ceil(step.unsigned_abs()), DType::I64)
+            }
+            _ => (((to - from) / by).ceil() as u64, DType::F32),
+        };
+        self.progression(dtype, usize::try_from(len).unwrap_or(usize::MAX), start, step)
+    }
+
+    #[track_caller]
+    fn progression(&self, default: DType, len: usize, start: Scalar, step: Scalar) -> Tensor {
+        let inputs = [start, step].map(Tensor::number);
+        let [values] =
+            launch_in_place(Arange {}.into(), &mut inputs.each_ref().map(Arg::Kept), [self.spec(default, &[len])], [0]);
+        values
+    }
+
+    /// The `i64` vector `0, 1, .., len - 1`.
+    #[track_caller]
+    pub(crate) fn indices(&self, len: usize) -> Tensor {
+        self.without_dtype().arange(0, len, 1)
+    }
+
+    /// Makes a vector of `steps` evenly spaced values from `start` to `end`, both included.
+    #[track_caller]
+    pub fn linspace(&self, start: f64, end: f64, steps: impl Int) -> Tensor {
+        let steps = at_least("linspace", "number of steps", 0, steps);
+        let step = if steps > 1 { (end - start) / (steps - 1) as f64 } else { 0.0 };
+        let mut values = self.progression(DType::F32, steps, start.into(), step.into());
+        if steps > 1 {
+            values.set(-1, end);
+        }
+        values
+    }
+
+    /// Makes a vector of `base` raised to each value of [`linspace`](Self::linspace).
+    #[track_caller]
+    pub fn logspace(&self, start: f64, end: f64, steps: impl Int, base: f64) -> Tensor {
+        let wide = self.with_dtype(DType::F64);
+        wide.full((), base).pow(wide.linspace(start, end, steps)).cast(self.dtype().unwrap_or(DType::F32))
+    }
+
+    /// Makes the identity matrix of size `n`, or, given `(n, m)`, a matrix with ones on its diagonal.
+    #[track_caller]
+    pub fn eye(&self, size: impl Ints) -> Tensor {
+        let size = sizes("eye", size);
+        ensure!(matches!(size.len(), 1 | 2), Shape, "eye", "needs one or two sizes, but got {size:?}");
+        let mut zeros = self.zeros([size[0], size[size.len() - 1]]);
+        let write = Write { view: View::Diagonal { offset: 0 }, shape: zeros.shape().into(), add: false };
+        write.apply(Arg::Spare(&mut zeros), &Tensor::number(1))
+    }
+}
+
+impl Tensor {
+    /// A handle that makes tensors on this one's device, in its dtype: `x.like().zeros([3])`.
+    pub fn like(&self) -> Device {
+        self.device().with_dtype(self.dtype())
+    }
+
+    /// Makes zeros with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn zeros_like(&self) -> Tensor {
+        self.full_like(0)
+    }
+
+    /// Makes ones with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn ones_like(&self) -> Tensor {
+        self.full_like(1)
+    }
+
+    /// Makes a tensor of `value` with this one's shape, dtype and device.
+    #[track_caller]
+    pub fn full_like(&self, value: impl Into<Scalar>) -> Tensor {
+        self.like().filled(self.shape(), value.into())
+    }
+
+    /// Gives the matrices in the last two dimensions with zeros above diagonal number `diagonal`. The main one is 0.
+    #[track_caller]
+    pub fn tril(&self, diagonal: impl Int) -> Tensor {
+        where_(&self.diagonal_numbers("tril").le(diagonal.to_i64()), self, false)
+    }
+
+    /// Gives the matrices in the last two dimensions with zeros below diagonal number `diagonal`. The main one is 0.
+    #[track_caller]
+    pub fn triu(&self, diagonal: impl Int) -> Tensor {
+        where_(&self.diagonal_numbers("triu").ge(diagonal.to_i64()), self, false)
+    }
+
+    /// `column - row` for each place in a matrix.
+    #[track_caller]
+    fn diagonal_numbers(&self, operation: &str) -> Tensor {
+        let (rows, columns) = (self.expect_rank(operation, 2.., "matrices").size(-2), self.size(-1));
+        let narrow = if rows.max(columns) < 1 << 31 { DType::I32 } else { DType::I64 };
+        let [rows, columns] = [rows, columns].map(|len| self.device().with_dtype(narrow).arange(0, len, 1));
+        columns - rows.unsqueeze(1)
+    }
+}

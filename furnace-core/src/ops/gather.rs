@@ -1,0 +1,181 @@
+//! Reading and writing at indices that a tensor holds.
+
+use super::shape::spliced;
+use crate::args::{Int, at_least, broadcast_shapes};
+use crate::backend::{Gather, Nonzero, Scatter};
+use crate::dispatch::{Arg, apply_one, launch, only};
+use crate::error::ensure;
+use crate::primitives::index::Put;
+use crate::primitives::view::{Span, Spans, View, Write, whole};
+use crate::{DType, Operand, Tensor, stack};
+
+impl Tensor {
+    /// Picks an element for each index: with `dim` 1, `result[i, j] = self[i, index[i, j]]`.
+    #[track_caller]
+    pub fn gather(&self, dim: impl Int, index: &Tensor) -> Tensor {
+        let (dim, index) = (self.axis("gather", dim), index.as_indices("gather"));
+        apply_one(
+            &Gather { dim, caller: "gather" },
+            [&self.part(self.covered("gather", "input", Some(dim), &index)), &index],
+        )
+    }
+
+    /// As [`gather`](Self::gather), where the tensor and the indices broadcast in the other dimensions.
+    #[track_caller]
+    pub fn take_along_dim(&self, indices: &Tensor, dim: impl Int) -> Tensor {
+        let (name, (ours, theirs)) = ("take_along_dim", (self.shape(), indices.shape()));
+        let dim = self.axis(name, dim);
+        ensure!(ours.len() == theirs.len(), Shape, name, "the indices {theirs:?} need as many dimensions as {ours:?}");
+        let others = broadcast_shapes(name, &spliced(ours, dim..dim + 1, &[1]), &spliced(theirs, dim..dim + 1, &[1]));
+        let spread = |x: &Tensor| x.broadcast(&spliced(&others, dim..dim + 1, &[x.shape()[dim]]));
+        apply_one(&Gather { dim, caller: name }, [&spread(self), &spread(&indices.as_indices(name))])
+    }
+
+    /// Picks the slices along a dimension that a vector of indices names.
+    #[track_caller]
+    pub fn index_select(&self, dim: impl Int, index: &Tensor) -> Tensor {
+        let index = index.expect_rank("index_select", ..=1, "a vector of indices").ravel();
+        self.take_slices("index_select", self.axis("index_select", dim), &index)
+    }
+
+    /// The slices at `index`, whose dimensions take the place of `dim`.
+    #[track_caller]
+    pub(crate) fn take_slices(&self, caller: &'static str, dim: usize, index: &Tensor) -> Tensor {
+        let picked = apply_one(&Gather { dim, caller }, [self, &self.slice_indices(caller, dim, index)]);
+        picked.reshaped(&spliced(self.shape(), dim..dim + 1, index.shape()))
+    }
+
+    /// Indices of whole slices, as an index for each element of them.
+    #[track_caller]
+    pub(super) fn slice_indices(&self, caller: &str, dim: usize, index: &Tensor) -> Tensor {
+        let column = index.as_indices(caller).ravel().with_ones_at(1, self.ndim() - dim - 1);
+        column.broadcast(&spliced(self.shape(), dim..dim + 1, &[index.numel()]))
+    }
+
+    /// Gives the tensor with `src` written at the indices: with `dim` 1, `result[i, index[i, j]] = src[i, j]`.
+    #[track_caller]
+    pub fn scatter(&self, dim: impl Int, index: &Tensor, src: impl Operand) -> Tensor {
+        let src = src.into_operand();
+        let src = src
+            .as_number()
+            .map_or_else(|| Tensor::clone(&src), |number| self.spec().with_shape(index.shape()).constant(number));
+        self.scattered(Scatter { dim: self.axis("scatter", dim), add: false, caller: "scatter" }, index, &src)
+    }
+
+    /// As [`scatter`](Self::scatter), adding instead of writing. Indices may repeat.
+    #[track_caller]
+    pub fn scatter_add(&self, dim: impl Int, index: &Tensor, src: &Tensor) -> Tensor {
+        self.scattered(Scatter { dim: self.axis("scatter_add", dim), add: true, caller: "scatter_add" }, index, src)
+    }
+
+    /// Gives the tensor with slice `i` of `source` added to its slice `index[i]` along a dimension.
+    #[track_caller]
+    pub fn index_add(&self, dim: impl Int, index: &Tensor, source: &Tensor) -> Tensor {
+        let (dim, caller) = (self.axis("index_add", dim), "index_add");
+        let index = self.slice_indices(caller, dim, index.expect_rank(caller, ..=1, "a vector of indices"));
+        self.scattered(Scatter { dim, add: true, caller }, &index, source.expect_shape(caller, "source", index.shape()))
+    }
+
+    #[track_caller]
+    fn scattered(&self, scatter: Scatter, index: &Tensor, source: &Tensor) -> Tensor {
+        let (Scatter { dim, caller, .. }, index) = (scatter.clone(), index.as_indices(scatter.caller));
+        let region = self.covered(caller, "input", Some(dim), &index);
+        let source = source.part(source.covered(caller, "source", None, &index)).cast(self.dtype());
+        let written =
+            apply_one(&Put { scatter, size: self.shape()[dim] }, [&self.part(region.clone()), &index, &source]);
+        if written.shape() == self.shape() {
+            return written;
+        }
+        Write { view: View::Slice(region), shape: self.shape().into(), add: false }.apply(Arg::Kept(self), &written)
+    }
+
+    /// The part that an index covers, which may be smaller than this tensor in every dimension but `indexed`.
+    #[track_caller]
+    fn covered(&self, operation: &str, role: &str, indexed: Option<usize>, index: &Tensor) -> Spans {
+        let (ours, theirs) = (self.shape(), index.shape());
+        let fits =
+            ours.len() == theirs.len() && (0..ours.len()).all(|dim| Some(dim) == indexed || theirs[dim] <= ours[dim]);
+        ensure!(
+            fits,
+            Shape,
+            operation,
+            "the index {theirs:?} does not fit the {role} {ours:?}; give it the same rank, and no larger sizes"
+        );
+        (0..ours.len()).map(|dim| Span::new(0, if Some(dim) == indexed { ours[dim] } else { theirs[dim] })).collect()
+    }
+
+    #[track_caller]
+    pub(super) fn part(&self, spans: Spans) -> Tensor {
+        if spans == whole(self.shape()) { self.clone() } else { self.view(&View::Slice(spans)) }
+    }
+
+    #[track_caller]
+    pub(super) fn as_indices(&self, operation: &str) -> Tensor {
+        let dtype = self.dtype();
+        ensure!(
+            dtype.is_integer(),
+            DType,
+            operation,
+            "indices must be integers, but are {dtype}; cast with `.to(DType::I64)`"
+        );
+        self.cast(DType::I64)
+    }
+
+    /// Gives the elements where `mask`, which broadcasts with the tensor, is true, as a vector.
+    #[track_caller]
+    pub fn masked_select(&self, mask: &Tensor) -> Tensor {
+        let name = "masked_select";
+        let shape = broadcast_shapes(name, self.shape(), mask.expect_bool(name, "mask").shape());
+        self.broadcast(&shape).ravel().take_slices(name, 0, &mask.broadcast(&shape).true_positions(name))
+    }
+
+    /// Gives the index of each element that is not zero, as the rows of a matrix.
+    #[track_caller]
+    pub fn nonzero(&self) -> Tensor {
+        let positions = self.true_positions("nonzero");
+        if self.ndim() == 0 {
+            positions.like().zeros([positions.numel(), 0])
+        } else {
+            stack(unravel(&positions, self.shape()), 1)
+        }
+    }
+
+    /// The row-major positions of the elements that are not zero.
+    #[track_caller]
+    pub(super) fn true_positions(&self, operation: &str) -> Tensor {
+        self.expect_unbatched(
+            operation,
+            "so the result would have no one shape; use `where_` or `masked_fill` instead",
+        );
+        let mask = self.base().cast(DType::Bool).ravel();
+        let count = mask.sum().item_as::<i64>() as usize;
+        let spec = mask.spec().with_shape(&[count]).with_dtype(DType::I64);
+        only(launch(operation, Nonzero { count }, &mut [Arg::Kept(&mask)], [spec]))
+    }
+
+    /// Gives, for each of these class indices, a new last dimension of `i64` zeros with a 1 at that index.
+    #[track_caller]
+    pub fn one_hot(&self, num_classes: impl Int) -> Tensor {
+        let (index, size) =
+            (self.as_indices("one_hot").unsqueeze(-1), at_least("one_hot", "number of classes", 0, num_classes));
+        let put = Put { scatter: Scatter { dim: self.ndim(), add: false, caller: "one_hot" }, size };
+        if size == 0 {
+            ensure!(self.numel() == 0, Index, "one_hot", "there are no classes; give at least one");
+        }
+        apply_one(&put, [&Tensor::number(0), &index, &index.spec().constant(1)])
+    }
+}
+
+/// The index along each dimension of `shape`, for row-major positions.
+#[track_caller]
+pub(super) fn unravel(positions: &Tensor, shape: &[usize]) -> Vec<Tensor> {
+    let (mut indices, mut rest) = (Vec::new(), positions.clone());
+    for &size in shape.iter().skip(1).rev() {
+        let quotient = rest.trunc_divide(size.max(1));
+        indices.push(rest - &quotient * size);
+        rest = quotient;
+    }
+    indices.push(rest);
+    indices.reverse();
+    indices
+}

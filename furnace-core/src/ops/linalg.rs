@@ -1,0 +1,180 @@
+//! Dense linear algebra, as in `torch.linalg`.
+//!
+//! Every function takes matrices in the last two dimensions, with any leading ones. Integers are cast to `f32`, and 16-bit
+//! floats are computed in it. A function that can fail on its values panics, and has a `try_` form that returns the error.
+//!
+//! ```
+//! use furnace::{linalg, tensor};
+//!
+//! let a = tensor([[2.0, 0.0], [0.0, 4.0]]);
+//! assert_eq!(linalg::solve(&a, &tensor([2.0, 2.0])), tensor([1.0, 0.5]));
+//! assert!(linalg::try_inv(&a.zeros_like()).is_err());
+//! ```
+
+use crate::args::{Int, broadcast_shapes, options};
+use crate::backend::{Cholesky, Eigh, Qr, Solve, Structure, Svd};
+use crate::dispatch::{Arg, Primitive, apply, apply_one, unpack};
+use crate::error::ensure;
+use crate::primitives::solve::Determinant;
+use crate::{ErrorKind, Result, Tensor, catch, stack};
+
+options! {
+    /// Options of [`solve_triangular`].
+    TriangularOptions {
+        /// Whether the upper triangle is read, instead of the lower. The default is `false`.
+        upper: bool = false, |upper: bool| upper;
+        /// Whether to solve `a x = b`, instead of `x a = b`. The default is `true`.
+        left: bool = true, |left: bool| left;
+        /// Whether the diagonal is taken to be ones. The default is `false`.
+        unitriangular: bool = false, |unit: bool| unit;
+    }
+}
+
+#[track_caller]
+fn square<'a>(operation: &str, a: &'a Tensor) -> &'a Tensor {
+    let shape = a.shape();
+    ensure!(
+        matches!(shape, [.., rows, columns] if rows == columns),
+        Shape,
+        operation,
+        "needs square matrices, but got {shape:?}"
+    );
+    a
+}
+
+#[track_caller]
+fn factor<const N: usize>(primitive: &impl Primitive, a: &Tensor) -> [Tensor; N] {
+    let wide = a.expect_rank(primitive.name(), 2.., "matrices").widened();
+    unpack(apply(primitive, &mut [Arg::Kept(&wide)])).map(|factor| factor.cast(a.dtype().or_float()))
+}
+
+#[track_caller]
+fn solve_system(operation: &'static str, structure: Structure, a: &Tensor, b: &Tensor) -> Tensor {
+    let (ours, theirs) = (square(operation, a).shape(), b.expect_rank(operation, 2.., "matrices on the right").shape());
+    let rows = a.size(-1);
+    ensure!(
+        b.size(-2) == rows,
+        Shape,
+        operation,
+        "cannot solve {ours:?} for {theirs:?}; give the right side {rows} rows"
+    );
+    let batch = broadcast_shapes(operation, &ours[..ours.len() - 2], &theirs[..theirs.len() - 2]);
+    let dtype = a.dtype().promote(b.dtype()).or_float();
+    let [a, b] = [a, b].map(|x| x.cast(dtype.accumulator()).with_batch(&batch));
+    apply_one(&Solve { structure, caller: (structure == Structure::General).then_some(operation) }, [&a, &b])
+        .cast(dtype)
+}
+
+/// Solves `a x = b`. `b` is taken as vectors if it has one dimension, or the shape of `a` without its last size.
+#[track_caller]
+pub fn solve(a: &Tensor, b: &Tensor) -> Tensor {
+    if b.ndim() == 1 || b.shape() == &square("solve", a).shape()[..a.ndim() - 1] {
+        solve_system("solve", Structure::General, a, &b.unsqueeze(-1)).squeeze(-1)
+    } else {
+        solve_system("solve", Structure::General, a, b)
+    }
+}
+
+/// Solves a system with one triangle of `a`. A zero on the diagonal gives infinities.
+#[track_caller]
+pub fn solve_triangular(a: &Tensor, b: &Tensor, options: TriangularOptions) -> Tensor {
+    let TriangularOptions { upper, left, unitriangular: unit } = options;
+    let structure = Structure::Triangular { upper: upper == left, unit };
+    if left {
+        solve_system("solve_triangular", structure, a, b)
+    } else {
+        solve_system("solve_triangular", structure, &a.t(), &b.t()).t()
+    }
+}
+
+/// Gives the inverse.
+#[track_caller]
+pub fn inv(a: &Tensor) -> Tensor {
+    solve_system("inv", Structure::General, a, &square("inv", a).identity_like())
+}
+
+/// Gives the determinant. Its derivatives are right for singular matrices too.
+#[track_caller]
+pub fn det(a: &Tensor) -> Tensor {
+    let [det] = factor(&Determinant { log: false }, square("det", a));
+    det
+}
+
+/// Gives the determinant's sign, and the logarithm of its magnitude.
+#[track_caller]
+pub fn slogdet(a: &Tensor) -> (Tensor, Tensor) {
+    let [log, sign] = factor(&Determinant { log: true }, square("slogdet", a));
+    (sign.detach(), log)
+}
+
+/// Gives the lower triangular `l` with `l lᵀ = a`, from the lower triangle of a positive definite `a`.
+#[track_caller]
+pub fn cholesky(a: &Tensor) -> Tensor {
+    let [lower] = factor(&Cholesky {}, square("cholesky", a));
+    lower
+}
+
+/// Gives the reduced factors `(q, r)`: orthonormal columns, and an upper triangle.
+#[track_caller]
+pub fn qr(a: &Tensor) -> (Tensor, Tensor) {
+    factor::<2>(&Qr {}, a).into()
+}
+
+/// Gives the ascending eigenvalues, and the eigenvectors as columns, from the lower triangle of a symmetric `a`.
+#[track_caller]
+pub fn eigh(a: &Tensor) -> (Tensor, Tensor) {
+    factor::<2>(&Eigh { vectors: true }, square("eigh", a)).into()
+}
+
+/// Gives the eigenvalues of [`eigh`].
+#[track_caller]
+pub fn eigvalsh(a: &Tensor) -> Tensor {
+    let [values] = factor(&Eigh { vectors: false }, square("eigvalsh", a));
+    values
+}
+
+/// Gives the reduced singular value decomposition `(u, s, vh)`, with `s` descending.
+#[track_caller]
+pub fn svd(a: &Tensor) -> (Tensor, Tensor, Tensor) {
+    let [s, u, vh] = factor(&Svd { vectors: true }, a);
+    (u, s, vh)
+}
+
+/// Gives the singular values, descending.
+#[track_caller]
+pub fn svdvals(a: &Tensor) -> Tensor {
+    let [values] = factor(&Svd { vectors: false }, a);
+    values
+}
+
+/// Gives the cross products of the vectors along `dim`, which has size 3. The other dimensions broadcast.
+#[track_caller]
+pub fn cross(a: &Tensor, b: &Tensor, dim: impl Int) -> Tensor {
+    let (dim, ours, theirs) = (a.axis("cross", dim), a.shape(), b.shape());
+    let fits = ours.len() == theirs.len() && ours[dim] == 3 && theirs[dim] == 3;
+    ensure!(fits, Shape, "cross", "{ours:?} and {theirs:?} need one rank, and size 3 in dimension {dim}");
+    broadcast_shapes("cross", ours, theirs);
+    let dtype = a.dtype().promote(b.dtype());
+    let [a, b] = [a, b].map(|x| x.cast(dtype.accumulator()).unbind(dim));
+    stack([(1, 2), (2, 0), (0, 1)].map(|(i, j)| &a[i] * &b[j] - &a[j] * &b[i]), dim).cast(dtype)
+}
+
+macro_rules! try_forms {
+    ($($name:ident = $function:ident($($operand:ident),*) -> $result:ty, $failure:literal;)*) => {$(
+        #[doc = concat!("As [`", stringify!($function), "`].\n\n# Errors\nIf ", $failure, ".")]
+        #[track_caller]
+        pub fn $name($($operand: &Tensor),*) -> Result<$result> {
+            match catch(|| $function($($operand),*)) {
+                Err(mistake) if mistake.kind() != ErrorKind::Numerical => mistake.raise(),
+                outcome => outcome,
+            }
+        }
+    )*};
+}
+try_forms! {
+    try_solve = solve(a, b) -> Tensor, "a matrix is singular";
+    try_inv = inv(a) -> Tensor, "a matrix is singular";
+    try_cholesky = cholesky(a) -> Tensor, "a matrix is not positive definite";
+    try_eigh = eigh(a) -> (Tensor, Tensor), "the iteration does not converge";
+    try_svd = svd(a) -> (Tensor, Tensor, Tensor), "the iteration does not converge";
+}

@@ -1,0 +1,254 @@
+//! Loss functions. Each is a method of the prediction, and gives the mean; its `_with` form takes options.
+
+use super::shape::spliced;
+use crate::args::{Int, options};
+use crate::backend::Gather;
+use crate::dispatch::apply_one;
+use crate::error::ensure;
+use crate::{DType, Tensor, where_};
+
+/// How a loss combines its elements.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// Not at all.
+    None,
+    /// The mean. With class indices, it is weighted by the classes' weights and leaves out ignored targets.
+    #[default]
+    Mean,
+    /// The sum.
+    Sum,
+    /// The sum, divided by the size of dimension 0.
+    BatchMean,
+}
+
+options! {
+    /// Options of the loss functions. Setting one that a loss does not have is an error.
+    LossOptions {
+        /// How the elements are combined. The default is the mean.
+        reduction: Reduction = Reduction::Mean, |reduction: Reduction| reduction;
+        /// A factor for each class or, in the binary losses, for each element.
+        weight: Option<Tensor> = None, |weight: &Tensor| Some(weight.clone());
+        /// In the losses over classes, a target that counts for nothing. The default is -100.
+        ignore_index: Option<i64> = None, |index: impl Int| Some(index.to_i64());
+        /// In `cross_entropy`, the share of each target that is spread evenly over the classes. The default is 0.
+        label_smoothing: Option<f64> = None, |share: f64| Some(share);
+        /// In `binary_cross_entropy_with_logits`, a factor for the positive targets.
+        pos_weight: Option<Tensor> = None, |weight: &Tensor| Some(weight.clone());
+        /// In `huber_loss`, where the square gives way to a line. The default is 1.
+        delta: Option<f64> = None, |delta: f64| Some(delta);
+        /// In `kl_div`, whether the target holds logarithms too. The default is `false`.
+        log_target: Option<bool> = None, |log: bool| Some(log);
+    }
+}
+
+/// One call of a loss function.
+struct Loss {
+    name: &'static str,
+    options: LossOptions,
+    /// The prediction, in its accumulator dtype.
+    input: Tensor,
+    dtype: DType,
+}
+
+impl Loss {
+    #[track_caller]
+    fn new(name: &'static str, input: &Tensor, target: &Tensor, options: LossOptions, allowed: &[&str]) -> Loss {
+        let given = [
+            ("weight", options.weight.is_some()),
+            ("ignore_index", options.ignore_index.is_some()),
+            ("label_smoothing", options.label_smoothing.is_some()),
+            ("pos_weight", options.pos_weight.is_some()),
+            ("delta", options.delta.is_some()),
+            ("log_target", options.log_target.is_some()),
+        ];
+        for (option, is_set) in given {
+            ensure!(!is_set || allowed.contains(&option), Value, name, "has no option `{option}`");
+        }
+        let dtype = input.dtype().promote(target.dtype()).or_float();
+        Loss { name, options, input: input.cast(dtype.accumulator()), dtype }
+    }
+
+    /// A target with an element for each of the prediction's. Broadcasting here is nearly always a mistake.
+    #[track_caller]
+    fn matching(&self, target: &Tensor) -> Tensor {
+        target.expect_shape(self.name, "target", self.input.shape()).cast(self.input.dtype())
+    }
+
+    #[track_caller]
+    fn reduce(&self, losses: Tensor) -> Tensor {
+        match self.options.reduction {
+            Reduction::None => losses,
+            Reduction::Mean => losses.mean(),
+            Reduction::Sum => losses.sum(),
+            Reduction::BatchMean => losses.sum() / losses.shape().first().unwrap_or(&1),
+        }
+        .cast(self.dtype)
+    }
+
+    #[track_caller]
+    fn reduce_weighted(&self, losses: Tensor) -> Tensor {
+        let Some(weight) = &self.options.weight else { return self.reduce(losses) };
+        self.reduce(weight.broadcast_to(self.name, self.input.shape()) * losses)
+    }
+
+    #[track_caller]
+    fn class_dim(&self) -> usize {
+        usize::from(self.input.expect_rank(self.name, 1.., "[classes] or [batch, classes, ..]").ndim() > 1)
+    }
+
+    /// `x` times the weight of each class, if there are weights.
+    #[track_caller]
+    fn by_class(&self, x: &Tensor) -> Tensor {
+        let (Some(weight), dim) = (&self.options.weight, self.class_dim()) else { return x.clone() };
+        x * weight
+            .expect_shape(self.name, "weight", &[x.shape()[dim]])
+            .cast(x.dtype())
+            .with_ones_at(1, x.ndim() - dim - 1)
+    }
+
+    /// The negative log-likelihood of class indices.
+    #[track_caller]
+    fn of_classes(&self, log_probabilities: &Tensor, target: &Tensor, smoothing: f64) -> Tensor {
+        let (dim, shape) = (self.class_dim(), self.input.shape());
+        let target = target.expect_shape(self.name, "target", &spliced(shape, dim..dim + 1, &[])).as_indices(self.name);
+        let ignored = target.eq(self.options.ignore_index.unwrap_or(-100));
+        let (index, weighted) = (target.masked_fill(&ignored, 0), self.by_class(log_probabilities));
+        let mut picked = apply_one(&Gather { dim, caller: self.name }, [&weighted, &index.unsqueeze(dim)]).squeeze(dim);
+        if smoothing > 0.0 {
+            picked = picked * (1.0 - smoothing) + weighted.mean_dim(dim) * smoothing;
+        }
+        let losses = where_(&ignored, 0, -picked);
+        if self.options.reduction != Reduction::Mean {
+            return self.reduce(losses);
+        }
+        let total = match &self.options.weight {
+            Some(weight) => weight.cast(losses.dtype()).take_slices(self.name, 0, &index).masked_fill(&ignored, 0),
+            None => (!ignored).cast(losses.dtype()),
+        };
+        (losses.sum() / total.sum()).cast(self.dtype)
+    }
+
+    #[track_caller]
+    fn mse_loss(self, target: &Tensor) -> Tensor {
+        self.reduce((&self.input - self.matching(target)).square())
+    }
+
+    #[track_caller]
+    fn l1_loss(self, target: &Tensor) -> Tensor {
+        self.reduce((&self.input - self.matching(target)).abs())
+    }
+
+    #[track_caller]
+    fn huber_loss(self, target: &Tensor) -> Tensor {
+        let (error, delta) = (&self.input - self.matching(target), self.options.delta.unwrap_or(1.0));
+        ensure!(delta > 0.0, Value, self.name, "delta must be positive, but is {delta}");
+        let distance = error.abs();
+        self.reduce(where_(&distance.lt(delta), error.square() * 0.5, (distance - 0.5 * delta) * delta))
+    }
+
+    #[track_caller]
+    fn nll_loss(self, target: &Tensor) -> Tensor {
+        self.of_classes(&self.input, target, 0.0)
+    }
+
+    #[track_caller]
+    fn cross_entropy(self, target: &Tensor) -> Tensor {
+        let (dim, smoothing) = (self.class_dim(), self.options.label_smoothing.unwrap_or(0.0));
+        ensure!(
+            (0.0..=1.0).contains(&smoothing),
+            Value,
+            self.name,
+            "label smoothing must lie between 0 and 1, but is {smoothing}"
+        );
+        let log_probabilities = self.input.log_softmax(dim);
+        if !target.is_floating_point() {
+            return self.of_classes(&log_probabilities, target, smoothing);
+        }
+        let (ours, theirs) = (self.input.shape(), target.shape());
+        ensure!(
+            ours == theirs,
+            Shape,
+            self.name,
+            "a float target holds probabilities, so {theirs:?} must be {ours:?}; cast class indices to `I64`"
+        );
+        let probabilities = self.matching(target) * (1.0 - smoothing) + smoothing / ours[dim] as f64;
+        self.reduce(-(probabilities * self.by_class(&log_probabilities)).sum_dim(dim))
+    }
+
+    #[track_caller]
+    fn binary_cross_entropy(self, target: &Tensor) -> Tensor {
+        let (x, target) = (&self.input, self.matching(target));
+        (x.ge(0) & x.le(1)).expect_all(
+            self.name,
+            "predictions must lie between 0 and 1; for logits use `binary_cross_entropy_with_logits`",
+        );
+        // As in PyTorch, logarithms stop at -100. Guarding their inputs keeps the derivatives at 0 and 1 finite.
+        let (zero, one) = (x.eq(0), x.eq(1));
+        let log = x.masked_fill(&zero, 1).log().masked_fill(&zero, -100).clamp_min(-100);
+        let log_complement = (-x).masked_fill(&one, 0).log1p().masked_fill(&one, -100);
+        self.reduce_weighted((&target - 1) * log_complement - target * log)
+    }
+
+    #[track_caller]
+    fn binary_cross_entropy_with_logits(self, target: &Tensor) -> Tensor {
+        let (x, target) = (&self.input, self.matching(target));
+        let mut positive = &target * (-x).logaddexp(0);
+        if let Some(weight) = &self.options.pos_weight {
+            positive *= weight.broadcast_to(self.name, x.shape());
+        }
+        self.reduce_weighted((1 - target) * x.logaddexp(0) + positive)
+    }
+
+    #[track_caller]
+    fn kl_div(self, target: &Tensor) -> Tensor {
+        let (x, target) = (&self.input, self.matching(target));
+        self.reduce(if self.options.log_target == Some(true) {
+            target.exp() * (&target - x)
+        } else {
+            target.xlogy(&target) - &target * x
+        })
+    }
+}
+
+macro_rules! losses {
+    ($($(#[doc = $doc:literal])+ $name:ident $with:ident [$($option:ident)*];)*) => {
+        impl Tensor {$(
+            $(#[doc = $doc])+
+            #[track_caller]
+            pub fn $name(&self, target: &Tensor) -> Tensor {
+                self.$with(target, LossOptions::new())
+            }
+
+            #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") with options: `reduction`", $(", `", stringify!($option), "`",)* ".")]
+            #[track_caller]
+            pub fn $with(&self, target: &Tensor, options: LossOptions) -> Tensor {
+                Loss::new(stringify!($name), self, target, options, &[$(stringify!($option)),*]).$name(target)
+            }
+        )*}
+    };
+}
+losses! {
+    /// Gives the mean squared difference from a target of the same shape.
+    mse_loss mse_loss_with [];
+    /// Gives the mean absolute difference from a target of the same shape.
+    l1_loss l1_loss_with [];
+    /// Gives the mean of `d² / 2` where the difference `d` is below 1, and of `|d| - 1/2` elsewhere.
+    huber_loss huber_loss_with [delta];
+    /// Gives the mean negative log-probability of the target classes, from log-probabilities `[batch, classes, ..]`.
+    nll_loss nll_loss_with [weight ignore_index];
+    /// Gives the mean cross-entropy of logits `[batch, classes, ..]`. The target holds class indices or, as floats, probabilities.
+    ///
+    /// ```
+    /// use furnace::{tensor, zeros};
+    ///
+    /// assert!(zeros([2, 4]).cross_entropy(&tensor([0, 3])).allclose(&tensor(4f32.ln())));
+    /// ```
+    cross_entropy cross_entropy_with [weight ignore_index label_smoothing];
+    /// Gives the mean binary cross-entropy of probabilities.
+    binary_cross_entropy binary_cross_entropy_with [weight];
+    /// Gives the mean binary cross-entropy of `sigmoid(x)`, without overflow.
+    binary_cross_entropy_with_logits binary_cross_entropy_with_logits_with [weight pos_weight];
+    /// Gives the mean of `target * (ln(target) - x)` for log-probabilities `x`. [`Reduction::BatchMean`] gives the divergence itself.
+    kl_div kl_div_with [log_target];
+}

@@ -1,0 +1,25 @@
+//! The operations that users call, by family. Each checks its arguments and composes primitives.
+
+pub(crate) mod activation;
+pub(crate) mod attention;
+pub(crate) mod conv;
+mod create;
+pub(crate) mod einsum;
+mod gather;
+pub(crate) mod interpolate;
+pub(crate) mod join;
+pub mod linalg;
+pub(crate) mod loss;
+pub(crate) mod matmul;
+pub(crate) mod norm;
+mod operators;
+pub(crate) mod pad;
+pub(crate) mod pointwise;
+pub(crate) mod pool;
+mod random;
+mod reduce;
+mod shape;
+mod sort;
+pub(crate) mod statistics;
+pub(crate) mod subscript;
+mod window;

@@ -1,0 +1,465 @@
+//! Elementwise operations.
+
+use crate::args::{Int, at_least, options};
+use crate::backend::Elementwise as E;
+use crate::dispatch::apply_one;
+use crate::error::ensure;
+use crate::primitives::copy::{Cast, Transfer};
+use crate::primitives::map::{binary, result_type, ternary, unary};
+use crate::{DType, Device, Operand, Tensor};
+
+macro_rules! methods {
+    ($($(#[doc = $doc:literal])+ $name:ident($($other:ident)?) = $form:ident $function:ident;)*) => {
+        impl Tensor {$(
+            $(#[doc = $doc])+
+            #[inline]
+            #[track_caller]
+            pub fn $name(&self $(, $other: impl Operand)?) -> Tensor {
+                $form(E::$function, self $(, $other)?)
+            }
+        )*}
+    };
+}
+
+methods! {
+    /// Computes `|x|`. Its derivative at 0 is 0.
+    abs() = unary Abs;
+    /// Gives -1, 0 or 1 by the sign of each element, and 0 for NaN.
+    sign() = unary Sign;
+    /// Computes `x * x`.
+    square() = unary Square;
+    /// Rounds down.
+    floor() = round Floor;
+    /// Rounds up.
+    ceil() = round Ceil;
+    /// Rounds towards zero.
+    trunc() = round Trunc;
+    /// Rounds to the nearest integer, and halves to the even one.
+    round() = round Round;
+    /// Computes `eˣ`. Like the other functions of floats, it gives `f32` for integers and bools.
+    exp() = unary Exp;
+    /// Computes `2ˣ`.
+    exp2() = unary Exp2;
+    /// Computes `eˣ - 1`, accurately near 0.
+    expm1() = unary Expm1;
+    /// Computes the natural logarithm.
+    log() = unary Log;
+    /// Computes the logarithm to base 2.
+    log2() = unary Log2;
+    /// Computes the logarithm to base 10.
+    log10() = unary Log10;
+    /// Computes `ln(1 + x)`, accurately near 0.
+    log1p() = unary Log1p;
+    /// Computes the square root.
+    sqrt() = unary Sqrt;
+    /// Computes `1 / sqrt(x)`.
+    rsqrt() = unary Rsqrt;
+    /// Computes the sine.
+    sin() = unary Sin;
+    /// Computes the cosine.
+    cos() = unary Cos;
+    /// Computes the tangent.
+    tan() = unary Tan;
+    /// Computes the inverse sine.
+    asin() = unary Asin;
+    /// Computes the inverse cosine.
+    acos() = unary Acos;
+    /// Computes the inverse tangent.
+    atan() = unary Atan;
+    /// Computes the hyperbolic sine.
+    sinh() = unary Sinh;
+    /// Computes the hyperbolic cosine.
+    cosh() = unary Cosh;
+    /// Computes the hyperbolic tangent.
+    tanh() = unary Tanh;
+    /// Computes the inverse hyperbolic sine.
+    asinh() = unary Asinh;
+    /// Computes the inverse hyperbolic cosine.
+    acosh() = unary Acosh;
+    /// Computes the inverse hyperbolic tangent.
+    atanh() = unary Atanh;
+    /// Computes the error function.
+    erf() = unary Erf;
+    /// Computes `1 - erf(x)`, accurately for large `x`.
+    erfc() = unary Erfc;
+    /// Computes the inverse of the error function.
+    erfinv() = unary Erfinv;
+    /// Computes `1 / (1 + exp(-x))`.
+    sigmoid() = unary Sigmoid;
+    /// Computes the logarithm of the magnitude of the gamma function.
+    lgamma() = unary Lgamma;
+    /// Computes the derivative of [`lgamma`](Self::lgamma).
+    digamma() = unary Digamma;
+    /// Computes `max(x, 0)`. Its derivative at 0 is 0.
+    relu() = unary Relu;
+    /// Computes `x` times the standard normal distribution function at `x`.
+    gelu() = unary Gelu;
+    /// Computes the approximation of [`gelu`](Self::gelu) by `tanh`: PyTorch's `approximate="tanh"`.
+    gelu_tanh() = unary GeluTanh;
+    /// Computes `x * sigmoid(x)`.
+    silu() = unary Silu;
+    /// Divides, and rounds down.
+    floor_divide(other) = binary FloorDiv;
+    /// Divides, and rounds towards zero.
+    trunc_divide(other) = binary TruncDiv;
+    /// Computes the remainder with the sign of the divisor, as `%` does.
+    remainder(other) = binary Remainder;
+    /// Computes the remainder with the sign of the dividend.
+    fmod(other) = binary Fmod;
+    /// Gives the greater of each pair, or NaN if either is. At a tie the two share the derivative equally.
+    maximum(other) = binary Maximum;
+    /// Gives the lesser of each pair, or NaN if either is. At a tie the two share the derivative equally.
+    minimum(other) = binary Minimum;
+    /// Computes the angle of the point whose second coordinate is `self` and whose first is `other`.
+    atan2(other) = binary Atan2;
+    /// Computes `sqrt(x² + other²)`, without overflow.
+    hypot(other) = binary Hypot;
+    /// Computes `ln(exp(x) + exp(other))`, without overflow.
+    logaddexp(other) = binary LogAddExp;
+    /// Compares with `==` element by element, giving bools.
+    eq(other) = binary Eq;
+    /// Compares with `!=` element by element, giving bools.
+    ne(other) = binary Ne;
+    /// Compares with `<` element by element, giving bools.
+    lt(other) = binary Lt;
+    /// Compares with `<=` element by element, giving bools.
+    le(other) = binary Le;
+    /// Compares with `>` element by element, giving bools.
+    gt(other) = swapped Lt;
+    /// Compares with `>=` element by element, giving bools.
+    ge(other) = swapped Le;
+    /// Gives `true` where neither is zero.
+    logical_and(other) = logical And;
+    /// Gives `true` where either is not zero.
+    logical_or(other) = logical Or;
+    /// Gives `true` where exactly one is not zero.
+    logical_xor(other) = logical Xor;
+}
+
+#[track_caller]
+fn round(function: E, x: &Tensor) -> Tensor {
+    if x.is_floating_point() { unary(function, x) } else { x.clone() }
+}
+
+#[track_caller]
+fn swapped(function: E, a: &Tensor, b: impl Operand) -> Tensor {
+    binary(function, b, a)
+}
+
+#[track_caller]
+fn logical(function: E, a: &Tensor, b: impl Operand) -> Tensor {
+    let b: &Tensor = &b.into_operand();
+    binary(function, a.cast(DType::Bool), if b.is_number() { b.ne(0) } else { b.cast(DType::Bool) })
+}
+
+/// Takes `a` where `condition` is true, and `b` elsewhere. Either may be a number.
+///
+/// In reverse mode, a NaN or infinite derivative of the side not taken still gives NaN, as in PyTorch and JAX. Guard the
+/// input of such a function too:
+///
+/// ```
+/// use furnace::{grad, tensor, where_};
+///
+/// let safe_sqrt = |x: &furnace::Tensor| where_(&x.gt(0), where_(&x.gt(0), x, 1).sqrt(), 0).sum();
+/// assert_eq!(grad(safe_sqrt, &tensor([-4.0, 0.0, 4.0])), tensor([0.0, 0.0, 0.25]));
+/// ```
+#[track_caller]
+pub fn where_(condition: &Tensor, a: impl Operand, b: impl Operand) -> Tensor {
+    ternary(E::Where, condition.expect_bool("where", "condition"), a, b)
+}
+
+/// What [`Tensor::to`] converts to: a [`DType`], or a [`Device`] or a reference to one.
+pub trait Target: sealed::Target {}
+
+impl<T: sealed::Target> Target for T {}
+
+mod sealed {
+    pub trait Target {
+        fn parts(self) -> (Option<crate::Device>, Option<crate::DType>);
+    }
+}
+
+impl sealed::Target for DType {
+    fn parts(self) -> (Option<Device>, Option<DType>) {
+        (None, Some(self))
+    }
+}
+
+impl sealed::Target for Device {
+    fn parts(self) -> (Option<Device>, Option<DType>) {
+        (Some(self.without_dtype()), self.dtype())
+    }
+}
+
+impl sealed::Target for &Device {
+    fn parts(self) -> (Option<Device>, Option<DType>) {
+        (*self).parts()
+    }
+}
+
+options! {
+    /// Options of [`Tensor::isclose_with`] and [`Tensor::allclose_with`].
+    CloseOptions {
+        /// The relative tolerance. The default is 1e-5.
+        rtol: f64 = 1e-5, |rtol: f64| rtol;
+        /// The absolute tolerance. The default is 1e-8.
+        atol: f64 = 1e-8, |atol: f64| atol;
+        /// Whether NaN is close to NaN. The default is `false`.
+        equal_nan: bool = false, |equal: bool| equal;
+    }
+}
+
+impl Tensor {
+    /// Casts to a dtype, or moves to a device. A handle with a dtype casts floats to it as well.
+    ///
+    /// If nothing changes, the result shares this tensor's buffer. Integers wrap, and floats are truncated to integers.
+    #[track_caller]
+    pub fn to(&self, target: impl Target) -> Tensor {
+        let (device, dtype) = target.parts();
+        let moved = match device {
+            Some(device) if !self.is_number() && device != self.device() => apply_one(&Transfer(device), [self]),
+            _ => self.clone(),
+        };
+        match dtype {
+            Some(dtype) if device.is_none() || (self.is_floating_point() && dtype.is_floating_point()) => {
+                moved.cast(dtype)
+            }
+            _ => moved,
+        }
+    }
+
+    /// Gives the tensor in row-major order without gaps, copying only if it is not.
+    #[track_caller]
+    pub fn contiguous(&self) -> Tensor {
+        if self.is_contiguous() {
+            self.clone()
+        } else {
+            apply_one(&Cast { dtype: self.dtype(), contiguous: true }, [self])
+        }
+    }
+
+    /// Raises each element to a power.
+    #[track_caller]
+    pub fn pow(&self, exponent: impl Operand) -> Tensor {
+        let exponent = exponent.into_operand();
+        // The products round more than once, which only the wider floats can afford.
+        let wide = matches!(self.dtype(), DType::F32 | DType::F64) && !self.is_number();
+        match exponent.as_number().filter(|_| wide).map(|exponent| exponent.to::<f64>()) {
+            Some(1.0) => self.clone(),
+            Some(2.0) => self.square(),
+            Some(3.0) => self.square() * self,
+            Some(0.5) => self.sqrt(),
+            Some(-0.5) => self.rsqrt(),
+            Some(-1.0) => self.reciprocal(),
+            Some(-2.0) => self.reciprocal().square(),
+            _ => binary(E::Pow, self, &*exponent),
+        }
+    }
+
+    /// Computes `1 / x`.
+    #[track_caller]
+    pub fn reciprocal(&self) -> Tensor {
+        1 / self
+    }
+
+    /// Computes derivative `n` of [`digamma`](Self::digamma).
+    #[track_caller]
+    pub fn polygamma(&self, n: impl Int) -> Tensor {
+        match at_least("polygamma", "order", 0, n) {
+            0 => self.digamma(),
+            n => binary(E::Polygamma, self, n),
+        }
+    }
+
+    /// Gives `true` for each NaN.
+    #[track_caller]
+    pub fn isnan(&self) -> Tensor {
+        self.ne(self)
+    }
+
+    /// Gives `true` for each infinity.
+    #[track_caller]
+    pub fn isinf(&self) -> Tensor {
+        if self.is_floating_point() { self.detach().abs().eq(f64::INFINITY) } else { self.ne(self) }
+    }
+
+    /// Gives `true` for each element that is neither infinite nor NaN.
+    #[track_caller]
+    pub fn isfinite(&self) -> Tensor {
+        if self.is_floating_point() { self.detach().abs().lt(f64::INFINITY) } else { self.eq(self) }
+    }
+
+    /// Gives `true` for each zero.
+    #[track_caller]
+    pub fn logical_not(&self) -> Tensor {
+        self.eq(false)
+    }
+
+    /// Computes `ln(x / (1 - x))`, the inverse of the sigmoid.
+    #[track_caller]
+    pub fn logit(&self) -> Tensor {
+        let x = self.widened();
+        // Near a half the quotient is near 1, where its logarithm would lose digits. Each side's input is guarded.
+        let central = x.gt(0.25) & x.lt(0.75);
+        let (inner, outer) = (where_(&central, &x, 0.5), x.masked_fill(&central, 0.5));
+        where_(&central, (inner * 2 - 1).atanh() * 2, (&outer / (1 - &outer)).log()).cast(self.dtype().or_float())
+    }
+
+    /// Computes [`logit`](Self::logit) of `x` clamped to `eps..=1 - eps`.
+    #[track_caller]
+    pub fn logit_with(&self, eps: f64) -> Tensor {
+        let x = self.widened();
+        let clamped = x.masked_fill(&x.gt(1.0 - eps), 1.0 - eps).masked_fill(&x.lt(eps), eps);
+        clamped.logit().cast(self.dtype().or_float())
+    }
+
+    /// Computes `ln(max(x, 1e-12))`, which is finite for probabilities that have reached 0.
+    #[track_caller]
+    pub fn safelog(&self) -> Tensor {
+        self.widened().clamp_min(1e-12).log().cast(self.dtype().or_float())
+    }
+
+    /// Computes `x * ln(y)`, taken to be 0 where `x` is 0 and `y` is not NaN.
+    #[track_caller]
+    pub fn xlogy(&self, y: impl Operand) -> Tensor {
+        let y = y.into_operand();
+        let dtype = result_type([self, &*y]).or_float();
+        let (x, y) =
+            (self.cast(dtype.accumulator()), y.as_tensor(self.device(), dtype.accumulator()).cast(dtype.accumulator()));
+        let absent = x.eq(0);
+        let product = x * y.masked_fill(&(&absent & (y.le(0) | y.isinf())), 1).log();
+        // Adding 0 turns -0 into 0.
+        where_(&absent, &product + 0, &product).cast(dtype)
+    }
+
+    /// Replaces NaN with 0, and infinities with the largest and lowest finite values.
+    #[track_caller]
+    pub fn nan_to_num(&self) -> Tensor {
+        self.nan_to_num_with(0.0, None, None)
+    }
+
+    /// Replaces NaN and infinities with the given values. `None` is the largest or lowest finite value.
+    #[track_caller]
+    pub fn nan_to_num_with(&self, nan: f64, posinf: impl Into<Option<f64>>, neginf: impl Into<Option<f64>>) -> Tensor {
+        if !self.is_floating_point() {
+            return self.clone();
+        }
+        let largest = self.dtype().largest();
+        self.masked_fill(&self.isnan(), nan)
+            .masked_fill(&self.eq(f64::INFINITY), posinf.into().unwrap_or(largest))
+            .masked_fill(&self.eq(f64::NEG_INFINITY), neginf.into().unwrap_or(-largest))
+    }
+
+    /// Limits each element to `min..=max`, giving `max` if `min` is the greater.
+    ///
+    /// The derivative at a bound is 0 if that is a number, and is shared equally with a bound that is a tensor.
+    #[track_caller]
+    pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Tensor {
+        let (min, max) = (min.into_operand(), max.into_operand());
+        if min.is_number() && max.is_number() {
+            ternary(E::Clamp, self, &*min, &*max)
+        } else {
+            self.clamp_min(&*min).clamp_max(&*max)
+        }
+    }
+
+    /// Limits each element from below.
+    #[track_caller]
+    pub fn clamp_min(&self, min: impl Operand) -> Tensor {
+        let min = min.into_operand();
+        if min.is_number() && self.is_floating_point() { self.clamp(&*min, f64::INFINITY) } else { self.maximum(&*min) }
+    }
+
+    /// Limits each element from above.
+    #[track_caller]
+    pub fn clamp_max(&self, max: impl Operand) -> Tensor {
+        let max = max.into_operand();
+        if max.is_number() && self.is_floating_point() {
+            self.clamp(f64::NEG_INFINITY, &*max)
+        } else {
+            self.minimum(&*max)
+        }
+    }
+
+    /// Computes `x + weight * (end - x)`, exactly at both ends.
+    #[track_caller]
+    pub fn lerp(&self, end: &Tensor, weight: impl Operand) -> Tensor {
+        let weight = weight.into_operand();
+        let dtype = result_type([self, end, &*weight]).or_float();
+        let [start, end, weight] = [self, end, &*weight].map(|operand| operand.cast(dtype.accumulator()));
+        let (span, near_start) = (&end - &start, weight.square().lt(0.25));
+        let result = match near_start.as_number() {
+            Some(near_start) if near_start.to() => span * weight + start,
+            Some(_) => span * (weight - 1) + end,
+            None => span * where_(&near_start, &weight, &weight - 1) + where_(&near_start, start, end),
+        };
+        result.cast(dtype)
+    }
+
+    /// Gives the tensor with `value`, cast to its dtype, where `mask` is true.
+    #[track_caller]
+    pub fn masked_fill(&self, mask: &Tensor, value: impl Operand) -> Tensor {
+        let value = value.into_operand();
+        let value = match value.as_number() {
+            Some(number) if self.dtype() == DType::Bool => Tensor::number(number.to::<bool>()),
+            Some(number) if self.dtype().is_integer() => Tensor::number(number.to::<i64>()),
+            _ => value.cast(self.dtype()),
+        };
+        ternary(E::Where, mask.expect_bool("masked_fill", "mask"), value, self)
+    }
+
+    /// Gives `true` where `|x - other| <= 1e-8 + 1e-5 * |other|`.
+    #[track_caller]
+    pub fn isclose(&self, other: &Tensor) -> Tensor {
+        self.isclose_with(other, CloseOptions::new())
+    }
+
+    /// [`isclose`](Self::isclose) with other tolerances.
+    #[track_caller]
+    pub fn isclose_with(&self, other: &Tensor, options: CloseOptions) -> Tensor {
+        let CloseOptions { rtol, atol, equal_nan } = options;
+        ensure!(
+            rtol >= 0.0 && atol >= 0.0,
+            Value,
+            "isclose",
+            "the tolerances must not be negative, but are {rtol} and {atol}"
+        );
+        let dtype = result_type([self, other]);
+        let wide = if dtype.is_floating_point() { dtype.accumulator() } else { DType::F64 };
+        let (a, b) = (self.detach().cast(wide), other.detach().cast(wide));
+        let distance = (&a - &b).abs();
+        let close = self.eq(other) | (distance.isfinite() & distance.le(b.abs() * rtol + atol));
+        if equal_nan { close | (a.isnan() & b.isnan()) } else { close }
+    }
+
+    /// Whether [`isclose`](Self::isclose) holds for all elements.
+    #[track_caller]
+    pub fn allclose(&self, other: &Tensor) -> bool {
+        self.allclose_with(other, CloseOptions::new())
+    }
+
+    /// [`allclose`](Self::allclose) with other tolerances.
+    #[track_caller]
+    pub fn allclose_with(&self, other: &Tensor, options: CloseOptions) -> bool {
+        self.isclose_with(other, options).all().item_as()
+    }
+
+    /// A tensor as it is, or a number as a tensor of `dtype` without dimensions.
+    #[track_caller]
+    pub(crate) fn as_tensor(&self, device: Device, dtype: DType) -> Tensor {
+        self.as_number().map_or_else(|| self.clone(), |number| device.with_dtype(dtype).full((), number))
+    }
+
+    /// A divisor that is safe where the dividend is 0 too.
+    #[track_caller]
+    pub(crate) fn nonzero_or_one(&self) -> Tensor {
+        self.masked_fill(&self.eq(0), 1)
+    }
+
+    /// The square root, with a derivative of 0 instead of infinity at 0.
+    #[track_caller]
+    pub(crate) fn sqrt_flat_at_zero(&self) -> Tensor {
+        let zero = self.eq(0);
+        self.masked_fill(&zero, 1).sqrt().masked_fill(&zero, 0)
+    }
+}

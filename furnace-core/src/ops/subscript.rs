@@ -1,0 +1,310 @@
+//! Python's subscripts: `x.i(index)` reads and `x.set(index, value)` writes.
+
+use std::ops::{Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
+
+use smallvec::SmallVec;
+
+use super::gather::unravel;
+use super::shape::spliced;
+use crate::args::{Int, at_least, broadcast_shapes};
+use crate::backend::Scatter;
+use crate::dispatch::Arg;
+use crate::error::ensure;
+use crate::layout::Dims;
+use crate::primitives::index::Put;
+use crate::primitives::view::{Span, Spans, View, Write, whole};
+use crate::{DType, Operand, Tensor, where_};
+
+/// One entry of a subscript. Integers, ranges and tensors convert into it.
+#[derive(Clone, Debug)]
+pub struct Index(Entry);
+
+#[derive(Clone, Debug)]
+enum Entry {
+    At(i64),
+    Range { start: Option<i64>, end: Option<i64>, step: usize },
+    Tensor(Tensor),
+    NewAxis,
+    Ellipsis,
+}
+
+impl Index {
+    /// Inserts a dimension of size 1, as Python's `None` does.
+    pub const NEW_AXIS: Index = Index(Entry::NewAxis);
+    /// Stands for as many `..` as are needed, as Python's `...` does.
+    pub const ELLIPSIS: Index = Index(Entry::Ellipsis);
+
+    /// Every `step`th place of a range: `Index::step(1.., 2)` is Python's `1::2`.
+    #[track_caller]
+    pub fn step(range: impl Into<Index>, step: impl Int) -> Index {
+        match range.into().0 {
+            Entry::Range { start, end, .. } => {
+                Index(Entry::Range { start, end, step: at_least("Index::step", "step", 1, step) })
+            }
+            other => crate::error::fail!(Index, "Index::step", "needs a range, but got {other:?}"),
+        }
+    }
+
+    fn range<I: Int>(range: &impl RangeBounds<I>) -> Index {
+        let start = if let Bound::Included(start) = range.start_bound() { Some(start.to_i64()) } else { None };
+        let end = match range.end_bound() {
+            Bound::Included(last) if last.to_i64() != -1 => Some(last.to_i64().saturating_add(1)),
+            Bound::Excluded(end) => Some(end.to_i64()),
+            _ => None,
+        };
+        Index(Entry::Range { start, end, step: 1 })
+    }
+}
+
+macro_rules! into_index {
+    ($([$($generics:tt)*] $type:ty, |$value:ident| $index:expr;)*) => {$(
+        impl<$($generics)*> From<$type> for Index {
+            fn from($value: $type) -> Index {
+                $index
+            }
+        }
+
+        impl<$($generics)*> sealed::Subscript for $type {
+            fn entries(self) -> Entries {
+                smallvec::smallvec![self.into()]
+            }
+        }
+    )*};
+    (integers $($integer:ty)*) => {
+        into_index!($([] $integer, |at| Index(Entry::At(crate::args::sealed::Int::to_i64(at)));)*);
+    };
+}
+into_index!(integers u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize);
+into_index! {
+    [I: Int] Range<I>, |range| Index::range(&range);
+    [I: Int] RangeFrom<I>, |range| Index::range(&range);
+    [I: Int] RangeTo<I>, |range| Index::range(&range);
+    [I: Int] RangeInclusive<I>, |range| Index::range(&range);
+    [I: Int] RangeToInclusive<I>, |range| Index::range(&range);
+    [] RangeFull, |range| Index::range::<i64>(&range);
+    [] Tensor, |tensor| Index(Entry::Tensor(tensor));
+    [] &Tensor, |tensor| Index(Entry::Tensor(tensor.clone()));
+}
+
+type Entries = SmallVec<[Index; 4]>;
+
+/// A whole subscript: one [`Index`], or a tuple or `Vec` of them.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a subscript",
+    label = "use an integer, a range, a tensor, or a tuple of them"
+)]
+pub trait Subscript: sealed::Subscript {}
+
+impl<T: sealed::Subscript> Subscript for T {}
+
+mod sealed {
+    pub trait Subscript {
+        fn entries(self) -> super::Entries;
+    }
+}
+
+impl sealed::Subscript for Index {
+    fn entries(self) -> Entries {
+        smallvec::smallvec![self]
+    }
+}
+
+impl sealed::Subscript for Vec<Index> {
+    fn entries(self) -> Entries {
+        self.into()
+    }
+}
+
+macro_rules! tuples {
+    ($(($($name:ident $position:tt),*))*) => {$(
+        impl<$($name: Into<Index>),*> sealed::Subscript for ($($name,)*) {
+            fn entries(self) -> Entries {
+                smallvec::smallvec![$(self.$position.into()),*]
+            }
+        }
+    )*};
+}
+crate::args::for_tuples!(tuples);
+
+/// A subscript resolved against a shape: a slice, a reshape, and then perhaps a look-up by tensors.
+struct Selection {
+    spans: Spans,
+    /// The shape after the slice, without the dimensions that integers chose and with the new ones.
+    shape: Dims,
+    /// Each index tensor, with its dimension in `shape`.
+    tensors: Vec<(usize, Tensor)>,
+}
+
+/// Index tensors merged into one, over one merged dimension.
+struct Lookup {
+    /// The order that brings the indexed dimensions together, and the shape once they are merged into `dim`.
+    order: Dims,
+    merged: Dims,
+    dim: usize,
+    index: Tensor,
+}
+
+impl Selection {
+    #[track_caller]
+    fn new(operation: &'static str, x: &Tensor, entries: Entries) -> Selection {
+        let width = |Index(entry): &Index| match entry {
+            Entry::Tensor(mask) if mask.dtype() == DType::Bool => mask.ndim(),
+            Entry::NewAxis | Entry::Ellipsis => 0,
+            _ => 1,
+        };
+        let (sizes, named) = (x.shape(), entries.iter().map(width).sum::<usize>());
+        ensure!(named <= sizes.len(), Index, operation, "{named} indices are too many for shape {sizes:?}");
+        let ellipses = entries.iter().filter(|Index(entry)| matches!(entry, Entry::Ellipsis)).count();
+        ensure!(ellipses <= 1, Index, operation, "a subscript can have only one ellipsis");
+        let (mut spans, mut shape, mut tensors, mut dim) = (whole(sizes), Dims::new(), Vec::new(), 0);
+        for index in entries {
+            let covered =
+                &sizes[dim..][..if let Entry::Ellipsis = index.0 { sizes.len() - named } else { width(&index) }];
+            match index.0 {
+                Entry::At(at) => spans[dim] = Span::new(x.position(operation, dim, at), 1),
+                Entry::Range { start, end, step } => {
+                    let size = sizes[dim] as i64;
+                    let resolve = |bound: i64| (if bound < 0 { bound + size } else { bound }).clamp(0, size) as usize;
+                    let (start, end) = (start.map_or(0, resolve), end.map_or(sizes[dim], resolve));
+                    spans[dim] = Span { start, len: end.saturating_sub(start).div_ceil(step), step };
+                    shape.push(spans[dim].len);
+                }
+                Entry::Tensor(mask) if mask.dtype() == DType::Bool => {
+                    let positions = mask.expect_shape(operation, "mask", covered).true_positions(operation);
+                    tensors.extend((shape.len()..).zip(unravel(&positions, covered)));
+                    shape.extend_from_slice(if covered.is_empty() { &[1] } else { covered });
+                }
+                Entry::Tensor(indices) => {
+                    tensors.push((shape.len(), checked(operation, &indices, sizes[dim])));
+                    shape.push(sizes[dim]);
+                }
+                Entry::NewAxis => shape.push(1),
+                Entry::Ellipsis => shape.extend_from_slice(covered),
+            }
+            dim += covered.len();
+        }
+        shape.extend_from_slice(&sizes[dim..]);
+        Selection { spans, shape, tensors }
+    }
+
+    /// As in NumPy, the indices' dimensions replace the indexed ones if those are adjacent, and otherwise come first.
+    #[track_caller]
+    fn lookup(&self, operation: &str) -> Option<Lookup> {
+        let ((first, index), rest) = self.tensors.split_first()?;
+        let (mut index, mut size) = (index.clone(), self.shape[*first]);
+        for (dim, next) in rest {
+            broadcast_shapes(operation, index.shape(), next.shape());
+            index = index * self.shape[*dim] + next;
+            size *= self.shape[*dim];
+        }
+        let indexed: Dims = self.tensors.iter().map(|(dim, _)| *dim).collect();
+        let dim = if indexed[rest.len()] == first + rest.len() { *first } else { 0 };
+        let others: Dims = (0..self.shape.len()).filter(|dim| !indexed.contains(dim)).collect();
+        let other_sizes: Dims = others.iter().map(|&dim| self.shape[dim]).collect();
+        Some(Lookup {
+            order: spliced(&others, dim..dim, &indexed),
+            merged: spliced(&other_sizes, dim..dim, &[size]),
+            dim,
+            index,
+        })
+    }
+
+    #[track_caller]
+    fn view(&self, x: &Tensor) -> Tensor {
+        x.part(self.spans.clone()).reshaped(&self.shape)
+    }
+}
+
+/// Resolves negative indices, and fails on any that is out of range, before anything is written.
+#[track_caller]
+fn checked(operation: &'static str, indices: &Tensor, size: usize) -> Tensor {
+    let indices = indices.as_indices(operation);
+    let resolved = where_(&(indices.lt(0) & indices.ge(-(size as i64))), &indices + size, &indices);
+    // Looking them up in zeros checks them on the device, and adding the result keeps that from being optimised away.
+    indices.spec().with_shape(&[size]).constant(0).take_slices(operation, 0, &resolved) + resolved
+}
+
+impl Tensor {
+    /// Selects by Python's rules: integers, ranges, [`Index::NEW_AXIS`] and [`Index::ELLIPSIS`] give a view, and tensors
+    /// of integers or bools a copy. Negative positions count from the end.
+    ///
+    /// ```
+    /// use furnace::{Index, tensor};
+    ///
+    /// let x = tensor([[1, 2, 3], [4, 5, 6]]);
+    /// assert_eq!(x.i((-1, 1..)), tensor([5, 6]));
+    /// assert_eq!(x.i((.., Index::step(.., 2))), tensor([[1, 3], [4, 6]]));
+    /// assert_eq!(x.i((tensor([0, 1]), tensor([2, 0]))), tensor([3, 4]));
+    /// assert_eq!(x.i(x.gt(4)), tensor([5, 6]));
+    /// ```
+    #[track_caller]
+    pub fn i(&self, index: impl Subscript) -> Tensor {
+        self.subscript(index.entries())
+    }
+
+    #[track_caller]
+    fn subscript(&self, entries: Entries) -> Tensor {
+        let selection = Selection::new("index", self, entries);
+        match selection.lookup("index") {
+            Some(Lookup { order, merged, dim, index }) => {
+                selection.view(self).permuted(order).reshaped(&merged).take_slices("index", dim, &index)
+            }
+            None => selection.view(self),
+        }
+    }
+
+    /// Writes `value`, broadcast and cast, to what [`i`](Self::i) would select. It is differentiable, and other tensors that
+    /// share the buffer do not change.
+    ///
+    /// ```
+    /// let mut x = furnace::zeros([2, 2]);
+    /// x.set((.., 0), 7);
+    /// assert_eq!(x, furnace::tensor([[7, 0], [7, 0]]));
+    /// ```
+    #[track_caller]
+    pub fn set(&mut self, index: impl Subscript, value: impl Operand) {
+        let frozen = self.is_frozen();
+        *self = self.written(index.entries(), &value.into_operand().cast(self.dtype()));
+        self.set_frozen(frozen);
+    }
+
+    #[track_caller]
+    fn written(&mut self, entries: Entries, value: &Tensor) -> Tensor {
+        // One value for a mask needs no positions, so the shapes do not depend on the data.
+        if let [Index(Entry::Tensor(mask))] = &entries[..]
+            && mask.dtype() == DType::Bool
+            && value.ndim() == 0
+            && self.shape().starts_with(mask.shape())
+        {
+            return self.masked_fill(&mask.with_ones_at(mask.ndim(), self.ndim() - mask.ndim()), value);
+        }
+        let selection = Selection::new("set", self, entries);
+        let fit = |shape: &[usize]| {
+            let spare_dims =
+                value.shape().iter().take(value.ndim().saturating_sub(shape.len())).take_while(|&&size| size == 1);
+            value.reshaped(&value.shape()[spare_dims.count()..])
+        };
+        let region = match selection.lookup("set") {
+            None if value.is_number() => value.clone(),
+            None => fit(&selection.shape).broadcast_to("set", &selection.shape),
+            Some(Lookup { order, merged, dim, index }) => {
+                let selected = spliced(&merged, dim..dim + 1, index.shape());
+                let value = fit(&selected).as_tensor(self.device(), self.dtype()).broadcast_to("set", &selected);
+                let put = Put { scatter: Scatter { dim, add: false, caller: "set" }, size: merged[dim] };
+                if selection.spans == whole(self.shape()) && self.shape() == &merged[..] && order.is_sorted() {
+                    let index = self.slice_indices("set", dim, &index);
+                    return put.in_place(self, &index, &value.reshaped(index.shape()));
+                }
+                let permuted = selection.view(self).permuted(order.clone());
+                let mut base = permuted.reshaped(&merged);
+                let index = base.slice_indices("set", dim, &index);
+                let written = put.in_place(&mut base, &index, &value.reshaped(index.shape()));
+                written.reshaped(permuted.shape()).permuted(crate::primitives::view::inverse(&order))
+            }
+        };
+        let sizes: Dims = selection.spans.iter().map(|span| span.len).collect();
+        let region = if region.is_number() { region } else { region.reshaped(&sizes) };
+        Write { view: View::Slice(selection.spans), shape: self.shape().into(), add: false }
+            .apply(Arg::Spare(self), &region)
+    }
+}

@@ -1,0 +1,251 @@
+//! What all elementwise functions share: promotion, broadcasting, and the use of their derivative table.
+
+use smallvec::SmallVec;
+
+use super::elementwise::{Domain, Elementwise as E};
+use super::sum_terms;
+use crate::args::{Operand, broadcast_shapes};
+use crate::backend::{Layout, Map};
+use crate::dispatch::{Arg, Args, Outputs, Primitive, Tangents, apply, apply_all, device_of, launch_in_place, only};
+use crate::dtype::Kind;
+use crate::error::{ensure, fail};
+use crate::layout::Dims;
+use crate::tensor::Spec;
+use crate::transforms::batch::Batch;
+use crate::transforms::tape::{Backward, Saved};
+use crate::{DType, Scalar, Tensor};
+
+#[inline]
+#[track_caller]
+pub(crate) fn unary(function: E, x: impl Operand) -> Tensor {
+    map(function, &mut [(&mut x.into_operand()).into()])
+}
+
+#[inline]
+#[track_caller]
+pub(crate) fn binary(function: E, a: impl Operand, b: impl Operand) -> Tensor {
+    map(function, &mut [(&mut a.into_operand()).into(), (&mut b.into_operand()).into()])
+}
+
+#[inline]
+#[track_caller]
+pub(crate) fn ternary(function: E, a: impl Operand, b: impl Operand, c: impl Operand) -> Tensor {
+    map(function, &mut [(&mut a.into_operand()).into(), (&mut b.into_operand()).into(), (&mut c.into_operand()).into()])
+}
+
+/// PyTorch's result type: tensors with dimensions outrank those without, which outrank numbers, and an operand of a lower
+/// rank counts only if its kind is higher.
+pub(crate) fn result_type<'a>(operands: impl IntoIterator<Item = &'a Tensor>) -> DType {
+    let mut by_rank: [Option<DType>; 3] = [None; 3];
+    for operand in operands {
+        let (rank, dtype) = match operand.as_number() {
+            Some(number) => (2, number.default_dtype()),
+            None => (usize::from(operand.ndim() == 0), operand.dtype()),
+        };
+        by_rank[rank] = Some(by_rank[rank].map_or(dtype, |other| other.promote(dtype)));
+    }
+    let combine = |high: DType, low: DType| if low.kind() > high.kind() { low } else { high };
+    by_rank.into_iter().flatten().reduce(combine).expect("there is an operand")
+}
+
+/// Applies an elementwise function to operands of any dtypes.
+#[track_caller]
+pub(crate) fn map(function: E, inputs: &mut [Arg]) -> Tensor {
+    // Nearly always the tensors have one float type, which then is the result's.
+    let mut dtypes = inputs.iter().filter_map(|input| Some(input.node()?.spec.dtype));
+    match dtypes.next() {
+        Some(dtype) if dtypes.all(|other| other == dtype) && needs_no_promotion(function, dtype, inputs) => {
+            only(apply(&Map { function, dtype }, inputs))
+        }
+        Some(_) => promote_and_map(function, inputs),
+        None => fold(function, inputs),
+    }
+}
+
+#[inline]
+fn needs_no_promotion(function: E, dtype: DType, inputs: &[Arg]) -> bool {
+    match function.domain() {
+        Domain::Float => dtype.is_floating_point(),
+        Domain::Number if dtype.is_integer() => {
+            !inputs.iter().any(|input| matches!(input.as_number(), Some(Scalar::Float(_))))
+        }
+        Domain::Number => dtype.is_floating_point(),
+        _ => false,
+    }
+}
+
+#[track_caller]
+fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
+    let (name, condition) = (function.name(), usize::from(function == E::Where));
+    let mut dtype = result_type(inputs[condition..].iter().map(|input| &**input));
+    let mut function = function;
+    match (function.domain(), dtype.kind()) {
+        (Domain::Float, _) => dtype = dtype.or_float(),
+        (Domain::Bits, Kind::Float) => fail!(DType, name, "needs integers or bools, but got {dtype}"),
+        (Domain::Number, Kind::Bool) => match function {
+            E::Add => function = E::Or,
+            E::Mul => function = E::And,
+            E::Abs | E::Sign | E::Relu => return Tensor::clone(&inputs[0]),
+            E::Square => dtype = DType::I64,
+            _ => fail!(DType, name, "does not take bools; use `!`, `&`, `|` or `^`, or cast with `.to(DType::I64)`"),
+        },
+        // A number that the tensor's type cannot hold would wrap, and compare wrongly.
+        (Domain::Compare, Kind::Integer) => {
+            let outside =
+                |input: &Arg| input.as_number().is_some_and(|number| !dtype.integer_range().contains(&number.to()));
+            if inputs.iter().any(outside) {
+                dtype = DType::I64;
+            }
+        }
+        _ => {}
+    }
+    let mut casts: [Option<Tensor>; 3] = [None, None, None];
+    for (input, cast) in inputs.iter().zip(&mut casts).skip(condition) {
+        *cast = match (input.as_number(), dtype) {
+            // As in PyTorch, `x.eq(0.1)` holds where `x` is the nearest value to 0.1.
+            (Some(number), DType::F16) if function.domain() == Domain::Compare => {
+                Some(Tensor::number(number.to::<half::f16>()))
+            }
+            (Some(number), DType::BF16) if function.domain() == Domain::Compare => {
+                Some(Tensor::number(number.to::<half::bf16>()))
+            }
+            (Some(_), _) => None,
+            (None, _) => (input.dtype() != dtype).then(|| input.cast(dtype)),
+        };
+    }
+    let mut promoted = Args::new();
+    for (input, cast) in inputs.iter_mut().zip(&mut casts) {
+        promoted.push(match (cast, input) {
+            (Some(cast), _) => Arg::Spare(cast),
+            (None, Arg::Spare(input)) => Arg::Spare(input),
+            (None, Arg::Kept(input)) => Arg::Kept(input),
+        });
+    }
+    only(apply(&Map { function, dtype }, &mut promoted))
+}
+
+/// Arithmetic on numbers alone, as rules and optimizers do on exponents, step counts and rates.
+fn fold(function: E, inputs: &[Arg]) -> Tensor {
+    let number = |input: usize| inputs[input].as_number().expect("all operands are numbers");
+    let float = |input: usize| number(input).to::<f64>();
+    if let (E::Add, Scalar::Int(a), Scalar::Int(b)) = (function, number(0), number(inputs.len() - 1)) {
+        return Tensor::number(a.wrapping_add(b));
+    }
+    Tensor::number::<Scalar>(match function {
+        E::Neg => (-float(0)).into(),
+        E::Square => (float(0) * float(0)).into(),
+        E::Sqrt => float(0).sqrt().into(),
+        E::Cos => float(0).cos().into(),
+        E::Exp => float(0).exp().into(),
+        E::Log => float(0).ln().into(),
+        E::Floor => float(0).floor().into(),
+        E::Add => (float(0) + float(1)).into(),
+        E::Sub => (float(0) - float(1)).into(),
+        E::Mul => (float(0) * float(1)).into(),
+        E::Div => (float(0) / float(1)).into(),
+        E::Pow => float(0).powf(float(1)).into(),
+        E::Maximum => float(0).max(float(1)).into(),
+        E::Minimum => float(0).min(float(1)).into(),
+        E::Eq => (float(0) == float(1)).into(),
+        E::Ne => (float(0) != float(1)).into(),
+        E::Lt => (float(0) < float(1)).into(),
+        E::Le => (float(0) <= float(1)).into(),
+        _ => fail!(Value, function.name(), "needs a tensor among its operands"),
+    })
+}
+
+/// The layout of the result: the broadcast shape, lying in memory as the first full operand does.
+#[inline]
+#[track_caller]
+fn result_layout(name: &str, inputs: &[Arg]) -> Layout {
+    let mut layouts = inputs.iter().filter_map(|input| Some(&input.node()?.spec.layout));
+    match layouts.next() {
+        Some(first) if first.is_contiguous() && layouts.all(|other| other.same_shape(first)) => first.packed(),
+        _ => broadcast_layout(name, inputs),
+    }
+}
+
+#[track_caller]
+fn broadcast_layout(name: &str, inputs: &[Arg]) -> Layout {
+    let mut shape = Dims::new();
+    for input in inputs {
+        shape = broadcast_shapes(name, &shape, input.shape());
+    }
+    let repeats =
+        |layout: &Layout| layout.strides().iter().zip(layout.shape()).any(|(&stride, &size)| stride == 0 && size > 1);
+    match inputs.iter().map(|input| input.layout()).find(|layout| layout.shape() == &shape[..] && !repeats(layout)) {
+        Some(layout) => layout.packed(),
+        None => Layout::contiguous(&shape),
+    }
+}
+
+impl Primitive for Map {
+    fn name(&self) -> &'static str {
+        self.function.name()
+    }
+
+    #[inline]
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let dtype = if self.function.domain() == Domain::Compare { DType::Bool } else { self.dtype };
+        let spec = Spec { dtype, device: device_of(self.name(), inputs), layout: result_layout(self.name(), inputs) };
+        // An integer division can fail half way, which must not spoil an operand.
+        let can_fail =
+            !dtype.is_floating_point() && matches!(self.function, E::FloorDiv | E::TruncDiv | E::Remainder | E::Fmod);
+        Outputs::from_buf(launch_in_place(self.clone().into(), inputs, [spec], [if can_fail { 0 } else { 0b111 }]))
+    }
+
+    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+        let values: SmallVec<[&Tensor; 4]> = inputs.iter().map(|input| &**input).chain(outputs).collect();
+        let rules = self.function.partials().iter().zip(tangents);
+        let mut sum = sum_terms(rules.map(|(rule, tangent)| Some((rule.times)(tangent.clone()?, &values))));
+        sum[0] = sum[0].take().map(|sum| sum.broadcast(outputs[0].shape()));
+        sum
+    }
+
+    fn saves(&self, wanted: usize) -> Saved {
+        self.function.partials().get(wanted).map_or(Saved::NOTHING, |rule| rule.reads)
+    }
+
+    fn vjp(&self, backward: &mut Backward) {
+        static UNREAD: Tensor = Tensor::VACANT;
+        let mut values = [&UNREAD; 4];
+        values
+            .iter_mut()
+            .zip(backward.inputs().iter().chain(backward.outputs()))
+            .for_each(|(slot, value)| *slot = value);
+        let (values, rules) = (&values[..=backward.input_count()], self.function.partials());
+        let Some(last) = (0..rules.len()).rfind(|&input| backward.wanted(input).is_some()) else { return };
+        let cotangent = backward.take(0);
+        for (input, rule) in rules[..last].iter().enumerate() {
+            backward.give(input, |spec| (rule.times)(cotangent.clone(), values).sum_to(spec.shape()));
+        }
+        // The last rule gets the cotangent itself, and so may overwrite it.
+        backward.give(last, |spec| (rules[last].times)(cotangent, values).sum_to(spec.shape()));
+    }
+
+    fn batch(&self, batch: &Batch) -> Outputs {
+        let mut shape = Dims::new();
+        for input in 0..batch.len() {
+            shape = broadcast_shapes(self.name(), &shape, batch.example_shape(input));
+        }
+        let align = |input: usize| match batch.is_batched(input) {
+            true => batch.input(input).with_ones_at(1, shape.len() - batch.example_shape(input).len()),
+            false => batch.input(input).clone(),
+        };
+        apply_all(self, &(0..batch.len()).map(align).collect::<SmallVec<[Tensor; 3]>>())
+    }
+}
+
+impl Tensor {
+    #[track_caller]
+    pub(crate) fn expect_bool(&self, operation: &str, role: &str) -> &Tensor {
+        let dtype = self.dtype();
+        ensure!(
+            dtype == DType::Bool,
+            DType,
+            operation,
+            "the {role} must be bools, but is {dtype}; compare it, as in `.ne(0)`"
+        );
+        self
+    }
+}

@@ -1,0 +1,191 @@
+//! Layer and batch normalisation, which differ only in the dimensions of their statistics and of their weights.
+//!
+//! The kernels pass statistics from the forward to the backward pass. The definitions compute them again instead, so
+//! that derivatives flow only through the normalised output.
+
+use smallvec::smallvec;
+
+use super::image_layout;
+use crate::Tensor;
+use crate::backend::{BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward};
+use crate::dispatch::{Arg, Outputs, Primitive, Transform, apply, launch_fused};
+use crate::layout::Dims;
+use crate::transforms::tape::{Backward, Saved};
+
+/// Normalisation over `dims`, with weights that run along `weight_dim`, in plain operations.
+struct Plain {
+    dims: Dims,
+    weight_dim: usize,
+    eps: f64,
+    center: bool,
+}
+
+struct Statistics {
+    normalized: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    rstd: Tensor,
+}
+
+impl Plain {
+    fn layer(x: &Tensor, eps: f64, center: bool) -> Plain {
+        Plain { dims: smallvec![x.ndim() - 1], weight_dim: x.ndim() - 1, eps, center }
+    }
+
+    fn batch(x: &Tensor, eps: f64) -> Plain {
+        Plain { dims: (0..x.ndim()).filter(|&dim| dim != 1).collect(), weight_dim: 1, eps, center: true }
+    }
+
+    fn mean(&self, x: &Tensor) -> Tensor {
+        x.mean_keepdim(&self.dims[..])
+    }
+
+    fn statistics(&self, x: &Tensor) -> Statistics {
+        let x = x.widened();
+        let mean = self.center.then(|| self.mean(&x));
+        let centered = mean.as_ref().map_or(x.clone(), |mean| x - mean);
+        let variance = self.mean(&centered.square());
+        let rstd = (&variance + self.eps).rsqrt();
+        Statistics { normalized: centered * &rstd, mean: mean.unwrap_or_else(|| variance.zeros_like()), variance, rstd }
+    }
+
+    /// A weight or bias, shaped to broadcast against `x`.
+    fn align(&self, weight: &Tensor, x: &Tensor) -> Tensor {
+        if weight.is_number() { weight.clone() } else { weight.with_ones_at(1, x.ndim() - self.weight_dim - 1) }
+    }
+
+    fn forward(&self, inputs: &[Arg]) -> (Tensor, Statistics) {
+        let (x, statistics) = (&inputs[0], self.statistics(&inputs[0]));
+        ((&statistics.normalized * self.align(&inputs[1], x) + self.align(&inputs[2], x)).cast(x.dtype()), statistics)
+    }
+
+    fn backward(&self, inputs: &[Arg]) -> Outputs {
+        let (dy, x) = (inputs[0].widened(), &inputs[1]);
+        let Statistics { normalized, rstd, .. } = self.statistics(x);
+        let scaled = &dy * self.align(&inputs[2], x);
+        let mut dx = &scaled - &normalized * self.mean(&(&scaled * &normalized));
+        if self.center {
+            dx -= self.mean(&scaled);
+        }
+        let others: Dims = (0..x.ndim()).filter(|&dim| dim != self.weight_dim).collect();
+        let results = [dx * rstd, (normalized * &dy).sum_dim(&others[..]), dy.sum_dim(&others[..])];
+        results.iter().map(|result| result.cast(x.dtype())).collect()
+    }
+}
+
+/// The bias and the output itself are not read.
+const FOR_BACKWARD: Saved = Saved::input(0).and(Saved::input(1)).and(Saved::output(1)).and(Saved::output(2));
+
+fn pull_back(kernel: &impl Primitive, backward: &mut Backward) {
+    let (dy, x, y) = (backward.take(0), backward.inputs(), backward.outputs());
+    for (input, cotangent) in
+        apply(kernel, &mut [&dy, &x[0], &x[1], &y[1], &y[2]].map(Arg::Kept)).into_iter().enumerate()
+    {
+        backward.give(input, |_| cotangent);
+    }
+}
+
+impl Primitive for LayerNorm {
+    fn name(&self) -> &'static str {
+        if self.center { "layer_norm" } else { "rms_norm" }
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let x = &inputs[0];
+        let rows = [&x.shape()[..x.ndim() - 1], &[1]].concat();
+        let statistic = x.spec().with_shape(&rows).with_dtype(x.dtype().accumulator());
+        let specs = [x.spec().with_shape(x.shape()), statistic.clone(), statistic];
+        launch_fused(self, inputs, specs, [0; 3])
+    }
+
+    fn has_rule(&self, transform: Transform) -> bool {
+        transform == Transform::Reverse
+    }
+
+    fn definition(&self, inputs: &[Arg]) -> Outputs {
+        let (y, Statistics { mean, rstd, .. }) = Plain::layer(&inputs[0], self.eps, self.center).forward(inputs);
+        smallvec![y, mean, rstd]
+    }
+
+    fn saves(&self, _: usize) -> Saved {
+        FOR_BACKWARD
+    }
+
+    fn vjp(&self, backward: &mut Backward) {
+        pull_back(&LayerNormBackward { eps: self.eps, center: self.center }, backward);
+    }
+}
+
+impl Primitive for LayerNormBackward {
+    fn name(&self) -> &'static str {
+        "layer_norm_backward"
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let x = inputs[1].spec();
+        let weight = x.with_shape(&x.shape()[x.shape().len() - 1..]);
+        let specs = [x.with_shape(x.shape()), weight.clone(), weight];
+        launch_fused(self, inputs, specs, [0; 3])
+    }
+
+    fn has_rule(&self, _: Transform) -> bool {
+        false
+    }
+
+    fn definition(&self, inputs: &[Arg]) -> Outputs {
+        Plain::layer(&inputs[1], self.eps, self.center).backward(inputs)
+    }
+}
+
+impl Primitive for BatchNorm {
+    fn name(&self) -> &'static str {
+        "batch_norm"
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let layout = image_layout(inputs[0].shape(), &inputs[0]);
+        let x = inputs[0].laid_out_as(&layout);
+        let statistic = x.spec().with_shape(&x.shape()[1..2]).with_dtype(x.dtype().accumulator());
+        let specs = [x.spec().with_layout(layout), statistic.clone(), statistic];
+        launch_fused(self, &mut [&x, &*inputs[1], &*inputs[2]].map(Arg::Kept), specs, [0; 3])
+    }
+
+    fn has_rule(&self, transform: Transform) -> bool {
+        transform == Transform::Reverse
+    }
+
+    fn definition(&self, inputs: &[Arg]) -> Outputs {
+        let (y, Statistics { mean, variance, .. }) = Plain::batch(&inputs[0], self.eps).forward(inputs);
+        smallvec![y, mean.ravel(), variance.ravel()]
+    }
+
+    fn saves(&self, _: usize) -> Saved {
+        FOR_BACKWARD
+    }
+
+    fn vjp(&self, backward: &mut Backward) {
+        pull_back(&BatchNormBackward { eps: self.eps }, backward);
+    }
+}
+
+impl Primitive for BatchNormBackward {
+    fn name(&self) -> &'static str {
+        "batch_norm_backward"
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let layout = image_layout(inputs[1].shape(), &inputs[1]);
+        let [dy, x] = [0, 1].map(|input| inputs[input].laid_out_as(&layout));
+        let weight = x.spec().with_shape(&x.shape()[1..2]);
+        let specs = [x.spec().with_layout(layout), weight.clone(), weight];
+        launch_fused(self, &mut [&dy, &x, &*inputs[2], &*inputs[3], &*inputs[4]].map(Arg::Kept), specs, [0; 3])
+    }
+
+    fn has_rule(&self, _: Transform) -> bool {
+        false
+    }
+
+    fn definition(&self, inputs: &[Arg]) -> Outputs {
+        Plain::batch(&inputs[1], self.eps).backward(inputs)
+    }
+}

@@ -1,0 +1,99 @@
+//! Pooling.
+
+use super::conv::image_shape;
+use super::index::Put;
+use super::{image_layout, one_tangent, tangent};
+use crate::backend::{Gather, MaxPool, MaxPoolBackward, Scatter, SumPool};
+use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_one, launch, launch_fused, single};
+use crate::tensor::Spec;
+use crate::transforms::batch::Batch;
+use crate::transforms::tape::{Backward, Saved};
+use crate::{DType, Tensor};
+
+/// The spec of `like` with other spatial sizes.
+#[track_caller]
+fn resized(like: &Tensor, spatial: [usize; 3]) -> Spec {
+    like.spec().with_layout(image_layout(&image_shape(like.shape()[0], like.shape()[1], spatial, like.ndim()), like))
+}
+
+/// The elements of `image` at pooling indices.
+fn pick(image: &Tensor, indices: &Tensor) -> Tensor {
+    apply_one(&Gather { dim: 2, caller: "max_pool" }, [&image.flatten(2, -1), &indices.flatten(2, -1)])
+        .reshaped(indices.shape())
+}
+
+impl Primitive for MaxPool {
+    fn name(&self) -> &'static str {
+        "max_pool"
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let spec = resized(&inputs[0], self.window.count);
+        launch(self.name(), self.clone(), inputs, [spec.clone(), spec.with_dtype(DType::I64)])
+    }
+
+    fn jvp(&self, _: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+        one_tangent(pick(tangent(tangents, 0), &outputs[1]))
+    }
+
+    fn saves(&self, _: usize) -> Saved {
+        Saved::output(1)
+    }
+
+    fn vjp(&self, backward: &mut Backward) {
+        let (cotangent, indices) = (backward.take(0), &backward.outputs()[1]);
+        backward.give(0, |_| apply_one(&MaxPoolBackward { window: self.window }, [&cotangent, indices]));
+    }
+
+    fn batch(&self, batch: &Batch) -> Outputs {
+        batch.merged(self)
+    }
+}
+
+impl Primitive for MaxPoolBackward {
+    fn name(&self) -> &'static str {
+        "max_pool_backward"
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let spec = resized(&inputs[1], self.window.image).with_dtype(inputs[0].dtype());
+        launch_fused(self, inputs, [spec], [0])
+    }
+
+    fn has_rule(&self, _: crate::dispatch::Transform) -> bool {
+        false
+    }
+
+    fn definition(&self, inputs: &[Arg]) -> Outputs {
+        let put = Put {
+            scatter: Scatter { dim: 2, add: true, caller: "max_pool" },
+            size: self.window.image.iter().product(),
+        };
+        let flat = apply_one(&put, [&Tensor::number(0), &inputs[1].flatten(2, -1), &inputs[0].flatten(2, -1)]);
+        single(flat.reshaped(resized(&inputs[0], self.window.image).shape()))
+    }
+}
+
+impl Primitive for SumPool {
+    fn name(&self) -> &'static str {
+        "avg_pool"
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let spec = resized(&inputs[0], if self.transposed { self.window.image } else { self.window.count });
+        launch(self.name(), self.clone(), inputs, [spec])
+    }
+
+    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+        one_tangent(apply_one(self, [tangent(tangents, 0)]))
+    }
+
+    fn vjp(&self, backward: &mut Backward) {
+        let cotangent = backward.take(0);
+        backward.give(0, |_| apply_one(&SumPool { transposed: !self.transposed, ..*self }, [&cotangent]));
+    }
+
+    fn batch(&self, batch: &Batch) -> Outputs {
+        batch.merged(self)
+    }
+}

@@ -1,0 +1,158 @@
+//! Linear systems and determinants.
+
+use std::f64::consts::PI;
+
+use smallvec::smallvec;
+
+use super::{one_tangent, sum_terms, tangent};
+use crate::backend::{Det, Solve, Structure};
+use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply, apply_one, launch, unpack};
+use crate::transforms::tape::{Backward, Saved};
+use crate::{DType, Tensor, linalg};
+
+impl Solve {
+    /// The same system for use in a rule, where a singular matrix gives infinities instead of an error.
+    fn lenient(&self, transposed: bool) -> Solve {
+        let structure = match self.structure {
+            Structure::Triangular { upper, unit } => Structure::Triangular { upper: upper != transposed, unit },
+            general => general,
+        };
+        Solve { structure, caller: None }
+    }
+
+    /// `a`, with zeros where the solver does not read it.
+    fn read_part(&self, a: &Tensor) -> Tensor {
+        match self.structure {
+            Structure::General => a.clone(),
+            Structure::Triangular { upper: true, unit } => a.triu(i64::from(unit)),
+            Structure::Triangular { upper: false, unit } => a.tril(-i64::from(unit)),
+        }
+    }
+}
+
+impl Primitive for Solve {
+    fn name(&self) -> &'static str {
+        self.caller.unwrap_or("solve")
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let spec = inputs[1].spec().with_shape(inputs[1].shape());
+        launch(self.name(), self.clone(), inputs, [spec])
+    }
+
+    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+        let by_matrix = tangents[0].as_ref().map(|da| -self.read_part(da).matmul(&outputs[0]));
+        let change = sum_terms([by_matrix, tangents[1].clone()]);
+        one_tangent(apply_one(&self.lenient(false), [&inputs[0], tangent(&change, 0)]))
+    }
+
+    fn saves(&self, _: usize) -> Saved {
+        Saved::input(0).and(Saved::OUTPUTS)
+    }
+
+    fn vjp(&self, backward: &mut Backward) {
+        let (cotangent, a, x) = (backward.take(0), &backward.inputs()[0], &backward.outputs()[0]);
+        let db = apply_one(&self.lenient(true), [&a.t(), &cotangent]);
+        backward.give(0, |_| -self.read_part(&db.matmul(&x.t())));
+        backward.give(1, |_| db);
+    }
+}
+
+/// `[a] -> [det]` or, with `log`, `[a] -> [log, sign]`.
+#[derive(Clone)]
+pub(crate) struct Determinant {
+    pub(crate) log: bool,
+}
+
+impl Determinant {
+    fn of(a: &Tensor) -> Tensor {
+        let [det] = unpack(apply(&Determinant { log: false }, &mut [Arg::Kept(a)]));
+        det
+    }
+
+    /// The derivative of the first output by each element of `a`.
+    fn partials(&self, a: &Tensor, det: &Tensor) -> Tensor {
+        let inverse = inverse_transposed(a);
+        if self.log {
+            return inverse;
+        }
+        let threshold = a.dtype().epsilon().powf(0.75);
+        let size = |x: &Tensor| x.detach().abs().amax_dim([-2, -1]);
+        let invertible =
+            || (size(a) * size(&inverse) * threshold).lt(1).peek().is_some_and(|each| each.all().item_as());
+        if a.numel() == 0 || invertible() { inverse * det.with_ones_at(det.ndim(), 2) } else { cofactors(a, threshold) }
+    }
+}
+
+fn inverse_transposed(a: &Tensor) -> Tensor {
+    apply_one(&Solve { structure: Structure::General, caller: None }, [&a.t(), &a.identity_like()])
+}
+
+/// The cofactors of matrices that may be singular, in a form that is differentiable to any order.
+///
+/// Let `lift` raise the `r` singular values that are near zero. The cofactors of `a + t * lift` are a polynomial in `t` of
+/// degree `r`, and the matrix is invertible for `t` other than 0, so interpolating from Chebyshev nodes gives them at 0.
+fn cofactors(a: &Tensor, threshold: f64) -> Tensor {
+    let (u, s, vh) = linalg::svd(&a.detach().nan_to_num_with(0.0, 0.0, 0.0));
+    let small = s.le(s.amax_keepdim(-1) * threshold);
+    let least_kept = s.masked_fill(&small, f64::INFINITY).amin_keepdim(-1).nan_to_num_with(1.0, 1.0, 1.0);
+    let lift = (u * (least_kept * &small).unsqueeze(-2)).matmul(&vh);
+    let degree = small.sum_dim(-1).peek().map_or(a.size(-1), |each| each.max().item_as::<i64>() as usize);
+    // An even number of nodes leaves out 0.
+    let count = (degree + 1).next_multiple_of(2);
+    let nodes = (0..count).map(|node| {
+        let (sin, cos) = (PI * (node as f64 + 0.5) / count as f64).sin_cos();
+        (cos, if node % 2 == 0 { sin / cos } else { -sin / cos })
+    });
+    let total: f64 = nodes.clone().map(|(_, weight)| weight).sum();
+    let terms = nodes.map(|(t, weight)| {
+        let lifted = a + &lift * t;
+        inverse_transposed(&lifted) * (Determinant::of(&lifted) * (weight / total)).with_ones_at(a.ndim() - 2, 2)
+    });
+    terms.reduce(|sum, term| sum + term).expect("there are at least two nodes")
+}
+
+impl Primitive for Determinant {
+    fn name(&self) -> &'static str {
+        if self.log { "slogdet" } else { "det" }
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let spec = inputs[0].spec().with_shape(&inputs[0].shape()[..inputs[0].ndim() - 2]);
+        let [det, sign, log] = unpack(launch(self.name(), Det {}, inputs, [spec.clone(), spec.clone(), spec]));
+        if self.log { smallvec![log, sign] } else { smallvec![det] }
+    }
+
+    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+        one_tangent((self.partials(&inputs[0], &outputs[0]) * tangent(tangents, 0)).sum_dim([-2, -1]))
+    }
+
+    fn saves(&self, _: usize) -> Saved {
+        Saved::ALL
+    }
+
+    fn vjp(&self, backward: &mut Backward) {
+        let (a, det) = (&backward.inputs()[0], &backward.outputs()[0]);
+        if let Some(cotangent) = backward.try_take(0) {
+            backward.give(0, |_| self.partials(a, det) * cotangent.with_ones_at(det.ndim(), 2));
+        }
+    }
+}
+
+impl Tensor {
+    /// Identity matrices with the shape, dtype and device of these square ones.
+    #[track_caller]
+    pub(crate) fn identity_like(&self) -> Tensor {
+        self.device().with_dtype(self.dtype()).eye(self.size(-1)).broadcast(self.shape())
+    }
+
+    /// Where the diagonal of square matrices like these is.
+    pub(crate) fn diagonal_mask(&self) -> Tensor {
+        self.device().with_dtype(DType::Bool).eye(self.size(-1))
+    }
+
+    /// The values of all examples, for a rule that picks a cheaper formula when it can see that this is safe.
+    fn peek(&self) -> Option<&Tensor> {
+        Some(self.base())
+    }
+}

@@ -1,0 +1,269 @@
+//! Views, which only change a layout, and writing through one.
+
+use smallvec::SmallVec;
+
+use super::{one_tangent, tangent};
+use crate::Tensor;
+use crate::backend::{Layout, Place};
+use crate::dispatch::{
+    Arg, Outputs, Primitive, Tangents, apply, apply_all, apply_one, device_of, launch_in_place, only, single,
+};
+use crate::layout::Dims;
+use crate::tensor::{Content, Spec};
+use crate::transforms::batch::{Batch, prepend};
+use crate::transforms::tape::Backward;
+
+/// The part of one dimension that a slice keeps.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Span {
+    pub(crate) start: usize,
+    pub(crate) len: usize,
+    pub(crate) step: usize,
+}
+
+impl Span {
+    pub(crate) fn new(start: usize, len: usize) -> Span {
+        Span { start, len, step: 1 }
+    }
+}
+
+pub(crate) type Spans = SmallVec<[Span; 4]>;
+
+/// Spans that keep all of `shape`.
+pub(crate) fn whole(shape: &[usize]) -> Spans {
+    shape.iter().map(|&size| Span::new(0, size)).collect()
+}
+
+#[derive(Clone)]
+pub(crate) enum View {
+    /// The one view that may have to copy.
+    Reshape(Dims),
+    Permute(Dims),
+    /// To a shape of the same rank.
+    Expand(Dims),
+    Slice(Spans),
+    /// The last two dimensions become one that runs along their diagonal, `offset` above the main one.
+    Diagonal {
+        offset: i64,
+    },
+    /// `dim` counts windows, and a new last dimension runs through each.
+    Unfold {
+        dim: usize,
+        size: usize,
+        step: usize,
+    },
+}
+
+impl View {
+    pub(crate) const NAMES: [&str; 6] = ["reshape", "permute", "expand", "slice", "diagonal", "unfold"];
+
+    /// The view's layout in the same buffer, if there is one.
+    #[track_caller]
+    fn of(&self, layout: &Layout) -> Option<Layout> {
+        let (mut shape, mut strides) = (Dims::from_slice(layout.shape()), Dims::from_slice(layout.strides()));
+        // Wrapping only ever touches the stride of a single element or the offset of none, and neither is used.
+        let mut offset = layout.offset();
+        let mut skip = |count: usize, stride: usize| offset = offset.wrapping_add(count.wrapping_mul(stride));
+        match self {
+            View::Reshape(new) => (strides, shape) = (reshaped_strides(layout, new)?, new.clone()),
+            View::Permute(order) => (shape, strides) = order.iter().map(|&dim| (shape[dim], strides[dim])).unzip(),
+            View::Expand(new) => {
+                (0..new.len()).filter(|&dim| new[dim] != shape[dim]).for_each(|dim| strides[dim] = 0);
+                shape.clone_from(new);
+            }
+            View::Slice(spans) => {
+                for (dim, span) in spans.iter().enumerate() {
+                    skip(span.start, strides[dim]);
+                    shape[dim] = span.len;
+                    strides[dim] *= if span.len > 1 { span.step } else { 1 };
+                }
+            }
+            View::Diagonal { offset } => {
+                let rows = shape.len() - 2;
+                let (dim, distance) = (rows + usize::from(*offset > 0), offset.unsigned_abs() as usize);
+                skip(distance, strides[dim]);
+                shape[dim] = shape[dim].saturating_sub(distance);
+                shape[rows] = shape[rows].min(shape.pop()?);
+                strides[rows] = strides[rows] + strides.pop()?;
+            }
+            &View::Unfold { dim, size, step } => {
+                shape.push(size);
+                strides.push(strides[dim]);
+                shape[dim] = (shape[dim] - size) / step + 1;
+                strides[dim] *= if shape[dim] > 1 { step } else { 1 };
+            }
+        }
+        Some(Layout::new(&shape, &strides, offset))
+    }
+
+    /// The same view of each example in a batch.
+    fn batched(&self, size: usize) -> View {
+        match self {
+            View::Reshape(shape) => View::Reshape(prepend(size, shape)),
+            View::Permute(order) => View::Permute([0].into_iter().chain(order.iter().map(|dim| dim + 1)).collect()),
+            View::Expand(shape) => View::Expand(prepend(size, shape)),
+            View::Slice(spans) => View::Slice([Span::new(0, size)].iter().chain(spans).copied().collect()),
+            View::Diagonal { .. } => self.clone(),
+            &View::Unfold { dim, size, step } => View::Unfold { dim: dim + 1, size, step },
+        }
+    }
+}
+
+/// Strides that give `layout`'s elements the shape `new`, if no new dimension straddles a jump in memory.
+fn reshaped_strides(layout: &Layout, new: &[usize]) -> Option<Dims> {
+    let mut strides = Dims::from_elem(1, new.len());
+    if layout.numel() == 0 {
+        return Some(strides);
+    }
+    let mut old = layout.shape().iter().zip(layout.strides()).rev().filter(|(size, _)| **size > 1);
+    // The evenly spaced run of old elements that the next new dimensions divide among themselves.
+    let (mut run, mut step) = (1, 1);
+    for (&size, stride) in new.iter().zip(&mut strides).rev() {
+        while run % size != 0 {
+            let (&old_size, &old_stride) = old.next()?;
+            if run == 1 {
+                step = old_stride;
+            } else if old_stride != step * run {
+                return None;
+            }
+            run *= old_size;
+        }
+        *stride = step;
+        (run, step) = (run / size, step * size);
+    }
+    Some(strides)
+}
+
+impl Primitive for View {
+    fn name(&self) -> &'static str {
+        Self::NAMES[match self {
+            View::Reshape(_) => 0,
+            View::Permute(_) => 1,
+            View::Expand(_) => 2,
+            View::Slice(_) => 3,
+            View::Diagonal { .. } => 4,
+            View::Unfold { .. } => 5,
+        }]
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let x = &*inputs[0];
+        match self.of(x.layout()) {
+            Some(layout) => {
+                single(Tensor::from_parts(x.spec().with_layout(layout), Content::Data(x.raw().storage.clone())))
+            }
+            None => self.evaluate(&mut [Arg::Kept(&x.contiguous())]),
+        }
+    }
+
+    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+        one_tangent(apply_one(self, [tangent(tangents, 0)]))
+    }
+
+    fn vjp(&self, backward: &mut Backward) {
+        let cotangent = backward.take(0);
+        match self {
+            View::Reshape(_) => backward.give(0, |spec| cotangent.reshaped(spec.shape())),
+            View::Permute(order) => backward.give(0, |_| cotangent.view(&View::Permute(inverse(order)))),
+            View::Expand(_) => backward.give(0, |spec| cotangent.sum_to(spec.shape())),
+            // Adding into the sum so far keeps a loop over `x.i(t)` linear in time.
+            _ => backward.accumulate(0, |sum, spec| {
+                Write { view: self.clone(), shape: spec.shape().into(), add: true }.apply(Arg::Spare(sum), &cotangent)
+            }),
+        }
+    }
+
+    fn batch(&self, batch: &Batch) -> Outputs {
+        single(batch.input(0).view(&self.batched(batch.size)))
+    }
+}
+
+pub(crate) fn inverse(order: &[usize]) -> Dims {
+    let mut inverse = Dims::from_elem(0, order.len());
+    order.iter().enumerate().for_each(|(position, &dim)| inverse[dim] = position);
+    inverse
+}
+
+/// `[base, source] -> [result]`: the base, of `shape`, with the source written or added to a view of it.
+/// One of the two may be a number.
+#[derive(Clone)]
+pub(crate) struct Write {
+    pub(crate) view: View,
+    pub(crate) shape: Dims,
+    pub(crate) add: bool,
+}
+
+impl Write {
+    #[track_caller]
+    pub(crate) fn apply(&self, base: Arg, source: &Tensor) -> Tensor {
+        match base {
+            Arg::Kept(base) => apply_one(self, [base, source]),
+            Arg::Spare(base) => only(apply(self, &mut [Arg::Spare(base), Arg::Kept(source)])),
+        }
+    }
+}
+
+impl Primitive for Write {
+    fn name(&self) -> &'static str {
+        "set"
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        let dtype = inputs[usize::from(inputs[0].is_number())].dtype();
+        let spec = Spec { dtype, device: device_of(self.name(), inputs), layout: Layout::contiguous(&self.shape) };
+        let region = self.view.of(&spec.layout).expect("every view of a contiguous layout exists");
+        Outputs::from_buf(launch_in_place(Place { region, add: self.add }.into(), inputs, [spec], [1]))
+    }
+
+    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+        let [base, source] = [0, 1].map(|input| tangents[input].clone().unwrap_or(Tensor::number(0)));
+        one_tangent(apply_one(self, [&base, &source]))
+    }
+
+    fn vjp(&self, backward: &mut Backward) {
+        let mut cotangent = backward.take(0);
+        backward.give(1, |_| cotangent.view(&self.view));
+        backward
+            .give(0, |_| if self.add { cotangent } else { self.apply(Arg::Spare(&mut cotangent), &Tensor::number(0)) });
+    }
+
+    fn batch(&self, batch: &Batch) -> Outputs {
+        let (view, shape) = (self.view.batched(batch.size), prepend(batch.size, &self.shape));
+        apply_all(&Write { view, shape, add: self.add }, &batch.all())
+    }
+}
+
+/// Views without argument checks, for rules and for operations that have made their own.
+impl Tensor {
+    #[track_caller]
+    pub(crate) fn view(&self, view: &View) -> Tensor {
+        apply_one(view, [self])
+    }
+
+    #[track_caller]
+    pub(crate) fn reshaped(&self, shape: &[usize]) -> Tensor {
+        Layout::check_shape(shape);
+        if self.shape() == shape { self.clone() } else { self.view(&View::Reshape(shape.into())) }
+    }
+
+    /// Inserts `count` dimensions of size 1 before `dim`.
+    #[track_caller]
+    pub(crate) fn with_ones_at(&self, dim: usize, count: usize) -> Tensor {
+        let (before, after) = self.shape().split_at(dim);
+        self.reshaped(&before.iter().chain(std::iter::repeat_n(&1, count)).chain(after).copied().collect::<Dims>())
+    }
+
+    #[track_caller]
+    pub(crate) fn broadcast(&self, shape: &[usize]) -> Tensor {
+        if self.shape() == shape {
+            return self.clone();
+        }
+        self.with_ones_at(0, shape.len() - self.ndim()).view(&View::Expand(shape.into()))
+    }
+
+    #[track_caller]
+    pub(crate) fn sliced(&self, dim: usize, span: Span) -> Tensor {
+        let mut spans = whole(self.shape());
+        if std::mem::replace(&mut spans[dim], span) == span { self.clone() } else { self.view(&View::Slice(spans)) }
+    }
+}

@@ -1,0 +1,386 @@
+//! The tensor type: what it holds, and what can be asked of it without computing anything.
+
+mod compare;
+mod display;
+mod host;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+
+pub use host::IntoTensor;
+
+use crate::args::Int;
+use crate::backend::{Layout, Output, RawTensor, Storage};
+use crate::dispatch::Level;
+use crate::error::ensure;
+use crate::memory::Shared;
+use crate::transforms::tape::Edge;
+use crate::{DType, Device, Scalar};
+
+/// An array of any number of dimensions, whose dtype, shape and device are run-time values.
+///
+/// Tensors are values: nothing changes a tensor that someone else can see. Cloning is cheap, and `reshape`,
+/// `transpose`, `i` and `expand` give views of the same buffer. Operators on an owned tensor, `+=` and [`set`](Self::set)
+/// write in place when the buffer has no other owner, and copy when it has.
+///
+/// ```
+/// use furnace::tensor;
+///
+/// let a = tensor([[1.0f32, 2.0], [3.0, 4.0]]);
+/// let mut b = a.clone();
+/// b += 1;
+/// assert_eq!((2.0 * &a - b).sum_dim(-1), tensor([1.0f32, 5.0]));
+/// ```
+///
+/// # Panics
+/// Every operation panics at the caller's line if shapes, dtypes, devices or indices do not fit it.
+/// [`catch`](crate::catch) turns that into an error value.
+#[derive(Clone)]
+pub struct Tensor(Repr);
+
+#[derive(Clone)]
+enum Repr {
+    Node(Shared<Node>),
+    /// The `2.0` of `x * 2.0`. It passes through rules and tapes as any operand does, but has no buffer and no
+    /// device, and no public operation returns one.
+    Number(Scalar),
+}
+
+pub(crate) struct Node {
+    pub(crate) spec: Spec,
+    /// Set by `Tree::freeze`. It belongs to the tree's field, so results of operations never have it.
+    pub(crate) frozen: bool,
+    pub(crate) content: Content,
+}
+
+/// All that is known of a tensor but its values.
+#[derive(Clone)]
+pub(crate) struct Spec {
+    pub(crate) dtype: DType,
+    pub(crate) device: Device,
+    pub(crate) layout: Layout,
+}
+
+#[derive(Clone)]
+pub(crate) enum Content {
+    Data(Storage),
+    Tracked(Tracked),
+}
+
+/// A tensor as one transformation sees it. `inner` is what all outer transformations see.
+#[derive(Clone)]
+pub(crate) struct Tracked {
+    pub(crate) level: Level,
+    pub(crate) inner: Tensor,
+    pub(crate) mark: Mark,
+}
+
+#[derive(Clone)]
+pub(crate) enum Mark {
+    /// Forward mode: the derivative of `inner`. A tensor whose tangent is zero is simply not tracked.
+    Tangent(Tensor),
+    /// Reverse mode: where in the graph `inner` was made.
+    Edge(Edge),
+    /// `vmap`: dimension 0 of `inner` runs over the examples.
+    Batch,
+}
+
+static NUMBER_LAYOUT: Layout = Layout::SCALAR;
+
+impl Tensor {
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        match &self.0 {
+            Repr::Node(node) => node.spec.dtype,
+            Repr::Number(Scalar::Float(_)) => DType::F64,
+            Repr::Number(number) => number.default_dtype(),
+        }
+    }
+
+    /// The device that holds the elements.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.expect_node().spec.device
+    }
+
+    /// The size of each dimension.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.layout().shape()
+    }
+
+    /// The number of dimensions.
+    #[inline]
+    pub fn ndim(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.layout().numel()
+    }
+
+    /// The size of one dimension. Here and everywhere, a negative dimension counts from the end.
+    #[track_caller]
+    pub fn size(&self, dim: impl Int) -> usize {
+        self.shape()[self.axis("size", dim)]
+    }
+
+    /// The step in the buffer, in elements, along each dimension.
+    pub fn strides(&self) -> &[usize] {
+        self.layout().strides()
+    }
+
+    /// Whether the elements lie in row-major order without gaps.
+    pub fn is_contiguous(&self) -> bool {
+        self.layout().is_contiguous()
+    }
+
+    /// Whether the dtype is one of the float types.
+    #[inline]
+    pub fn is_floating_point(&self) -> bool {
+        self.dtype().is_floating_point()
+    }
+
+    /// Whether both are views of one buffer.
+    pub fn shares_buffer(&self, other: &Tensor) -> bool {
+        self.base().raw().storage.is_same(other.base().raw().storage)
+    }
+
+    /// Stands in a slot whose tensor was taken or is not needed.
+    pub(crate) const VACANT: Tensor = Tensor(Repr::Number(Scalar::Bool(false)));
+
+    #[inline]
+    pub(crate) fn number<T: Into<Scalar>>(value: T) -> Tensor {
+        Tensor(Repr::Number(value.into()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_parts(spec: Spec, content: Content) -> Tensor {
+        Tensor(Repr::Node(Shared::new(Node { spec, frozen: false, content })))
+    }
+
+    /// Wraps `inner` for the transformation at `level`.
+    pub(crate) fn track(level: &Level, inner: Tensor, mark: Mark) -> Tensor {
+        let mut spec = inner.spec().clone();
+        if let Mark::Batch = mark {
+            spec.layout = Layout::new(&inner.shape()[1..], &inner.strides()[1..], 0);
+        }
+        Tensor::from_parts(spec, Content::Tracked(Tracked { level: level.clone(), inner, mark }))
+    }
+
+    #[inline]
+    pub(crate) fn node(&self) -> Option<&Node> {
+        match &self.0 {
+            Repr::Node(node) => Some(node),
+            Repr::Number(_) => None,
+        }
+    }
+
+    /// The node, if no other tensor has it.
+    #[inline]
+    pub(crate) fn unique_node(&mut self) -> Option<&mut Node> {
+        match &mut self.0 {
+            Repr::Node(node) => node.get_mut(),
+            Repr::Number(_) => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_unique(&self) -> bool {
+        matches!(&self.0, Repr::Node(node) if node.is_unique())
+    }
+
+    #[inline]
+    fn expect_node(&self) -> &Node {
+        self.node().expect("a number stands where a tensor is needed")
+    }
+
+    #[inline]
+    pub(crate) fn spec(&self) -> &Spec {
+        &self.expect_node().spec
+    }
+
+    #[inline]
+    pub(crate) fn layout(&self) -> &Layout {
+        self.node().map_or(&NUMBER_LAYOUT, |node| &node.spec.layout)
+    }
+
+    #[inline]
+    pub(crate) fn as_number(&self) -> Option<Scalar> {
+        match self.0 {
+            Repr::Number(number) => Some(number),
+            Repr::Node(_) => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_number(&self) -> bool {
+        matches!(self.0, Repr::Number(_))
+    }
+
+    #[inline]
+    pub(crate) fn tracked(&self) -> Option<&Tracked> {
+        match &self.node()?.content {
+            Content::Tracked(tracked) => Some(tracked),
+            Content::Data(_) => None,
+        }
+    }
+
+    /// What the transformation at `level` knows of this tensor, if it tracks it.
+    #[inline]
+    pub(crate) fn tracked_at(&self, level: &Level) -> Option<&Tracked> {
+        self.tracked().filter(|tracked| tracked.level == *level)
+    }
+
+    /// Each transformation's view of this tensor, innermost first.
+    pub(crate) fn layers(&self) -> impl Iterator<Item = &Tracked> {
+        std::iter::successors(self.tracked(), |tracked| tracked.inner.tracked())
+    }
+
+    /// The untracked tensor under all transformations. It has a leading dimension for each `vmap`.
+    pub(crate) fn base(&self) -> &Tensor {
+        self.layers().last().map_or(self, |tracked| &tracked.inner)
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> RawTensor<'_> {
+        let Node { spec, content: Content::Data(storage), .. } = self.expect_node() else {
+            unreachable!("a tracked tensor reached a backend")
+        };
+        RawTensor { dtype: spec.dtype, layout: &spec.layout, storage }
+    }
+
+    #[inline]
+    pub(crate) fn raw_mut(&mut self) -> Output<'_> {
+        let Some(Node { spec, content: Content::Data(storage), .. }) = self.unique_node() else {
+            unreachable!("an output is untracked and has one owner")
+        };
+        Output { dtype: spec.dtype, layout: &spec.layout, storage }
+    }
+
+    #[inline]
+    pub(crate) fn is_frozen(&self) -> bool {
+        self.node().is_some_and(|node| node.frozen)
+    }
+
+    #[inline]
+    pub(crate) fn set_frozen(&mut self, frozen: bool) {
+        if let Some(node) = self.node().filter(|node| node.frozen != frozen) {
+            let node = Node { spec: node.spec.clone(), frozen, content: node.content.clone() };
+            *self = Tensor(Repr::Node(Shared::new(node)));
+        }
+    }
+
+    /// Resolves a dimension that the user gave to `operation`.
+    #[track_caller]
+    pub(crate) fn axis(&self, operation: &str, dim: impl Int) -> usize {
+        self.axis_among(operation, dim.to_i64(), self.ndim())
+    }
+
+    /// As `axis`, for an operation whose dimension counts among `rank` places instead of this tensor's own.
+    #[track_caller]
+    pub(crate) fn axis_among(&self, operation: &str, dim: i64, rank: usize) -> usize {
+        let (shape, rank) = (self.shape(), rank as i64);
+        ensure!(
+            rank > 0,
+            Shape,
+            operation,
+            "a tensor of shape [] has no dimension {dim}; add one with `.unsqueeze(0)`"
+        );
+        ensure!(
+            (-rank..rank).contains(&dim),
+            Shape,
+            operation,
+            "dimension {dim} is out of range for shape {shape:?}; use one from {} to {}",
+            -rank,
+            rank - 1
+        );
+        (if dim < 0 { dim + rank } else { dim }) as usize
+    }
+
+    /// Resolves several dimensions, none of which may repeat.
+    #[track_caller]
+    pub(crate) fn axes(&self, operation: &str, dims: &[i64]) -> crate::layout::Dims {
+        let mut axes = crate::layout::Dims::new();
+        for &dim in dims {
+            let axis = self.axis(operation, dim);
+            ensure!(
+                !axes.contains(&axis),
+                Shape,
+                operation,
+                "dimension {axis} appears twice in {dims:?}; name each once"
+            );
+            axes.push(axis);
+        }
+        axes
+    }
+
+    #[track_caller]
+    pub(crate) fn expect_float(&self, operation: &str) -> &Tensor {
+        let dtype = self.dtype();
+        ensure!(
+            dtype.is_floating_point(),
+            DType,
+            operation,
+            "needs floats, but got {dtype}; cast with `.to(DType::F32)`"
+        );
+        self
+    }
+
+    /// Checks that the number of dimensions is in `ranks`. `expected` describes the shapes that would do.
+    #[track_caller]
+    pub(crate) fn expect_rank(
+        &self,
+        operation: &str,
+        ranks: impl std::ops::RangeBounds<usize>,
+        expected: &str,
+    ) -> &Tensor {
+        ensure!(ranks.contains(&self.ndim()), Shape, operation, "needs {expected}, but got shape {:?}", self.shape());
+        self
+    }
+
+    /// Checks the shape of the argument called `role`.
+    #[track_caller]
+    pub(crate) fn expect_shape(&self, operation: &str, role: &str, expected: &[usize]) -> &Tensor {
+        let shape = self.shape();
+        ensure!(shape == expected, Shape, operation, "the {role} has shape {shape:?}; give it the shape {expected:?}");
+        self
+    }
+}
+
+impl Spec {
+    /// The same device and dtype, with a contiguous layout of `shape`.
+    #[track_caller]
+    pub(crate) fn with_shape(&self, shape: &[usize]) -> Spec {
+        self.with_layout(Layout::contiguous(shape))
+    }
+
+    #[inline]
+    pub(crate) fn with_layout(&self, layout: Layout) -> Spec {
+        Spec { dtype: self.dtype, device: self.device, layout }
+    }
+
+    #[inline]
+    pub(crate) fn with_dtype(self, dtype: DType) -> Spec {
+        Spec { dtype, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// A tensor with `value` everywhere, which takes one element of memory.
+    #[track_caller]
+    pub(crate) fn constant(&self, value: impl Into<Scalar>) -> Tensor {
+        self.device.with_dtype(self.dtype).full((), value).broadcast(self.shape())
+    }
+}
+
+impl AsRef<Tensor> for Tensor {
+    fn as_ref(&self) -> &Tensor {
+        self
+    }
+}

@@ -1,0 +1,86 @@
+//! Forward mode: each tracked tensor carries its tangent along.
+
+use std::mem;
+
+use super::tape::is_differentiable;
+use super::{expect_like, without_finished, zero_like};
+use crate::dispatch::{Arg, Args, Level, Outputs, Primitive, Scope, Tangents, interpret};
+use crate::tensor::Mark;
+use crate::tree::{self, Point};
+use crate::{Tensor, Tree};
+
+/// Computes `f` and its derivative along `tangent`: the product of its Jacobian and that vector.
+///
+/// ```
+/// use furnace::{jvp, tensor};
+///
+/// let (value, tangent) = jvp(|x| x.square(), &tensor([1.0, 2.0]), &tensor([10.0, 1.0]));
+/// assert_eq!((value, tangent), (tensor([1.0, 4.0]), tensor([20.0, 4.0])));
+/// ```
+#[track_caller]
+pub fn jvp<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>, tangent: &impl Point<T>) -> (O, O) {
+    let scope = Scope::enter("jvp");
+    let input = at.to_tree();
+    let tangents = expect_like("jvp", "tangent", &input, &tangent.to_tree());
+    run(&scope, f, input, tangents)
+}
+
+/// Computes the derivative of `f` along a tangent of ones: for a function of one number, or an elementwise one, `f′`.
+///
+/// ```
+/// use furnace::{diff, tensor};
+///
+/// assert_eq!(diff(|x| diff(|x| x.pow(3), x), &tensor([1.0, 2.0])), tensor([6.0, 12.0]));
+/// ```
+#[track_caller]
+pub fn diff<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>) -> O {
+    let scope = Scope::enter("diff");
+    let input = at.to_tree();
+    let ones =
+        tree::flatten(&input).iter().map(|x| x.node().map_or(Tensor::VACANT, |node| node.spec.constant(1))).collect();
+    run(&scope, f, input, ones).1
+}
+
+fn run<T: Tree, O: Tree>(scope: &Scope, f: impl FnOnce(&T) -> O, mut input: T, tangents: Vec<Tensor>) -> (O, O) {
+    let (level, mut tangents) = (scope.level(), tangents.into_iter());
+    tree::update(&mut input, &mut |leaf, tensor| {
+        if let Some(tangent) = tangents.next().filter(|_| leaf.is_trained()) {
+            *tensor = Tensor::track(level, without_finished(tensor).clone(), Mark::Tangent(tangent));
+        }
+    });
+    let mut value = f(&input);
+    let mut derivative = value.mirror();
+    tree::update(&mut derivative, &mut |_, tensor| {
+        *tensor = tangent_of(without_finished(tensor), level).map_or_else(|| zero_like(tensor), Tensor::clone);
+    });
+    tree::update(&mut value, &mut |_, tensor| {
+        let result = without_finished(tensor);
+        *tensor = result.tracked_at(level).map_or(result, |tracked| &tracked.inner).clone();
+    });
+    (value, derivative)
+}
+
+fn tangent_of<'a>(tensor: &'a Tensor, level: &Level) -> Option<&'a Tensor> {
+    match &tensor.tracked_at(level)?.mark {
+        Mark::Tangent(tangent) => Some(tangent),
+        _ => None,
+    }
+}
+
+/// Applies a primitive to inputs of which `level` tracks some, and pushes their tangents through it.
+#[track_caller]
+pub(crate) fn push(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg]) -> Outputs {
+    let tangents: Tangents = inputs.iter().map(|input| tangent_of(input, level).cloned()).collect();
+    let mut primals: Args = inputs.iter_mut().map(|input| input.unwrapped(level, false)).collect();
+    let mut outputs = interpret(primitive, &mut primals);
+    if outputs.iter().any(is_differentiable) {
+        let results = primitive.jvp(&primals, &outputs, &tangents);
+        for (output, tangent) in outputs.iter_mut().zip(results) {
+            if let Some(tangent) = tangent.filter(|_| is_differentiable(output)) {
+                debug_assert_eq!((tangent.shape(), tangent.dtype()), (output.shape(), output.dtype()));
+                *output = Tensor::track(level, mem::replace(output, Tensor::VACANT), Mark::Tangent(tangent));
+            }
+        }
+    }
+    outputs
+}

@@ -1,0 +1,55 @@
+//! Transformations of functions. Each takes the function and then the point, and nests in every other.
+
+pub(crate) mod batch;
+pub(crate) mod check;
+pub(crate) mod custom;
+pub mod finite;
+pub(crate) mod forward;
+pub(crate) mod higher;
+pub(crate) mod implicit;
+pub(crate) mod nan;
+pub(crate) mod replay;
+pub(crate) mod reverse;
+pub(crate) mod tape;
+
+use crate::error::fail;
+use crate::tensor::Mark;
+use crate::{Tensor, Tree, tree};
+
+/// The tensor without the wrappers of derivatives that have ended.
+pub(crate) fn without_finished(mut tensor: &Tensor) -> &Tensor {
+    while let Some(tracked) = tensor.tracked().filter(|tracked| !tracked.level.is_live()) {
+        if let Mark::Batch = tracked.mark {
+            tracked.level.expect_live("transformation");
+        }
+        tensor = &tracked.inner;
+    }
+    tensor
+}
+
+/// The derivative of a leaf that has none. A number in a tree is a setting, and stays as it is.
+fn zero_like(leaf: &Tensor) -> Tensor {
+    leaf.node().map_or_else(|| leaf.clone(), |node| node.spec.constant(0))
+}
+
+/// Checks that a tangent or cotangent fits the values that it belongs to, and gives its leaves in their dtypes.
+#[track_caller]
+fn expect_like<T: Tree>(operation: &str, role: &str, values: &T, given: &T) -> Vec<Tensor> {
+    let mut leaves = tree::matching_leaves(operation, values, given);
+    let (mut others, mut problem) = (leaves.iter_mut(), None);
+    tree::inspect(values, &mut |leaf, value| {
+        let Some(other) = others.next().filter(|_| tape::is_differentiable(value)) else { return };
+        if other.is_number() || other.shape() != value.shape() {
+            let (found, expected) = (other.shape(), value.shape());
+            problem.get_or_insert_with(|| {
+                format!("of {} has shape {found:?}; give it the shape {expected:?}", leaf.describe())
+            });
+        } else {
+            *other = without_finished(other).cast(value.dtype());
+        }
+    });
+    if let Some(problem) = problem {
+        fail!(Shape, operation, "the {role} {problem}");
+    }
+    leaves
+}

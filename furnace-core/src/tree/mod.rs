@@ -1,0 +1,11 @@
+//! What an implementation of [`Tree`] by hand needs.
+
+pub(crate) mod buffer;
+mod containers;
+pub(crate) mod definition;
+pub(crate) mod markers;
+pub(crate) mod visit;
+
+pub(crate) use definition::{Point, Skeleton, Tree, flatten, matching_leaves, sealed};
+pub use visit::{Visitor, VisitorMut};
+pub(crate) use visit::{inspect, update};

@@ -1,0 +1,181 @@
+//! Walking a tree while keeping track of the path.
+
+use std::fmt::{self, Write};
+
+use super::Tree;
+use crate::Tensor;
+use crate::transforms::tape::is_differentiable;
+
+/// What a tree does with a leaf.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Parameter,
+    Frozen,
+    Buffer,
+}
+
+/// A leaf's place in its tree.
+#[derive(Clone, Copy)]
+pub struct Leaf<'a> {
+    path: &'a str,
+    role: Role,
+    trained: bool,
+}
+
+impl<'a> Leaf<'a> {
+    /// The dotted path.
+    pub fn path(&self) -> &'a str {
+        self.path
+    }
+
+    /// Whether it is a float tensor that is neither frozen nor in a `Buffer`.
+    pub fn is_trained(&self) -> bool {
+        self.trained
+    }
+
+    /// Whether it is in a `Buffer`.
+    pub fn is_buffer(&self) -> bool {
+        self.role == Role::Buffer
+    }
+
+    /// Whether the path is `prefix` or lies under it.
+    pub fn is_under(&self, prefix: &str) -> bool {
+        prefix.is_empty() || self.path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    /// Words for this leaf in an error message.
+    pub fn describe(&self) -> String {
+        if self.path.is_empty() { "the tensor".to_owned() } else { format!("`{}`", self.path) }
+    }
+}
+
+struct Place {
+    path: String,
+    role: Role,
+}
+
+impl Place {
+    fn root() -> Place {
+        Place { path: String::new(), role: Role::Parameter }
+    }
+
+    /// Starts a segment, and gives the length to go back to.
+    #[inline]
+    fn descend(&mut self) -> usize {
+        let outer = self.path.len();
+        if outer > 0 {
+            self.path.push('.');
+        }
+        outer
+    }
+
+    #[inline]
+    fn leaf(&self, tensor: &Tensor) -> Leaf<'_> {
+        let trained = self.role == Role::Parameter && !tensor.is_frozen() && is_differentiable(tensor);
+        Leaf { path: &self.path, role: self.role, trained }
+    }
+}
+
+/// Reads a tree. See [`Tree::visit`].
+pub struct Visitor<'a> {
+    place: Place,
+    on_leaf: &'a mut dyn FnMut(Leaf, &Tensor),
+}
+
+/// Changes a tree. See [`Tree::visit_mut`].
+pub struct VisitorMut<'a> {
+    place: Place,
+    on_leaf: &'a mut dyn FnMut(Leaf, &mut Tensor),
+    /// What to set every `Mode` to.
+    pub(super) training: Option<bool>,
+}
+
+macro_rules! visitors {
+    ($($visitor:ident $visit:ident [$($mutability:tt)?];)*) => {$(
+        impl $visitor<'_> {
+            /// Visits a part that has a name.
+            pub fn field(&mut self, name: &str, tree: &$($mutability)? impl Tree) {
+                let outer = self.place.descend();
+                self.place.path.push_str(name);
+                tree.$visit(self);
+                self.place.path.truncate(outer);
+            }
+
+            /// Visits a part that has a position.
+            pub fn item(&mut self, position: usize, tree: &$($mutability)? impl Tree) {
+                let outer = self.place.descend();
+                write!(self.place.path, "{position}").expect("a string takes any text");
+                tree.$visit(self);
+                self.place.path.truncate(outer);
+            }
+
+            pub(super) fn with_role(&mut self, role: Role, tree: &$($mutability)? impl Tree) {
+                let outer = std::mem::replace(&mut self.place.role, role);
+                tree.$visit(self);
+                self.place.role = outer;
+            }
+        }
+
+        impl fmt::Debug for $visitor<'_> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($visitor)).field("path", &self.place.path).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+visitors! {
+    Visitor visit [];
+    VisitorMut visit_mut [mut];
+}
+
+impl Tree for Tensor {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        (visitor.on_leaf)(visitor.place.leaf(self), self);
+    }
+
+    fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
+        (visitor.on_leaf)(visitor.place.leaf(self), self);
+    }
+
+    fn mirror(&self) -> Self {
+        self.clone()
+    }
+
+    fn same_structure(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+/// Calls `f` with each leaf.
+pub fn inspect(tree: &impl Tree, f: &mut dyn FnMut(Leaf, &Tensor)) {
+    tree.visit(&mut Visitor { place: Place::root(), on_leaf: f });
+}
+
+/// Lets `f` replace each leaf. A leaf is frozen afterwards exactly if it was before.
+pub fn update(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
+    overwrite(tree, &mut |leaf, tensor| {
+        let frozen = tensor.is_frozen();
+        f(leaf, tensor);
+        tensor.set_frozen(frozen);
+    });
+}
+
+pub(super) fn overwrite(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
+    tree.visit_mut(&mut VisitorMut { place: Place::root(), on_leaf: f, training: None });
+}
+
+pub(super) fn set_mode(tree: &mut impl Tree, training: bool) {
+    tree.visit_mut(&mut VisitorMut { place: Place::root(), on_leaf: &mut |_, _| {}, training: Some(training) });
+}
+
+/// Says whether any leaf was under the path.
+pub(super) fn set_frozen(tree: &mut impl Tree, path: &str, frozen: bool) -> bool {
+    let mut found = path.is_empty();
+    overwrite(tree, &mut |leaf, tensor| {
+        if leaf.is_under(path) {
+            found = true;
+            tensor.set_frozen(frozen);
+        }
+    });
+    found
+}

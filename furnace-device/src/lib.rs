@@ -1,0 +1,109 @@
+//! Furnace's devices, and the constructors that use the default one. Use them through the `furnace` crate.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use furnace_core::internal::OrRaise;
+use furnace_core::{Device, Element, Error, ErrorKind, Int, IntoTensor, Ints, Result, Scalar, Tensor};
+
+/// The CPU.
+///
+/// # Panics
+/// If `FURNACE_ISA` names an instruction set that is unknown, or that this processor lacks.
+#[inline]
+#[track_caller]
+pub fn cpu() -> Device {
+    static CPU: OnceLock<Result<Device>> = OnceLock::new();
+    CPU.get_or_init(|| furnace_reference::Cpu::new().map(Device::new)).clone().or_raise()
+}
+
+/// Finds a device by the name that it prints as.
+fn by_name(name: &str) -> Result<Device> {
+    match name.trim() {
+        "" | "cpu" => furnace_core::catch(cpu),
+        other => Err(Error::new(
+            ErrorKind::Device,
+            "FURNACE_DEVICE",
+            format_args!("there is no device `{other}`; use `cpu`"),
+        )),
+    }
+}
+
+thread_local! {
+    static CHOSEN: Cell<Option<Device>> = const { Cell::new(None) };
+}
+
+/// The device of the constructors that name none: the one chosen by [`with_default_device`], or else by the environment
+/// variable `FURNACE_DEVICE`, or else the CPU.
+#[inline]
+#[track_caller]
+pub fn default_device() -> Device {
+    static FROM_ENVIRONMENT: OnceLock<Result<Device>> = OnceLock::new();
+    match CHOSEN.get() {
+        Some(device) => device,
+        None => FROM_ENVIRONMENT
+            .get_or_init(|| by_name(&std::env::var("FURNACE_DEVICE").unwrap_or_default()))
+            .clone()
+            .or_raise(),
+    }
+}
+
+/// Runs `f` with `device`, and its dtype if it has one, as this thread's default.
+pub fn with_default_device<R>(device: &Device, f: impl FnOnce() -> R) -> R {
+    struct Restore(Option<Device>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CHOSEN.set(self.0);
+        }
+    }
+
+    let _restore = Restore(CHOSEN.replace(Some(*device)));
+    f()
+}
+
+macro_rules! on_default_device {
+    ($($(#[$attribute:meta])+ $name:ident [$($generics:tt)*] ($($argument:ident: $type:ty),*);)*) => {$(
+        $(#[$attribute])+
+        #[doc = concat!("\n\nThis is [`Device::", stringify!($name), "`] on the [`default_device`].")]
+        #[inline]
+        #[track_caller]
+        pub fn $name<$($generics)*>($($argument: $type),*) -> Tensor {
+            default_device().$name($($argument),*)
+        }
+    )*};
+}
+on_default_device! {
+    /// Makes a tensor from an element, or from nested arrays, slices or `Vec`s, in the dtype of the elements.
+    tensor [T: IntoTensor] (data: T);
+    /// Makes a tensor from elements in row-major order.
+    from_slice [T: Element] (elements: &[T], shape: impl Ints);
+    /// Makes a tensor by calling `f` with the index of each element.
+    from_fn [T: Element] (shape: impl Ints, f: impl FnMut(&[usize]) -> T);
+    /// Copies an `ndarray` array or view. Needs the feature `ndarray`.
+    #[cfg(feature = "ndarray")]
+    from_ndarray [T: Element] (array: &ndarray::ArrayBase<impl ndarray::Data<Elem = T>, impl ndarray::Dimension>);
+    /// Makes `f32` zeros.
+    zeros [] (shape: impl Ints);
+    /// Makes `f32` ones.
+    ones [] (shape: impl Ints);
+    /// Makes a tensor with `value` everywhere: `f32` for a float, `i64` for an integer.
+    full [] (shape: impl Ints, value: impl Into<Scalar>);
+    /// Makes the vector `start, start + step, ..` of the values before `end`.
+    arange [] (start: impl Into<Scalar>, end: impl Into<Scalar>, step: impl Into<Scalar>);
+    /// Makes `steps` evenly spaced values from `start` to `end`, both included.
+    linspace [] (start: f64, end: f64, steps: impl Int);
+    /// Makes `base` raised to `steps` evenly spaced powers.
+    logspace [] (start: f64, end: f64, steps: impl Int, base: f64);
+    /// Makes an identity matrix.
+    eye [] (size: impl Ints);
+    /// Draws `f32` values uniformly from `[0, 1)`.
+    rand [] (shape: impl Ints);
+    /// Draws `f32` values from the standard normal distribution.
+    randn [] (shape: impl Ints);
+    /// Draws `i64` values uniformly from a range.
+    randint [I: Int] (range: Range<I>, shape: impl Ints);
+    /// Draws a permutation of `0..n`.
+    randperm [] (n: impl Int);
+}
