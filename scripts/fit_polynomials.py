@@ -86,7 +86,11 @@ def coefficients(fit: Fit, interval: Interval, bits: int) -> str:
 
 
 def main() -> None:
-    lines = ["//! Written by `scripts/fit_polynomials.py`. The constant term comes first.", "", "use super::Polynomial;"]
+    lines = [
+        "//! Written by `scripts/fit_polynomials.py`. The constant term comes first.",
+        "",
+        "use super::Polynomial;",
+    ]
     for fit in FITS:
         single = coefficients(fit, fit.interval, 24)
         double = coefficients(fit, fit.double_interval or fit.interval, 53)

@@ -1,9 +1,15 @@
-//! The CPU kernels, through the public API.
+//! The CPU kernels against naive loops, at sizes that cross their vector, tile and thread thresholds.
 
+mod accuracy;
 mod attention;
+mod distributions;
+mod elementwise;
 mod factorizations;
 mod indexing;
 mod matmul;
 mod naive;
+mod norms;
+mod reductions;
 mod threads;
+mod tiers;
 mod windows;

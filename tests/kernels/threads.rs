@@ -20,6 +20,7 @@ fn digest() -> u64 {
     }
     let (y, pullback) = vjp(|x| x.scaled_dot_product_attention(x, x), &randn([1, 2, 300, 16]));
     results.extend([pullback.call(&y), y, linalg::svd(&a).0, linalg::eigh(&b.t().matmul(&b)).1]);
+    results.extend(crate::reductions::shared_results());
     let mut hasher = DefaultHasher::new();
     results.iter().flat_map(|result| Array::of(result).values).for_each(|value| value.to_bits().hash(&mut hasher));
     hasher.finish()

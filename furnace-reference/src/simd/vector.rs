@@ -6,10 +6,10 @@ use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, MulAssign, Neg, Not, Sub
 use bytemuck::Pod;
 
 use super::portable;
-#[cfg(not(target_arch = "x86_64"))]
-use super::portable::{self as avx2, self as avx512};
 #[cfg(target_arch = "x86_64")]
 use super::x86::{avx2, avx512};
+#[cfg(not(target_arch = "x86_64"))]
+use super::{portable as avx2, portable as avx512};
 
 /// `f32` or `f64`: the types that kernels compute in.
 pub(crate) trait Real: num_traits::Float + num_traits::NumAssign + Pod + Debug + Send + Sync + Tiers {
