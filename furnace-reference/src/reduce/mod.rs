@@ -108,7 +108,7 @@ pub(crate) fn sum_middle<T: Real>(values: &[T], around: Around, target: &mut [T]
 
 fn reduce_middle(folder: Folder, values: &[u8], around: Around, target: &mut [u8]) -> Result<()> {
     // A contiguous block is spread over many lanes, so it can be longer.
-    let block = if around.inner == 1 { 2048 } else { 128 };
+    let block = if around.inner == 1 { 1024 } else { 128 };
     if around.len <= block {
         reduce_blocks(folder, values, around, around.len, target);
         return Ok(());
