@@ -5,7 +5,7 @@ pub use crate::error::{OrRaise, ensure, fail};
 pub use crate::layout::{Dims, MAX_RANK};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
 pub use crate::tree::definition::{flatten, matching_leaves};
-pub use crate::tree::visit::{Leaf, inspect, update};
+pub use crate::tree::visit::{Leaf, inspect, update, update_from};
 use crate::{DType, Device, Int, Ints, Operand, Point, Scalar, Tensor};
 
 /// The value of an integer argument.
@@ -30,6 +30,14 @@ pub fn point<T>(point: &impl Point<T>) -> T {
 /// methods of `Tree` pass it by. It must never be handed to a user.
 pub fn operand(value: impl Operand) -> Tensor {
     value.into_operand().into_owned()
+}
+
+/// A leaf that is yet to be made. Loading gives it whatever tensor the file has, while other number leaves stay numbers.
+pub const VACANT: Tensor = Tensor::VACANT;
+
+/// Whether a leaf is [`VACANT`].
+pub fn is_vacant(tensor: &Tensor) -> bool {
+    matches!(tensor.as_number(), Some(Scalar::Bool(_)))
 }
 
 /// The value of a number leaf, or `None` for a real tensor.

@@ -174,7 +174,7 @@ elementwise! {
     SiluBackward "silu_backward" Float [|d, _, x, _| binary(E::SiluBackward, d, x), |d, g, x, _| d * g * silu_curvature(x)]
 
     /// Of `(condition, a, b)`. The condition, being bools, never has a derivative.
-    Where "where" Any [|d, _, _, _, _| d * 0, |d, c, _, _, _| ternary(E::Where, c, d, 0), |d, c, _, _, _| ternary(E::Where, c, 0, d)]
+    Where "where" Any [|d, _, _, _, _| d.zeros_like(), |d, c, _, _, _| ternary(E::Where, c, d, 0), |d, c, _, _, _| ternary(E::Where, c, 0, d)]
     /// Of `(x, low, high)`, where the bounds are numbers: `minimum(maximum(x, low), high)`.
     Clamp "clamp" Number [|d, x, low, high, _| ternary(E::Where, x.gt(low) & x.lt(high), d, 0)]
 }

@@ -84,7 +84,8 @@ impl View {
                 skip(distance, strides[dim]);
                 shape[dim] = shape[dim].saturating_sub(distance);
                 shape[rows] = shape[rows].min(shape.pop()?);
-                strides[rows] = strides[rows] + strides.pop()?;
+                let step = strides.pop()?;
+ strides[rows] += step;
             }
             &View::Unfold { dim, size, step } => {
                 shape.push(size);

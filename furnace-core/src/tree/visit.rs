@@ -88,6 +88,8 @@ pub struct VisitorMut<'a> {
     on_leaf: &'a mut dyn FnMut(Leaf, &mut Tensor),
     /// What to set every `Mode` to.
     pub(super) training: Option<bool>,
+    /// The paths in the file, while one is being loaded.
+    saved: Option<&'a [String]>,
 }
 
 macro_rules! visitors {
@@ -128,6 +130,18 @@ visitors! {
     VisitorMut visit_mut [mut];
 }
 
+impl<'a> VisitorMut<'a> {
+    /// While a file is being loaded, its paths under the present one, without that prefix. A tree whose leaves depend on
+    /// what was saved, as an optimizer's do, makes them from these before it visits them.
+    pub fn saved_paths(&self) -> Option<Vec<&'a str>> {
+        let prefix = &self.place.path;
+        let under = |path: &'a String| {
+            if prefix.is_empty() { Some(&**path) } else { path.strip_prefix(prefix)?.strip_prefix('.') }
+        };
+        Some(self.saved?.iter().filter_map(under).collect())
+    }
+}
+
 impl Tree for Tensor {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         (visitor.on_leaf)(visitor.place.leaf(self), self);
@@ -153,19 +167,30 @@ pub fn inspect(tree: &impl Tree, f: &mut dyn FnMut(Leaf, &Tensor)) {
 
 /// Lets `f` replace each leaf. A leaf is frozen afterwards exactly if it was before.
 pub fn update(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
-    overwrite(tree, &mut |leaf, tensor| {
+    update_from(tree, None, f);
+}
+
+/// [`update`], telling the tree which paths the file that is being loaded has.
+pub fn update_from(tree: &mut impl Tree, saved: Option<&[String]>, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
+    let on_leaf = &mut |leaf: Leaf, tensor: &mut Tensor| {
         let frozen = tensor.is_frozen();
         f(leaf, tensor);
         tensor.set_frozen(frozen);
-    });
+    };
+    tree.visit_mut(&mut VisitorMut { place: Place::root(), on_leaf, training: None, saved });
 }
 
 pub(super) fn overwrite(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
-    tree.visit_mut(&mut VisitorMut { place: Place::root(), on_leaf: f, training: None });
+    tree.visit_mut(&mut VisitorMut { place: Place::root(), on_leaf: f, training: None, saved: None });
 }
 
 pub(super) fn set_mode(tree: &mut impl Tree, training: bool) {
-    tree.visit_mut(&mut VisitorMut { place: Place::root(), on_leaf: &mut |_, _| {}, training: Some(training) });
+    tree.visit_mut(&mut VisitorMut {
+        place: Place::root(),
+        on_leaf: &mut |_, _| {},
+        training: Some(training),
+        saved: None,
+    });
 }
 
 /// Says whether any leaf was under the path.

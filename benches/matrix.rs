@@ -1,0 +1,38 @@
+//! Single operations, over sizes and dtypes.
+
+mod support;
+
+use furnace::Element;
+use furnace::prelude::*;
+use support::Runner;
+
+fn cells<T: Element>(runner: &mut Runner, size: usize) {
+    let device = cpu().with_dtype(T::DTYPE);
+    let (a, b) = (&device.arange(0, size, 1), &device.arange(0, size, 1));
+    let (source, matrix) = (&a.to_vec::<T>(), &device.randint(1..10, [size.isqrt(); 2]));
+    let name = |operation: &str| format!("{operation}/{}/{size}", T::DTYPE);
+    runner.run(&name("from_slice"), "eager", || || device.from_slice(source, size));
+    runner.run(&name("zeros"), "eager", || || device.zeros(size));
+    runner.run(&name("ones"), "eager", || || device.ones(size));
+    if T::DTYPE.is_floating_point() {
+        runner.run(&name("rand"), "eager", || || device.rand(size));
+        runner.run(&name("randn"), "eager", || || device.randn(size));
+    }
+    runner.run(&name("add"), "eager", || || a + b);
+    runner.run(&name("add_scalar"), "eager", || || a + 3);
+    runner.run(&name("mul_scalar"), "eager", || || a * 3);
+    runner.run(&name("add_in_place"), "eager", || {
+        let mut scratch = a + 0;
+        move || scratch += b
+    });
+    runner.run(&name("matmul"), "eager", || || matrix.matmul(matrix));
+}
+
+fn main() {
+    let mut runner = Runner::from_args(0.005);
+    for size in [16, 2048, 65_536] {
+        cells::<i32>(&mut runner, size);
+        cells::<f32>(&mut runner, size);
+        cells::<f64>(&mut runner, size);
+    }
+}

@@ -1,0 +1,110 @@
+//! Whole training steps and derivatives, written with the public API as the docs teach it.
+
+mod support;
+
+use furnace::prelude::*;
+use support::Runner;
+
+fn perceptron(sizes: &[usize]) -> Vec<nn::Linear> {
+    sizes.windows(2).map(|pair| nn::Linear::new(pair[0], pair[1])).collect()
+}
+
+fn forward(layers: &[nn::Linear], x: &Tensor, activation: fn(&Tensor) -> Tensor) -> Tensor {
+    layers[1..].iter().fold(layers[0].forward(x), |x, layer| layer.forward(&activation(&x)))
+}
+
+fn mlp_loss(layers: &Vec<nn::Linear>, (x, labels): &(Tensor, Tensor)) -> Tensor {
+    forward(layers, x, Tensor::relu).cross_entropy(labels)
+}
+
+fn mlp_problem() -> (Vec<nn::Linear>, (Tensor, Tensor)) {
+    (perceptron(&[784, 512, 256, 10]), (randn([128, 784]), randint(0..10, [128])))
+}
+
+/// The residual of Burgers' equation at points `(t, x)`.
+fn pinn_loss(layers: &Vec<nn::Linear>, points: &Tensor) -> Tensor {
+    let u = |points: &Tensor| forward(layers, points, Tensor::tanh);
+    let [along_t, along_x] = [0, 1].map(|axis| eye(2).i(axis).expand(points.shape()));
+    let ((value, u_x), (_, u_xx)) = jvp(|points| jvp(u, points, &along_x), points, &along_x);
+    (jvp(u, points, &along_t).1 + value * u_x - 0.01 * u_xx).square().mean()
+}
+
+fn rosenbrock(x: &Tensor) -> Tensor {
+    let (head, tail) = (x.i(..-1), x.i(1..));
+    (100 * (tail - head.square()).square() + (1 - head).square()).sum()
+}
+
+fn pendulum(start: &Tensor) -> Tensor {
+    let (mut q, mut p) = (start.clone(), start.zeros_like());
+    for _ in 0..1000 {
+        p -= 0.01 * q.sin();
+        q += 0.01 * &p;
+    }
+    q.square().sum()
+}
+
+/// Times a function of its input.
+fn function<I: Tree, O: Tree>(runner: &mut Runner, name: &str, input: impl Fn() -> I, f: impl Fn(&I) -> O) {
+    runner.run(name, "eager", || {
+        let (input, f) = (input(), &f);
+        move || f(&input)
+    });
+}
+
+/// Times a function that updates a state.
+fn update<S: Tree, I: Tree, O: Tree>(
+    runner: &mut Runner,
+    name: &str,
+    setup: impl Fn() -> (S, I),
+    f: impl Fn(&mut S, &I) -> O,
+) {
+    runner.run(name, "eager", || {
+        let ((mut state, input), f) = (setup(), &f);
+        move || f(&mut state, &input)
+    });
+}
+
+/// Times forward, backward and the optimizer's update.
+fn training<M: Tree, I: Tree, O: optim::Optimizer>(
+    runner: &mut Runner,
+    name: &str,
+    optimizer: O,
+    problem: impl Fn() -> (M, I),
+    loss: fn(&M, &I) -> Tensor,
+) {
+    let setup = || {
+        let (model, batch) = problem();
+        ((model, optimizer.mirror()), batch)
+    };
+    update(runner, name, setup, |(model, optimizer), batch| {
+        let (loss, gradients) = value_and_grad(|model| loss(model, batch), model);
+        optimizer.step(model, &gradients);
+        loss
+    });
+}
+
+fn main() {
+    let runner = &mut Runner::from_args(0.05);
+    let (adam, f64s) = (|| optim::Adam::new(1e-3), default_device().with_dtype(DType::F64));
+    training(runner, "mlp", adam(), mlp_problem, mlp_loss);
+    training(runner, "pinn", adam(), || (perceptron(&[2, 32, 32, 32, 1]), rand([1024, 2])), pinn_loss);
+    function(runner, "hessian", || f64s.rand([100]), |x| hessian(rosenbrock, x));
+    let with_vector = || {
+        let (layers, batch) = mlp_problem();
+        (layers.map_tensors(Tensor::randn_like), layers, batch)
+    };
+    function(runner, "hvp", with_vector, |(vector, layers, batch)| {
+        hvp(|layers| mlp_loss(layers, batch), layers, vector)
+    });
+    function(runner, "pendulum", || f64s.rand([16]), |start| grad(pendulum, start));
+    let tensors = || (0..200).map(|_| randn([256])).collect::<Vec<_>>();
+    update(
+        runner,
+        "adam",
+        || ((tensors(), adam()), tensors()),
+        |(weights, adam), gradients| adam.step(weights, gradients),
+    );
+    let pair = |shape: &'static [usize]| move || (randn(shape), randn(shape));
+    function(runner, "chain", pair(&[1 << 22]), |(a, b)| (a * b + 1).tanh() * a.sigmoid() + 0.5 * b * b);
+    function(runner, "matmul", pair(&[1024, 1024]), |(a, b)| a.matmul(b));
+}

@@ -1,0 +1,70 @@
+//! Trains a small network to read handwritten digits.
+
+#[path = "support/digits.rs"]
+mod digits;
+
+use std::process::ExitCode;
+
+use digits::Digits;
+use furnace::prelude::*;
+use indicatif::{ProgressBar, ProgressStyle};
+
+const USAGE: &str = "Trains a 64-128-10 network on 1,797 handwritten digits.\n\nUsage: digits [--optimizer adam|sgd]";
+const EPOCHS: u64 = 40;
+const BATCH: usize = 32;
+
+#[derive(Clone, Tree)]
+struct Mlp {
+    hidden: nn::Linear,
+    out: nn::Linear,
+}
+
+impl Module for Mlp {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        self.out.forward(&self.hidden.forward(x).relu())
+    }
+}
+
+fn train(mut optimizer: impl optim::Optimizer, data: &Digits) -> Mlp {
+    let mut model = Mlp { hidden: nn::Linear::new(64, 128), out: nn::Linear::new(128, 10) };
+    let style = ProgressStyle::with_template("epoch {pos:>2}/{len} {bar:30} {msg}").expect("the template is valid");
+    let progress = ProgressBar::new(EPOCHS).with_style(style);
+    for epoch in 1..=EPOCHS {
+        let mut total = 0.0;
+        for batch in randperm(data.labels.size(0)).split(BATCH, 0) {
+            let (images, labels) = (data.images.i(&batch), data.labels.i(&batch));
+            let (loss, gradients) = value_and_grad(|model| model.forward(&images).cross_entropy(&labels), &model);
+            optimizer.step(&mut model, &gradients);
+            total += loss.item() * batch.numel() as f64;
+        }
+        let report = format!("loss {:.4}", total / data.labels.numel() as f64);
+        if progress.is_hidden() && epoch % 10 == 0 {
+            println!("epoch {epoch}/{EPOCHS} {report}");
+        }
+        progress.set_message(report);
+        progress.inc(1);
+    }
+    progress.finish();
+    model
+}
+
+fn main() -> ExitCode {
+    manual_seed(0);
+    let (training, test) = digits::load();
+    let arguments = std::env::args().skip(1).collect::<Vec<_>>().join(" ").replace('=', " ");
+    let model = match arguments.as_str() {
+        "" | "--optimizer adam" => train(optim::Adam::new(3e-3), &training),
+        "--optimizer sgd" => train(optim::Sgd::new(0.05).momentum(0.9), &training),
+        "--help" | "-h" => {
+            println!("{USAGE}");
+            return ExitCode::SUCCESS;
+        }
+        other => {
+            eprintln!("cannot understand `{other}`\n\n{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    let accuracy = model.forward(&test.images).argmax_dim(1).eq(&test.labels).mean();
+    println!("test accuracy: {:.3}", accuracy.item());
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,10 @@
+//! Layers, optimizers, distributions, data and weight files for Furnace. Use them through the `furnace` crate.
+
+// The derive macro names `::furnace`.
+extern crate furnace_core as furnace;
+
+mod module;
+pub mod nn;
+pub mod optim;
+
+pub use module::Module;

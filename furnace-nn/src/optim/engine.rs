@@ -1,0 +1,400 @@
+//! What the optimizers that update each parameter on its own share: settings by group, state by path, and the walk.
+
+use std::ops::{Bound, RangeBounds};
+
+use furnace_core::internal::{self, Leaf, ensure, fail};
+use furnace_core::tree::{Visitor, VisitorMut};
+use furnace_core::{Operand, Tensor, Tree};
+use smallvec::SmallVec;
+
+/// An optimizer that takes a step from a gradient. Its methods are also inherent ones, so this is needed only in generic code.
+pub trait Optimizer: Tree {
+    /// Updates `model` from its gradient.
+    fn step<T: Tree>(&mut self, model: &mut T, gradients: &T);
+
+    /// The learning rate of the parameters that are in no group.
+    fn current_lr(&self) -> f64;
+
+    /// Changes the learning rate. A group with a rate of its own keeps its ratio to the one that the optimizer was made with.
+    fn set_lr(&mut self, lr: impl Operand);
+}
+
+/// A hyperparameter's name, default and range.
+pub(super) struct Setting {
+    pub(super) name: &'static str,
+    pub(super) default: f64,
+    pub(super) range: (Bound<f64>, Bound<f64>),
+}
+
+impl Setting {
+    pub(super) const LR: Setting = Setting::not_negative("lr", 0.0);
+
+    pub(super) const fn not_negative(name: &'static str, default: f64) -> Setting {
+        Setting { name, default, range: (Bound::Included(0.0), Bound::Unbounded) }
+    }
+
+    pub(super) const fn below_one(name: &'static str, default: f64) -> Setting {
+        Setting { name, default, range: (Bound::Included(0.0), Bound::Excluded(1.0)) }
+    }
+}
+
+/// The constants of one kind of optimizer.
+pub(super) struct Kind {
+    pub(super) name: &'static str,
+    /// The first is the learning rate.
+    pub(super) settings: &'static [Setting],
+    /// The names of the tensors that it may keep for each parameter.
+    pub(super) slots: &'static [&'static str],
+}
+
+/// The settings of the parameters under a path. `None` leaves one as it is outside.
+#[derive(Clone)]
+struct Group {
+    path: String,
+    settings: Vec<Option<Tensor>>,
+}
+
+#[derive(Clone)]
+struct State {
+    path: String,
+    step: Tensor,
+    slots: SmallVec<[Option<Tensor>; 3]>,
+}
+
+#[derive(Clone)]
+pub(super) struct Engine {
+    kind: &'static Kind,
+    /// The first has the empty path, and, except in the builder that `group` lends, every setting.
+    groups: Vec<Group>,
+    /// The learning rate that the groups' own rates are relative to, once `set_lr` has changed it.
+    initial_lr: Tensor,
+    /// Kept in the order of the model's leaves, so that finding each is one comparison.
+    states: Vec<State>,
+}
+
+/// The arguments of one parameter's update.
+pub(super) struct Update<'a> {
+    pub(super) parameter: &'a mut Tensor,
+    pub(super) gradient: &'a Tensor,
+    /// 1 in the first update.
+    pub(super) step: &'a Tensor,
+    pub(super) settings: &'a [Tensor],
+    pub(super) slots: &'a mut [Option<Tensor>],
+}
+
+/// A slot's tensor, which starts as `initial` everywhere.
+pub(super) fn slot<'a>(slot: &'a mut Option<Tensor>, parameter: &Tensor, initial: f64) -> &'a mut Tensor {
+    slot.get_or_insert_with(|| {
+        parameter.device().with_dtype(parameter.dtype().accumulator()).full(parameter.shape(), initial)
+    })
+}
+
+/// Whether a setting is the number 0. A tensor counts as not, so that there is a derivative by it.
+pub(super) fn is_zero(setting: &Tensor) -> bool {
+    internal::as_number(setting).is_some_and(|number| number.to::<f64>() == 0.0)
+}
+
+impl Engine {
+    #[track_caller]
+    pub(super) fn new(kind: &'static Kind, lr: impl Operand) -> Engine {
+        let settings = kind.settings.iter().map(|setting| Some(internal::operand(setting.default))).collect();
+        let groups = vec![Group { path: String::new(), settings }];
+        let mut engine = Engine { kind, groups, initial_lr: internal::VACANT, states: Vec::new() };
+        engine.configure(0, lr);
+        engine
+    }
+
+    /// Sets a hyperparameter while the optimizer is being built.
+    #[track_caller]
+    pub(super) fn configure(&mut self, position: usize, value: impl Operand) {
+        let value = self.checked(position, internal::operand(value));
+        if position == 0 {
+            self.initial_lr = value.clone();
+        }
+        self.groups[0].settings[position] = Some(value);
+    }
+
+    #[track_caller]
+    fn checked(&self, position: usize, value: Tensor) -> Tensor {
+        let (optimizer, Setting { name, range, .. }) = (self.kind.name, &self.kind.settings[position]);
+        let Some(number) = internal::as_number(&value).map(|number| number.to::<f64>()) else {
+            ensure!(
+                value.numel() == 1,
+                Shape,
+                optimizer,
+                "`{name}` must have one element, but has shape {:?}",
+                value.shape()
+            );
+            return value.reshape(());
+        };
+        let limit =
+            if let Bound::Excluded(limit) = range.1 { format!(" and less than {limit}") } else { String::new() };
+        ensure!(range.contains(&number), Value, optimizer, "`{name}` must be at least 0{limit}, but is {number}");
+        internal::operand(number)
+    }
+
+    pub(super) fn lr(&self) -> &Tensor {
+        self.groups[0].settings[0].as_ref().unwrap_or(&self.initial_lr)
+    }
+
+    #[track_caller]
+    pub(super) fn set_lr(&mut self, lr: impl Operand) {
+        self.groups[0].settings[0] = Some(self.checked(0, internal::operand(lr)));
+    }
+
+    /// An engine with nothing set, in which a group's own settings are collected.
+    pub(super) fn blank(&self) -> Engine {
+        let groups = vec![Group { path: String::new(), settings: vec![None; self.kind.settings.len()] }];
+        Engine { groups, states: Vec::new(), initial_lr: self.initial_lr.clone(), ..*self }
+    }
+
+    pub(super) fn add_group(&mut self, path: &str, configured: Engine) {
+        for Group { path: inner, settings } in configured.groups {
+            let path =
+                if inner.is_empty() || path.is_empty() { format!("{path}{inner}") } else { format!("{path}.{inner}") };
+            self.groups.push(Group { path, settings });
+        }
+    }
+
+    /// The settings of one leaf. Where groups overlap, the later one wins.
+    fn resolve(&self, leaf: Leaf, settings: &mut Vec<Tensor>) {
+        settings.clear();
+        for position in 0..self.kind.settings.len() {
+            let groups = self.groups.iter().enumerate().rev().filter(|(_, group)| leaf.is_under(&group.path));
+            let found = groups.filter_map(|(number, group)| Some((number, group.settings[position].as_ref()?))).next();
+            let (group, value) = found.expect("the first group has every setting");
+            let scaled = position == 0 && group > 0 && !is_zero(&self.initial_lr);
+            let value = if scaled { value * (self.lr() / &self.initial_lr) } else { value.clone() };
+            settings.push(internal::with_outermost(&value, false));
+        }
+    }
+
+    /// Checks everything before anything is changed, so that a caught mistake leaves the model as it was.
+    #[track_caller]
+    fn prepare<T: Tree>(&mut self, model: &T, gradients: &T) -> Vec<Tensor> {
+        let (name, slots) = (self.kind.name, self.kind.slots.len());
+        let leaves = internal::matching_leaves(name, model, gradients);
+        let (mut gradients, mut trained, mut problem) = (leaves.iter(), 0, None);
+        let mut unused: Vec<&str> = self.groups[1..].iter().map(|group| &*group.path).collect();
+        internal::inspect(model, &mut |leaf, parameter| {
+            unused.retain(|path| !leaf.is_under(path));
+            let Some(gradient) = gradients.next().filter(|_| leaf.is_trained()) else { return };
+            let known =
+                self.states[trained..].iter().position(|state| state.path == leaf.path()).map(|found| trained + found);
+            let position = known.unwrap_or_else(|| {
+                self.states.push(State {
+                    path: leaf.path().into(),
+                    step: internal::operand(0),
+                    slots: smallvec::smallvec![None; slots],
+                });
+                self.states.len() - 1
+            });
+            self.states.swap(trained, position);
+            let kept = self.states[trained].slots.iter().flatten().map(|slot| ("state", slot));
+            for (role, other) in
+                kept.chain([("gradient", gradient)]).filter(|(_, other)| other.shape() != parameter.shape())
+            {
+                problem = Some(format!(
+                    "{} has shape {:?}, but its {role} has {:?}",
+                    leaf.describe(),
+                    parameter.shape(),
+                    other.shape()
+                ));
+            }
+            trained += 1;
+        });
+        if let Some(problem) = problem {
+            fail!(Shape, name, "{problem}");
+        }
+        ensure!(unused.is_empty(), Value, name, "the model has no tensor under the group `{}`", unused[0]);
+        leaves
+    }
+
+    #[track_caller]
+    pub(super) fn step<T: Tree>(&mut self, model: &mut T, gradients: &T, update: impl Fn(Update)) {
+        let gradients = self.prepare(model, gradients);
+        let (mut gradients, mut position, mut settings) = (gradients.iter(), 0, Vec::new());
+        internal::update(model, &mut |leaf, parameter| {
+            let Some(gradient) = gradients.next().filter(|_| leaf.is_trained()) else { return };
+            if settings.is_empty() || self.groups.len() > 1 {
+                self.resolve(leaf, &mut settings);
+            }
+            let (state, device, dtype) = (&mut self.states[position], parameter.device(), parameter.dtype());
+            position += 1;
+            // Loaded state is on the CPU, and a cast of the whole tree may have narrowed it.
+            for slot in state
+                .slots
+                .iter_mut()
+                .flatten()
+                .filter(|slot| slot.dtype() != dtype.accumulator() || slot.device() != device)
+            {
+                *slot = slot.to(device).to(dtype.accumulator());
+            }
+            // The graph of `requires_grad` is cut here, so that it does not grow from step to step.
+            let was_variable = internal::has_outermost(parameter);
+            *parameter = internal::with_outermost(parameter, false);
+            let (gradient, step) = (&internal::with_outermost(gradient, false).to(dtype), state.step.to(device) + 1);
+            update(Update { parameter, gradient, step: &step, settings: &settings, slots: &mut state.slots });
+            state.step = step;
+            if was_variable {
+                *parameter = internal::with_outermost(parameter, true);
+            }
+        });
+    }
+
+    /// Makes room for the state that a file holds, in place of any there is.
+    fn expect_saved(&mut self, saved: &[&str]) {
+        let path_of = |key: &str, name: &str| -> Option<String> {
+            let path = key.strip_prefix("state.")?.strip_suffix(name)?;
+            if path.is_empty() { Some(String::new()) } else { path.strip_suffix('.').map(str::to_owned) }
+        };
+        let keys: std::collections::HashSet<&str> = saved.iter().copied().collect();
+        let state = |path: String| {
+            let key = |name| if path.is_empty() { format!("state.{name}") } else { format!("state.{path}.{name}") };
+            let slots =
+                self.kind.slots.iter().map(|name| keys.contains(&*key(name)).then_some(internal::VACANT)).collect();
+            State { path, step: internal::operand(0), slots }
+        };
+        self.states = saved.iter().filter_map(|key| path_of(key, "step")).map(state).collect();
+    }
+}
+
+/// Both visits name the same leaves: `lr`, `groups.1.lr`, `state.fc.weight.step` and so on.
+macro_rules! visit_engine {
+    ($engine:ident, $visitor:ident, $iter:ident $($mutability:tt)?) => {
+        let kind = $engine.kind;
+        $visitor.field("initial_lr", &$($mutability)? $engine.initial_lr);
+        for (number, group) in $engine.groups.$iter().enumerate() {
+            for (Setting { name, .. }, value) in kind.settings.iter().zip(group.settings.$iter()) {
+                if number == 0 { $visitor.field(name, value) } else { $visitor.field(&format!("groups.{number}.{name}"), value) }
+            }
+        }
+        let mut key = String::new();
+        for State { path, step, slots } in $engine.states.$iter() {
+            let separator = if path.is_empty() { "" } else { "." };
+            let mut visit = |name: &str, leaf: &$($mutability)? Tensor| {
+                key.clear();
+                key.extend(["state.", path, separator, name]);
+                $visitor.field(&key, leaf);
+            };
+            visit("step", step);
+            for (name, slot) in kind.slots.iter().zip(slots) {
+                if let Some(slot) = slot {
+                    visit(name, slot);
+                }
+            }
+        }
+    };
+}
+
+impl Tree for Engine {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visit_engine!(self, visitor, iter);
+    }
+
+    fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
+        if let Some(saved) = visitor.saved_paths().filter(|saved| !saved.is_empty()) {
+            self.expect_saved(&saved);
+        }
+        visit_engine!(self, visitor, iter_mut mut);
+    }
+
+    fn mirror(&self) -> Engine {
+        self.clone()
+    }
+
+    fn same_structure(&self, other: &Engine) -> bool {
+        let same = |a: &[Option<Tensor>], b: &[Option<Tensor>]| {
+            a.iter().map(Option::is_some).eq(b.iter().map(Option::is_some))
+        };
+        (self.groups.len(), self.states.len()) == (other.groups.len(), other.states.len())
+            && self.groups.iter().zip(&other.groups).all(|(a, b)| a.path == b.path && same(&a.settings, &b.settings))
+            && self.states.iter().zip(&other.states).all(|(a, b)| a.path == b.path && same(&a.slots, &b.slots))
+    }
+}
+
+impl std::fmt::Debug for Engine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let names = self.kind.settings.iter().map(|setting| setting.name);
+        f.debug_map().entries(names.zip(self.groups[0].settings.iter().flatten())).finish()
+    }
+}
+
+/// Gives a struct with an `engine` field and an `update` method the interface that all these optimizers have, and a builder
+/// method for each named setting. Other fields are options of the whole optimizer.
+macro_rules! optimizer {
+    ($name:ident { $($(#[doc = $doc:literal])+ $setting:ident = $position:expr;)* }) => {
+        impl $name {
+            /// Sets the learning rate, as `new` does. It is for use in [`group`](Self::group).
+            #[must_use]
+            #[track_caller]
+            pub fn lr(mut self, lr: impl furnace_core::Operand) -> Self {
+                self.engine.configure(0, lr);
+                self
+            }
+
+            $(
+                $(#[doc = $doc])+
+                #[must_use]
+                #[track_caller]
+                pub fn $setting(mut self, $setting: impl furnace_core::Operand) -> Self {
+                    self.engine.configure($position, $setting);
+                    self
+                }
+            )*
+
+            /// Gives the parameters at `path` or under it the hyperparameters that `configure` sets. Where groups overlap, the
+            /// later one wins.
+            #[must_use]
+            #[track_caller]
+            pub fn group(mut self, path: &str, configure: impl FnOnce(Self) -> Self) -> Self {
+                let mut group = self.clone();
+                group.engine = self.engine.blank();
+                let mut group = configure(group);
+                let configured = std::mem::replace(&mut group.engine, self.engine.clone());
+                let same = furnace_core::Tree::same_structure(&group, &self);
+                furnace_core::internal::ensure!(same, Value, stringify!($name), "a switch holds for the whole optimizer; set it outside the group");
+                self.engine.add_group(path, configured);
+                self
+            }
+
+            /// Updates `model` from its gradient, in place where no other tensor shares a weight's buffer.
+            ///
+            /// Enclosing transformations differentiate through the step. The graph of `requires_grad` is cut, and
+            /// its variables stay variables.
+            #[track_caller]
+            pub fn step<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T) {
+                let update = self.update();
+                self.engine.step(model, gradients, update);
+            }
+
+            /// The learning rate of the parameters that are in no group.
+            pub fn current_lr(&self) -> f64 {
+                self.engine.lr().item()
+            }
+
+            /// Changes the learning rate. A group with a rate of its own keeps its ratio to the one given to `new`.
+            #[track_caller]
+            pub fn set_lr(&mut self, lr: impl furnace_core::Operand) {
+                self.engine.set_lr(lr);
+            }
+        }
+
+        impl super::Optimizer for $name {
+            #[track_caller]
+            fn step<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T) {
+                $name::step(self, model, gradients);
+            }
+
+            fn current_lr(&self) -> f64 {
+                $name::current_lr(self)
+            }
+
+            #[track_caller]
+            fn set_lr(&mut self, lr: impl furnace_core::Operand) {
+                $name::set_lr(self, lr);
+            }
+        }
+    };
+}
+pub(super) use optimizer;

@@ -1,0 +1,64 @@
+//! Stochastic gradient descent.
+
+use furnace_core::internal::{ensure, sgd_step};
+use furnace_core::{Operand, Tree};
+
+use super::engine::{Engine, Kind, Setting, Update, is_zero, optimizer, slot};
+
+static KIND: Kind = Kind {
+    name: "Sgd",
+    settings: &[
+        Setting::LR,
+        Setting::not_negative("momentum", 0.0),
+        Setting::not_negative("dampening", 0.0),
+        Setting::not_negative("weight_decay", 0.0),
+    ],
+    slots: &["momentum_buffer"],
+};
+
+/// Stochastic gradient descent, with optional momentum, as `torch.optim.SGD`.
+#[derive(Clone, Debug, Tree)]
+pub struct Sgd {
+    #[tree(flatten)]
+    engine: Engine,
+    nesterov: bool,
+}
+
+optimizer!(Sgd {
+    /// Sets the momentum. The default is 0.
+    momentum = 1;
+    /// Sets the share of each gradient that is kept out of the momentum. The default is 0.
+    dampening = 2;
+    /// Sets the factor of the weights that is added to their gradient. The default is 0.
+    weight_decay = 3;
+});
+
+impl Sgd {
+    /// Makes the optimizer with a learning rate.
+    #[track_caller]
+    pub fn new(lr: impl Operand) -> Sgd {
+        Sgd { engine: Engine::new(&KIND, lr), nesterov: false }
+    }
+
+    /// Sets whether to use Nesterov momentum, which needs a momentum and no dampening. The default is `false`.
+    #[must_use]
+    pub fn nesterov(self, nesterov: bool) -> Sgd {
+        Sgd { nesterov, ..self }
+    }
+
+    fn update(&self) -> impl Fn(Update) + use<> {
+        let nesterov = self.nesterov;
+        move |Update { parameter, gradient, step, settings, slots }| {
+            let [lr, momentum, dampening, decay] = settings else { unreachable!("these are the kind's settings") };
+            let dampened = furnace_core::internal::as_number(dampening).is_some() && !is_zero(dampening);
+            ensure!(
+                !nesterov || !(is_zero(momentum) || dampened),
+                Value,
+                "Sgd",
+                "Nesterov needs a momentum, and no dampening"
+            );
+            let buffer = (!is_zero(momentum)).then(|| slot(&mut slots[0], parameter, 0.0));
+            sgd_step(parameter, gradient, buffer, [step, lr, momentum, dampening, decay], nesterov);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Runs recorded PyTorch results through the public API.
+//!
+//! `FURNACE_CASES=DIR` names a folder of `*.jsonl` files. Without it, the small set in `tests/conformance/cases` runs, which
+//! `scripts/record_cases.py` records. `FURNACE_CASES_STRIDE=N` takes only every Nth case of each operation.
+
+mod arguments;
+mod case;
+mod check;
+mod networks;
+mod tensors;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use arguments::Arguments;
+use case::Case;
+use furnace::Tensor;
+
+/// Runs an operation, or gives `None` if the name is not known.
+fn run(op: &str, arguments: &Arguments) -> Option<Vec<Tensor>> {
+    tensors::run(op, arguments).or_else(|| networks::run(op, arguments))
+}
+
+fn case_files(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).unwrap_or_else(|error| panic!("cannot read {}: {error}", folder.display()));
+    let mut files: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+    files.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
+    files.sort();
+    files
+}
+
+#[test]
+fn recorded_cases() {
+    let own = || Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance/cases");
+    let folder = std::env::var_os("FURNACE_CASES").map_or_else(own, PathBuf::from);
+    let stride: usize =
+        std::env::var("FURNACE_CASES_STRIDE").map_or(1, |stride| stride.parse().expect("the stride is a number"));
+    let (mut passed, mut failed, mut seen) = (0, 0, HashMap::<String, usize>::new());
+    for file in case_files(&folder) {
+        for (number, line) in
+            std::fs::read_to_string(&file).unwrap().lines().enumerate().filter(|(_, line)| !line.trim().is_empty())
+        {
+            let outcome = match Case::parse(line) {
+                Ok(case)
+                    if !(*seen.entry(case.op.clone()).and_modify(|count| *count += 1).or_default())
+                        .is_multiple_of(stride) =>
+                {
+                    continue;
+                }
+                Ok(case) => check::check(&case).map_err(|problem| format!("{}: {problem}", case.id)),
+                Err(problem) => Err(format!("{}:{}: {problem}", file.display(), number + 1)),
+            };
+            match outcome {
+                Ok(()) => passed += 1,
+                Err(problem) => {
+                    println!("FAILED {problem}");
+                    failed += 1;
+                }
+            }
+        }
+    }
+    println!("{passed} passed, {failed} failed");
+    assert!(passed + failed > 0, "{} holds no cases", folder.display());
+    assert_eq!(failed, 0);
+}
