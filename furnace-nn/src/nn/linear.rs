@@ -3,7 +3,7 @@
 use furnace_core::internal::at_least;
 use furnace_core::{Int, Tensor, Tree};
 
-use super::parameter::{default_bound, uniform};
+use super::parameter::{default_bound, switched, uniform};
 use crate::Module;
 
 /// Computes `x weightᵀ + bias` over the last dimension.
@@ -35,7 +35,7 @@ impl Linear {
     /// Sets whether the layer has a bias. The default is `true`.
     #[must_use]
     pub fn bias(self, bias: bool) -> Linear {
-        let bias = bias.then(|| self.bias.unwrap_or_else(|| self.weight.like().zeros(self.weight.size(0))));
+        let bias = switched(self.bias, bias, || self.weight.like().zeros(self.weight.size(0)));
         Linear { bias, ..self }
     }
 }

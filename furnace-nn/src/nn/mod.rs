@@ -1,8 +1,51 @@
 //! Layers, with PyTorch's names, defaults, initialisation and parameter layouts.
 //!
 //! Weights are drawn on the CPU and then moved to the default device, so one seed gives one model on every device.
+//! Options are builder methods. One that changes the shape of a weight, such as `groups`, draws that weight again.
+//!
+//! ```
+//! use furnace::prelude::*;
+//!
+//! let model = nn::Sequential::new()
+//!     .layer(nn::Conv2d::new(1, 8, 3).padding(1))
+//!     .func(Tensor::relu)
+//!     .layer(nn::MaxPool2d::new(2))
+//!     .layer(nn::Flatten::new())
+//!     .layer(nn::Linear::new(8 * 4 * 4, 10));
+//! assert_eq!(model.forward(&randn([5, 1, 8, 8])).shape(), [5, 10]);
+//! ```
 
+mod activation;
+mod attention;
+mod batch_norm;
+mod cell;
+mod conv;
+mod dropout;
+mod embedding;
+pub mod init;
 mod linear;
+mod norm;
 mod parameter;
+mod pool;
+mod recurrent;
+mod sequential;
+mod summary;
+mod transformer;
 
+pub use activation::Activation;
+pub use attention::{AttentionMasks, MultiheadAttention};
+pub use batch_norm::{BatchNorm1d, BatchNorm2d, BatchNorm3d};
+pub use cell::{GruCell, LstmCell, RnnCell};
+pub use conv::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
+pub use dropout::{Dropout, Dropout2d, Dropout3d};
+pub use embedding::Embedding;
 pub use linear::Linear;
+pub use norm::{GroupNorm, LayerNorm, RmsNorm};
+pub use pool::{
+    AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d,
+    MaxPool3d,
+};
+pub use recurrent::{Gru, Lstm, Rnn};
+pub use sequential::{Flatten, Sequential};
+pub use summary::{Summary, summary};
+pub use transformer::{TransformerDecoderLayer, TransformerEncoderLayer};

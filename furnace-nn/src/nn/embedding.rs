@@ -1,0 +1,47 @@
+//! The table of vectors.
+
+use furnace_core::internal::{at_least, ensure, int};
+use furnace_core::{Int, Tensor, Tree};
+
+use super::parameter::normal;
+use crate::Module;
+
+/// Replaces each index with its row of the weight.
+#[derive(Clone, Debug, Tree)]
+pub struct Embedding {
+    /// `[num_embeddings, embedding_dim]`
+    pub weight: Tensor,
+    padding_idx: Option<i64>,
+}
+
+impl Embedding {
+    /// Makes a layer whose weight is standard normal.
+    #[track_caller]
+    pub fn new(num_embeddings: impl Int, embedding_dim: impl Int) -> Embedding {
+        let rows = at_least("Embedding", "number of embeddings", 0, num_embeddings);
+        let columns = at_least("Embedding", "size of an embedding", 0, embedding_dim);
+        Embedding { weight: normal(&[rows, columns], 1.0), padding_idx: None }
+    }
+
+    /// Sets a row to zeros, and keeps gradients from it. A negative index counts from the end.
+    #[must_use]
+    #[track_caller]
+    pub fn padding_idx(mut self, index: impl Int) -> Embedding {
+        let (index, rows) = (int(index), int(self.weight.size(0)));
+        ensure!(
+            (-rows..rows).contains(&index),
+            Index,
+            "Embedding",
+            "the padding index {index} is outside the {rows} rows"
+        );
+        self.weight.set(index, 0);
+        Embedding { padding_idx: Some(index.rem_euclid(rows)), ..self }
+    }
+}
+
+impl Module for Embedding {
+    #[track_caller]
+    fn forward(&self, indices: &Tensor) -> Tensor {
+        indices.embedding(&self.weight, self.padding_idx)
+    }
+}
