@@ -10,7 +10,7 @@ pub use furnace_core::{
     meshgrid, stack, tree, value_and_grad, vjp, vmap, where_,
 };
 pub use furnace_device::*;
-pub use furnace_nn::{Module, nn, optim};
+pub use furnace_nn::{Module, data, nn, optim};
 pub use furnace_reference::{instruction_set, num_threads};
 
 /// What nearly every program uses: `use furnace::prelude::*;`.

@@ -3,6 +3,8 @@
 // The derive macro names `::furnace`.
 extern crate furnace_core as furnace;
 
+pub mod data;
+mod io;
 mod module;
 pub mod nn;
 pub mod optim;

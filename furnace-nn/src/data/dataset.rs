@@ -1,0 +1,222 @@
+//! The trait of data sets, and the data sets that are made from others.
+
+use std::fmt;
+use std::sync::Arc;
+
+use furnace_core::internal::{self, ensure};
+use furnace_core::{Error, ErrorKind, Generator, Result, Tensor, Tree, catch, stack};
+use furnace_device::cpu;
+
+/// A numbered collection of examples.
+///
+/// ```
+/// use furnace::data::Dataset;
+/// use furnace::{Result, Tensor, tensor};
+///
+/// struct Squares;
+///
+/// impl Dataset for Squares {
+///     type Item = (Tensor, Tensor);
+///
+///     fn len(&self) -> usize {
+///         100
+///     }
+///
+///     fn get(&self, index: usize) -> Result<Self::Item> {
+///         Ok((tensor(index as f32), tensor(index as f32).square()))
+///     }
+/// }
+///
+/// assert_eq!(Squares.batch(&[2, 5]).unwrap().1, tensor([4.0f32, 25.0]));
+/// ```
+pub trait Dataset: Send + Sync {
+    /// One example. A batch has the same type, with one more dimension in front of each tensor.
+    type Item: Tree + Send;
+
+    /// The number of examples.
+    fn len(&self) -> usize;
+
+    /// Whether there are no examples.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Gives one example.
+    fn get(&self, index: usize) -> Result<Self::Item>;
+
+    /// Gives several examples as a batch. By default it stacks what [`get`](Self::get) gives; override it to pad examples,
+    /// or to fetch them together.
+    fn batch(&self, indices: &[usize]) -> Result<Self::Item> {
+        collate(indices, indices.iter().map(|&index| self.get(index)).collect::<Result<_>>()?)
+    }
+
+    /// Gives the examples at `indices`, in that order.
+    ///
+    /// # Panics
+    /// If an index is out of range.
+    #[track_caller]
+    fn subset(self, indices: impl IntoIterator<Item = usize>) -> Subset<Self>
+    where
+        Self: Sized,
+    {
+        let (indices, len): (Arc<[usize]>, _) = (indices.into_iter().collect(), self.len());
+        if let Err(error) = check_indices("subset", &indices, len) {
+            error.raise();
+        }
+        Subset { whole: Arc::new(self), indices }
+    }
+
+    /// Deals every example at random into one of `N` parts, which get the given fractions of them.
+    ///
+    /// # Panics
+    /// If the fractions are negative or do not add up to 1.
+    #[track_caller]
+    fn random_split<const N: usize>(self, fractions: [f64; N], seed: u64) -> [Subset<Self>; N]
+    where
+        Self: Sized,
+    {
+        let valid = fractions.iter().all(|&part| part >= 0.0) && (fractions.iter().sum::<f64>() - 1.0).abs() < 1e-6;
+        ensure!(valid, Value, "random_split", "the fractions {fractions:?} must be at least 0 and add up to 1");
+        let order = permutation(self.len(), Generator::new(seed));
+        let (whole, len) = (Arc::new(self), order.len());
+        let boundary = |part: usize| {
+            let share: f64 = fractions[..part].iter().sum();
+            if part == N { len } else { len.min((share * len as f64).round() as usize) }
+        };
+        std::array::from_fn(|part| Subset {
+            whole: whole.clone(),
+            indices: order[boundary(part)..boundary(part + 1)].into(),
+        })
+    }
+
+    /// Applies `f` to each example as it is fetched. Under a [`DataLoader`](super::DataLoader), what `f` draws at random
+    /// depends only on the loader's seed and position.
+    fn map<T: Tree + Send, F: Fn(Self::Item) -> T + Send + Sync>(self, f: F) -> Mapped<Self, F>
+    where
+        Self: Sized,
+    {
+        Mapped { source: self, f }
+    }
+}
+
+impl<D: Dataset + ?Sized> Dataset for Arc<D> {
+    type Item = D::Item;
+
+    fn len(&self) -> usize {
+        D::len(self)
+    }
+
+    fn get(&self, index: usize) -> Result<D::Item> {
+        D::get(self, index)
+    }
+
+    fn batch(&self, indices: &[usize]) -> Result<D::Item> {
+        D::batch(self, indices)
+    }
+}
+
+pub(super) fn permutation(len: usize, mut generator: Generator) -> Vec<usize> {
+    generator.scope(|| cpu().randperm(len)).to_vec::<i64>().into_iter().map(|index| index as usize).collect()
+}
+
+pub(super) fn check_indices(operation: &str, indices: &[usize], len: usize) -> Result<()> {
+    let Some(index) = indices.iter().find(|&&index| index >= len) else { return Ok(()) };
+    Err(Error::new(ErrorKind::Index, operation, format_args!("there is no example {index} in a data set of {len}")))
+}
+
+/// Stacks the examples' tensors, path by path.
+fn collate<T: Tree>(indices: &[usize], examples: Vec<T>) -> Result<T> {
+    let problem = |text: fmt::Arguments| Err(Error::new(ErrorKind::Shape, "batch", text));
+    let Some(first) = examples.first() else { return problem(format_args!("a batch needs at least one example")) };
+    let mut columns: Vec<Vec<Tensor>> = internal::flatten(first).into_iter().map(|leaf| vec![leaf]).collect();
+    for (index, example) in indices.iter().zip(&examples).skip(1) {
+        if !example.same_structure(first) {
+            return problem(format_args!(
+                "examples {} and {index} differ in more than their tensors; hold labels and other numbers in tensors",
+                indices[0]
+            ));
+        }
+        for (column, leaf) in columns.iter_mut().zip(internal::flatten(example)) {
+            if leaf.shape() != column[0].shape() {
+                return problem(format_args!(
+                    "example {} has a tensor of shape {:?} where example {index} has {:?}; resize or pad them in `map`",
+                    indices[0],
+                    column[0].shape(),
+                    leaf.shape()
+                ));
+            }
+            column.push(leaf);
+        }
+    }
+    let (mut batch, mut columns) = (first.mirror(), columns.into_iter());
+    catch(|| internal::update(&mut batch, &mut |_, leaf| *leaf = stack(columns.next().unwrap_or_default(), 0)))?;
+    Ok(batch)
+}
+
+/// Some of the examples of another data set. See [`Dataset::subset`] and [`Dataset::random_split`].
+#[derive(Debug)]
+pub struct Subset<D> {
+    whole: Arc<D>,
+    indices: Arc<[usize]>,
+}
+
+impl<D> Subset<D> {
+    /// The data set that this is a part of.
+    pub fn dataset(&self) -> &D {
+        &self.whole
+    }
+
+    /// Each example's index in the whole data set.
+    pub fn indices(&self) -> &[usize] {
+        &self.indices
+    }
+}
+
+impl<D> Clone for Subset<D> {
+    fn clone(&self) -> Self {
+        Subset { whole: self.whole.clone(), indices: self.indices.clone() }
+    }
+}
+
+impl<D: Dataset> Dataset for Subset<D> {
+    type Item = D::Item;
+
+    fn len(&self) -> usize {
+        self.indices.len()
+    }
+
+    fn get(&self, index: usize) -> Result<D::Item> {
+        check_indices("get", &[index], self.len())?;
+        self.whole.get(self.indices[index])
+    }
+
+    fn batch(&self, indices: &[usize]) -> Result<D::Item> {
+        check_indices("batch", indices, self.len())?;
+        self.whole.batch(&indices.iter().map(|&index| self.indices[index]).collect::<Vec<_>>())
+    }
+}
+
+/// A data set with a function applied to each example. See [`Dataset::map`].
+#[derive(Clone)]
+pub struct Mapped<D, F> {
+    source: D,
+    f: F,
+}
+
+impl<D: fmt::Debug, F> fmt::Debug for Mapped<D, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Mapped").field(&self.source).finish()
+    }
+}
+
+impl<D: Dataset, T: Tree + Send, F: Fn(D::Item) -> T + Send + Sync> Dataset for Mapped<D, F> {
+    type Item = T;
+
+    fn len(&self) -> usize {
+        self.source.len()
+    }
+
+    fn get(&self, index: usize) -> Result<T> {
+        self.source.get(index).map(&self.f)
+    }
+}

@@ -1,0 +1,247 @@
+//! Dealing a data set out in batches.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::{self, JoinHandle};
+use std::{fmt, panic};
+
+use furnace_core::internal::{self, at_least};
+use furnace_core::{Device, Error, ErrorKind, Generator, Int, Result, Tensor, Tree, catch};
+use furnace_device::{default_device, with_default_device};
+
+use super::dataset::{Dataset, permutation};
+
+/// Where a [`DataLoader`] is. It is a [`Tree`], to be saved in a checkpoint beside the model.
+#[derive(Clone, Debug, Tree)]
+pub struct Position {
+    epoch: Tensor,
+    batch: Tensor,
+}
+
+impl Position {
+    /// The position before batch `batch` of epoch `epoch`, both counted from 0.
+    pub fn new(epoch: usize, batch: usize) -> Position {
+        Position { epoch: internal::operand(epoch), batch: internal::operand(batch) }
+    }
+
+    /// The number of finished epochs.
+    pub fn epoch(&self) -> usize {
+        self.epoch.item_as::<i64>().try_into().unwrap_or(0)
+    }
+
+    /// The number of batches that have been given in the present epoch.
+    pub fn batch(&self) -> usize {
+        self.batch.item_as::<i64>().try_into().unwrap_or(0)
+    }
+}
+
+/// The start.
+impl Default for Position {
+    fn default() -> Position {
+        Position::new(0, 0)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Settings {
+    batch_size: usize,
+    shuffle: Option<u64>,
+    drop_last: bool,
+    threads: usize,
+}
+
+/// Everything that decides one epoch's batches, so that any thread makes the same ones.
+struct Epoch<D> {
+    dataset: Arc<D>,
+    order: Vec<usize>,
+    batch_size: usize,
+    /// Seeds what the data set draws at random.
+    key: u64,
+    device: Device,
+}
+
+impl<D: Dataset> Epoch<D> {
+    fn batch(&self, number: usize) -> Result<D::Item> {
+        let rest = &self.order[number * self.batch_size..];
+        let fetch = || self.dataset.batch(&rest[..self.batch_size.min(rest.len())]);
+        catch(|| with_default_device(&self.device, || Generator::new(mix(self.key, number)).scope(fetch)))?
+    }
+}
+
+/// Makes a new seed from a seed and a number, by the finaliser of SplitMix64. Saved positions rely on it staying as it is.
+fn mix(seed: u64, number: usize) -> u64 {
+    let mut word = seed.wrapping_add((number as u64).wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+    word = (word ^ (word >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    word = (word ^ (word >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    word ^ (word >> 31)
+}
+
+/// A thread that makes every `n`th batch ahead of time.
+struct Worker<T> {
+    batches: Receiver<Result<T>>,
+    thread: JoinHandle<()>,
+}
+
+/// Gives a data set in batches, epoch after epoch.
+///
+/// As an iterator it gives the rest of the present epoch and then `None`, whereupon the next epoch starts. So each
+/// `for batch in &mut loader` is one epoch. Its batches depend only on its seed and its [`Position`], however many threads
+/// make them, and it leaves the thread's random generator alone.
+///
+/// ```
+/// use furnace::data::{DataLoader, TensorDataset};
+///
+/// let make = || DataLoader::new(TensorDataset::new(furnace::arange(0, 10, 1)), 2).shuffle(7);
+/// let (mut first, mut resumed) = (make(), make());
+/// first.next();
+/// resumed.seek(&first.position());
+/// assert_eq!(resumed.next().unwrap()?, first.next().unwrap()?);
+/// # furnace::Result::<()>::Ok(())
+/// ```
+pub struct DataLoader<D: Dataset> {
+    dataset: Arc<D>,
+    settings: Settings,
+    epoch: usize,
+    batch: usize,
+    /// Made when the first batch is asked for, as the workers are.
+    running: Option<Arc<Epoch<D>>>,
+    /// The first has the next batch.
+    workers: Vec<Worker<D::Item>>,
+}
+
+impl<D: Dataset> DataLoader<D> {
+    /// Makes a loader that gives the examples in order. The last batch of an epoch may be smaller.
+    ///
+    /// # Panics
+    /// If `batch_size` is less than 1.
+    #[track_caller]
+    pub fn new(dataset: D, batch_size: impl Int) -> Self {
+        let batch_size = at_least("DataLoader", "batch size", 1, batch_size);
+        let settings = Settings { batch_size, shuffle: None, drop_last: false, threads: 0 };
+        DataLoader { dataset: Arc::new(dataset), settings, epoch: 0, batch: 0, running: None, workers: Vec::new() }
+    }
+
+    /// Gives each epoch a random order of its own, which the seed decides.
+    #[must_use]
+    pub fn shuffle(self, seed: u64) -> Self {
+        self.with(|settings| settings.shuffle = Some(seed))
+    }
+
+    /// Sets whether to leave out a last batch that is smaller than the others. The default is `false`.
+    #[must_use]
+    pub fn drop_last(self, drop_last: bool) -> Self {
+        self.with(|settings| settings.drop_last = drop_last)
+    }
+
+    /// Has this many threads make batches ahead of time, two each. With 0, the default, each is made when it is asked for.
+    #[must_use]
+    pub fn prefetch(self, threads: usize) -> Self {
+        self.with(|settings| settings.threads = threads)
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        self.stop();
+        change(&mut self.settings);
+        self
+    }
+
+    /// The data set.
+    pub fn dataset(&self) -> &D {
+        &self.dataset
+    }
+
+    /// The number of batches in a whole epoch.
+    pub fn batches_per_epoch(&self) -> usize {
+        let (len, Settings { batch_size, drop_last, .. }) = (self.dataset.len(), self.settings);
+        if drop_last { len / batch_size } else { len.div_ceil(batch_size) }
+    }
+
+    /// The number of finished epochs.
+    pub fn epoch(&self) -> usize {
+        self.epoch
+    }
+
+    /// The position of the next batch. Batches that were prefetched but not yet given do not count.
+    pub fn position(&self) -> Position {
+        Position::new(self.epoch, self.batch)
+    }
+
+    /// Goes to a position. With the same data set, batch size and seed, the batches from there on are those that the loader
+    /// that was there would have given.
+    pub fn seek(&mut self, position: &Position) {
+        self.stop();
+        (self.epoch, self.batch) = (position.epoch(), position.batch());
+    }
+
+    fn stop(&mut self) {
+        self.running = None;
+        // A worker ends when it finds that nobody listens. Batches that nobody asked for may fail unnoticed.
+        let threads: Vec<_> = self.workers.drain(..).map(|worker| worker.thread).collect();
+        threads.into_iter().for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl<D: Dataset + 'static> DataLoader<D> {
+    fn start(&mut self) -> Arc<Epoch<D>> {
+        let (len, Settings { batch_size, shuffle, threads, .. }) = (self.dataset.len(), self.settings);
+        let key = mix(shuffle.unwrap_or(0), self.epoch);
+        let order = if shuffle.is_some() { permutation(len, Generator::new(key)) } else { (0..len).collect() };
+        let epoch = Arc::new(Epoch { dataset: self.dataset.clone(), order, batch_size, key, device: default_device() });
+        let remaining = self.batch..self.batches_per_epoch();
+        for first in remaining.clone().take(threads) {
+            let (epoch, (sender, batches)) = (epoch.clone(), sync_channel(1));
+            let numbers = (first..remaining.end).step_by(threads);
+            let work = move || drop(numbers.map(|number| epoch.batch(number)).try_for_each(|batch| sender.send(batch)));
+            self.workers.push(Worker { batches, thread: thread::spawn(work) });
+        }
+        self.running.insert(epoch).clone()
+    }
+
+    fn receive(&mut self) -> Result<D::Item> {
+        if let Ok(batch) = self.workers[0].batches.recv() {
+            self.workers.rotate_left(1);
+            return batch;
+        }
+        // The data set panicked on that thread, so do here what it would have done without prefetching.
+        let ended = self.workers.remove(0).thread.join();
+        self.stop();
+        ended.unwrap_or_else(|payload| panic::resume_unwind(payload));
+        Err(Error::new(ErrorKind::Value, "DataLoader", "the data set's length changed during an epoch"))
+    }
+}
+
+impl<D: Dataset + 'static> Iterator for DataLoader<D> {
+    /// After an error, the loader goes on with the next batch.
+    type Item = Result<D::Item>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.batch >= self.batches_per_epoch() {
+            self.seek(&Position::new(self.epoch + 1, 0));
+            return None;
+        }
+        let epoch = self.running.clone().unwrap_or_else(|| self.start());
+        self.batch += 1;
+        Some(if self.workers.is_empty() { epoch.batch(self.batch - 1) } else { self.receive() })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let remaining = self.batches_per_epoch().saturating_sub(self.batch);
+        (remaining, Some(remaining))
+    }
+}
+
+/// The length is the number of batches left in the present epoch.
+impl<D: Dataset + 'static> ExactSizeIterator for DataLoader<D> {}
+
+impl<D: Dataset> Drop for DataLoader<D> {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl<D: Dataset> fmt::Debug for DataLoader<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let DataLoader { settings, epoch, batch, .. } = self;
+        f.debug_struct("DataLoader").field("settings", settings).field("epoch", epoch).field("batch", batch).finish()
+    }
+}

@@ -1,0 +1,42 @@
+//! Data sets, and the loader that deals them out in batches.
+//!
+//! ```
+//! use furnace::data::{DataLoader, Dataset, TensorDataset};
+//! use furnace::prelude::*;
+//!
+//! let examples = TensorDataset::new((randn([100, 4]), randint(0..3, [100])));
+//! let [training, test] = examples.random_split([0.8, 0.2], 0);
+//! let mut loader = DataLoader::new(training, 16).shuffle(0);
+//! while loader.epoch() < 2 {
+//!     for batch in &mut loader {
+//!         let (inputs, labels) = batch?;
+//!         assert_eq!((inputs.shape(), labels.shape()), (&[16, 4][..], &[16][..]));
+//!     }
+//! }
+//! assert_eq!(test.len(), 20);
+//! # furnace::Result::<()>::Ok(())
+//! ```
+
+mod cifar;
+mod dataset;
+#[cfg(feature = "download")]
+mod download;
+mod image_file;
+mod image_folder;
+mod images;
+mod labelled;
+mod loader;
+mod mnist;
+mod tensors;
+mod text;
+
+pub use dataset::{Dataset, Mapped, Subset};
+#[cfg(feature = "download")]
+pub use download::Download;
+pub use image_file::{load_image, save_image};
+pub use image_folder::ImageFolder;
+pub use images::{make_grid, resize_image};
+pub use labelled::{LabelledImages, Split};
+pub use loader::{DataLoader, Position};
+pub use tensors::TensorDataset;
+pub use text::TextDataset;
