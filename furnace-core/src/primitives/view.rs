@@ -85,7 +85,7 @@ impl View {
                 shape[dim] = shape[dim].saturating_sub(distance);
                 shape[rows] = shape[rows].min(shape.pop()?);
                 let step = strides.pop()?;
- strides[rows] += step;
+                strides[rows] += step;
             }
             &View::Unfold { dim, size, step } => {
                 shape.push(size);

@@ -1,0 +1,12 @@
+//! The library's behaviour through its public API, in one binary so that it links once.
+
+mod errors;
+mod gradients;
+mod optimizers;
+mod pitfalls;
+mod printing;
+mod random;
+mod support;
+mod tensors;
+mod transforms;
+mod trees;

@@ -1,0 +1,102 @@
+//! The pool. Its statistics are the whole process's, so these checks run one after another, in a binary of their own.
+
+use furnace::memory::{self, stats};
+use furnace::prelude::*;
+
+#[test]
+fn pool() {
+    with_default_device(&cpu(), || {
+        a_steady_training_step_asks_the_system_for_nothing();
+        dropped_outputs_free_their_graph();
+        an_owned_buffer_is_reused_and_a_number_needs_none();
+        tensors_may_be_dropped_on_another_thread();
+        the_cache_is_bounded();
+        a_backward_pass_releases_as_it_goes();
+        attention_needs_memory_linear_in_the_sequence();
+    });
+}
+
+fn a_steady_training_step_asks_the_system_for_nothing() {
+    let (mut model, mut adam) = ((nn::Linear::new(300, 400), nn::Linear::new(400, 10)), optim::Adam::new(1e-3));
+    let (x, labels) = (randn([64, 300]), randint(0..10, [64]));
+    let mut steps = |count| {
+        for _ in 0..count {
+            let gradients = grad(|(a, b)| b.forward(&a.forward(&x).relu()).cross_entropy(&labels), &model);
+            adam.step(&mut model, &gradients);
+        }
+        stats().system_allocations
+    };
+    // A worker thread takes its own scratch memory when it first gets a share, and that can be in any step.
+    let mut counts = std::iter::repeat_with(|| steps(20)).take(10).collect::<Vec<_>>();
+    counts.dedup();
+    assert!(counts.len() <= 3 && counts[counts.len() - 1] - counts[0] <= 8 * furnace::num_threads(), "{counts:?}");
+}
+
+fn dropped_outputs_free_their_graph() {
+    let (layer, x) = (nn::Linear::new(256, 256).requires_grad(), randn([1, 256]));
+    let used_after = |passes| {
+        (0..passes).for_each(|_| drop(layer.forward(&x)));
+        stats().used_bytes
+    };
+    assert_eq!(used_after(100), used_after(99_900));
+}
+
+fn an_owned_buffer_is_reused_and_a_number_needs_none() {
+    let (mut x, y) = (randn([1000]), randn([1000]));
+    let requests = || stats().hits + stats().system_allocations;
+    let before = requests();
+    x += &y;
+    x = -(2.0 * x + 1) / &y;
+    assert_eq!(requests(), before);
+    drop(x);
+}
+
+fn tensors_may_be_dropped_on_another_thread() {
+    let before = stats().used_bytes;
+    let (sender, receiver) = std::sync::mpsc::sync_channel::<(usize, Tensor)>(4);
+    let consumer = std::thread::spawn(move || receiver.iter().all(|(n, x)| x.to_vec::<i64>() == vec![n as i64; n]));
+    (0..2000).map(|round| round * 37 % 20_000).for_each(|n| sender.send((n, full([n], n))).unwrap());
+    drop(sender);
+    assert!(consumer.join().unwrap());
+    assert_eq!(stats().used_bytes, before);
+}
+
+fn the_cache_is_bounded() {
+    memory::empty_cache();
+    let workers_own = stats().cached_bytes;
+    assert!(workers_own <= (furnace::num_threads() - 1) * (4 << 20));
+    (1..400).for_each(|size| drop(zeros([size * 10_000])));
+    assert!(stats().cached_bytes <= workers_own + 4 * 16_000_000, "{:?}", stats());
+    memory::set_cache_limit(1 << 20);
+    drop(zeros([1 << 20]));
+    assert!(stats().cached_bytes <= workers_own + (5 << 20));
+    memory::set_cache_limit(2 << 30);
+}
+
+/// The most memory that `f` needs beyond what is in use.
+fn peak_of<R>(f: impl FnOnce() -> R) -> usize {
+    memory::empty_cache();
+    let before = stats().peak_bytes;
+    f();
+    stats().peak_bytes - before
+}
+
+fn a_backward_pass_releases_as_it_goes() {
+    let (x, size) = (randn([1 << 18]), 1 << 20);
+    // Sums with numbers save nothing, and a checkpoint saves only its input.
+    assert!(peak_of(|| grad(|x| (0..40).fold(x.clone(), |x, _| &x + 1).sum(), &x)) < 4 * size);
+    let block = |(): &(), x: &Tensor| (0..8).fold(x.clone(), |x, _| x.sin());
+    assert!(peak_of(|| grad(|x| (0..8).fold(x.clone(), |x, _| checkpoint(block, &(), &x)).sum(), &x)) < 24 * size);
+    // Each weight's gradient takes the place of a saved activation.
+    let weights = vec![x.clone(); 20];
+    assert!(peak_of(|| grad(|weights| weights.iter().fold(x.clone(), |x, w| x * w).sum(), &weights)) < 26 * size);
+}
+
+fn attention_needs_memory_linear_in_the_sequence() {
+    let peak = |length: usize| {
+        let x = randn([1, 2, length, 16]);
+        peak_of(|| grad(|x| x.scaled_dot_product_attention_with(x, x, AttentionOptions::new().causal(true)).sum(), &x))
+    };
+    assert!(peak(4096) < 5 * peak(1024));
+    assert!(peak(4096) < 4096 * 4096, "the scores alone would take eight times this");
+}
