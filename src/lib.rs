@@ -10,7 +10,7 @@ pub use furnace_core::{
     meshgrid, stack, tree, value_and_grad, vjp, vmap, where_,
 };
 pub use furnace_device::*;
-pub use furnace_nn::{Module, data, nn, optim};
+pub use furnace_nn::{Module, data, distributions, nn, optim};
 pub use furnace_reference::{instruction_set, num_threads};
 
 /// What nearly every program uses: `use furnace::prelude::*;`.
@@ -20,7 +20,7 @@ pub mod prelude {
     pub use crate::{
         AttentionOptions, Buffer, ConvOptions, DType, Device, Frozen, Generator, Index, LossOptions, Mode, Module,
         PadMode, PoolOptions, Reduction, Resize, Tensor, Tree, cat, catch, checkpoint, curl, custom_jvp, custom_vjp,
-        diff, diff_n, divergence, einsum, grad, hessian, hvp, jacobian, jvp, laplacian, linalg, manual_seed, meshgrid,
-        nn, optim, stack, value_and_grad, vjp, vmap, where_,
+        diff, diff_n, distributions, divergence, einsum, grad, hessian, hvp, jacobian, jvp, laplacian, linalg,
+        manual_seed, meshgrid, nn, optim, stack, value_and_grad, vjp, vmap, where_,
     };
 }

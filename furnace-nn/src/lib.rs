@@ -4,6 +4,7 @@
 extern crate furnace_core as furnace;
 
 pub mod data;
+pub mod distributions;
 mod io;
 mod module;
 pub mod nn;

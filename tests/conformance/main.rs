@@ -6,7 +6,10 @@
 mod arguments;
 mod case;
 mod check;
+mod distributions;
+mod layers;
 mod networks;
+mod optimizers;
 mod tensors;
 
 use std::collections::HashMap;
@@ -18,7 +21,8 @@ use furnace::Tensor;
 
 /// Runs an operation, or gives `None` if the name is not known.
 fn run(op: &str, arguments: &Arguments) -> Option<Vec<Tensor>> {
-    tensors::run(op, arguments).or_else(|| networks::run(op, arguments))
+    let families = [layers::run, optimizers::run, distributions::run, tensors::run, networks::run];
+    families.iter().find_map(|family| family(op, arguments))
 }
 
 fn case_files(folder: &Path) -> Vec<PathBuf> {

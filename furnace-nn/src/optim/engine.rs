@@ -94,6 +94,12 @@ pub(super) fn is_zero(setting: &Tensor) -> bool {
     internal::as_number(setting).is_some_and(|number| number.to::<f64>() == 0.0)
 }
 
+/// The gradient with weight decay added, in the dtype of the optimizer's state.
+pub(super) fn with_decay(gradient: &Tensor, parameter: &Tensor, decay: &Tensor) -> Tensor {
+    let wide = parameter.dtype().accumulator();
+    if is_zero(decay) { gradient.to(wide) } else { gradient.to(wide) + parameter.to(wide) * decay }
+}
+
 impl Engine {
     #[track_caller]
     pub(super) fn new(kind: &'static Kind, lr: impl Operand) -> Engine {

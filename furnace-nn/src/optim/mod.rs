@@ -1,6 +1,7 @@
 //! Optimizers, with PyTorch's names and defaults.
 //!
-//! An optimizer is a `Tree`, so it can be saved and moved, and its step is differentiable. Each hyperparameter is a number or
+//! An optimizer is a `Tree`, so it can be saved and moved, and its step is differentiable ([`Lbfgs`] aside).
+//! Each hyperparameter is a number or
 //! a tensor with one element. State is kept by path, and is made by the first step or by loading. Leaves that are frozen,
 //! in a `Buffer` or not floats are skipped, and the state of 16-bit weights is kept in `f32`.
 //!
@@ -14,10 +15,21 @@
 //! assert_eq!(weights, (tensor(0.5), tensor(0.75)));
 //! ```
 
+mod adagrad;
 mod adam;
+mod clip;
 mod engine;
+mod lbfgs;
+mod line_search;
+mod rmsprop;
+mod schedule;
 mod sgd;
 
+pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
+pub use clip::{clip_grad_norm, clip_grad_norm_with, clip_grad_value};
 pub use engine::Optimizer;
+pub use lbfgs::{Lbfgs, Minimum, minimize, minimize_with};
+pub use rmsprop::RmsProp;
+pub use schedule::{Anneal, CosineAnnealingLr, ExponentialLr, LinearLr, LrScheduler, OneCycleLr, Schedule, StepLr};
 pub use sgd::Sgd;

@@ -1,0 +1,124 @@
+//! The distribution of a set of samples.
+
+use furnace_core::internal::{at_least, ensure};
+use furnace_core::{Int, Ints, Tensor, Tree, vmap};
+
+use super::Categorical;
+use super::interface::distribution;
+use super::support::{log_or_impossible, parameters};
+
+const NAME: &str = "Empirical";
+
+/// Samples along dimension 0, each with a weight: the result of importance sampling, a particle filter or a Markov chain.
+///
+/// ```
+/// use furnace::distributions::Empirical;
+/// use furnace::prelude::*;
+///
+/// let die = Empirical::new(&tensor([1.0, 2.0, 4.0])).weighted(&tensor([2.0, 1.0, 1.0]));
+/// assert_eq!(die.mean(), tensor(2.0));
+/// assert_eq!(die.expectation(|x| x.square()), tensor(5.5));
+/// ```
+#[derive(Clone, Debug, Tree)]
+pub struct Empirical {
+    samples: Tensor,
+    choice: Categorical,
+}
+
+distribution!(Empirical);
+
+impl Empirical {
+    /// Gives each of the samples `[count, ..event]` the same weight.
+    #[track_caller]
+    pub fn new(samples: &Tensor) -> Empirical {
+        let shape = samples.shape();
+        ensure!(
+            shape.first() > Some(&0),
+            Shape,
+            NAME,
+            "needs at least one sample along dimension 0, but got {shape:?}"
+        );
+        let [floats] = parameters(NAME, [samples.clone()]);
+        Empirical { samples: samples.clone(), choice: Categorical::new(&floats.like().ones(shape[0])) }
+    }
+
+    /// Replaces the weights. They need not add up to 1.
+    #[must_use]
+    #[track_caller]
+    pub fn weighted(self, weights: &Tensor) -> Empirical {
+        Empirical { choice: Categorical::new(self.one_each(weights)), ..self }
+    }
+
+    /// Replaces the weights, from their logarithms.
+    #[must_use]
+    #[track_caller]
+    pub fn log_weighted(self, log_weights: &Tensor) -> Empirical {
+        Empirical { choice: Categorical::from_logits(self.one_each(log_weights)), ..self }
+    }
+
+    #[track_caller]
+    fn one_each<'a>(&self, weights: &'a Tensor) -> &'a Tensor {
+        let (count, shape) = (self.samples.size(0), weights.shape());
+        ensure!(shape == [count], Shape, NAME, "{count} samples need weights [{count}], but got {shape:?}");
+        weights
+    }
+
+    /// The samples.
+    pub fn samples(&self) -> &Tensor {
+        &self.samples
+    }
+
+    /// The weights, which add up to 1.
+    pub fn weights(&self) -> Tensor {
+        self.choice.probs()
+    }
+
+    /// The weighted mean of a function of one sample, which runs under `vmap`.
+    #[track_caller]
+    pub fn expectation(&self, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
+        (vmap(f, &self.samples).movedim(0, -1) * self.weights()).sum_dim(-1)
+    }
+
+    /// Draws `count` samples by their weights, and gives them equal ones.
+    #[must_use]
+    #[track_caller]
+    pub fn resample(&self, count: impl Int) -> Empirical {
+        Empirical::new(&self.sample(at_least(NAME, "number of samples", 1, count)))
+    }
+
+    /// Draws `[..shape, ..event]`, with replacement.
+    #[track_caller]
+    pub fn sample(&self, shape: impl Ints) -> Tensor {
+        let index = self.choice.sample(shape);
+        self.samples
+            .detach()
+            .index_select(0, &index.ravel())
+            .reshape([index.shape(), &self.samples.shape()[1..]].concat())
+    }
+
+    /// The logarithm of the total weight of the samples that equal each value.
+    #[track_caller]
+    pub fn log_prob(&self, value: &Tensor) -> Tensor {
+        let (event, shape) = (&self.samples.shape()[1..], value.shape());
+        ensure!(shape.ends_with(event), Shape, NAME, "a value has the shape {event:?}, but got {shape:?}");
+        let batch = shape.len() - event.len();
+        let equal = value.unsqueeze(batch).eq(&self.samples).unsqueeze(-1).flatten(batch + 1, -1).all_dim(-1);
+        log_or_impossible(&(equal * self.weights()).sum_dim(-1))
+    }
+
+    /// The mean.
+    pub fn mean(&self) -> Tensor {
+        self.expectation(Tensor::clone)
+    }
+
+    /// The variance of each element, without Bessel's correction.
+    pub fn variance(&self) -> Tensor {
+        let mean = self.mean();
+        self.expectation(|x| (x - mean).square())
+    }
+
+    /// The number of equally weighted samples that would be as informative, by Kish's formula.
+    pub fn effective_sample_size(&self) -> Tensor {
+        self.weights().square().sum().reciprocal()
+    }
+}

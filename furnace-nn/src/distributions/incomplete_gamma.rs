@@ -1,0 +1,54 @@
+//! The regularised incomplete gamma function `P(a, x)`, in `f64`.
+//!
+//! With `F = x^a exp(-x) / Γ(a)`, the substitution `t = x exp(∓s)` turns the mass below and above `x` into
+//! `F ∫ exp(∓a s - x expm1(∓s)) ds` over `s > 0`. On the side away from the peak that integrand only falls, so one fixed
+//! quadrature rule serves every `a` and `x`. Series and continued fractions need more terms as `a` grows, which a program that
+//! cannot look at its values has no way to give them. Being plain tensor operations, this has derivatives of every order.
+
+use furnace_core::{Tensor, jvp, where_};
+
+use super::support::guarded;
+
+/// The trapezoid rule in `u`, where `s = exp(u - exp(-u))`, runs from `FIRST_NODE` in this many steps of `SPACING`.
+const NODES: usize = 76;
+const FIRST_NODE: f64 = -3.5;
+const SPACING: f64 = 0.1;
+/// Large inputs take a few nodes at a time, so that temporaries stay near this many elements.
+const BLOCK: usize = 1 << 20;
+
+/// Whether the mass below `x` is integrated, instead of that above it.
+fn uses_lower(a: &Tensor, x: &Tensor) -> Tensor {
+    x.lt(a + 1)
+}
+
+/// `P / F` where the lower mass is used, and otherwise `(P - 1) / F`.
+fn scaled_mass(a: &Tensor, x: &Tensor) -> Tensor {
+    let lower = uses_lower(a, x);
+    // `P(a, x) = F / a + P(a + 1, x)` avoids the long tail of a small `a`.
+    let order = where_(&lower, a + 1, a);
+    // The width of the integrand. The integral does not depend on it.
+    let width = ((&order - x).abs() + x.sqrt()).reciprocal().detach();
+    let (stride, order_column, x_column) =
+        (where_(&lower, -&width, &width).unsqueeze(-1), order.unsqueeze(-1), x.unsqueeze(-1));
+    let (nodes, mut integral) = (x.like().arange(0, NODES, 1) * SPACING + FIRST_NODE, width.zeros_like());
+    for u in nodes.split((BLOCK / width.numel().max(1)).max(1), 0) {
+        let node = (&u - (-&u).exp()).exp();
+        let (s, weight) = (&stride * &node, node * (1 + (-u).exp()) * SPACING);
+        integral += ((&order_column * &s - &x_column * s.expm1()).exp() * weight).sum_dim(-1);
+    }
+    let integral = integral * width;
+    where_(&lower, (1 + x * &integral) / a, -integral)
+}
+
+/// `P(a, x)`, the probability that a gamma variable with rate 1 is at most `x`.
+pub(super) fn regularized_lower(a: &Tensor, x: &Tensor) -> Tensor {
+    let inside = |x: &Tensor| (a * x.log() - x - a.lgamma()).exp() * scaled_mass(a, x) + !uses_lower(a, x);
+    guarded(x, &x.le(0), 1.0, 0.0, |x| guarded(x, &x.isinf(), 1.0, 1.0, inside))
+}
+
+/// The derivative of `ln x` by `a` along which `P(a, x)` stays the same: `-(∂P/∂a) / F`, in which `F` cancels.
+pub(super) fn log_quantile_slope(a: &Tensor, log_x: &Tensor) -> Tensor {
+    let x = log_x.exp();
+    let (mass, slope) = jvp(|a| scaled_mass(a, &x), a, &a.ones_like());
+    (a.digamma() - log_x) * mass - slope
+}

@@ -1,0 +1,55 @@
+//! Limiting gradients.
+
+use furnace_core::internal::{ensure, inspect, update};
+use furnace_core::{NormOptions, Tensor, Tree, stack};
+use furnace_device::zeros;
+
+/// Scales all the gradients by one factor, so that their joint Euclidean norm is at most `max_norm`. Gives the norm before.
+///
+/// ```
+/// use furnace::prelude::*;
+///
+/// let mut gradients = (tensor(3.0), tensor([4.0]));
+/// assert_eq!(optim::clip_grad_norm(&mut gradients, 1.0).item(), 5.0);
+/// assert!(gradients.1.allclose(&tensor([0.8])));
+/// ```
+#[track_caller]
+pub fn clip_grad_norm(gradients: &mut impl Tree, max_norm: f64) -> Tensor {
+    clip_grad_norm_with(gradients, max_norm, 2.0)
+}
+
+/// [`clip_grad_norm`] with a norm of another order, which may be infinite.
+#[track_caller]
+pub fn clip_grad_norm_with(gradients: &mut impl Tree, max_norm: f64, norm_type: f64) -> Tensor {
+    ensure!(max_norm >= 0.0, Value, "clip_grad_norm", "`max_norm` must be at least 0, but is {max_norm}");
+    ensure!(norm_type > 0.0, Value, "clip_grad_norm", "`norm_type` must be more than 0, but is {norm_type}");
+    let norm = |x: &Tensor| x.to(x.dtype().accumulator()).norm_with(NormOptions::new().ord(norm_type));
+    let mut norms: Vec<Tensor> = Vec::new();
+    inspect(gradients, &mut |leaf, gradient| {
+        if leaf.is_trained() && gradient.numel() > 0 {
+            norms.push(norm(gradient).to(norms.first().unwrap_or(gradient).device()));
+        }
+    });
+    if norms.is_empty() {
+        return zeros(());
+    }
+    let total = norm(&stack(norms, 0));
+    let factor = (max_norm / (&total + 1e-6)).clamp_max(1);
+    update(gradients, &mut |leaf, gradient| {
+        if leaf.is_trained() {
+            *gradient = (&*gradient * factor.to(gradient.device())).to(gradient.dtype());
+        }
+    });
+    total
+}
+
+/// Clamps each element of the gradients to within `clip_value` of zero.
+#[track_caller]
+pub fn clip_grad_value(gradients: &mut impl Tree, clip_value: f64) {
+    ensure!(clip_value >= 0.0, Value, "clip_grad_value", "`clip_value` must be at least 0, but is {clip_value}");
+    update(gradients, &mut |leaf, gradient| {
+        if leaf.is_trained() {
+            *gradient = gradient.clamp(-clip_value, clip_value);
+        }
+    });
+}
