@@ -21,6 +21,44 @@ fn mlp_problem() -> (Vec<nn::Linear>, (Tensor, Tensor)) {
     (perceptron(&[784, 512, 256, 10]), (randn([128, 784]), randint(0..10, [128])))
 }
 
+/// The cross-entropy of scores in the last dimension.
+fn classifier_loss(model: &nn::Sequential, (x, labels): &(Tensor, Tensor)) -> Tensor {
+    model.forward(x).flatten(0, -2).cross_entropy(labels)
+}
+
+fn cnn_problem() -> (nn::Sequential, (Tensor, Tensor)) {
+    let block = |model: nn::Sequential, (from, to)| {
+        model.layer(nn::Conv2d::new(from, to, 3).padding(1)).func(Tensor::relu).layer(nn::MaxPool2d::new(2))
+    };
+    let features = [(1, 32), (32, 64)].into_iter().fold(nn::Sequential::new(), block);
+    let model = features.layer(nn::Flatten::new()).layer(nn::Linear::new(3136, 10));
+    (model, (randn([64, 1, 28, 28]), randint(0..10, [64])))
+}
+
+fn lstm_problem() -> (nn::Sequential, (Tensor, Tensor)) {
+    let model = nn::Sequential::new().layer(nn::Lstm::new(64, 128)).layer(nn::Linear::new(128, 64));
+    (model, (randn([64, 32, 64]), randint(0..64, [64 * 32])))
+}
+
+#[derive(Clone, Tree)]
+struct CausalBlock(nn::TransformerEncoderLayer);
+
+impl Module for CausalBlock {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        self.0.forward_with(x, &nn::AttentionMasks::new().causal(true))
+    }
+}
+
+fn gpt_problem() -> (nn::Sequential, (Tensor, Tensor)) {
+    let block = |model: nn::Sequential, _| {
+        let layer = nn::TransformerEncoderLayer::new(128, 4).dim_feedforward(512).activation(nn::Activation::Gelu);
+        model.layer(CausalBlock(layer.dropout(0.0).norm_first(true).batch_first(true)))
+    };
+    let body = (0..4).fold(nn::Sequential::new().layer(nn::Embedding::new(256, 128)), block);
+    let model = body.layer(nn::LayerNorm::new(128)).layer(nn::Linear::new(128, 256));
+    (model, (randint(0..256, [8, 128]), randint(0..256, [8 * 128])))
+}
+
 /// The residual of Burgers' equation at points `(t, x)`.
 fn pinn_loss(layers: &Vec<nn::Linear>, points: &Tensor) -> Tensor {
     let u = |points: &Tensor| forward(layers, points, Tensor::tanh);
@@ -87,6 +125,9 @@ fn main() {
     let runner = &mut Runner::from_args(0.05);
     let (adam, f64s) = (|| optim::Adam::new(1e-3), default_device().with_dtype(DType::F64));
     training(runner, "mlp", adam(), mlp_problem, mlp_loss);
+    training(runner, "cnn", adam(), cnn_problem, classifier_loss);
+    training(runner, "lstm", adam(), lstm_problem, classifier_loss);
+    training(runner, "gpt", optim::AdamW::new(1e-3), gpt_problem, classifier_loss);
     training(runner, "pinn", adam(), || (perceptron(&[2, 32, 32, 32, 1]), rand([1024, 2])), pinn_loss);
     function(runner, "hessian", || f64s.rand([100]), |x| hessian(rosenbrock, x));
     let with_vector = || {

@@ -24,3 +24,7 @@ pub mod prelude {
         manual_seed, meshgrid, nn, optim, stack, value_and_grad, vjp, vmap, where_,
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/training.md")]
+mod training {}

@@ -1,0 +1,76 @@
+//! A convolutional network learns to classify small images.
+
+mod support;
+
+use furnace::data::{DataLoader, Dataset, LabelledImages, Split, TensorDataset};
+use furnace::prelude::*;
+use support::{Options, Outcome, Progress};
+
+type Batch = (Tensor, Tensor);
+
+fn network(height: usize, width: usize, classes: usize) -> nn::Sequential {
+    nn::Sequential::new()
+        .layer(nn::Conv2d::new(1, 32, 3).padding(1))
+        .func(Tensor::relu)
+        .layer(nn::MaxPool2d::new(2))
+        .layer(nn::Conv2d::new(32, 64, 3).padding(1))
+        .func(Tensor::relu)
+        .layer(nn::MaxPool2d::new(2))
+        .layer(nn::Flatten::new())
+        .layer(nn::Linear::new(64 * (height / 4) * (width / 4), classes))
+}
+
+fn run<D: Dataset<Item = Batch> + 'static>(training: D, test: D, classes: usize, options: &Options) -> Outcome {
+    let (image, _) = training.get(0)?;
+    let mut state = (network(image.size(1), image.size(2), classes), optim::Adam::new(1e-3));
+    println!("{}", nn::summary(&state.0));
+    let step = |(model, optimizer): &mut (nn::Sequential, optim::Adam), (images, labels): &Batch| {
+        let (loss, gradients) = value_and_grad(|model| model.forward(images).cross_entropy(labels), model);
+        optimizer.step(model, &gradients);
+        loss
+    };
+
+    let (mut loader, epochs) = (DataLoader::new(training, 64).shuffle(0), options.count("epochs"));
+    let progress = Progress::new("batch", epochs * loader.batches_per_epoch());
+    while loader.epoch() < epochs {
+        for batch in &mut loader {
+            progress.advance("loss", step(&mut state, &batch?).item());
+        }
+    }
+
+    let (total, mut mistakes) = (test.len(), vec![image.unsqueeze(0).i(..0)]);
+    for batch in DataLoader::new(test, 500) {
+        let (images, labels) = batch?;
+        mistakes.push(images.i(state.0.forward(&images).argmax_dim(1).ne(&labels)));
+    }
+    let mistakes = cat(mistakes, 0);
+    if mistakes.size(0) > 0 {
+        support::save_images(&options.out(), &mistakes.i(..96))?;
+    }
+    println!("test accuracy: {:.4}", 1.0 - mistakes.size(0) as f64 / total as f64);
+    Ok(())
+}
+
+fn main() -> Outcome {
+    let options = Options::parse(
+        "Trains a convolutional network on handwritten digits, or on files in MNIST's format.",
+        &[
+            ["data", "", "a folder with train-images-idx3-ubyte and its three companions, gzipped or not"],
+            ["epochs", "20", "passes over the training set"],
+            ["out", "target/classifier.png", "the picture of test images that it gets wrong"],
+        ],
+    );
+    if let Some(folder) = options.path("data") {
+        let (training, test) =
+            (LabelledImages::mnist(&folder, Split::Train)?, LabelledImages::mnist(&folder, Split::Test)?);
+        if training.is_empty() || test.is_empty() {
+            options.refuse(&format!("{} needs at least one training image and one test image", folder.display()));
+        }
+        let classes = training.labels().max().item_as::<i64>() as usize + 1;
+        return run(training, test, classes, &options);
+    }
+    let (training, test) = support::digits::load();
+    let [training, test] =
+        [training, test].map(|set| TensorDataset::new((set.images.reshape((-1, 1, 8, 8)), set.labels)));
+    run(training, test, 10, &options)
+}

@@ -1,0 +1,65 @@
+//! A generative adversarial network learns to imitate a ring of eight clusters.
+
+mod support;
+
+use std::f64::consts::TAU;
+
+use furnace::prelude::*;
+use support::{Options, Outcome, Plot, Progress};
+
+const CLUSTERS: usize = 8;
+const SPREAD: f64 = 0.1;
+const NOISE: usize = 8;
+const BATCH: usize = 256;
+
+/// A network and its optimizer.
+type Player = (nn::Sequential, optim::Adam);
+
+fn player(inputs: usize, outputs: usize) -> Player {
+    let layers = [(inputs, 64), (64, 64), (64, 64)].map(|(from, to)| nn::Linear::new(from, to));
+    let hidden =
+        layers.into_iter().fold(nn::Sequential::new(), |net, layer| net.layer(layer).func(|x| x.leaky_relu(0.2)));
+    (hidden.layer(nn::Linear::new(64, outputs)), optim::Adam::new(2e-3).betas(0.5, 0.99))
+}
+
+fn main() -> Outcome {
+    let options = Options::parse(
+        "Trains a generator against a discriminator, on points in the plane.",
+        &[["steps", "5000", "updates of each network"], ["out", "target/gan.svg", "the picture"]],
+    );
+    let angles = arange(0, CLUSTERS, 1) * (TAU / CLUSTERS as f64);
+    let centres = 2 * stack([angles.cos(), angles.sin()], 1);
+    let real = |count: usize| centres.i(randint(0..CLUSTERS, count)) + SPREAD * randn([count, 2]);
+
+    let step = |((generator, generator_optimizer), (judge, judge_optimizer)): &mut (Player, Player), real: &Tensor| {
+        let fake = generator.forward(&randn([BATCH, NOISE]));
+        let misjudgement =
+            |judge: &nn::Sequential| -(judge.forward(real).logsigmoid() + (-judge.forward(&fake)).logsigmoid()).mean();
+        let (loss, gradients) = value_and_grad(misjudgement, judge);
+        judge_optimizer.step(judge, &gradients);
+        // The judge is captured, so here it is a constant.
+        let exposure =
+            |generator: &nn::Sequential| -judge.forward(&generator.forward(&randn([BATCH, NOISE]))).logsigmoid().mean();
+        generator_optimizer.step(generator, &grad(exposure, generator));
+        loss
+    };
+
+    let (mut state, steps) = ((player(NOISE, 2), player(2, 1)), options.count("steps"));
+    let mut schedulers = [&mut state.0.1, &mut state.1.1]
+        .map(|adam| optim::LrScheduler::new(adam, optim::CosineAnnealingLr::new(steps)));
+    let progress = Progress::new("step", steps);
+    for _ in 0..steps {
+        progress.advance("judge's loss", step(&mut state, &real(BATCH)).item());
+        schedulers[0].step(&mut state.0.1);
+        schedulers[1].step(&mut state.1.1);
+    }
+
+    let fake = state.0.0.forward(&randn([4000, NOISE]));
+    let plot =
+        Plot::new("Real and generated points", "x", "y").dots("real", &real(800)).dots("generated", &fake.i(..800));
+    support::save_plots(&options.out(), &[plot])?;
+    // No cluster counts for more than its share, so a generator that ignores some of them scores badly.
+    let shares = (fake.unsqueeze(1) - &centres).norm_dim(-1).lt(3.0 * SPREAD).mean_dim(0);
+    println!("coverage of the clusters: {:.3}", shares.clamp_max(1.0 / CLUSTERS as f64).sum().item());
+    Ok(())
+}

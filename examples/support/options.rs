@@ -1,0 +1,77 @@
+//! The command line: `--name VALUE`, `--name=VALUE` and `--help`.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+const PROGRAM: &str = env!("CARGO_CRATE_NAME");
+
+pub struct Options {
+    usage: String,
+    values: HashMap<&'static str, OsString>,
+}
+
+impl Options {
+    /// Reads the command line, and seeds the random generator. Each option is a name, a default (empty for none) and a meaning.
+    pub fn parse(about: &str, own: &[[&'static str; 3]]) -> Options {
+        let mut options = Options { usage: format!("{about}\n\nUsage: {PROGRAM} [OPTIONS]\n"), values: HashMap::new() };
+        for &[name, default, meaning] in own.iter().chain([&["seed", "0", "the seed of all random numbers"]]) {
+            let note = if default.is_empty() { String::new() } else { format!(" [default: {default}]") };
+            options.usage += &format!("\n  --{name:<10} {meaning}{note}");
+            options.values.insert(name, default.into());
+        }
+        let mut arguments = std::env::args_os().skip(1);
+        while let Some(argument) = arguments.next() {
+            let argument = argument.to_string_lossy();
+            if argument == "--help" || argument == "-h" {
+                println!("{}", options.usage);
+                std::process::exit(0);
+            }
+            let (flag, value) = match argument.split_once('=') {
+                Some((flag, value)) => (flag, Some(value.into())),
+                None => (&*argument, arguments.next()),
+            };
+            match (options.values.get_mut(flag.strip_prefix("--").unwrap_or("")), value) {
+                (Some(place), Some(value)) if !value.is_empty() => *place = value,
+                (Some(_), _) => options.refuse(&format!("`{flag}` needs a value")),
+                (None, _) => options.refuse(&format!("cannot understand `{flag}`")),
+            }
+        }
+        furnace::manual_seed(options.number("seed", 0) as u64);
+        options
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        self.values[name].to_string_lossy().into_owned()
+    }
+
+    /// A whole number of at least 1.
+    pub fn count(&self, name: &str) -> usize {
+        self.number(name, 1)
+    }
+
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
+        (!self.values[name].is_empty()).then(|| self.values[name].clone().into())
+    }
+
+    /// Where the picture goes.
+    pub fn out(&self) -> PathBuf {
+        self.values["out"].clone().into()
+    }
+
+    pub fn refuse(&self, problem: &str) -> ! {
+        eprintln!("{problem}\n\n{}", self.usage);
+        std::process::exit(2)
+    }
+
+    fn number(&self, name: &str, least: u32) -> usize {
+        match self.text(name).parse::<u32>() {
+            Ok(number) if number >= least => number as usize,
+            _ => self.refuse(&format!(
+                "`--{name}` takes a whole number from {least} to {}, not `{}`",
+                u32::MAX,
+                self.text(name)
+            )),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+use furnace::distributions::*;
+use furnace::prelude::*;
+
+use crate::{assert_near, assert_refused};
+
+#[test]
+fn an_impossible_class_adds_nothing_to_the_entropy_or_its_gradient() {
+    let logits = tensor([0.0, f64::NEG_INFINITY, 3f64.ln()]);
+    let entropy = |logits: &Tensor| Categorical::from_logits(logits).entropy();
+    assert_near(&entropy(&logits), &tensor(0.5623351), 1e-7);
+    for gradient in [grad(entropy, &logits), furnace::jacfwd(entropy, &logits)] {
+        assert_near(&gradient, &tensor([0.2059898, 0.0, -0.2059898]), 1e-7);
+    }
+    assert_near(&Categorical::new(&tensor([1.0, 0.0, 3.0])).entropy(), &tensor(0.5623351), 1e-7);
+}
+
+#[test]
+fn certain_outcomes_are_exact() {
+    let (certain, inf) = (Bernoulli::new(tensor([0.0, 1.0])), f64::INFINITY);
+    assert_eq!(certain.log_prob(&tensor([[0.0], [1.0]])), tensor([[0.0, -inf], [-inf, 0.0]]));
+    assert_eq!(certain.entropy(), tensor([0.0, 0.0]));
+    assert_eq!(kl_divergence(&certain, &Bernoulli::new(tensor(1.0))), tensor([inf, 0.0]));
+    assert_eq!(grad(|p| Bernoulli::new(p).log_prob(&tensor(0.0)), &tensor(0.0)), tensor(-1.0));
+    assert_eq!(Poisson::new(tensor(0.0)).sample(2), tensor([0.0, 0.0]));
+}
+
+#[test]
+fn a_value_outside_the_support_is_impossible_and_has_no_nan_gradient() {
+    let densities: [fn(&Tensor, &Tensor) -> Tensor; 7] = [
+        |p, x| LogNormal::new(p, p).log_prob(x),
+        |p, x| Exponential::new(p).log_prob(x),
+        |p, x| Gamma::new(p, p).log_prob(x),
+        |p, x| Beta::new(p, p).log_prob(x),
+        |p, x| Uniform::new(0, p).log_prob(x),
+        |p, x| Poisson::new(p).log_prob(x),
+        |p, x| Bernoulli::new(p).log_prob(x),
+    ];
+    for density in densities {
+        let (value, (by_parameter, by_value)) = value_and_grad(|(p, x)| density(p, x), &(tensor(0.5), tensor(-2.0)));
+        assert_eq!(value.item(), f64::NEG_INFINITY);
+        assert!((by_parameter + by_value).item().is_finite());
+    }
+    assert_eq!(Gamma::new(tensor(2.0), 1).cdf(&tensor([-1.0, 0.0, f64::INFINITY])), tensor([0.0, 0.0, 1.0]));
+}
+
+#[test]
+fn the_gamma_cdf_and_its_derivative_by_the_concentration_match_mpmath() {
+    let table = tensor([
+        [0.001, 1e-08, 0.9823139793538469, -17.529499859061197],
+        [0.001, 0.9, 0.9997395703001782, -0.2606753804809487],
+        [0.001, 1.1, 0.9998138054911445, -0.18639808223652354],
+        [0.5, 0.3, 0.5614219739190002, -0.7705703513753519],
+        [1.0, 2.0, 0.8646647167633873, -0.2208254262118595],
+        [1.0, 1.999, 0.8645293137899476, -0.2209974032564526],
+        [2.5, 30.0, 0.9999999999878454, -3.320467967686098e-11],
+        [7.0, 0.01, 1.96684280255335e-18, -1.3022403348484085e-17],
+        [30.0, 28.0, 0.3773896943143976, -0.07049269276012013],
+        [1000.0, 1040.0, 0.8959730884568929, -0.005674946507592161],
+        [100000.0, 99800.0, 0.2637511429239791, -0.0010336421299879056],
+    ])
+    .unbind(1);
+    let cdf = |a: &Tensor| Gamma::new(a, 1).cdf(&table[1]);
+    assert_near(&(cdf(&table[0]) / &table[2]), &ones(11), 1e-9);
+    assert_near(&(diff(cdf, &table[0]) / &table[3]), &ones(11), 1e-9);
+}
+
+#[test]
+fn a_bad_parameter_is_named_inside_transformations_too() {
+    let scales = tensor([1.0, -1.0]);
+    let message = "Normal: `scale` must be positive and finite";
+    assert_refused(|| vmap(|scale| Normal::new(0, scale).entropy(), &scales), message);
+    assert_refused(|| grad(|scale| Normal::new(0, scale).entropy().sum(), &scales), message);
+    assert_refused(|| Normal::new(f64::NAN, 1), "Normal: `loc` must be finite");
+    assert_refused(|| Bernoulli::new(1.5), "Bernoulli: `probs` must lie between 0 and 1");
+    assert_refused(
+        || Categorical::new(&zeros(3)),
+        "Categorical: `probs` must be finite and not negative, and not all zeros",
+    );
+    assert_refused(
+        || MultivariateNormal::from_scale_tril(&zeros(2), &ones([2, 2])),
+        "MultivariateNormal: `scale_tril` must be lower triangular, with a positive diagonal",
+    );
+    let singular = catch(|| MultivariateNormal::new(&zeros(2), &ones([2, 2]))).unwrap_err();
+    assert!(singular.to_string().starts_with("MultivariateNormal: `covariance_matrix` must be positive definite"));
+    assert_refused(
+        || Empirical::new(&zeros(3)).weighted(&ones(2)),
+        "Empirical: 3 samples need weights [3], but got [2]",
+    );
+}
+
+#[test]
+fn importance_weights_turn_one_distribution_into_another() {
+    manual_seed(0);
+    let (proposal, target) = (Normal::new(0.0, 2.0), Normal::new(1.0, 0.5));
+    let draws = proposal.sample(40_000);
+    let weighted = Empirical::new(&draws).log_weighted(&(target.log_prob(&draws) - proposal.log_prob(&draws)));
+    for empirical in [&weighted, &weighted.resample(40_000)] {
+        assert_near(&stack([empirical.mean(), empirical.variance()], 0), &tensor([1.0, 0.25]), 0.02);
+    }
+    let points = Empirical::new(&tensor([[1, 2], [3, 4], [1, 2]])).weighted(&tensor([1.0, 2.0, 1.0]));
+    assert_eq!(points.log_prob(&tensor([[1, 2], [1, 4]])).exp(), tensor([0.5, 0.0]));
+    assert_eq!((points.mean(), points.sample([5, 3]).shape()), (tensor([2.0, 3.0]), &[5, 3, 2][..]));
+    assert_near(&points.effective_sample_size(), &tensor(8.0 / 3.0), 1e-12);
+}

@@ -1,0 +1,19 @@
+//! Layers, optimizers and distributions: what the recorded cases do not cover.
+
+mod distributions;
+mod layers;
+mod optimizers;
+mod samplers;
+
+use furnace::prelude::*;
+
+#[track_caller]
+fn assert_near(actual: &Tensor, expected: &Tensor, tolerance: f64) {
+    assert_eq!(actual.shape(), expected.shape());
+    assert!((actual - expected).abs().le(tolerance).all().item_as::<bool>(), "got {actual}, expected {expected}");
+}
+
+#[track_caller]
+fn assert_refused<T>(attempt: impl FnOnce() -> T, message: &str) {
+    assert_eq!(catch(|| drop(attempt())).expect_err("it was not refused").to_string(), message);
+}

@@ -1,0 +1,103 @@
+use furnace::optim::{Lbfgs, LrScheduler, Optimizer, minimize, minimize_with};
+use furnace::prelude::*;
+
+use crate::{assert_near, assert_refused};
+
+fn rosenbrock(x: &Tensor) -> Tensor {
+    (100 * (x.i(1..) - x.i(..-1).square()).square() + (1 - x.i(..-1)).square()).sum()
+}
+
+#[test]
+fn minimize_solves_rosenbrock_in_few_evaluations() {
+    let mut evaluations = 0;
+    let counted = |x: &Tensor| {
+        evaluations += 1;
+        rosenbrock(x)
+    };
+    let minimum = minimize(counted, &tensor([-1.2, 1.0]).repeat(10));
+    assert!(minimum.converged && evaluations < 200, "{evaluations} evaluations");
+    assert_near(&minimum.point, &ones(20), 1e-6);
+    assert!(!minimize_with(rosenbrock, &tensor([-1.2, 1.0]), Lbfgs::new(1.0).max_iter(3)).converged);
+}
+
+#[test]
+fn minimize_agrees_with_least_squares_and_leaves_frozen_leaves() {
+    manual_seed(0);
+    let (a, b) = (randn([30, 5]).to(DType::F64), randn(30).to(DType::F64));
+    let start = (a.like().zeros(5), Frozen(tensor(2.0)), tensor(7));
+    let found = minimize(|(x, scale, _)| (a.matmul(x) * &scale.0 - &b).square().sum(), &start).point;
+    assert_near(&found.0, &(linalg::solve(&a.t().matmul(&a), &a.t().matmul(&b)) / 2), 1e-7);
+    assert_eq!((found.1, found.2), (start.1, start.2));
+}
+
+#[test]
+fn the_line_search_backs_out_of_nan_and_reaches_far() {
+    assert_near(&minimize(|x| 1000 * x - x.log(), &tensor(0.5)).point, &tensor(1e-3), 1e-9);
+    assert_near(&minimize(|x| (x - 1e6).square().hypot(1), &tensor(0.0)).point, &tensor(1e6), 1e-2);
+    assert_refused(
+        || minimize(Tensor::log, &tensor(-1.0)),
+        "Lbfgs: the loss or its gradient is not finite at the starting point",
+    );
+}
+
+#[test]
+fn each_lbfgs_iteration_meets_the_strong_wolfe_conditions() {
+    let (mut x, mut lbfgs) = (tensor([-1.2, 1.0]), Lbfgs::new(1.0).max_iter(1));
+    for _ in 0..25 {
+        let before = x.clone();
+        assert_eq!(lbfgs.step(&mut x, rosenbrock), rosenbrock(&before));
+        let [first, last] = [&before, &x].map(|at| grad(rosenbrock, at).dot(&(&x - &before)).item());
+        assert!(first < 0.0 && last.abs() <= -0.9 * first);
+        assert!((rosenbrock(&x) - rosenbrock(&before)).item() <= 1e-4 * first);
+    }
+}
+
+#[test]
+fn training_is_differentiable_by_hyperparameters_even_where_a_gradient_is_zero() {
+    fn trained(mut optimizer: impl Optimizer) -> Tensor {
+        let mut x = tensor([1.0, 0.0, -2.0]);
+        for _ in 0..3 {
+            let gradient = grad(|x| x.pow(4).sum(), &x);
+            optimizer.step(&mut x, &gradient);
+        }
+        x
+    }
+    let at = (tensor(0.01), tensor(0.5));
+    furnace::gradcheck(|(lr, other)| trained(optim::RmsProp::new(lr).alpha(other).momentum(other).centered(true)), &at)
+        .unwrap();
+    furnace::gradcheck(|(lr, other)| trained(optim::Adagrad::new(lr).lr_decay(other).weight_decay(other)), &at)
+        .unwrap();
+}
+
+#[test]
+fn half_weights_keep_their_state_in_f32() {
+    fn stepped(mut optimizer: impl Optimizer) -> Tensor {
+        let mut x = ones(2).to(DType::F16);
+        optimizer.step(&mut x, &tensor([0.0, 0.5f64.powi(13)]).to(DType::F16));
+        x
+    }
+    let expected = tensor([1.0, 0.875]).to(DType::F16);
+    assert_eq!(stepped(optim::Adagrad::new(0.125)), expected);
+    assert_eq!(stepped(optim::RmsProp::new(0.0625).alpha(0.75)), expected);
+}
+
+#[test]
+fn a_schedule_starts_at_its_first_rate_and_groups_keep_their_ratio() {
+    let mut sgd = optim::Sgd::new(1.0).group("1", |group| group.lr(0.5));
+    let mut scheduler = LrScheduler::new(&mut sgd, optim::LinearLr::new(2).start_factor(0.5));
+    let mut weights = (tensor(0.0), tensor(0.0));
+    for _ in 0..4 {
+        sgd.step(&mut weights, &(tensor(-1.0), tensor(-1.0)));
+        scheduler.step(&mut sgd);
+    }
+    assert_eq!((weights, scheduler.position()), ((tensor(3.25), tensor(1.625)), 4));
+    assert_refused(|| optim::StepLr::new(0), "StepLr: the step size must be at least 1, but is 0");
+}
+
+#[test]
+fn clipping_skips_what_is_not_trained() {
+    let mut gradients = (tensor([3.0, -4.0]).to(DType::F16) * 10_000, Frozen(tensor(9.0)));
+    assert_eq!(optim::clip_grad_norm(&mut gradients, 5.0).item(), 50_000.0);
+    optim::clip_grad_value(&mut gradients, 3.5);
+    assert_eq!(gradients, (tensor([3.0, -3.5]).to(DType::F16), Frozen(tensor(9.0))));
+}
