@@ -31,16 +31,20 @@ fn main() -> Outcome {
     let centres = 2 * stack([angles.cos(), angles.sin()], 1);
     let real = |count: usize| centres.i(randint(0..CLUSTERS, count)) + SPREAD * randn([count, 2]);
 
-    let step = |((generator, generator_optimizer), (judge, judge_optimizer)): &mut (Player, Player), real: &Tensor| {
-        let fake = generator.forward(&randn([BATCH, NOISE]));
+    let step = |(generator, judge): &mut (Player, Player), (real, blur): &(Tensor, Tensor)| {
+        // Blurring what the judge sees leads the generator to clusters that it has not reached.
+        let trust = |judge: &nn::Sequential, points: &Tensor| judge.forward(&(points + blur * points.randn_like()));
+        let fake = generator.0.forward(&randn([BATCH, NOISE]));
         let misjudgement =
-            |judge: &nn::Sequential| -(judge.forward(real).logsigmoid() + (-judge.forward(&fake)).logsigmoid()).mean();
-        let (loss, gradients) = value_and_grad(misjudgement, judge);
-        judge_optimizer.step(judge, &gradients);
-        // The judge is captured, so here it is a constant.
-        let exposure =
-            |generator: &nn::Sequential| -judge.forward(&generator.forward(&randn([BATCH, NOISE]))).logsigmoid().mean();
-        generator_optimizer.step(generator, &grad(exposure, generator));
+            |judge: &nn::Sequential| -(trust(judge, real).logsigmoid() + (-trust(judge, &fake)).logsigmoid()).mean();
+        let (loss, gradients) = value_and_grad(misjudgement, &judge.0);
+        judge.1.step(&mut judge.0, &gradients);
+        // Here the judge is captured, and so is a constant.
+        let exposure = |generator: &nn::Sequential| {
+            -trust(&judge.0, &generator.forward(&randn([BATCH, NOISE]))).logsigmoid().mean()
+        };
+        let gradients = grad(exposure, &generator.0);
+        generator.1.step(&mut generator.0, &gradients);
         loss
     };
 
@@ -48,8 +52,9 @@ fn main() -> Outcome {
     let mut schedulers = [&mut state.0.1, &mut state.1.1]
         .map(|adam| optim::LrScheduler::new(adam, optim::CosineAnnealingLr::new(steps)));
     let progress = Progress::new("step", steps);
-    for _ in 0..steps {
-        progress.advance("judge's loss", step(&mut state, &real(BATCH)).item());
+    for done in 0..steps {
+        let blur = full((), (1.0 - 1.5 * done as f64 / steps as f64).max(0.0));
+        progress.advance("judge's loss", step(&mut state, &(real(BATCH), blur)).item());
         schedulers[0].step(&mut state.0.1);
         schedulers[1].step(&mut state.1.1);
     }
