@@ -5,25 +5,18 @@ mod support;
 use furnace::prelude::*;
 use support::Runner;
 
-fn perceptron(sizes: &[usize]) -> Vec<nn::Linear> {
-    sizes.windows(2).map(|pair| nn::Linear::new(pair[0], pair[1])).collect()
-}
-
-fn forward(layers: &[nn::Linear], x: &Tensor, activation: fn(&Tensor) -> Tensor) -> Tensor {
-    layers[1..].iter().fold(layers[0].forward(x), |x, layer| layer.forward(&activation(&x)))
-}
-
-fn mlp_loss(layers: &Vec<nn::Linear>, (x, labels): &(Tensor, Tensor)) -> Tensor {
-    forward(layers, x, Tensor::relu).cross_entropy(labels)
-}
-
-fn mlp_problem() -> (Vec<nn::Linear>, (Tensor, Tensor)) {
-    (perceptron(&[784, 512, 256, 10]), (randn([128, 784]), randint(0..10, [128])))
+fn perceptron(sizes: &[usize], activation: fn(&Tensor) -> Tensor) -> nn::Sequential {
+    let first = nn::Sequential::new().layer(nn::Linear::new(sizes[0], sizes[1]));
+    sizes[1..].windows(2).fold(first, |model, pair| model.func(activation).layer(nn::Linear::new(pair[0], pair[1])))
 }
 
 /// The cross-entropy of scores in the last dimension.
 fn classifier_loss(model: &nn::Sequential, (x, labels): &(Tensor, Tensor)) -> Tensor {
     model.forward(x).flatten(0, -2).cross_entropy(labels)
+}
+
+fn mlp_problem() -> (nn::Sequential, (Tensor, Tensor)) {
+    (perceptron(&[784, 512, 256, 10], Tensor::relu), (randn([128, 784]), randint(0..10, [128])))
 }
 
 fn cnn_problem() -> (nn::Sequential, (Tensor, Tensor)) {
@@ -60,8 +53,8 @@ fn gpt_problem() -> (nn::Sequential, (Tensor, Tensor)) {
 }
 
 /// The residual of Burgers' equation at points `(t, x)`.
-fn pinn_loss(layers: &Vec<nn::Linear>, points: &Tensor) -> Tensor {
-    let u = |points: &Tensor| forward(layers, points, Tensor::tanh);
+fn pinn_loss(model: &nn::Sequential, points: &Tensor) -> Tensor {
+    let u = |points: &Tensor| model.forward(points);
     let [along_t, along_x] = [0, 1].map(|axis| eye(2).i(axis).expand(points.shape()));
     let ((value, u_x), (_, u_xx)) = jvp(|points| jvp(u, points, &along_x), points, &along_x);
     (jvp(u, points, &along_t).1 + value * u_x - 0.01 * u_xx).square().mean()
@@ -124,18 +117,18 @@ fn training<M: Tree, I: Tree, O: optim::Optimizer>(
 fn main() {
     let runner = &mut Runner::from_args(0.05);
     let (adam, f64s) = (|| optim::Adam::new(1e-3), default_device().with_dtype(DType::F64));
-    training(runner, "mlp", adam(), mlp_problem, mlp_loss);
+    training(runner, "mlp", adam(), mlp_problem, classifier_loss);
     training(runner, "cnn", adam(), cnn_problem, classifier_loss);
     training(runner, "lstm", adam(), lstm_problem, classifier_loss);
     training(runner, "gpt", optim::AdamW::new(1e-3), gpt_problem, classifier_loss);
-    training(runner, "pinn", adam(), || (perceptron(&[2, 32, 32, 32, 1]), rand([1024, 2])), pinn_loss);
+    training(runner, "pinn", adam(), || (perceptron(&[2, 32, 32, 32, 1], Tensor::tanh), rand([1024, 2])), pinn_loss);
     function(runner, "hessian", || f64s.rand([100]), |x| hessian(rosenbrock, x));
     let with_vector = || {
-        let (layers, batch) = mlp_problem();
-        (layers.map_tensors(Tensor::randn_like), layers, batch)
+        let (model, batch) = mlp_problem();
+        (model.map_tensors(Tensor::randn_like), model, batch)
     };
-    function(runner, "hvp", with_vector, |(vector, layers, batch)| {
-        hvp(|layers| mlp_loss(layers, batch), layers, vector)
+    function(runner, "hvp", with_vector, |(vector, model, batch)| {
+        hvp(|model| classifier_loss(model, batch), model, vector)
     });
     function(runner, "pendulum", || f64s.rand([16]), |start| grad(pendulum, start));
     let tensors = || (0..200).map(|_| randn([256])).collect::<Vec<_>>();

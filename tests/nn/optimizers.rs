@@ -101,3 +101,19 @@ fn clipping_skips_what_is_not_trained() {
     optim::clip_grad_value(&mut gradients, 3.5);
     assert_eq!(gradients, (tensor([3.0, -3.5]).to(DType::F16), Frozen(tensor(9.0))));
 }
+
+#[test]
+fn a_derivative_through_lbfgs_is_refused_and_not_zero() {
+    let nearest = |target: &Tensor| minimize(|x| (x - target).square(), &tensor(0.0)).point;
+    let message = "Lbfgs: cannot be differentiated; use `implicit_root`, or `detach` its result";
+    assert_refused(|| grad(nearest, &tensor(2.0)), message);
+    assert_refused(|| diff(nearest, &tensor(2.0)), message);
+    assert_near(&grad(|target| nearest(target).detach() * target, &tensor(2.0)), &tensor(2.0), 1e-9);
+}
+
+#[test]
+fn lbfgs_leaves_variables_as_variables() {
+    let mut x = tensor(0.0).requires_grad();
+    Lbfgs::new(1.0).step(&mut x, |x| (x - 3).square());
+    assert_near(&x.square().backward().wrt(&x), &tensor(6.0), 1e-9);
+}

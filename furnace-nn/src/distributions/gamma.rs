@@ -107,7 +107,7 @@ impl Gamma {
     #[track_caller]
     pub fn log_prob(&self, value: &Tensor) -> Tensor {
         let (a, rate) = (&self.concentration, &self.rate);
-        guarded(value, &value.lt(0), 1.0, f64::NEG_INFINITY, |x| {
+        guarded(value, &(value.lt(0) | value.isinf()), 1.0, f64::NEG_INFINITY, |x| {
             (a - 1).xlogy(x) - rate * x + (a * rate.log() - a.lgamma())
         })
     }

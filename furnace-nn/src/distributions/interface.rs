@@ -33,7 +33,7 @@ macro_rules! distribution {
         }
     };
     ($name:ident, reparameterized) => {
-        distribution!($name);
+        super::interface::distribution!($name);
 
         impl $name {
             /// Draws as [`rsample`](Self::rsample) does, but with no derivative.
@@ -52,3 +52,40 @@ macro_rules! distribution {
     };
 }
 pub(super) use distribution;
+
+/// Declares a reparameterized distribution that has a `loc` and a `scale`, with its constructor.
+macro_rules! location_scale {
+    ($(#[doc = $doc:literal])+ $name:ident, $(#[doc = $new_doc:literal])+ new) => {
+        $(#[doc = $doc])+
+        #[derive(Clone, Debug, furnace_core::Tree)]
+        pub struct $name {
+            loc: Tensor,
+            scale: Tensor,
+        }
+
+        super::interface::distribution!($name, reparameterized);
+
+        impl $name {
+            $(#[doc = $new_doc])+
+            #[track_caller]
+            pub fn new(loc: impl furnace_core::Operand, scale: impl furnace_core::Operand) -> $name {
+                use furnace_core::internal::operand;
+                let [loc, scale] = super::support::parameters(stringify!($name), [operand(loc), operand(scale)]);
+                super::support::expect_finite(stringify!($name), "loc", &loc);
+                super::support::expect_positive(stringify!($name), "scale", &scale);
+                $name { loc, scale }
+            }
+
+            /// The parameter `loc`.
+            pub fn loc(&self) -> &Tensor {
+                &self.loc
+            }
+
+            /// The parameter `scale`.
+            pub fn scale(&self) -> &Tensor {
+                &self.scale
+            }
+        }
+    };
+}
+pub(super) use location_scale;

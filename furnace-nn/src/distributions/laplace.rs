@@ -1,40 +1,18 @@
 //! The Laplace distribution.
 
-use furnace_core::internal::operand;
-use furnace_core::{Ints, Operand, Tensor, Tree, where_};
+use furnace_core::{Ints, Tensor, where_};
 
-use super::interface::distribution;
-use super::support::{drawn_shape, expect_finite, expect_positive, parameters, standard_exponential};
+use super::interface::location_scale;
+use super::support::{drawn_shape, standard_exponential};
 
-/// The distribution whose density falls exponentially on both sides of `loc`.
-#[derive(Clone, Debug, Tree)]
-pub struct Laplace {
-    loc: Tensor,
-    scale: Tensor,
+location_scale! {
+    /// The distribution whose density falls exponentially on both sides of `loc`.
+    Laplace,
+    /// Makes it from the mean and the mean distance from it.
+    new
 }
 
-distribution!(Laplace, reparameterized);
-
 impl Laplace {
-    /// Makes it from the mean and the mean distance from it.
-    #[track_caller]
-    pub fn new(loc: impl Operand, scale: impl Operand) -> Laplace {
-        let [loc, scale] = parameters("Laplace", [operand(loc), operand(scale)]);
-        expect_finite("Laplace", "loc", &loc);
-        expect_positive("Laplace", "scale", &scale);
-        Laplace { loc, scale }
-    }
-
-    /// The parameter `loc`.
-    pub fn loc(&self) -> &Tensor {
-        &self.loc
-    }
-
-    /// The parameter `scale`.
-    pub fn scale(&self) -> &Tensor {
-        &self.scale
-    }
-
     /// Draws `[..shape, ..batch]`, differentiably by the parameters.
     #[track_caller]
     pub fn rsample(&self, shape: impl Ints) -> Tensor {

@@ -1,6 +1,7 @@
 //! Probability distributions, with PyTorch's names and parameters.
 //!
 //! Parameters are tensors or numbers, and broadcast together into the *batch shape*; one outside its range is an error.
+//! Numbers take the dtype of the tensors beside them, and are `f32` if there are none.
 //! `sample(shape)` draws `[..shape, ..batch, ..event]` from the thread's default generator, and carries no derivative.
 //! `rsample` is differentiable by the parameters. `log_prob` is `-inf` for a value that cannot occur.
 //!

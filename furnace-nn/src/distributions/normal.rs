@@ -2,41 +2,19 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use furnace_core::internal::operand;
-use furnace_core::{Ints, Operand, Tensor, Tree};
+use furnace_core::{Ints, Tensor};
 
-use super::interface::distribution;
-use super::support::{HALF_LOG_TAU, drawn_shape, expect_finite, expect_positive, guarded, parameters};
+use super::interface::location_scale;
+use super::support::{HALF_LOG_TAU, drawn_shape, guarded};
 
-/// The normal distribution.
-#[derive(Clone, Debug, Tree)]
-pub struct Normal {
-    loc: Tensor,
-    scale: Tensor,
+location_scale! {
+    /// The normal distribution.
+    Normal,
+    /// Makes it from the mean and the standard deviation.
+    new
 }
 
-distribution!(Normal, reparameterized);
-
 impl Normal {
-    /// Makes it from the mean and the standard deviation.
-    #[track_caller]
-    pub fn new(loc: impl Operand, scale: impl Operand) -> Normal {
-        let [loc, scale] = parameters("Normal", [operand(loc), operand(scale)]);
-        expect_finite("Normal", "loc", &loc);
-        expect_positive("Normal", "scale", &scale);
-        Normal { loc, scale }
-    }
-
-    /// The parameter `loc`.
-    pub fn loc(&self) -> &Tensor {
-        &self.loc
-    }
-
-    /// The parameter `scale`.
-    pub fn scale(&self) -> &Tensor {
-        &self.scale
-    }
-
     /// Draws `[..shape, ..batch]`, differentiably by the parameters.
     #[track_caller]
     pub fn rsample(&self, shape: impl Ints) -> Tensor {
@@ -71,35 +49,14 @@ impl Normal {
     }
 }
 
-/// The distribution of `exp(x)` for a normal `x`.
-#[derive(Clone, Debug, Tree)]
-pub struct LogNormal {
-    loc: Tensor,
-    scale: Tensor,
+location_scale! {
+    /// The distribution of `exp(x)` for a normal `x`.
+    LogNormal,
+    /// Makes it from the mean and the standard deviation of the logarithm.
+    new
 }
 
-distribution!(LogNormal, reparameterized);
-
 impl LogNormal {
-    /// Makes it from the mean and the standard deviation of the logarithm.
-    #[track_caller]
-    pub fn new(loc: impl Operand, scale: impl Operand) -> LogNormal {
-        let [loc, scale] = parameters("LogNormal", [operand(loc), operand(scale)]);
-        expect_finite("LogNormal", "loc", &loc);
-        expect_positive("LogNormal", "scale", &scale);
-        LogNormal { loc, scale }
-    }
-
-    /// The parameter `loc`.
-    pub fn loc(&self) -> &Tensor {
-        &self.loc
-    }
-
-    /// The parameter `scale`.
-    pub fn scale(&self) -> &Tensor {
-        &self.scale
-    }
-
     /// Draws `[..shape, ..batch]`, differentiably by the parameters.
     #[track_caller]
     pub fn rsample(&self, shape: impl Ints) -> Tensor {

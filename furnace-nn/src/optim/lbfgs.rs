@@ -1,8 +1,8 @@
 //! Limited-memory BFGS, and `minimize`.
 
-use furnace_core::internal::{self, at_least, ensure, inspect, update};
+use furnace_core::internal::{self, at_least, ensure, fail, inspect, update};
 use furnace_core::tree::{Visitor, VisitorMut};
-use furnace_core::{Int, Point, Tensor, Tree, cat, value_and_grad};
+use furnace_core::{Int, Point, Tensor, Tree, cat, custom_jvp, value_and_grad};
 
 use super::line_search::{Trial, strong_wolfe};
 
@@ -12,7 +12,7 @@ const NAME: &str = "Lbfgs";
 /// `line_search_fn="strong_wolfe"`.
 ///
 /// It calls the loss itself, many times a step, and reads the results. So it does not run inside `vmap` or `compile`, and
-/// derivatives do not pass through it: use `implicit_root` for the derivative of a minimum.
+/// a derivative through it is an error: use `implicit_root` for the derivative of a minimum.
 ///
 /// ```
 /// use furnace::prelude::*;
@@ -81,7 +81,7 @@ impl Lbfgs {
     #[track_caller]
     pub fn step<T: Tree>(&mut self, model: &mut T, loss: impl FnMut(&T) -> Tensor) -> Tensor {
         let outcome = self.descend(model, loss);
-        assign(model, &outcome.last.position);
+        assign(model, &outcome.position);
         outcome.first_loss
     }
 
@@ -91,7 +91,7 @@ impl Lbfgs {
         let mut evaluate = |position: Tensor| {
             assign(&mut probe, &position);
             let (loss, gradients) = value_and_grad(&mut loss, &probe);
-            Place { position, loss: loss.detach(), gradient: to_vector(&gradients) }
+            Place { position, loss: internal::with_outermost(&loss, false), gradient: to_vector(&gradients) }
         };
         let mut here = evaluate(to_vector(model));
         let first_loss = here.loss.clone();
@@ -113,7 +113,9 @@ impl Lbfgs {
             here = next;
         }
         let converged = stalled || largest(&here.gradient) <= self.tolerance_grad;
-        Outcome { first_loss, last: here, iterations, converged }
+        let found = without_derivative(vec![here.position, here.loss, first_loss], model);
+        let [position, loss, first_loss] = std::array::from_fn(|index| found[index].clone());
+        Outcome { position, loss, first_loss, iterations, converged }
     }
 
     fn search(&self, here: &Place, evaluate: &mut dyn FnMut(Tensor) -> Place) -> Place {
@@ -146,10 +148,21 @@ struct Place {
 }
 
 struct Outcome {
+    position: Tensor,
+    loss: Tensor,
     first_loss: Tensor,
-    last: Place,
     iterations: usize,
     converged: bool,
+}
+
+/// Makes a derivative of the results, by the starting point or by what the loss captured, an error instead of zeros.
+fn without_derivative(results: Vec<Tensor>, start: &impl Tree) -> Vec<Tensor> {
+    let start = internal::flatten(start).map_tensors(|x| internal::with_outermost(x, false));
+    custom_jvp(
+        |(results, _): &(Vec<Tensor>, Vec<Tensor>)| results.clone(),
+        |_, _, _| fail!(Transform, NAME, "cannot be differentiated; use `implicit_root`, or `detach` its result"),
+        &(results, start),
+    )
 }
 
 fn dot(a: &Tensor, b: &Tensor) -> f64 {
@@ -282,7 +295,7 @@ pub fn minimize<T: Tree>(f: impl FnMut(&T) -> Tensor, start: &impl Point<T>) -> 
 #[track_caller]
 pub fn minimize_with<T: Tree>(f: impl FnMut(&T) -> Tensor, start: &impl Point<T>, mut optimizer: Lbfgs) -> Minimum<T> {
     let mut point = internal::point(start);
-    let Outcome { last, iterations, converged, .. } = optimizer.descend(&point, f);
-    assign(&mut point, &last.position);
-    Minimum { point, value: last.loss, iterations, converged }
+    let Outcome { position, loss, iterations, converged, .. } = optimizer.descend(&point, f);
+    assign(&mut point, &position);
+    Minimum { point, value: loss, iterations, converged }
 }
