@@ -1,13 +1,14 @@
 #![doc = include_str!("../README.md")]
 
 pub use furnace_core::{
-    AttentionOptions, BatchNormOptions, Buffer, CloseOptions, ConvOptions, CovOptions, DType, Device, Element, Error,
-    ErrorKind, Frozen, Generator, GradcheckOptions, Gradients, Index, Int, IntoTensor, Ints, Kept, LossOptions, Mode,
-    NormOptions, Operand, PadMode, Point, PoolOptions, Pullback, Reduction, Resize, Result, Scalar, SoftplusOptions,
-    Subscript, Target, Tensor, Tree, VarOptions, backend, bf16, cat, catch, checkpoint, curl, custom_jvp, custom_vjp,
-    detect_nan, diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck, gradcheck_with, hessian, hvp,
-    implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jvp, laplacian, linalg, manual_seed, memory,
-    meshgrid, stack, tree, value_and_grad, vjp, vmap, where_,
+    AttentionOptions, BatchNormOptions, Buffer, CacheStats, CloseOptions, Compiled, CompiledMut, ConvOptions,
+    CovOptions, DType, Device, Element, Error, ErrorKind, Explanation, Frozen, Generator, GradcheckOptions, Gradients,
+    Index, Int, IntoTensor, Ints, Kept, LossOptions, Mode, NormOptions, Operand, PadMode, Point, PoolOptions, Profile,
+    ProfileRow, Pullback, Reduction, Resize, Result, Scalar, SoftplusOptions, Subscript, Target, Tensor, Tree,
+    VarOptions, backend, bf16, cat, catch, checkpoint, compile, compile_mut, curl, custom_jvp, custom_vjp, detect_nan,
+    diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point,
+    implicit_root, jacfwd, jacobian, jacrev, jvp, kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid,
+    profile, stack, tree, value_and_grad, vjp, vmap, where_,
 };
 pub use furnace_device::*;
 pub use furnace_nn::{Module, data, distributions, nn, optim};
@@ -18,10 +19,11 @@ pub mod prelude {
     pub use furnace_device::*;
 
     pub use crate::{
-        AttentionOptions, Buffer, ConvOptions, DType, Device, Frozen, Generator, Index, LossOptions, Mode, Module,
-        PadMode, PoolOptions, Reduction, Resize, Tensor, Tree, cat, catch, checkpoint, curl, custom_jvp, custom_vjp,
-        diff, diff_n, distributions, divergence, einsum, grad, hessian, hvp, jacobian, jvp, laplacian, linalg,
-        manual_seed, meshgrid, nn, optim, stack, value_and_grad, vjp, vmap, where_,
+        AttentionOptions, Buffer, Compiled, CompiledMut, ConvOptions, DType, Device, Frozen, Generator, Index,
+        LossOptions, Mode, Module, PadMode, PoolOptions, Reduction, Resize, Tensor, Tree, cat, catch, checkpoint,
+        compile, compile_mut, curl, custom_jvp, custom_vjp, diff, diff_n, distributions, divergence, einsum, grad,
+        hessian, hvp, jacobian, jvp, laplacian, linalg, manual_seed, meshgrid, nn, optim, profile, stack,
+        value_and_grad, vjp, vmap, where_,
     };
 }
 

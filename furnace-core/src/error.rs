@@ -67,6 +67,13 @@ impl Error {
         self.0.location
     }
 
+    /// Blames the line that a compiled function recorded the failing operation from.
+    pub(crate) fn at(mut self, location: &'static Location<'static>) -> Error {
+        self.0.message += &format!(" (compiled from {location})");
+        self.0.location = Some(location);
+        self
+    }
+
     /// Panics with this error at the caller's line, in the way that [`catch`] understands.
     #[cold]
     #[track_caller]

@@ -1,6 +1,9 @@
 //! What Furnace's own crates need from core. It is outside the compatibility promise.
 
 pub use crate::args::{at_least, broadcast_shapes, options, sizes};
+pub use crate::compile::kernel::{
+    Across, Fuser, Instruction, Kernel, Load, MAX_ROW, Operands, Producer, Register, Runnable, Store,
+};
 pub use crate::error::{OrRaise, ensure, fail};
 pub use crate::layout::{Dims, MAX_RANK};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
@@ -37,10 +40,15 @@ pub const VACANT: Tensor = Tensor::VACANT;
 
 /// Whether a leaf is [`VACANT`].
 pub fn is_vacant(tensor: &Tensor) -> bool {
-    matches!(tensor.as_number(), Some(Scalar::Bool(_)))
+    tensor.is_number() && tensor.dtype() == DType::Bool
 }
 
-/// The value of a number leaf, or `None` for a real tensor.
+/// Whether a leaf is a number.
+pub fn is_number(tensor: &Tensor) -> bool {
+    tensor.is_number()
+}
+
+/// The value of a number leaf, or `None` for a real tensor. Inside `compile`, each new value costs a new trace.
 pub fn as_number(tensor: &Tensor) -> Option<Scalar> {
     tensor.as_number()
 }

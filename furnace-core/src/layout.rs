@@ -173,6 +173,21 @@ impl Layout {
         }
     }
 
+    /// The number of elements, counting those that a stride of 0 repeats once.
+    pub(crate) fn distinct(&self) -> usize {
+        self.shape()
+            .iter()
+            .zip(self.strides())
+            .map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size })
+            .product()
+    }
+
+    /// The same layout, `distance` elements further into its buffer.
+    #[inline]
+    pub(crate) fn shifted(&self, distance: usize) -> Layout {
+        Layout { offset: self.offset + distance, ..self.clone() }
+    }
+
     /// The layout for a new tensor of this shape, with its dimensions in the same order in memory.
     #[inline]
     pub(crate) fn packed(&self) -> Layout {

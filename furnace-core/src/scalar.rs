@@ -26,6 +26,31 @@ impl Scalar {
         T::from_scalar(self)
     }
 
+    /// The dtype that holds it exactly.
+    #[inline]
+    pub(crate) fn dtype(self) -> DType {
+        if let Self::Float(_) = self { DType::F64 } else { self.default_dtype() }
+    }
+
+    /// The element of `dtype` at the start of `bytes`.
+    pub(crate) fn read(dtype: DType, bytes: &[u8]) -> Scalar {
+        fn first<T: Element>(bytes: &[u8]) -> Scalar {
+            T::from_stored(bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()])).into()
+        }
+        [
+            first::<bool>,
+            first::<u8>,
+            first::<i8>,
+            first::<i16>,
+            first::<i32>,
+            first::<i64>,
+            first::<f16>,
+            first::<bf16>,
+            first::<f32>,
+            first::<f64>,
+        ][dtype as usize](bytes)
+    }
+
     /// The dtype of a tensor made from this number when nothing else decides.
     #[inline]
     pub(crate) fn default_dtype(self) -> DType {

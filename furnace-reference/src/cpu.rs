@@ -29,6 +29,10 @@ impl Backend for Cpu {
         "cpu"
     }
 
+    fn fuser(&self) -> Option<&dyn furnace_core::internal::Fuser> {
+        Some(self)
+    }
+
     fn run(&self, call: &mut Call<'_>) -> Result<Outcome> {
         // Tiny elementwise calls are the most common, and should not pay for the other kernels' stack frame.
         if let Op::Map(op) = call.op() { map::map(op, call).map(|()| Outcome::Done) } else { Self::run_other(call) }

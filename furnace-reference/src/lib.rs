@@ -4,6 +4,7 @@ mod attention;
 mod batch_norm;
 mod cast;
 mod cpu;
+mod fused;
 mod index;
 mod layer_norm;
 mod linalg;

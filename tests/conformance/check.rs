@@ -1,4 +1,4 @@
-//! Everything that a case must pass: values and derivatives, on plain inputs, on views and under `vmap`.
+//! Everything that a case must pass: values and derivatives, on plain inputs, on views, compiled and under `vmap`.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -28,9 +28,15 @@ fn call(case: &Case, tensors: &Tensors) -> Vec<Tensor> {
 
 fn check_all_ways(case: &Case) -> Outcome {
     if case.outputs.is_none() {
-        let refused =
-            catch(|| call(case, &case.tensors).iter().map(Tensor::to_vec::<f64>).collect::<Vec<_>>()).is_err();
-        return if refused { Ok(()) } else { Err("was not refused".to_owned()) };
+        let read = |outputs: Vec<Tensor>| outputs.iter().map(Tensor::to_vec::<f64>).collect::<Vec<_>>();
+        return match [
+            catch(|| read(call(case, &case.tensors))),
+            catch(|| read(compile(|tensors| call(case, tensors)).call(&case.tensors))),
+        ] {
+            [Ok(_), _] => Err("was not refused".to_owned()),
+            [_, Ok(_)] => Err("was not refused when compiled".to_owned()),
+            _ => Ok(()),
+        };
     }
     let attempt = |way: &str, compute: &dyn Fn() -> Results| {
         catch(|| compare(case, &compute()))
@@ -40,7 +46,15 @@ fn check_all_ways(case: &Case) -> Outcome {
     attempt("contiguous", &|| evaluate(case, &case.tensors))?;
     attempt("strided", &|| evaluate(case, &case.tensors.map_tensors(strided)))?;
     attempt("offset", &|| evaluate(case, &case.tensors.map_tensors(offset)))?;
-    if case.tensors.is_empty() || shape_depends_on_data(case) {
+    if shape_depends_on_data(case) {
+        return Ok(());
+    }
+    let compiled = compile(|tensors: &Tensors| evaluate(case, tensors));
+    attempt("compiled", &|| compiled.call(&case.tensors))?;
+    attempt("compiled, second call", &|| compiled.call(&case.tensors.map_tensors(offset)))?;
+    if compiled.stats().misses != 1 {
+        return Err("compiled: the second call was traced again".to_owned());
+    } else if case.tensors.is_empty() {
         return Ok(());
     }
     // All tensors are batched, and then each alone, which takes other paths through the batching rules.

@@ -1,10 +1,13 @@
 //! The library's behaviour through its public API, in one binary so that it links once.
 
+mod compiled;
 mod errors;
 mod gradients;
 mod optimizers;
 mod pitfalls;
 mod printing;
+mod profiling;
+mod programs;
 mod random;
 mod support;
 mod tensors;

@@ -3,22 +3,20 @@
 use bytemuck::Pod;
 
 use super::{Layout, Op, Storage};
-use crate::dispatch::Arg;
-use crate::{DType, Scalar, Tensor};
+
+use crate::{DType, Scalar};
 
 /// The most outputs that a primitive has.
-pub(crate) const MAX_OUTPUTS: usize = 4;
+const MAX_OUTPUTS: usize = 3;
 
 /// A primitive to run, with its inputs and its allocated outputs.
 ///
 /// Only Furnace makes these, so a backend can rely on them: shapes and dtypes are as the [`Op`] states, and every layout
 /// lies inside its buffer. Inputs may have any strides and offset, and may be empty. At least one output is not empty.
 pub struct Call<'a> {
-    pub(crate) op: &'a Op,
-    pub(crate) inputs: &'a [Arg<'a>],
-    pub(crate) outputs: &'a mut [Tensor],
-    /// For each output, the input whose buffer it took over.
-    pub(crate) reused: [Option<u8>; MAX_OUTPUTS],
+    op: &'a Op,
+    inputs: &'a [Input<'a>],
+    outputs: [Option<Output<'a>>; MAX_OUTPUTS],
 }
 
 /// An operand of a primitive.
@@ -50,6 +48,12 @@ pub struct Output<'a> {
 }
 
 impl<'a> Call<'a> {
+    #[inline]
+    pub(crate) fn new(op: &'a Op, inputs: &'a [Input<'a>], outputs: impl IntoIterator<Item = Output<'a>>) -> Self {
+        let mut outputs = outputs.into_iter();
+        Call { op, inputs, outputs: std::array::from_fn(|_| outputs.next()) }
+    }
+
     /// The primitive.
     #[inline]
     pub fn op(&self) -> &'a Op {
@@ -65,14 +69,7 @@ impl<'a> Call<'a> {
     /// The input at `position`.
     #[inline]
     pub fn input(&self, position: usize) -> Input<'a> {
-        let input: &'a Tensor = &self.inputs[position];
-        match input.as_number() {
-            None => Input::Tensor(input.raw()),
-            Some(number) => match self.reused.iter().position(|&donor| donor == Some(position as u8)) {
-                Some(output) => Input::Output(output),
-                None => Input::Scalar(number),
-            },
-        }
+        self.inputs[position]
     }
 
     /// The input at `position`, where the [`Op`] promises a tensor.
@@ -81,8 +78,8 @@ impl<'a> Call<'a> {
     /// If it is a number or an output.
     #[inline]
     pub fn tensor(&self, position: usize) -> RawTensor<'a> {
-        let input: &'a Tensor = &self.inputs[position];
-        input.raw()
+        let Input::Tensor(tensor) = self.inputs[position] else { panic!("the input is not a tensor") };
+        tensor
     }
 
     /// The first `N` outputs.
@@ -91,8 +88,13 @@ impl<'a> Call<'a> {
     /// If there are fewer.
     #[inline]
     pub fn outputs<const N: usize>(&mut self) -> [Output<'_>; N] {
-        let outputs = self.outputs.first_chunk_mut::<N>().expect("the primitive has fewer outputs");
-        outputs.each_mut().map(Tensor::raw_mut)
+        let mut outputs = self.outputs.iter_mut();
+        std::array::from_fn(|_| {
+            let Some(Some(Output { dtype, layout, storage })) = outputs.next() else {
+                panic!("the primitive has fewer outputs")
+            };
+            Output { dtype: *dtype, layout, storage }
+        })
     }
 }
 

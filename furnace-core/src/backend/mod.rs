@@ -6,7 +6,6 @@
 mod call;
 mod op;
 
-pub(crate) use call::MAX_OUTPUTS;
 pub use call::{Call, Input, Output, RawTensor};
 pub use op::*;
 
@@ -43,6 +42,12 @@ pub trait Backend: Send + Sync + 'static {
     /// Waits until all work given to the device is done.
     fn synchronize(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// How Furnace's own backends fuse work for `compile`. Without one, a compiled function runs primitive by primitive.
+    #[doc(hidden)]
+    fn fuser(&self) -> Option<&dyn crate::compile::kernel::Fuser> {
+        None
     }
 }
 

@@ -344,7 +344,7 @@ pub enum Draw {
 }
 
 /// How [`Reduce`] combines elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
     /// The sum. Its rounding error must not grow in proportion to the number of elements.

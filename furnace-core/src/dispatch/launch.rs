@@ -1,12 +1,17 @@
 //! Finding memory for a primitive's outputs, and having a backend fill it.
 
 use std::mem;
+use std::sync::Arc;
 
-use super::{Arg, Outputs, Primitive};
-use crate::backend::{Call, MAX_OUTPUTS, Op, Outcome};
+use smallvec::SmallVec;
+
+use super::{Arg, Origin, Outputs, Primitive};
+use crate::backend::{Call, Input, Op, Outcome};
+use crate::compile::graph::Work;
+use crate::compile::trace::{may_be_traced, trace_of};
 use crate::error::{OrRaise, ensure, fail};
 use crate::tensor::{Content, Node, Spec};
-use crate::{Device, Tensor};
+use crate::{DType, Device, Error, ErrorKind, Tensor, profile};
 
 /// The one device of all the inputs that are not numbers.
 #[inline]
@@ -55,8 +60,13 @@ pub(crate) fn launch_in_place<const N: usize>(
     let (device, dtype) = (specs[0].device, specs[0].dtype);
     match try_launch(&op, inputs, specs, donors) {
         Some(outputs) => outputs,
-        None => fail!(Unsupported, op.name(), "{device} has no kernel for {op:?} giving {dtype}"),
+        None => unsupported(&op, device, dtype).raise(),
     }
+}
+
+#[cold]
+pub(crate) fn unsupported(op: &Op, device: Device, dtype: DType) -> Error {
+    Error::new(ErrorKind::Unsupported, op.name(), format_args!("{device} has no kernel for {op:?} giving {dtype}"))
 }
 
 /// Runs `op`, or gives `None` if the backend declines it.
@@ -65,9 +75,14 @@ pub(crate) fn launch_in_place<const N: usize>(
 #[inline]
 #[track_caller]
 fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Spec; N], donors: [u8; N]) -> Option<[Tensor; N]> {
-    let backend = specs[0].device.backend();
+    if inputs.iter().any(|input| may_be_traced(input))
+        && let Some(trace) = trace_among(op, inputs).filter(|_| specs.iter().any(|spec| spec.layout.numel() > 0))
+    {
+        return Some(trace.record(Work::Primitive(Arc::new(op.clone())), inputs, specs, donors));
+    }
+    let (backend, measurement) = (specs[0].device.backend(), profile::start(specs[0].device));
     let mut outputs = [Tensor::VACANT; N];
-    let mut reused = [None; MAX_OUTPUTS];
+    let mut reused = [None; N];
     // All that can fail comes before any input is taken.
     for (position, spec) in specs.into_iter().enumerate() {
         let mut allowed = (0..inputs.len().min(8)).filter(|input| donors[position] >> input & 1 == 1);
@@ -89,7 +104,41 @@ fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Spec; N], don
     if outputs.iter().all(|output| output.numel() == 0) {
         return Some(outputs);
     }
-    match backend.run(&mut Call { op, inputs, outputs: &mut outputs, reused }) {
+    let outcome = {
+        let raw = |position: usize| match inputs[position].as_number() {
+            None => Input::Tensor(inputs[position].raw()),
+            Some(number) => reused
+                .iter()
+                .position(|&donor| donor == Some(position as u8))
+                .map_or(Input::Scalar(number), Input::Output),
+        };
+        // Most calls are elementwise, and small ones would notice the cost of a `SmallVec`.
+        let (mut few, many): ([Input; 3], SmallVec<[Input; 10]>);
+        let operands = if inputs.len() <= 3 {
+            few = [Input::Output(0); 3];
+            (0..inputs.len()).for_each(|position| few[position] = raw(position));
+            &few[..inputs.len()]
+        } else {
+            many = (0..inputs.len()).map(raw).collect();
+            &many[..]
+        };
+        let outcome = backend.run(&mut Call::new(op, operands, outputs.each_mut().map(Tensor::raw_mut)));
+        if let Some(measurement) = measurement {
+            let origin = Origin::current().unwrap_or(Origin::here(if matches!(op, Op::Random(_)) {
+                "random"
+            } else {
+                "create"
+            }));
+            measurement.finish(
+                origin,
+                profile::Task::Primitive(op),
+                operands,
+                &outputs.each_ref().map(|output| (output.dtype(), output.layout())),
+            );
+        }
+        outcome
+    };
+    match outcome {
         Ok(Outcome::Done) => Some(outputs),
         declined_or_failed => {
             exchange(inputs, &mut outputs);
@@ -97,6 +146,18 @@ fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Spec; N], don
             None
         }
     }
+}
+
+#[inline(never)]
+#[track_caller]
+fn trace_among(op: &Op, inputs: &[Arg]) -> Option<Arc<crate::compile::trace::Trace>> {
+    let name = Origin::current()
+        .map_or(if let Op::Map(map) = op { map.function.name() } else { op.name() }, |origin| origin.operation);
+    let mut found = None;
+    for input in inputs {
+        found = trace_of(name, input).or(found);
+    }
+    found.cloned()
 }
 
 /// Whether nobody else can see the input, and it is laid out as the output will be.

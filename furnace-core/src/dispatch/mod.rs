@@ -6,12 +6,14 @@
 
 mod launch;
 mod level;
+mod origin;
 
 use std::borrow::Cow;
 use std::ops::Deref;
 
-pub(crate) use launch::{device_of, launch, launch_fused, launch_in_place};
+pub(crate) use launch::{device_of, launch, launch_fused, launch_in_place, unsupported};
 pub(crate) use level::{Level, Scope, independent_batches, innermost_level, with_batches};
+pub(crate) use origin::{Origin, is_observed, observe, stop_observing};
 use smallvec::SmallVec;
 
 use crate::Tensor;
@@ -152,13 +154,24 @@ impl<P: Primitive + Clone + 'static> Boxed for P {
 #[inline]
 #[track_caller]
 pub(crate) fn apply<P: Primitive + ?Sized>(primitive: &P, inputs: &mut [Arg]) -> Outputs {
-    if nan::may_be_watching() {
-        nan::watch_forward(primitive.as_dyn(), inputs)
+    if is_observed() {
+        apply_observed(primitive.as_dyn(), inputs)
     } else if inputs.iter().any(|input| input.tracked().is_some()) {
         interpret(primitive.as_dyn(), inputs)
     } else {
         primitive.evaluate(inputs)
     }
+}
+
+/// The operations in a rule belong to the primitive that the user called, so only that one is an origin and is watched.
+#[cold]
+#[track_caller]
+fn apply_observed(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
+    if Origin::current().is_some() {
+        return interpret(primitive, inputs);
+    }
+    let _origin = Origin::here(primitive.name()).enter();
+    if nan::is_on() { nan::watch_forward(primitive, inputs) } else { interpret(primitive, inputs) }
 }
 
 /// [`apply`] for a primitive with one output, and inputs that the caller keeps.

@@ -91,8 +91,9 @@ impl Storage {
         self.header().foreign.is_none()
     }
 
-    pub(crate) fn is_same(&self, other: &Storage) -> bool {
-        self.0 == other.0
+    /// A number that no other live buffer has.
+    pub(crate) fn address(&self) -> usize {
+        self.0.addr().get()
     }
 
     #[inline]

@@ -143,10 +143,7 @@ impl Tensor {
     /// The row-major positions of the elements that are not zero.
     #[track_caller]
     pub(super) fn true_positions(&self, operation: &str) -> Tensor {
-        self.expect_unbatched(
-            operation,
-            "so the result would have no one shape; use `where_` or `masked_fill` instead",
-        );
+        self.expect_readable(operation, "so the result would have no one shape; use `where_` or `masked_fill` instead");
         let mask = self.base().cast(DType::Bool).ravel();
         let count = mask.sum().item_as::<i64>() as usize;
         let spec = mask.spec().with_shape(&[count]).with_dtype(DType::I64);

@@ -244,7 +244,7 @@ impl Tensor {
         let exponent = exponent.into_operand();
         // The products round more than once, which only the wider floats can afford.
         let wide = matches!(self.dtype(), DType::F32 | DType::F64) && !self.is_number();
-        match exponent.as_number().filter(|_| wide).map(|exponent| exponent.to::<f64>()) {
+        match wide.then(|| exponent.as_number()).flatten().map(|exponent| exponent.to::<f64>()) {
             Some(1.0) => self.clone(),
             Some(2.0) => self.square(),
             Some(3.0) => self.square() * self,
@@ -400,10 +400,10 @@ impl Tensor {
     #[track_caller]
     pub fn masked_fill(&self, mask: &Tensor, value: impl Operand) -> Tensor {
         let value = value.into_operand();
-        let value = match value.as_number() {
-            Some(number) if self.dtype() == DType::Bool => Tensor::number(number.to::<bool>()),
-            Some(number) if self.dtype().is_integer() => Tensor::number(number.to::<i64>()),
-            _ => value.cast(self.dtype()),
+        let value = match self.dtype() {
+            DType::Bool if value.is_number() => Tensor::number(value.item_as::<bool>()),
+            dtype if dtype.is_integer() && value.is_number() => Tensor::number(value.item_as::<i64>()),
+            dtype => value.cast(dtype),
         };
         ternary(E::Where, mask.expect_bool("masked_fill", "mask"), value, self)
     }
@@ -447,7 +447,11 @@ impl Tensor {
     /// A tensor as it is, or a number as a tensor of `dtype` without dimensions.
     #[track_caller]
     pub(crate) fn as_tensor(&self, device: Device, dtype: DType) -> Tensor {
-        self.as_number().map_or_else(|| self.clone(), |number| device.with_dtype(dtype).full((), number))
+        if self.is_number() {
+            self.copy_into(crate::tensor::Spec { dtype, device, layout: crate::backend::Layout::SCALAR })
+        } else {
+            self.clone()
+        }
     }
 
     /// A divisor that is safe where the dividend is 0 too.

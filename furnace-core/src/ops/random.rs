@@ -4,9 +4,12 @@ use std::ops::Range;
 
 use crate::args::{Int, Ints, at_least, sizes};
 use crate::backend::Draw;
+use crate::compile::graph::Work;
+use crate::compile::trace::trace_of;
+use crate::dispatch::Arg;
 use crate::error::ensure;
 use crate::random::draw;
-use crate::{DType, Device, Tensor, where_};
+use crate::{DType, Device, Error, ErrorKind, Tensor, where_};
 
 impl Device {
     /// Draws floats uniformly from `[0, 1)`.
@@ -147,6 +150,13 @@ impl Tensor {
     /// Raises an error unless all these bools are true, in every example.
     #[track_caller]
     pub(crate) fn expect_all(&self, operation: &str, requirement: &str) {
-        ensure!(self.base().all().item_as(), Value, operation, "{requirement}");
+        let (holds, error) = (self.base().all(), || Error::new(ErrorKind::Value, operation, requirement));
+        match trace_of(operation, &holds) {
+            Some(trace) => {
+                let [] = trace.record(Work::Check(error().into()), &[Arg::Kept(&holds)], [], []);
+            }
+            None if holds.item_as() => {}
+            None => error().raise(),
+        }
     }
 }

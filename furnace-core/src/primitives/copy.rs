@@ -3,6 +3,8 @@
 use super::view::Span;
 use super::{one_tangent, tangent};
 use crate::backend::{Cat, Convert, Layout};
+use crate::compile::graph::Work;
+use crate::compile::trace::trace_of;
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all, apply_one, launch, launch_in_place, single};
 use crate::error::OrRaise;
 use crate::layout::Dims;
@@ -50,6 +52,14 @@ impl Primitive for Transfer {
 
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         let x = &inputs[0];
+        if let Some(trace) = trace_of("to", x) {
+            let spec = Spec { dtype: x.dtype(), device: self.0, layout: Layout::contiguous(x.shape()) };
+            return if x.numel() == 0 {
+                single(spec.constant(0))
+            } else {
+                Outputs::from_buf(trace.record(Work::Transfer, inputs, [spec], [0]))
+            };
+        }
         let (host, start) = x.download("to", x.dtype());
         let bytes = x.numel() * x.dtype().size();
         let layout = Layout::contiguous(x.shape());

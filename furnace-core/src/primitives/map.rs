@@ -6,6 +6,7 @@ use super::elementwise::{Domain, Elementwise as E};
 use super::sum_terms;
 use crate::args::{Operand, broadcast_shapes};
 use crate::backend::{Layout, Map};
+use crate::compile::trace::trace_of;
 use crate::dispatch::{Arg, Args, Outputs, Primitive, Tangents, apply, apply_all, device_of, launch_in_place, only};
 use crate::dtype::Kind;
 use crate::error::{ensure, fail};
@@ -38,9 +39,10 @@ pub(crate) fn ternary(function: E, a: impl Operand, b: impl Operand, c: impl Ope
 pub(crate) fn result_type<'a>(operands: impl IntoIterator<Item = &'a Tensor>) -> DType {
     let mut by_rank: [Option<DType>; 3] = [None; 3];
     for operand in operands {
-        let (rank, dtype) = match operand.as_number() {
-            Some(number) => (2, number.default_dtype()),
-            None => (usize::from(operand.ndim() == 0), operand.dtype()),
+        let (rank, dtype) = match operand.dtype() {
+            DType::F64 if operand.is_number() => (2, DType::F32),
+            dtype if operand.is_number() => (2, dtype),
+            dtype => (usize::from(operand.ndim() == 0), dtype),
         };
         by_rank[rank] = Some(by_rank[rank].map_or(dtype, |other| other.promote(dtype)));
     }
@@ -66,9 +68,7 @@ pub(crate) fn map(function: E, inputs: &mut [Arg]) -> Tensor {
 fn needs_no_promotion(function: E, dtype: DType, inputs: &[Arg]) -> bool {
     match function.domain() {
         Domain::Float => dtype.is_floating_point(),
-        Domain::Number if dtype.is_integer() => {
-            !inputs.iter().any(|input| matches!(input.as_number(), Some(Scalar::Float(_))))
-        }
+        Domain::Number if dtype.is_integer() => !inputs.iter().any(|input| input.is_floating_point()),
         Domain::Number => dtype.is_floating_point(),
         _ => false,
     }
@@ -101,16 +101,12 @@ fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
     }
     let mut casts: [Option<Tensor>; 3] = [None, None, None];
     for (input, cast) in inputs.iter().zip(&mut casts).skip(condition) {
-        *cast = match (input.as_number(), dtype) {
+        *cast = match dtype {
+            _ if !input.is_number() => (input.dtype() != dtype).then(|| input.cast(dtype)),
             // As in PyTorch, `x.eq(0.1)` holds where `x` is the nearest value to 0.1.
-            (Some(number), DType::F16) if function.domain() == Domain::Compare => {
-                Some(Tensor::number(number.to::<half::f16>()))
-            }
-            (Some(number), DType::BF16) if function.domain() == Domain::Compare => {
-                Some(Tensor::number(number.to::<half::bf16>()))
-            }
-            (Some(_), _) => None,
-            (None, _) => (input.dtype() != dtype).then(|| input.cast(dtype)),
+            DType::F16 if function.domain() == Domain::Compare => Some(Tensor::number(input.item_as::<half::f16>())),
+            DType::BF16 if function.domain() == Domain::Compare => Some(Tensor::number(input.item_as::<half::bf16>())),
+            _ => None,
         };
     }
     let mut promoted = Args::new();
@@ -125,32 +121,46 @@ fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
 }
 
 /// Arithmetic on numbers alone, as rules and optimizers do on exponents, step counts and rates.
+#[track_caller]
 fn fold(function: E, inputs: &[Arg]) -> Tensor {
-    let number = |input: usize| inputs[input].as_number().expect("all operands are numbers");
-    let float = |input: usize| number(input).to::<f64>();
-    if let (E::Add, Scalar::Int(a), Scalar::Int(b)) = (function, number(0), number(inputs.len() - 1)) {
-        return Tensor::number(a.wrapping_add(b));
+    let value = |input: &Arg| {
+        input.symbol().map(|symbol| symbol.value).or_else(|| input.as_number()).expect("all operands are numbers")
+    };
+    let Some(result) = fold_numbers(function, value(&inputs[0]), value(&inputs[inputs.len() - 1])) else {
+        fail!(Value, function.name(), "needs a tensor among its operands");
+    };
+    match inputs.iter().find_map(|input| trace_of(function.name(), input)) {
+        Some(trace) => trace.fold(function, inputs, result),
+        None => Tensor::number(result),
     }
-    Tensor::number::<Scalar>(match function {
-        E::Neg => (-float(0)).into(),
-        E::Square => (float(0) * float(0)).into(),
-        E::Sqrt => float(0).sqrt().into(),
-        E::Cos => float(0).cos().into(),
-        E::Exp => float(0).exp().into(),
-        E::Log => float(0).ln().into(),
-        E::Floor => float(0).floor().into(),
-        E::Add => (float(0) + float(1)).into(),
-        E::Sub => (float(0) - float(1)).into(),
-        E::Mul => (float(0) * float(1)).into(),
-        E::Div => (float(0) / float(1)).into(),
-        E::Pow => float(0).powf(float(1)).into(),
-        E::Maximum => float(0).max(float(1)).into(),
-        E::Minimum => float(0).min(float(1)).into(),
-        E::Eq => (float(0) == float(1)).into(),
-        E::Ne => (float(0) != float(1)).into(),
-        E::Lt => (float(0) < float(1)).into(),
-        E::Le => (float(0) <= float(1)).into(),
-        _ => fail!(Value, function.name(), "needs a tensor among its operands"),
+}
+
+/// A function of one operand ignores `second`.
+pub(crate) fn fold_numbers(function: E, first: Scalar, second: Scalar) -> Option<Scalar> {
+    let (a, b) = (first.to::<f64>(), second.to::<f64>());
+    Some(match function {
+        E::Add => match (first, second) {
+            (Scalar::Int(a), Scalar::Int(b)) => a.wrapping_add(b).into(),
+            _ => (a + b).into(),
+        },
+        E::Neg => (-a).into(),
+        E::Square => (a * a).into(),
+        E::Sqrt => a.sqrt().into(),
+        E::Cos => a.cos().into(),
+        E::Exp => a.exp().into(),
+        E::Log => a.ln().into(),
+        E::Floor => a.floor().into(),
+        E::Sub => (a - b).into(),
+        E::Mul => (a * b).into(),
+        E::Div => (a / b).into(),
+        E::Pow => a.powf(b).into(),
+        E::Maximum => a.max(b).into(),
+        E::Minimum => a.min(b).into(),
+        E::Eq => (a == b).into(),
+        E::Ne => (a != b).into(),
+        E::Lt => (a < b).into(),
+        E::Le => (a <= b).into(),
+        _ => return None,
     })
 }
 
@@ -179,6 +189,14 @@ fn broadcast_layout(name: &str, inputs: &[Arg]) -> Layout {
     }
 }
 
+impl Map {
+    /// Whether this is an integer division, which fails on a divisor of 0.
+    #[inline]
+    pub(crate) fn can_fail(&self) -> bool {
+        !self.dtype.is_floating_point() && matches!(self.function, E::FloorDiv | E::TruncDiv | E::Remainder | E::Fmod)
+    }
+}
+
 impl Primitive for Map {
     fn name(&self) -> &'static str {
         self.function.name()
@@ -188,10 +206,13 @@ impl Primitive for Map {
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         let dtype = if self.function.domain() == Domain::Compare { DType::Bool } else { self.dtype };
         let spec = Spec { dtype, device: device_of(self.name(), inputs), layout: result_layout(self.name(), inputs) };
-        // An integer division can fail half way, which must not spoil an operand.
-        let can_fail =
-            !dtype.is_floating_point() && matches!(self.function, E::FloorDiv | E::TruncDiv | E::Remainder | E::Fmod);
-        Outputs::from_buf(launch_in_place(self.clone().into(), inputs, [spec], [if can_fail { 0 } else { 0b111 }]))
+        // A failure half way must not spoil an operand.
+        Outputs::from_buf(launch_in_place(
+            self.clone().into(),
+            inputs,
+            [spec],
+            [if self.can_fail() { 0 } else { 0b111 }],
+        ))
     }
 
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {

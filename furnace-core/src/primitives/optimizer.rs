@@ -67,7 +67,7 @@ fn settings<const N: usize>(inputs: &[Arg]) -> [Tensor; N] {
 
 /// `x + factor * term`, without the product if the factor is the number 0, so that an infinite term makes no NaN.
 fn add_multiple(x: Tensor, factor: &Tensor, term: &Tensor) -> Tensor {
-    if factor.as_number().is_some_and(|factor| factor.to::<f64>() == 0.0) { x } else { x + term * factor }
+    if factor.is_number() && factor.eq(0).item_as() { x } else { x + term * factor }
 }
 
 impl Primitive for SgdStep {

@@ -152,7 +152,7 @@ impl Tensor {
     }
 
     /// The values of all examples, for a rule that picks a cheaper formula when it can see that this is safe.
-    fn peek(&self) -> Option<&Tensor> {
-        Some(self.base())
+    pub(crate) fn peek(&self) -> Option<&Tensor> {
+        Some(self.base()).filter(|base| !crate::compile::trace::is_absent(base))
     }
 }

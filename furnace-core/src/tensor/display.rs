@@ -21,9 +21,10 @@ impl fmt::Display for Tensor {
         let values = self.base();
         let mut text = PREFIX.to_owned();
         let mut suffixes = Vec::new();
-        if values.numel() == 0 {
-            text.push_str("[]");
-            if values.ndim() != 1 {
+        let absent = crate::compile::trace::is_absent(values);
+        if values.numel() == 0 || absent {
+            text.push_str(if absent { "<no values>" } else { "[]" });
+            if values.ndim() != 1 || absent {
                 let sizes: Vec<_> = values.shape().iter().map(usize::to_string).collect();
                 suffixes.push(format!("size=({})", sizes.join(", ")));
             }

@@ -216,7 +216,7 @@ impl Tensor {
     /// Gives a host buffer in which the elements lie in row-major order, and the position of the first.
     #[track_caller]
     pub(crate) fn download(&self, operation: &str, dtype: DType) -> (Storage, usize) {
-        self.expect_unbatched(operation, "so its values cannot be read there; return it, or choose with `where_`");
+        self.expect_readable(operation, "so its values cannot be read there; return it, or choose with `where_`");
         let base = self.base();
         // A view of a device's buffer is copied first, so that only its own elements cross the bus.
         let ready = dtype == base.dtype() && base.is_contiguous() && base.raw().storage.is_host();

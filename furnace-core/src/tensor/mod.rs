@@ -10,6 +10,7 @@ pub use host::IntoTensor;
 
 use crate::args::Int;
 use crate::backend::{Layout, Output, RawTensor, Storage};
+use crate::compile::trace::Symbol;
 use crate::dispatch::Level;
 use crate::error::ensure;
 use crate::memory::Shared;
@@ -43,6 +44,8 @@ enum Repr {
     /// The `2.0` of `x * 2.0`. It passes through rules and tapes as any operand does, but has no buffer and no
     /// device, and no public operation returns one.
     Number(Scalar),
+    /// A number that is a run-time input of the function that is being compiled.
+    Symbol(Shared<Symbol>),
 }
 
 pub(crate) struct Node {
@@ -92,8 +95,8 @@ impl Tensor {
     pub fn dtype(&self) -> DType {
         match &self.0 {
             Repr::Node(node) => node.spec.dtype,
-            Repr::Number(Scalar::Float(_)) => DType::F64,
-            Repr::Number(number) => number.default_dtype(),
+            Repr::Number(number) => number.dtype(),
+            Repr::Symbol(symbol) => symbol.value.dtype(),
         }
     }
 
@@ -145,7 +148,7 @@ impl Tensor {
 
     /// Whether both are views of one buffer.
     pub fn shares_buffer(&self, other: &Tensor) -> bool {
-        self.base().raw().storage.is_same(other.base().raw().storage)
+        self.base().raw().storage.address() == other.base().raw().storage.address()
     }
 
     /// Stands in a slot whose tensor was taken or is not needed.
@@ -174,7 +177,7 @@ impl Tensor {
     pub(crate) fn node(&self) -> Option<&Node> {
         match &self.0 {
             Repr::Node(node) => Some(node),
-            Repr::Number(_) => None,
+            _ => None,
         }
     }
 
@@ -183,7 +186,7 @@ impl Tensor {
     pub(crate) fn unique_node(&mut self) -> Option<&mut Node> {
         match &mut self.0 {
             Repr::Node(node) => node.get_mut(),
-            Repr::Number(_) => None,
+            _ => None,
         }
     }
 
@@ -207,17 +210,37 @@ impl Tensor {
         self.node().map_or(&NUMBER_LAYOUT, |node| &node.spec.layout)
     }
 
+    /// The value of a number. Looking at a symbol's ties the compiled program to that value.
     #[inline]
     pub(crate) fn as_number(&self) -> Option<Scalar> {
         match self.0 {
             Repr::Number(number) => Some(number),
+            Repr::Symbol(ref symbol) => Some(symbol.look()),
             Repr::Node(_) => None,
         }
     }
 
     #[inline]
     pub(crate) fn is_number(&self) -> bool {
-        matches!(self.0, Repr::Number(_))
+        !matches!(self.0, Repr::Node(_))
+    }
+
+    pub(crate) fn symbolic(symbol: Symbol) -> Tensor {
+        Tensor(Repr::Symbol(Shared::new(symbol)))
+    }
+
+    #[inline]
+    pub(crate) fn symbol(&self) -> Option<&Symbol> {
+        if let Repr::Symbol(symbol) = &self.0 { Some(symbol) } else { None }
+    }
+
+    /// Whether one is a clone of the other.
+    pub(crate) fn is_same(&self, other: &Tensor) -> bool {
+        match (&self.0, &other.0) {
+            (Repr::Node(a), Repr::Node(b)) => a.address() == b.address(),
+            (Repr::Symbol(a), Repr::Symbol(b)) => a.address() == b.address(),
+            _ => false,
+        }
     }
 
     #[inline]

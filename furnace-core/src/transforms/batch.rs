@@ -67,7 +67,7 @@ pub(super) fn run<T: Tree, O: Tree>(
     is_batched: &dyn Fn(usize) -> bool,
 ) -> O {
     let (level, mut positions) = (scope.level(), 0..);
-    tree::update(&mut input, &mut |_, tensor| {
+    tree::update_unnamed(&mut input, &mut |_, tensor| {
         if positions.next().is_some_and(is_batched) && !tensor.is_number() {
             *tensor = Tensor::track(level, without_finished(tensor).clone(), Mark::Batch);
         }
@@ -75,7 +75,7 @@ pub(super) fn run<T: Tree, O: Tree>(
     let mut batches = independent_batches();
     batches.extend(examples.independent.then(|| (level.clone(), examples.size)));
     let mut output = with_batches(batches, || f(&input));
-    tree::update(&mut output, &mut |_, tensor| {
+    tree::update_unnamed(&mut output, &mut |_, tensor| {
         let result = without_finished(tensor);
         *tensor =
             result.tracked_at(level).map_or_else(|| replicate(result, examples.size), |tracked| tracked.inner.clone());
@@ -150,6 +150,14 @@ pub(crate) fn map(primitive: &dyn Primitive, level: &Level, inputs: &[Arg]) -> O
 }
 
 impl Tensor {
+    /// Raises an error unless the tensor has one set of values, and has it now. `mend` says what to do instead.
+    #[track_caller]
+    pub(crate) fn expect_readable(&self, operation: &str, mend: &str) {
+        self.expect_unbatched(operation, mend);
+        let traced = crate::compile::trace::trace_of(operation, self.base()).is_some();
+        ensure!(!traced, Transform, operation, "the tensor differs from call to call inside `compile`, {mend}");
+    }
+
     /// Raises an error if this tensor differs by example. `problem` says what cannot be done with it then.
     #[track_caller]
     pub(crate) fn expect_unbatched(&self, operation: &str, problem: &str) {

@@ -52,7 +52,7 @@ pub fn gradcheck_with<T: Tree, O: Tree>(
     tree::inspect(&input, &mut |leaf, x| point.extend(leaf.is_trained().then(|| x.clone())));
     let flat = |values: &[Tensor]| {
         let (mut input, mut values) = (input.mirror(), values.iter());
-        tree::update(&mut input, &mut |leaf, x| {
+        tree::update_unnamed(&mut input, &mut |leaf, x| {
             if leaf.is_trained() {
                 x.clone_from(values.next().expect("there is a value for each trained leaf"));
             }

@@ -6,8 +6,10 @@ use std::sync::{Arc, OnceLock};
 use super::batch::{self, Batch, Examples};
 use super::replay::Replay;
 use super::tape::{Backward, Saved};
-use super::{expect_like, forward::jvp, nan, reverse::vjp, without_finished, zero_like};
-use crate::dispatch::{Arg, Level, Outputs, Primitive, Scope, Tangents, apply_all, independent_batches, with_batches};
+use super::{expect_like, forward::jvp, reverse::vjp, without_finished, zero_like};
+use crate::dispatch::{
+    Arg, Level, Origin, Outputs, Primitive, Scope, Tangents, apply_all, independent_batches, with_batches,
+};
 use crate::error::{ensure, fail};
 use crate::tensor::Mark;
 use crate::tree::{self, Point, Skeleton};
@@ -140,7 +142,7 @@ fn flat(name: &'static str, f: impl Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync +
     Arc::new(move |inputs| {
         let mut known: Vec<Level> = independent_batches().into_iter().map(|(level, _)| level).collect();
         inputs.iter().for_each(|input| collect_levels(input, &mut known));
-        let outputs = nan::watch_inside(|| f(inputs));
+        let outputs = Origin::leave(|| f(inputs));
         let mut found = known.clone();
         outputs.iter().for_each(|output| collect_levels(output, &mut found));
         if let Some(level) = found.get(known.len()) {

@@ -35,7 +35,7 @@ fn along<T: Tree, O: Tree>(f: &dyn Fn(&T) -> O, input: &T, direction: &[Tensor],
     let replay = Replay::start();
     let [ahead, behind] = [step, -step].map(|step| {
         let (mut moved, mut direction) = (input.mirror(), direction.iter());
-        tree::update(&mut moved, &mut |leaf, x| {
+        tree::update_unnamed(&mut moved, &mut |leaf, x| {
             if let Some(direction) = direction.next().filter(|_| leaf.is_trained()) {
                 *x = &*x + direction * step;
             }

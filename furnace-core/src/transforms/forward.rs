@@ -43,17 +43,17 @@ pub fn diff<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>) -> O 
 
 fn run<T: Tree, O: Tree>(scope: &Scope, f: impl FnOnce(&T) -> O, mut input: T, tangents: Vec<Tensor>) -> (O, O) {
     let (level, mut tangents) = (scope.level(), tangents.into_iter());
-    tree::update(&mut input, &mut |leaf, tensor| {
+    tree::update_unnamed(&mut input, &mut |leaf, tensor| {
         if let Some(tangent) = tangents.next().filter(|_| leaf.is_trained()) {
             *tensor = Tensor::track(level, without_finished(tensor).clone(), Mark::Tangent(tangent));
         }
     });
     let mut value = f(&input);
     let mut derivative = value.mirror();
-    tree::update(&mut derivative, &mut |_, tensor| {
+    tree::update_unnamed(&mut derivative, &mut |_, tensor| {
         *tensor = tangent_of(without_finished(tensor), level).map_or_else(|| zero_like(tensor), Tensor::clone);
     });
-    tree::update(&mut value, &mut |_, tensor| {
+    tree::update_unnamed(&mut value, &mut |_, tensor| {
         let result = without_finished(tensor);
         *tensor = result.tracked_at(level).map_or(result, |tracked| &tracked.inner).clone();
     });

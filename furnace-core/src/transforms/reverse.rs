@@ -85,7 +85,7 @@ pub(super) fn linearize<T: Tree, O: Tree>(
     let scope = Scope::enter(name);
     let level = scope.level();
     let (mut input, mut leaves) = (at.to_tree(), Vec::new());
-    tree::update(&mut input, &mut |leaf, tensor| {
+    tree::update_unnamed(&mut input, &mut |leaf, tensor| {
         let edge = leaf.is_trained().then(|| Edge::leaf(tensor));
         if let Some(edge) = &edge {
             *tensor = Tensor::track(level, without_finished(tensor).clone(), Mark::Edge(edge.clone()));
@@ -93,7 +93,7 @@ pub(super) fn linearize<T: Tree, O: Tree>(
         leaves.push(edge);
     });
     let (mut output, mut roots) = (f(&input), Vec::new());
-    tree::update(&mut output, &mut |_, tensor| {
+    tree::update_unnamed(&mut output, &mut |_, tensor| {
         let result = without_finished(tensor);
         roots.push(Edge::of(result, level).cloned());
         *tensor = result.tracked_at(level).map_or(result, |tracked| &tracked.inner).clone();
@@ -104,7 +104,7 @@ pub(super) fn linearize<T: Tree, O: Tree>(
 
 fn fill_gradients(input: &mut impl Tree, leaves: &[Option<Edge>], cotangents: &Cotangents) {
     let mut leaves = leaves.iter();
-    tree::update(input, &mut |_, tensor| match leaves.next() {
+    tree::update_unnamed(input, &mut |_, tensor| match leaves.next() {
         Some(Some(edge)) => *tensor = cotangents.gradient(edge),
         _ => *tensor = super::zero_like(tensor),
     });

@@ -15,7 +15,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::nan;
 use crate::Tensor;
-use crate::dispatch::{Arg, Args, Level, Outputs, Primitive, Tangents, interpret};
+use crate::dispatch::{Arg, Args, Level, Origin, Outputs, Primitive, Tangents, interpret, is_observed};
 use crate::memory::Shared;
 use crate::tensor::{Mark, Spec};
 
@@ -126,7 +126,9 @@ pub(crate) fn record(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg
     // A number among the outputs never gets a cotangent, so any spec can hold its place.
     let filler = outputs.iter().find(|output| is_differentiable(output)).map(Tensor::spec);
     let specs = outputs.iter().filter_map(|output| output.node().map(|node| &node.spec).or(filler)).cloned().collect();
-    let step = Step { primitive: primitive.boxed(), location: Location::caller(), parents, values };
+    // A step that a rule takes belongs to the line that the rule works for.
+    let location = is_observed().then(Origin::current).flatten().map_or(Location::caller(), |origin| origin.location);
+    let step = Step { primitive: primitive.boxed(), location, parents, values };
     let vertex = Shared::new(Vertex { depth, outputs: specs, step: Mutex::new(Some(step)) });
     for (position, output) in outputs.iter_mut().enumerate().filter(|(_, output)| is_differentiable(output)) {
         let edge = Edge { vertex: vertex.clone(), output: position };
@@ -183,8 +185,14 @@ impl Cotangents {
             let mut guard = vertex.step.lock().unwrap_or_else(PoisonError::into_inner);
             let step = guard.as_ref().expect("only the pass that owns a graph releases it");
             let mut backward = Backward { step, outputs: &vertex.outputs, incoming, sums: self };
-            if nan::may_be_watching() {
-                nan::watch_backward(&*step.primitive, step.location, &mut backward);
+            if is_observed() && Origin::current().is_none() {
+                let _origin =
+                    Origin { operation: step.primitive.name(), location: step.location, backward: true }.enter();
+                if nan::is_on() {
+                    nan::watch_backward(&*step.primitive, step.location, &mut backward);
+                } else {
+                    step.primitive.vjp(&mut backward);
+                }
             } else {
                 step.primitive.vjp(&mut backward);
             }

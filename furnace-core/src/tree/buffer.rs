@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use super::visit::Role;
+use super::visit::{BufferWrites, Role};
 use super::{Tree, Visitor, VisitorMut};
 use crate::Tensor;
+use crate::compile::trace::Trace;
 use crate::dispatch::{Level, innermost_level};
 use crate::transforms::replay::is_replaying;
 
@@ -21,24 +22,60 @@ use crate::transforms::replay::is_replaying;
 /// assert_eq!(model.1.get(), tensor(1));
 /// ```
 pub struct Buffer {
-    value: Arc<Mutex<Tensor>>,
+    cell: Arc<Cell>,
     /// The buffers that this one mirrors, each for as long as the transformation that made the mirror runs.
-    originals: Vec<(Weak<Mutex<Tensor>>, Level)>,
+    originals: Vec<(Weak<Cell>, Level)>,
 }
 
-fn lock(value: &Mutex<Tensor>) -> MutexGuard<'_, Tensor> {
-    value.lock().unwrap_or_else(PoisonError::into_inner)
+/// Where a buffer's value is. While a function is being compiled, one from outside it is read and written through the trace.
+pub(crate) struct Cell {
+    value: Mutex<Tensor>,
+    /// The trace that was running when it was made, or 0.
+    born: u64,
+}
+
+impl Cell {
+    fn lock(&self) -> MutexGuard<'_, Tensor> {
+        self.value.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn capturing_trace(&self) -> Option<Arc<Trace>> {
+        Trace::active().filter(|trace| trace.level.id() != self.born)
+    }
+
+    pub(crate) fn read(self: &Arc<Self>) -> Tensor {
+        let value = self.lock().clone();
+        match self.capturing_trace() {
+            Some(trace) if !value.is_number() => trace.exchange(self, &value, None),
+            _ => value,
+        }
+    }
+
+    /// Replaces the value with one converted to its dtype and device. A skeleton's cell has none, and stays so.
+    #[track_caller]
+    pub(crate) fn write(self: &Arc<Self>, value: Tensor) {
+        let old = self.lock().clone();
+        if old.is_number() {
+            return;
+        }
+        let converted = value.to(old.device()).cast(old.dtype());
+        match self.capturing_trace() {
+            Some(trace) => drop(trace.exchange(self, &old, Some(converted))),
+            None => *self.lock() = converted,
+        }
+    }
 }
 
 impl Buffer {
     /// Makes a buffer that holds `value`.
     pub fn new(value: Tensor) -> Buffer {
-        Buffer { value: Arc::new(Mutex::new(value)), originals: Vec::new() }
+        let born = Trace::active().map_or(0, |trace| trace.level.id());
+        Buffer { cell: Arc::new(Cell { value: Mutex::new(value), born }), originals: Vec::new() }
     }
 
     /// The present value.
     pub fn get(&self) -> Tensor {
-        lock(&self.value).clone()
+        self.cell.read()
     }
 
     /// Replaces the value with `value`, detached, and converted to the buffer's dtype and device.
@@ -55,14 +92,12 @@ impl Buffer {
             "Buffer::set",
             "but a buffer has one value; use the layer in evaluation mode, or outside `vmap`",
         );
-        for target in self.live_originals().filter_map(|(original, _)| original.upgrade()).chain([self.value.clone()]) {
-            let old = lock(&target).clone();
-            let converted = value.to(old.device()).cast(old.dtype());
-            *lock(&target) = converted;
+        for target in self.live_originals().filter_map(|(original, _)| original.upgrade()).chain([self.cell.clone()]) {
+            target.write(value.clone());
         }
     }
 
-    fn live_originals(&self) -> impl Iterator<Item = &(Weak<Mutex<Tensor>>, Level)> {
+    fn live_originals(&self) -> impl Iterator<Item = &(Weak<Cell>, Level)> {
         self.originals.iter().filter(|(original, level)| level.is_live() && original.strong_count() > 0)
     }
 }
@@ -87,11 +122,16 @@ impl Tree for Buffer {
     fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
         let mut value = self.get();
         visitor.with_role(Role::Buffer, &mut value);
-        *lock(&self.value) = value;
+        match visitor.buffers {
+            BufferWrites::Own => *self.cell.lock() = value,
+            BufferWrites::Unlinked => *self = Buffer::new(value),
+            BufferWrites::PassedOn if value.is_same(&self.get()) => {}
+            BufferWrites::PassedOn => self.set(value),
+        }
     }
 
     fn mirror(&self) -> Buffer {
-        let this = innermost_level().map(|level| (Arc::downgrade(&self.value), level));
+        let this = innermost_level().map(|level| (Arc::downgrade(&self.cell), level));
         Buffer { originals: self.live_originals().cloned().chain(this).collect(), ..self.clone() }
     }
 

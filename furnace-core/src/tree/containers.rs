@@ -88,11 +88,11 @@ macro_rules! sequences {
     ($([$($generics:tt)*] $type:ty, |$items:ident| $mirror:expr;)*) => {$(
         impl<$($generics)*> Tree for $type {
             fn visit(&self, visitor: &mut Visitor<'_>) {
-                self.iter().enumerate().for_each(|(position, tree)| visitor.item(position, tree));
+                self.iter().enumerate().for_each(|(position, tree)| visitor.field(position, tree));
             }
 
             fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
-                self.iter_mut().enumerate().for_each(|(position, tree)| visitor.item(position, tree));
+                self.iter_mut().enumerate().for_each(|(position, tree)| visitor.field(position, tree));
             }
 
             fn mirror(&self) -> Self {

@@ -1,6 +1,6 @@
 //! The `Tree` trait, and what is built directly on it.
 
-use super::visit::{self, Leaf, Visitor, VisitorMut, inspect, update};
+use super::visit::{self, BufferWrites, Leaf, Visitor, VisitorMut, inspect, update_unnamed};
 use crate::error::{ensure, fail};
 use crate::{DType, Device, Tensor};
 
@@ -50,7 +50,7 @@ pub trait Tree: Sized {
     #[track_caller]
     fn zip_tensors(&self, other: &Self, mut f: impl FnMut(&Tensor, &Tensor) -> Tensor) -> Self {
         let (mut others, mut result) = (matching_leaves("zip_tensors", self, other).into_iter(), self.mirror());
-        update(&mut result, &mut |_, tensor| {
+        update_unnamed(&mut result, &mut |_, tensor| {
             if let Some(other) = others.next().filter(|other| !other.is_number() && !tensor.is_number()) {
                 *tensor = f(tensor, &other);
             }
@@ -112,7 +112,7 @@ pub trait Tree: Sized {
 
 fn map<T: Tree>(tree: &T, f: &mut dyn FnMut(Leaf, &Tensor) -> Tensor) -> T {
     let mut result = tree.mirror();
-    update(&mut result, &mut |leaf, tensor| {
+    update_unnamed(&mut result, &mut |leaf, tensor| {
         if !tensor.is_number() {
             *tensor = f(leaf, tensor);
         }
@@ -150,7 +150,7 @@ fn paths(tree: &impl Tree) -> Vec<String> {
 /// Every leaf, in order. Unlike the public methods, this includes the numbers that optimizers and generators hold.
 pub fn flatten(tree: &impl Tree) -> Vec<Tensor> {
     let mut leaves = Vec::new();
-    inspect(tree, &mut |_, tensor| leaves.push(tensor.clone()));
+    visit::flatten_into(tree, &mut leaves);
     leaves
 }
 
@@ -175,10 +175,30 @@ pub(crate) struct Skeleton<T> {
 }
 
 impl<T: Tree> Skeleton<T> {
+    /// The `Buffer`s of the trees that are made from it pass their writes on, as those of a mirror do.
     pub(crate) fn of(tree: &T) -> Self {
+        Self::new(tree, BufferWrites::Own)
+    }
+
+    pub(crate) fn unlinked(tree: &T) -> Self {
+        Self::new(tree, BufferWrites::Unlinked)
+    }
+
+    fn new(tree: &T, buffers: BufferWrites) -> Self {
         let (mut tree, mut frozen) = (tree.mirror(), Vec::new());
-        update(&mut tree, &mut |_, tensor| frozen.push(std::mem::replace(tensor, Tensor::VACANT).is_frozen()));
+        visit::exchange(&mut tree, buffers, &mut |leaf| {
+            frozen.push(std::mem::replace(leaf, Tensor::VACANT).is_frozen())
+        });
         Skeleton { tree, frozen }
+    }
+
+    /// Takes which leaves are frozen from the first of `leaves`.
+    pub(crate) fn freeze_like(&mut self, leaves: &[Tensor]) {
+        self.frozen.iter_mut().zip(leaves).for_each(|(frozen, leaf)| *frozen = leaf.is_frozen());
+    }
+
+    pub(crate) fn tree(&self) -> &T {
+        &self.tree
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -187,7 +207,7 @@ impl<T: Tree> Skeleton<T> {
 
     pub(crate) fn fill(&self, leaves: &[Tensor]) -> T {
         let (mut tree, mut leaves) = (self.tree.mirror(), leaves.iter().zip(&self.frozen));
-        visit::overwrite(&mut tree, &mut |_, tensor| {
+        visit::exchange_leaves(&mut tree, &mut |tensor| {
             let (leaf, &frozen) = leaves.next().expect("there is a leaf for each place");
             tensor.clone_from(leaf);
             tensor.set_frozen(frozen);

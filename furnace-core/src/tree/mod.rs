@@ -8,4 +8,4 @@ pub(crate) mod visit;
 
 pub(crate) use definition::{Point, Skeleton, Tree, flatten, matching_leaves, sealed};
 pub use visit::{Visitor, VisitorMut};
-pub(crate) use visit::{inspect, update};
+pub(crate) use visit::{flatten_into, inspect, update, update_unnamed};

@@ -49,22 +49,38 @@ impl<'a> Leaf<'a> {
     }
 }
 
+/// What becomes of a value that a visitor leaves in a `Buffer`.
+#[derive(Clone, Copy)]
+pub(super) enum BufferWrites {
+    /// It stays in that buffer.
+    Own,
+    /// It goes into a new buffer that mirrors none.
+    Unlinked,
+    /// It is written as `set` would write it.
+    PassedOn,
+}
+
 struct Place {
     path: String,
+    /// If not set, the path stays empty, which makes a walk several times faster.
+    named: bool,
     role: Role,
 }
 
 impl Place {
-    fn root() -> Place {
-        Place { path: String::new(), role: Role::Parameter }
+    fn root(named: bool) -> Place {
+        Place { path: String::new(), named, role: Role::Parameter }
     }
 
-    /// Starts a segment, and gives the length to go back to.
+    /// Adds a segment, and gives the length to go back to.
     #[inline]
-    fn descend(&mut self) -> usize {
+    fn descend(&mut self, name: impl fmt::Display) -> usize {
         let outer = self.path.len();
-        if outer > 0 {
-            self.path.push('.');
+        if self.named {
+            if outer > 0 {
+                self.path.push('.');
+            }
+            write!(self.path, "{name}").expect("a string takes any text");
         }
         outer
     }
@@ -88,6 +104,7 @@ pub struct VisitorMut<'a> {
     on_leaf: &'a mut dyn FnMut(Leaf, &mut Tensor),
     /// What to set every `Mode` to.
     pub(super) training: Option<bool>,
+    pub(super) buffers: BufferWrites,
     /// The paths in the file, while one is being loaded.
     saved: Option<&'a [String]>,
 }
@@ -95,18 +112,9 @@ pub struct VisitorMut<'a> {
 macro_rules! visitors {
     ($($visitor:ident $visit:ident [$($mutability:tt)?];)*) => {$(
         impl $visitor<'_> {
-            /// Visits a part that has a name.
-            pub fn field(&mut self, name: &str, tree: &$($mutability)? impl Tree) {
-                let outer = self.place.descend();
-                self.place.path.push_str(name);
-                tree.$visit(self);
-                self.place.path.truncate(outer);
-            }
-
-            /// Visits a part that has a position.
-            pub fn item(&mut self, position: usize, tree: &$($mutability)? impl Tree) {
-                let outer = self.place.descend();
-                write!(self.place.path, "{position}").expect("a string takes any text");
+            /// Visits a part that has a name or a position.
+            pub fn field(&mut self, name: impl fmt::Display, tree: &$($mutability)? impl Tree) {
+                let outer = self.place.descend(name);
                 tree.$visit(self);
                 self.place.path.truncate(outer);
             }
@@ -131,6 +139,10 @@ visitors! {
 }
 
 impl<'a> VisitorMut<'a> {
+    fn new(named: bool, on_leaf: &'a mut dyn FnMut(Leaf, &mut Tensor)) -> Self {
+        VisitorMut { place: Place::root(named), on_leaf, training: None, buffers: BufferWrites::Own, saved: None }
+    }
+
     /// While a file is being loaded, its paths under the present one, without that prefix. A tree whose leaves depend on
     /// what was saved, as an optimizer's do, makes them from these before it visits them.
     pub fn saved_paths(&self) -> Option<Vec<&'a str>> {
@@ -162,7 +174,17 @@ impl Tree for Tensor {
 
 /// Calls `f` with each leaf.
 pub fn inspect(tree: &impl Tree, f: &mut dyn FnMut(Leaf, &Tensor)) {
-    tree.visit(&mut Visitor { place: Place::root(), on_leaf: f });
+    tree.visit(&mut Visitor { place: Place::root(true), on_leaf: f });
+}
+
+/// Appends every leaf.
+pub(crate) fn flatten_into(tree: &impl Tree, leaves: &mut Vec<Tensor>) {
+    tree.visit(&mut Visitor { place: Place::root(false), on_leaf: &mut |_, leaf| leaves.push(leaf.clone()) });
+}
+
+/// Lets `f` replace each leaf, without telling it the path. A leaf is frozen afterwards exactly if it was before.
+pub(crate) fn update_unnamed(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
+    tree.visit_mut(&mut VisitorMut::new(false, &mut keeping_frozen(f)));
 }
 
 /// Lets `f` replace each leaf. A leaf is frozen afterwards exactly if it was before.
@@ -172,35 +194,44 @@ pub fn update(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
 
 /// [`update`], telling the tree which paths the file that is being loaded has.
 pub fn update_from(tree: &mut impl Tree, saved: Option<&[String]>, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
-    let on_leaf = &mut |leaf: Leaf, tensor: &mut Tensor| {
+    tree.visit_mut(&mut VisitorMut { saved, ..VisitorMut::new(true, &mut keeping_frozen(f)) });
+}
+
+fn keeping_frozen(f: &mut dyn FnMut(Leaf, &mut Tensor)) -> impl FnMut(Leaf, &mut Tensor) {
+    |leaf, tensor| {
         let frozen = tensor.is_frozen();
         f(leaf, tensor);
         tensor.set_frozen(frozen);
-    };
-    tree.visit_mut(&mut VisitorMut { place: Place::root(), on_leaf, training: None, saved });
+    }
 }
 
-pub(super) fn overwrite(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
-    tree.visit_mut(&mut VisitorMut { place: Place::root(), on_leaf: f, training: None, saved: None });
+/// Lets `f` replace each leaf as it is, frozen or not.
+pub(crate) fn exchange_leaves(tree: &mut impl Tree, f: &mut dyn FnMut(&mut Tensor)) {
+    exchange(tree, BufferWrites::Own, f);
+}
+
+/// As [`exchange_leaves`], where a new value in a `Buffer` also reaches those that it mirrors.
+pub(crate) fn write_buffers(tree: &mut impl Tree, f: &mut dyn FnMut(&mut Tensor)) {
+    exchange(tree, BufferWrites::PassedOn, f);
+}
+
+pub(super) fn exchange(tree: &mut impl Tree, buffers: BufferWrites, f: &mut dyn FnMut(&mut Tensor)) {
+    tree.visit_mut(&mut VisitorMut { buffers, ..VisitorMut::new(false, &mut |_, leaf| f(leaf)) });
 }
 
 pub(super) fn set_mode(tree: &mut impl Tree, training: bool) {
-    tree.visit_mut(&mut VisitorMut {
-        place: Place::root(),
-        on_leaf: &mut |_, _| {},
-        training: Some(training),
-        saved: None,
-    });
+    tree.visit_mut(&mut VisitorMut { training: Some(training), ..VisitorMut::new(false, &mut |_, _| {}) });
 }
 
 /// Says whether any leaf was under the path.
 pub(super) fn set_frozen(tree: &mut impl Tree, path: &str, frozen: bool) -> bool {
     let mut found = path.is_empty();
-    overwrite(tree, &mut |leaf, tensor| {
+    let mut mark = |leaf: Leaf, tensor: &mut Tensor| {
         if leaf.is_under(path) {
             found = true;
             tensor.set_frozen(frozen);
         }
-    });
+    };
+    tree.visit_mut(&mut VisitorMut::new(true, &mut mark));
     found
 }

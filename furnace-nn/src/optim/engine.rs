@@ -1,7 +1,5 @@
 //! What the optimizers that update each parameter on its own share: settings by group, state by path, and the walk.
 
-use std::ops::{Bound, RangeBounds};
-
 use furnace_core::internal::{self, Leaf, ensure, fail};
 use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{Operand, Tensor, Tree};
@@ -23,18 +21,19 @@ pub trait Optimizer: Tree {
 pub(super) struct Setting {
     pub(super) name: &'static str,
     pub(super) default: f64,
-    pub(super) range: (Bound<f64>, Bound<f64>),
+    /// It must be less than this, and never negative.
+    pub(super) limit: Option<f64>,
 }
 
 impl Setting {
     pub(super) const LR: Setting = Setting::not_negative("lr", 0.0);
 
     pub(super) const fn not_negative(name: &'static str, default: f64) -> Setting {
-        Setting { name, default, range: (Bound::Included(0.0), Bound::Unbounded) }
+        Setting { name, default, limit: None }
     }
 
     pub(super) const fn below_one(name: &'static str, default: f64) -> Setting {
-        Setting { name, default, range: (Bound::Included(0.0), Bound::Excluded(1.0)) }
+        Setting { name, default, limit: Some(1.0) }
     }
 }
 
@@ -91,7 +90,8 @@ pub(super) fn slot<'a>(slot: &'a mut Option<Tensor>, parameter: &Tensor, initial
 
 /// Whether a setting is the number 0. A tensor counts as not, so that there is a derivative by it.
 pub(super) fn is_zero(setting: &Tensor) -> bool {
-    internal::as_number(setting).is_some_and(|number| number.to::<f64>() == 0.0)
+    // Reading the comparison, not the setting, lets a compiled step take any other value without a new trace.
+    internal::is_number(setting) && setting.eq(0).item_as()
 }
 
 /// The gradient with weight decay added, in the dtype of the optimizer's state.
@@ -122,8 +122,8 @@ impl Engine {
 
     #[track_caller]
     fn checked(&self, position: usize, value: Tensor) -> Tensor {
-        let (optimizer, Setting { name, range, .. }) = (self.kind.name, &self.kind.settings[position]);
-        let Some(number) = internal::as_number(&value).map(|number| number.to::<f64>()) else {
+        let (optimizer, Setting { name, limit, .. }) = (self.kind.name, &self.kind.settings[position]);
+        if !internal::is_number(&value) {
             ensure!(
                 value.numel() == 1,
                 Shape,
@@ -132,11 +132,11 @@ impl Engine {
                 value.shape()
             );
             return value.reshape(());
-        };
-        let limit =
-            if let Bound::Excluded(limit) = range.1 { format!(" and less than {limit}") } else { String::new() };
-        ensure!(range.contains(&number), Value, optimizer, "`{name}` must be at least 0{limit}, but is {number}");
-        internal::operand(number)
+        }
+        let fits = value.ge(0).item_as() && limit.is_none_or(|limit| value.lt(limit).item_as());
+        let below = || limit.map_or(String::new(), |limit| format!(" and less than {limit}"));
+        ensure!(fits, Value, optimizer, "`{name}` must be at least 0{}, but is {}", below(), value.item());
+        value * 1.0
     }
 
     pub(super) fn lr(&self) -> &Tensor {
@@ -272,16 +272,14 @@ macro_rules! visit_engine {
         $visitor.field("initial_lr", &$($mutability)? $engine.initial_lr);
         for (number, group) in $engine.groups.$iter().enumerate() {
             for (Setting { name, .. }, value) in kind.settings.iter().zip(group.settings.$iter()) {
-                if number == 0 { $visitor.field(name, value) } else { $visitor.field(&format!("groups.{number}.{name}"), value) }
+                if number == 0 { $visitor.field(name, value) } else { $visitor.field(format_args!("groups.{number}.{name}"), value) }
             }
         }
-        let mut key = String::new();
+
         for State { path, step, slots } in $engine.states.$iter() {
             let separator = if path.is_empty() { "" } else { "." };
             let mut visit = |name: &str, leaf: &$($mutability)? Tensor| {
-                key.clear();
-                key.extend(["state.", path, separator, name]);
-                $visitor.field(&key, leaf);
+                $visitor.field(format_args!("state.{path}{separator}{name}"), leaf);
             };
             visit("step", step);
             for (name, slot) in kind.slots.iter().zip(slots) {

@@ -50,7 +50,7 @@ impl Sgd {
         let nesterov = self.nesterov;
         move |Update { parameter, gradient, step, settings, slots }| {
             let [lr, momentum, dampening, decay] = settings else { unreachable!("these are the kind's settings") };
-            let dampened = furnace_core::internal::as_number(dampening).is_some() && !is_zero(dampening);
+            let dampened = furnace_core::internal::is_number(dampening) && !is_zero(dampening);
             ensure!(
                 !nesterov || !(is_zero(momentum) || dampened),
                 Value,

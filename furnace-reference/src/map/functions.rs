@@ -20,7 +20,7 @@ pub(crate) struct Kernel {
 }
 
 /// The grains of functions that wait for memory, and of those that wait for arithmetic.
-const LIGHT: usize = 16384;
+pub(crate) const LIGHT: usize = 16384;
 const HEAVY: usize = 4096;
 
 /// Finds the kernel that works on `dtype`. That of a 16-bit float reads and writes `f32`.

@@ -10,14 +10,16 @@ mod tile;
 use furnace_core::backend::{Call, Input, Map};
 use furnace_core::{Error, ErrorKind, Result};
 
-use self::tile::{Source, ZeroDivisor};
+pub(crate) use self::functions::{LIGHT, kernel};
+use self::tile::ZeroDivisor;
+pub(crate) use self::tile::{Source, Tile};
 use crate::cast::Element;
 use crate::cpu::no_kernel;
 use crate::view::View;
 
 #[inline]
 pub(crate) fn map(op: &Map, call: &mut Call<'_>) -> Result<()> {
-    let Some(kernel) = functions::kernel(op.function, op.dtype) else { return Err(no_kernel(op)) };
+    let Some(kernel) = kernel(op.function, op.dtype) else { return Err(no_kernel(op)) };
     let layout = call.outputs::<1>()[0].layout();
     let len = layout.numel();
     if len >= 2 * kernel.grain || op.dtype.accumulator() != op.dtype || !layout.is_contiguous() {

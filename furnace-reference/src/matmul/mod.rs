@@ -9,7 +9,7 @@ mod transpose;
 mod vector;
 
 use bytemuck::Pod;
-use furnace_core::backend::Call;
+use furnace_core::backend::{Call, RawTensor};
 use furnace_core::{DType, Result};
 
 pub(crate) use panels::{PANEL_MULTIPLE, Packed};
@@ -18,6 +18,7 @@ pub(crate) use tile::TILE_ROWS;
 pub(crate) use transpose::{copy, copy_rows};
 pub(crate) use vector::{dot, rotate};
 
+use crate::fused::Epilogue;
 use crate::matrix::{Mat, MatMut};
 use crate::operand::Operand;
 use crate::parallel;
@@ -66,10 +67,6 @@ pub(crate) fn task_count(batch: usize, m: usize, k: usize, n: usize) -> usize {
 }
 
 pub(crate) fn matmul(call: &mut Call) -> Result<()> {
-    fn float<T: Real>(out: MatMut<T>, a: Mat<T>, b: Mat<T>) -> Result<()> {
-        multiply(out, a, b, Update::Set);
-        Ok(())
-    }
     match call.tensor(0).dtype() {
         DType::U8 | DType::I8 => batched(call, integer::multiply::<u8>),
         DType::I16 => batched(call, integer::multiply::<u16>),
@@ -78,6 +75,37 @@ pub(crate) fn matmul(call: &mut Call) -> Result<()> {
         DType::F64 => batched(call, float::<f64>),
         _ => batched(call, float::<f32>),
     }
+}
+
+fn float<T: Real>(out: MatMut<T>, a: Mat<T>, b: Mat<T>) -> Result<()> {
+    multiply(out, a, b, Update::Set);
+    Ok(())
+}
+
+/// Says whether `epilogue` has had all of the result. If not, it has had none.
+pub(crate) fn multiply_then<T: Real>(
+    a: RawTensor,
+    b: RawTensor,
+    out: &mut [T],
+    epilogue: Option<Epilogue>,
+) -> Result<bool> {
+    // A block of the result should stay in the second cache, beside the packed right operand.
+    const BLOCK_BYTES: usize = 96 << 10;
+    let (a, b) = (Operand::<T>::new(a)?, Operand::new(b)?);
+    let (left, right) = (a.matrix(0), b.matrix(0));
+    let (m, k, n) = (left.rows(), left.cols(), right.cols());
+    // Only a tall product is cut by rows anyway. Any other is faster whole, and its result is small beside its work.
+    let tall = out.len() == m * n && m >= n.max(8 * TILE_ROWS) && n >= PANEL_MULTIPLE / 2 && (1..=m).contains(&k);
+    let Some(epilogue) = epilogue.filter(|_| tall) else { return multiply_batch(out, &a, &b, float).map(|()| false) };
+    let (packed, height) = (Packed::new(right)?, (BLOCK_BYTES / size_of::<T>() / n).max(4 * TILE_ROWS));
+    let parts = m.div_ceil(height).next_multiple_of(parallel::free_threads());
+    let height = m.div_ceil(parts).next_multiple_of(TILE_ROWS);
+    parallel::try_for_each_item(out.chunks_mut(height * n).zip((0..).step_by(height)), |(block, first)| {
+        let rows = block.len() / n;
+        multiply_panels(MatMut::new(block, rows, n), left.block(first..first + rows, ..), packed.panels(), Update::Set);
+        epilogue(bytemuck::cast_slice_mut(block))
+    })?;
+    Ok(true)
 }
 
 type Product<T> = fn(MatMut<T>, Mat<T>, Mat<T>) -> Result<()>;

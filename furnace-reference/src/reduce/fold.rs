@@ -9,18 +9,18 @@ use crate::simd::{Mask, Real, Vector, vectorized};
 
 /// One reduction on one dtype.
 #[derive(Clone, Copy)]
-pub(super) struct Folder {
+pub(crate) struct Folder {
     /// The size of an element.
-    pub(super) size: usize,
+    pub(crate) size: usize,
     /// Reduces each run of `len` values to one result.
-    pub(super) rows: fn(results: &mut [u8], values: &[u8], len: usize),
+    pub(crate) rows: fn(results: &mut [u8], values: &[u8], len: usize),
     /// Reduces the first columns of `rows` rows, which start `stride` elements apart.
-    pub(super) columns: fn(results: &mut [u8], values: &[u8], rows: usize, stride: usize),
+    pub(crate) columns: fn(results: &mut [u8], values: &[u8], rows: usize, stride: usize),
 }
 
 impl Folder {
     /// `ArgMax` and `ArgMin` get the folder that finds the extreme value.
-    pub(super) fn new(reduction: Reduction, dtype: DType) -> Option<Self> {
+    pub(crate) fn new(reduction: Reduction, dtype: DType) -> Option<Self> {
         macro_rules! integers {
             ($type:ty, $combine:expr) => {
                 Self {

@@ -13,7 +13,7 @@ use furnace_core::backend::{Call, Reduce, Reduction};
 use furnace_core::{DType, Result};
 use smallvec::SmallVec;
 
-use self::fold::Folder;
+pub(crate) use self::fold::Folder;
 use crate::cpu::no_kernel;
 use crate::parallel;
 use crate::simd::Real;
@@ -106,7 +106,7 @@ pub(crate) fn sum_middle<T: Real>(values: &[T], around: Around, target: &mut [T]
     reduce_middle(folder, bytemuck::cast_slice(values), around, bytemuck::cast_slice_mut(target))
 }
 
-fn reduce_middle(folder: Folder, values: &[u8], around: Around, target: &mut [u8]) -> Result<()> {
+pub(crate) fn reduce_middle(folder: Folder, values: &[u8], around: Around, target: &mut [u8]) -> Result<()> {
     // A contiguous block is spread over many lanes, so it can be longer.
     let block = if around.inner == 1 { 1024 } else { 128 };
     if around.len <= block {

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use furnace_core::Result;
-use furnace_core::backend::{Call, Conv, ConvPart};
+use furnace_core::backend::{Call, Conv, ConvPart, RawTensor};
 use smallvec::SmallVec;
 
 use super::runs::{Rows, Slide, add_rows};
 use super::{channels_last, depthwise};
+use crate::fused::Epilogue;
 use crate::matmul::{Packed, TILE_ROWS, Update, copy, copy_rows, multiply, multiply_panels, task_count};
 use crate::matrix::{Mat, MatMut, blocks};
 use crate::operand::Temp;
@@ -24,34 +25,49 @@ pub(crate) fn conv(op: &Conv, call: &mut Call) -> Result<()> {
 
 fn run<T: Real>(call: &mut Call, op: &Conv) -> Result<()> {
     let (first, second) = (call.tensor(0), call.tensor(1));
-    let (first_shape, second_shape) = (first.layout().shape(), second.layout().shape());
     let [output] = call.outputs();
+    let mut output = Widened::blank(output)?;
+    convolve_then::<T>(op, first, second, output.get_mut(), None)?;
+    output.finish();
+    Ok(())
+}
+
+/// Says whether `epilogue` has had all of the result. If not, it has had none.
+pub(crate) fn convolve_then<T: Real>(
+    op: &Conv,
+    first: RawTensor,
+    second: RawTensor,
+    out: &mut [T],
+    epilogue: Option<Epilogue>,
+) -> Result<bool> {
+    let (first_shape, second_shape) = (first.layout().shape(), second.layout().shape());
     let (channels, features) = match op.solve_for {
         ConvPart::Features => (first_shape[1], second_shape[0]),
-        ConvPart::Image => (output.layout().shape()[1], first_shape[1]),
+        ConvPart::Image => (second_shape[1] * op.groups, first_shape[1]),
         _ => (first_shape[1], second_shape[1]),
     };
     if first_shape.contains(&0) || second_shape.contains(&0) {
-        output.into_slice::<u8>().fill(0);
-        return Ok(());
+        out.fill(T::zero());
+        return Ok(false);
     }
     let (slide, groups) = (Slide::new(&op.window), op.groups);
     let sizes =
         Sizes { slide, batch: first_shape[0], groups, channels: channels / groups, features: features / groups };
-    let (first, mut output) = (channels_last(first)?, Widened::blank(output)?);
-    let (first, out) = (first.get::<T>(), output.get_mut());
+    let first = channels_last(first)?;
+    let first = first.get::<T>();
     match op.solve_for {
         ConvPart::Features if sizes.is_depthwise() => depthwise::features(&sizes, first, widened(second)?.get(), out),
         ConvPart::Image if sizes.is_depthwise() => depthwise::image(&sizes, first, widened(second)?.get(), out),
         ConvPart::Features if sizes.all_windows() < sizes.features && slide.taps > 1 => {
             sizes.features_of_few_windows(first, widened(second)?.get(), out)
         }
-        ConvPart::Features => sizes.features(first, channels_last(second)?.get(), out),
+        ConvPart::Features => {
+            return sizes.features(first, channels_last(second)?.get(), out, epilogue).map(|()| epilogue.is_some());
+        }
         ConvPart::Image => sizes.image(first, channels_last(second)?.get(), out),
         _ => sizes.kernel(first, channels_last(second)?.get(), out),
     }?;
-    output.finish();
-    Ok(())
+    Ok(false)
 }
 
 /// The sizes of a convolution. Its kernel is held as `[groups, features, taps, channels]` unless a method says otherwise.
@@ -130,22 +146,20 @@ impl Sizes<'_> {
         matrices.map(|matrix| Packed::new(if transposed { matrix.t() } else { matrix })).collect()
     }
 
-    fn features<T: Real>(&self, image: &[T], kernel: &[T], out: &mut [T]) -> Result<()> {
+    fn features<T: Real>(&self, image: &[T], kernel: &[T], out: &mut [T], epilogue: Option<Epilogue>) -> Result<()> {
         let (kernels, block_len, per_task) =
             (self.pack_groups(kernel, true)?, self.block_len::<T>(48), self.windows_per_task());
-        let out = MatMut::new(out, self.all_windows(), self.feature_width());
-        parallel::try_for_each_item(out.row_blocks(per_task).zip((0..).step_by(per_task)), |(mut out, first)| {
+        let width = self.feature_width();
+        parallel::try_for_each_item(out.chunks_mut(per_task * width).zip((0..).step_by(per_task)), |(out, first)| {
             let mut buffer = Temp::new(block_len * self.patch_len())?;
-            for rows in blocks(out.rows(), block_len) {
+            for rows in blocks(out.len() / width, block_len) {
+                let block = &mut out[rows.start * width..rows.end * width];
                 for (group, kernel) in kernels.iter().enumerate() {
                     let patches = self.patches(image, group, first + rows.start..first + rows.end, &mut buffer);
-                    multiply_panels(
-                        out.block(rows.clone(), self.features_of(group)),
-                        patches,
-                        kernel.panels(),
-                        Update::Set,
-                    );
+                    let mut block = MatMut::new(block, rows.len(), width);
+                    multiply_panels(block.block(.., self.features_of(group)), patches, kernel.panels(), Update::Set);
                 }
+                epilogue.map_or(Ok(()), |epilogue| epilogue(bytemuck::cast_slice_mut(block)))?;
             }
             Ok(())
         })

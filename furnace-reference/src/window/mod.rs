@@ -8,7 +8,7 @@ mod depthwise;
 mod pool;
 mod runs;
 
-pub(crate) use conv::conv;
+pub(crate) use conv::{conv, convolve_then};
 pub(crate) use pool::{max_pool, max_pool_backward, sum_pool};
 
 use furnace_core::Result;

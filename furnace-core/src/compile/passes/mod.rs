@@ -1,0 +1,61 @@
+//! The compiler's passes. Each takes time in proportion to the graph.
+
+mod common;
+mod dead;
+mod epilogue;
+mod fuse;
+mod lower;
+mod recompute;
+mod simplify;
+mod updates;
+
+use super::graph::{BufferId, Graph, Node, Value};
+use crate::Result;
+
+type Pass = fn(&mut Graph) -> Result<()>;
+
+pub(super) const PASSES: &[(&str, Pass)] = &[
+    ("simplify", simplify::run),
+    ("common subexpressions", common::run),
+    ("dead code", dead::run),
+    ("keep or recompute", recompute::run),
+    ("fuse", fuse::run),
+    ("fuse into products", epilogue::run),
+    ("join updates", updates::run),
+];
+
+/// Visits the nodes in order. Where `visit` gives buffers with the same contents as a node's outputs, those take their place.
+fn rewrite(graph: &mut Graph, mut visit: impl FnMut(&Graph, &mut Node) -> Option<Vec<BufferId>>) {
+    let mut replacement: Vec<BufferId> = (0..graph.buffers.len()).collect();
+    let redirect = |values: &mut [Value], replacement: &[BufferId]| {
+        for value in values {
+            if let Value::Tensor(access) = value {
+                access.buffer = replacement[access.buffer];
+            }
+        }
+    };
+    for mut node in std::mem::take(&mut graph.nodes) {
+        redirect(&mut node.inputs, &replacement);
+        match visit(graph, &mut node) {
+            Some(equals) => {
+                node.outputs.iter().zip(equals).for_each(|(output, equal)| replacement[output.buffer] = equal)
+            }
+            None => graph.nodes.push(node),
+        }
+    }
+    redirect(&mut graph.results, &replacement);
+}
+
+/// For each buffer, the positions of the nodes that read it, once each. The results count as a node after the last.
+fn readers(graph: &Graph) -> Vec<smallvec::SmallVec<[usize; 2]>> {
+    let mut readers = vec![smallvec::SmallVec::new(); graph.buffers.len()];
+    let lists = graph.nodes.iter().map(|node| &node.inputs[..]).chain([&graph.results[..]]);
+    for (position, values) in lists.enumerate() {
+        for access in values.iter().filter_map(Value::access) {
+            if readers[access.buffer].last() != Some(&position) {
+                readers[access.buffer].push(position);
+            }
+        }
+    }
+    readers
+}

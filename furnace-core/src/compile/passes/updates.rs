@@ -1,0 +1,40 @@
+//! Joins the optimizer updates of many small parameters into one pass. A large one can use all cores by itself.
+
+use std::collections::HashSet;
+
+use crate::Result;
+use crate::backend::Op;
+use crate::compile::graph::{Graph, Node};
+
+const SMALL: usize = 16_384;
+
+fn is_update(node: &Node) -> bool {
+    matches!(node.op(), Some(Op::AdamStep(_) | Op::SgdStep(_)))
+}
+
+pub(super) fn run(graph: &mut Graph) -> Result<()> {
+    let Graph { nodes, buffers, .. } = graph;
+    let device = |node: &Node| buffers[node.outputs[0].buffer].device;
+    let is_small = |node: &Node| node.outputs[0].layout.numel() < SMALL && device(node).backend().fuser().is_some();
+    for run in
+        nodes.chunk_by_mut(|a, b| is_update(a) && is_update(b) && device(a) == device(b)).filter(|run| run.len() > 1)
+    {
+        // Updates can be reordered and run at once if none touches what another writes, or may overwrite.
+        let mut touched = HashSet::new();
+        let mut own_state = |node: &Node| {
+            let state = node.donors.iter().filter_map(|&(_, input)| node.inputs[input as usize].access());
+            state.chain(&node.outputs).all(|access| touched.insert(access.buffer))
+        };
+        let shared_reads = |node: &'_ Node| -> Vec<usize> {
+            let others =
+                node.inputs.iter().zip(0..).filter(|(_, input)| !node.donors.iter().any(|(_, donor)| donor == input));
+            others.filter_map(|(value, _)| Some(value.access()?.buffer)).collect()
+        };
+        if run.iter().all(&mut own_state) && run.iter().flat_map(shared_reads).all(|buffer| !touched.contains(&buffer))
+        {
+            run.sort_by_key(|node| !is_small(node));
+            run.iter_mut().skip(1).filter(|node| is_small(node)).for_each(|node| node.joins_previous = true);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,261 @@
+//! Running a compiled graph on real arguments.
+
+use std::mem;
+use std::sync::{Mutex, PoisonError};
+
+use smallvec::SmallVec;
+
+use super::graph::{Access, Formula, Graph, Node, Number, Value, Work};
+use super::kernel::Operands;
+use super::plan::{Home, Plan, plan};
+use super::trace::poisoned;
+use crate::backend::{Call, Input, Layout, Op, Outcome, Output, RawTensor, Storage};
+use crate::dispatch::{Arg, Args, Primitive, unsupported};
+use crate::primitives::map::fold_numbers;
+use crate::tensor::{Content, Spec};
+use crate::{Result, Scalar, Tensor, profile};
+
+pub(super) struct Program {
+    pub(super) graph: Graph,
+    pub(super) plan: Plan,
+    /// The scratch memory of the last replay, by home.
+    workspace: Mutex<Vec<Option<Storage>>>,
+}
+
+/// The memory and the numbers of one replay.
+struct Run<'a> {
+    program: &'a Program,
+    symbols: &'a [Scalar],
+    memory: Vec<Option<Storage>>,
+    /// For each home, where its buffer starts. Only an argument that is a view starts later than 0.
+    offsets: Vec<usize>,
+}
+
+impl Program {
+    pub(super) fn new(mut graph: Graph) -> Program {
+        let plan = plan(&mut graph);
+        Program { graph, plan, workspace: Mutex::default() }
+    }
+
+    /// The run-time numbers for these arguments, or `None` if one that the trace looked at has changed.
+    pub(super) fn symbols(&self, arguments: &[Tensor]) -> Option<Vec<Scalar>> {
+        let mut symbols = Vec::with_capacity(self.graph.symbols.len());
+        for formula in &self.graph.symbols {
+            symbols.push(match formula {
+                Formula::Argument(position) => arguments[*position].as_number()?,
+                Formula::Function(function, operands) => {
+                    fold_numbers(*function, operands[0].value(&symbols), operands[operands.len() - 1].value(&symbols))?
+                }
+            });
+        }
+        let holds = |&(symbol, value): &(usize, Scalar)| Number::Constant(symbols[symbol]) == Number::Constant(value);
+        self.graph.guards.iter().all(holds).then_some(symbols)
+    }
+
+    /// Gives the scratch memory back to the pool, where other programs can use it.
+    pub(super) fn release_workspace(&self) {
+        self.workspace.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
+    /// Computes the results. Spare arguments are used up if that succeeds, and are as they were, or poisoned, if it fails.
+    pub(super) fn replay(&self, arguments: &mut [Tensor], symbols: &[Scalar]) -> Result<Vec<Tensor>> {
+        let mut memory = mem::take(&mut *self.workspace.lock().unwrap_or_else(PoisonError::into_inner));
+        memory.resize(self.plan.homes.len(), None);
+        let mut run = Run { program: self, symbols, memory, offsets: vec![0; self.plan.homes.len()] };
+        run.allocate(arguments)?;
+        let (safe, overwriting) = self.graph.nodes.split_at(self.plan.point_of_no_return);
+        run.nodes(safe)?;
+        // Until now the arguments have shared their buffers with the run, which needs them to itself in order to write.
+        let mut overwritten = Vec::new();
+        for home in &self.plan.homes {
+            if let &Home::Argument { position, overwritten: true } = home {
+                overwritten.push((position, mem::replace(&mut arguments[position], Tensor::VACANT).spec().clone()));
+            }
+        }
+        if let Err(error) = crate::catch(|| run.nodes(overwriting)).flatten() {
+            overwritten.into_iter().for_each(|(position, spec)| arguments[position] = poisoned(&spec));
+            return Err(error);
+        }
+        let results = self.graph.results.iter().map(|result| run.tensor(result)).collect();
+        for (memory, _) in
+            run.memory.iter_mut().zip(&self.plan.homes).filter(|(_, home)| !matches!(home, Home::Scratch(..)))
+        {
+            *memory = None;
+        }
+        *self.workspace.lock().unwrap_or_else(PoisonError::into_inner) = run.memory;
+        Ok(results)
+    }
+}
+
+impl Run<'_> {
+    fn allocate(&mut self, arguments: &mut [Tensor]) -> Result<()> {
+        for ((home, memory), offset) in self.program.plan.homes.iter().zip(&mut self.memory).zip(&mut self.offsets) {
+            *memory = Some(match *home {
+                Home::Argument { position, overwritten } => {
+                    let argument = &arguments[position];
+                    let own = || {
+                        argument.is_unique() && argument.raw().storage.is_unique() && argument.layout().offset() == 0
+                    };
+                    if !argument.is_contiguous() || (overwritten && !own()) {
+                        let copy =
+                            crate::catch(|| argument.copy_as(argument.dtype(), Layout::contiguous(argument.shape())))?;
+                        copy.raw().storage.clone()
+                    } else {
+                        *offset = argument.layout().offset();
+                        argument.raw().storage.clone()
+                    }
+                }
+                Home::Constant(ref storage) => storage.clone(),
+                Home::Scratch(..) if memory.is_some() => continue,
+                Home::Result(device, bytes) | Home::Scratch(device, bytes) => device.backend().allocate(bytes)?,
+            });
+        }
+        Ok(())
+    }
+
+    fn nodes(&mut self, nodes: &[Node]) -> Result<()> {
+        for pass in nodes.chunk_by(|_, next| next.joins_previous) {
+            self.pass(pass).map_err(|error| error.at(pass[0].origin.location))?;
+        }
+        Ok(())
+    }
+
+    fn home(&self, access: &Access) -> usize {
+        self.program.plan.home_of[access.buffer]
+    }
+
+    fn tensor(&self, value: &Value) -> Tensor {
+        match value {
+            Value::Tensor(access) => {
+                let (info, home) = (&self.program.graph.buffers[access.buffer], self.home(access));
+                let spec =
+                    Spec { dtype: info.dtype, device: info.device, layout: access.layout.shifted(self.offsets[home]) };
+                Tensor::from_parts(spec, Content::Data(self.memory[home].clone().expect("every home has memory")))
+            }
+            Value::Number(number) => Tensor::number(number.value(self.symbols)),
+            Value::Output(_) => unreachable!("only a backend reads an output in place"),
+        }
+    }
+
+    /// Runs one node, or several that are joined.
+    fn pass(&mut self, nodes: &[Node]) -> Result<()> {
+        let node = &nodes[0];
+        match &node.work {
+            Work::Check(_) if self.tensor(&node.inputs[0]).item_as() => {}
+            Work::Check(error) => return Err(crate::Error::clone(error)),
+            Work::Transfer => {
+                let (output, source) = (&node.outputs[0], self.tensor(&node.inputs[0]));
+                let (home, device) = (self.home(output), self.program.graph.buffers[output.buffer].device);
+                // The copy may share a host buffer with its source, and a later node may want to overwrite it.
+                let moved = crate::catch(|| source.copy_as(source.dtype(), output.layout.clone()).to(device))?;
+                self.memory[home] = Some(moved.raw().storage.clone());
+            }
+            _ => {
+                if self.launch(nodes)? != Outcome::Done {
+                    self.by_definition(node)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn launch<'a>(&mut self, nodes: &'a [Node]) -> Result<Outcome> {
+        let (buffers, home_of) = (&self.program.graph.buffers, &self.program.plan.home_of);
+        let written = || nodes.iter().flat_map(|node| &node.outputs);
+        let mut targets: SmallVec<[Storage; 4]> =
+            written().filter_map(|output| self.memory[home_of[output.buffer]].take()).collect();
+        let mut outputs = written().zip(&mut targets).map(|(output, storage)| Output {
+            dtype: buffers[output.buffer].dtype,
+            layout: &output.layout,
+            storage,
+        });
+        let views = nodes.iter().flat_map(Node::reads).filter(|read| self.offsets[home_of[read.buffer]] != 0);
+        let shifted: SmallVec<[Layout; 1]> =
+            views.map(|read| read.layout.shifted(self.offsets[home_of[read.buffer]])).collect();
+        let mut shifted = shifted.iter();
+        let input = |value: &'a Value| match *value {
+            Value::Tensor(Access { buffer, ref layout }) => Input::Tensor(RawTensor {
+                dtype: buffers[buffer].dtype,
+                layout: if self.offsets[home_of[buffer]] == 0 {
+                    layout
+                } else {
+                    shifted.next().expect("each view was shifted")
+                },
+                storage: self.memory[home_of[buffer]].as_ref().expect("no output shares a home with an input"),
+            }),
+            Value::Number(number) => Input::Scalar(number.value(self.symbols)),
+            Value::Output(output) => Input::Output(output),
+        };
+        let mut inputs = SmallVec::<[Input; 10]>::with_capacity(nodes.iter().map(|node| node.inputs.len()).sum());
+        inputs.extend(nodes.iter().flat_map(|node| &node.inputs).map(input));
+
+        let device = buffers[nodes[0].outputs[0].buffer].device;
+        let measurement = profile::start(device);
+        let mut rest = &inputs[..];
+        let mut call = |node: &'a Node| {
+            let own = rest.split_off(..node.inputs.len()).expect("each node's inputs were gathered");
+            Call::new(node.op().expect("only primitives are called"), own, outputs.by_ref().take(node.outputs.len()))
+        };
+        let outcome = match (&nodes[0].work, device.backend().fuser()) {
+            (Work::Fused(fused), _) => {
+                fused.runnable.run(Operands { inputs: &inputs, outputs: outputs.collect() }).map(|()| Outcome::Done)
+            }
+            (_, Some(fuser)) if nodes.len() > 1 => {
+                fuser.run_together(&mut nodes.iter().map(call).collect::<Vec<_>>()).map(|()| Outcome::Done)
+            }
+            _ => device.backend().run(&mut call(&nodes[0])),
+        };
+        if let Some(measurement) = measurement {
+            let task = match &nodes[0].work {
+                Work::Fused(fused) => profile::Task::Fused(&fused.kernel),
+                _ => profile::Task::Primitive(nodes[0].op().expect("only primitives are called")),
+            };
+            let outputs: Vec<_> = written().map(|output| (buffers[output.buffer].dtype, &output.layout)).collect();
+            measurement.finish(nodes[0].origin, task, &inputs, &outputs);
+        }
+        drop(inputs);
+        written().zip(targets).for_each(|(output, storage)| self.memory[home_of[output.buffer]] = Some(storage));
+        outcome
+    }
+
+    /// Runs a fused primitive that the backend declined, as eager mode would, and copies the results to where the plan has them.
+    fn by_definition(&mut self, node: &Node) -> Result<()> {
+        let (op, info) =
+            (node.op().expect("only primitives are declined"), &self.program.graph.buffers[node.outputs[0].buffer]);
+        let Some(fused) = as_fused(op) else { return Err(unsupported(op, info.device, info.dtype)) };
+        let tensor = |value: &Value| match value {
+            Value::Output(output) => self.tensor(&Value::Tensor(node.outputs[*output].clone())),
+            other => self.tensor(other),
+        };
+        let inputs: Vec<Tensor> = node.inputs.iter().map(tensor).collect();
+        let copies: Vec<Tensor> = crate::catch(|| {
+            let _origin = node.origin.enter();
+            let results = fused.definition(&inputs.iter().map(Arg::Kept).collect::<Args>());
+            results
+                .iter()
+                .zip(&node.outputs)
+                .map(|(result, output)| result.copy_as(result.dtype(), output.layout.clone()))
+                .collect()
+        })?;
+        drop(inputs);
+        for (copy, output) in copies.iter().zip(&node.outputs) {
+            let (home, convert) = (self.home(output), crate::backend::Convert {}.into());
+            let storage = self.memory[home].as_mut().expect("every home has memory");
+            let target = Output { dtype: copy.dtype(), layout: &output.layout, storage };
+            copy.device().backend().run(&mut Call::new(&convert, &[Input::Tensor(copy.raw())], [target]))?;
+        }
+        Ok(())
+    }
+}
+
+fn as_fused(op: &Op) -> Option<&dyn Primitive> {
+    macro_rules! fused {
+        ($($name:ident)*) => {
+            match op {
+                $(Op::$name(primitive) => Some(primitive),)*
+                _ => None,
+            }
+        };
+    }
+    fused!(MaxPoolBackward Softmax SoftmaxBackward LayerNorm LayerNormBackward BatchNorm BatchNormBackward Attention AttentionBackward SgdStep AdamStep)
+}

@@ -1,0 +1,102 @@
+//! Measuring every kernel that a closure runs.
+
+mod cost;
+mod report;
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+pub(crate) use cost::{Task, task_name};
+pub use report::{Profile, ProfileRow};
+
+use crate::backend::{Input, Layout};
+use crate::defer::Defer;
+use crate::dispatch::{Origin, is_observed, observe};
+use crate::memory::{self, Stats};
+use crate::{DType, Device};
+
+/// One run of a kernel.
+#[derive(Clone)]
+struct Event {
+    origin: Origin,
+    kernel: String,
+    start: Instant,
+    duration: Duration,
+    bytes: usize,
+    flops: usize,
+    allocations: usize,
+    pool_hits: usize,
+    used_bytes: usize,
+    /// Something about its memory traffic that the user could avoid.
+    remark: Option<String>,
+}
+
+thread_local! {
+    static EVENTS: RefCell<Option<Vec<Event>>> = const { RefCell::new(None) };
+}
+
+/// Runs `f`, and reports on each kernel that this thread launches meanwhile, eager or compiled.
+///
+/// The report prints as tables by operation and by source line. A device is synchronised around each kernel.
+///
+/// ```
+/// use furnace::{grad, profile, randn};
+///
+/// let x = randn([64, 64]);
+/// let report = profile(|| grad(|x| x.matmul(x).sum(), &x));
+/// assert!(report.by_operation().iter().any(|row| row.name == "matmul (backward)" && row.flops > 0));
+/// println!("{report}");
+/// ```
+pub fn profile<R>(f: impl FnOnce() -> R) -> Profile {
+    let (mut outer, mut events, start) = (EVENTS.replace(Some(Vec::new())), Vec::new(), Instant::now());
+    {
+        let collect = || {
+            events = EVENTS.take().unwrap_or_default();
+            EVENTS.set(outer.take().map(|outer| [outer, events.clone()].concat()));
+        };
+        let _leave = (observe(), Defer(collect));
+        f();
+    }
+    Profile::new(events, start, start.elapsed())
+}
+
+/// A kernel that is being timed.
+pub(crate) struct Measurement {
+    device: Device,
+    pool: Stats,
+    start: Instant,
+}
+
+#[inline]
+pub(crate) fn start(device: Device) -> Option<Box<Measurement>> {
+    if is_observed() { Measurement::start(device) } else { None }
+}
+
+impl Measurement {
+    #[cold]
+    fn start(device: Device) -> Option<Box<Measurement>> {
+        EVENTS.with_borrow(Option::is_some).then(|| {
+            device.synchronize();
+            Box::new(Measurement { device, pool: memory::stats(), start: Instant::now() })
+        })
+    }
+
+    #[cold]
+    pub(crate) fn finish(self, origin: Origin, task: Task, inputs: &[Input], outputs: &[(DType, &Layout)]) {
+        self.device.synchronize();
+        let (duration, pool) = (self.start.elapsed(), memory::stats());
+        let event = Event {
+            origin,
+            kernel: task.name(),
+            start: self.start,
+            duration,
+            bytes: cost::bytes_moved(inputs, outputs),
+            flops: task.flops(inputs, outputs),
+            allocations: pool.system_allocations - self.pool.system_allocations,
+            pool_hits: pool.hits.wrapping_sub(self.pool.hits),
+            used_bytes: pool.used_bytes,
+            remark: task.remark(origin, inputs, outputs),
+        };
+        EVENTS.with_borrow_mut(|events| events.as_mut().map(|events| events.push(event)));
+    }
+}

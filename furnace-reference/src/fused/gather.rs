@@ -1,0 +1,27 @@
+//! Copying a run of positions out of a strided or broadcast load.
+
+use smallvec::SmallVec;
+
+use crate::strided::{Axis, Route};
+
+/// Fills `target` with the elements at the positions from `start` on. `axes` are lengths and strides, outermost first.
+pub(super) fn gather(axes: &[(usize, usize)], size: usize, mut start: usize, mut target: &mut [u8], source: &[u8]) {
+    while !target.is_empty() {
+        // The largest box that begins at `start` and fits: whole inner axes, and some steps along one more.
+        let (wanted, mut inner, mut offset, mut rest) = (target.len() / size, 1, 0, start);
+        let (mut route, mut growing) = (SmallVec::<[Axis; 6]>::new(), true);
+        for &(len, stride) in axes.iter().rev() {
+            let index = rest % len;
+            (offset, rest) = (offset + index * stride, rest / len);
+            if growing {
+                let steps = (len - index).min(wanted / inner);
+                route.push(Axis { len: steps, to: inner, from: stride });
+                (inner, growing) = (inner * steps, steps == len);
+            }
+        }
+        let part;
+        (part, target) = target.split_at_mut(inner * size);
+        Route::new(route.into_iter()).copy(size, part, &source[offset * size..]);
+        start += inner;
+    }
+}
