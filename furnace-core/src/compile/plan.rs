@@ -129,6 +129,8 @@ impl Idle {
 
     /// Takes the smallest free home that is at most twice as large as needed, or else adds one.
     fn take(&mut self, homes: &mut Vec<Home>, device: Device, bytes: usize, until: usize) -> usize {
+        // A home may hold any dtype in its time, so it is whole elements of each.
+        let bytes = bytes.next_multiple_of(size_of::<u64>());
         let mut fitting = self.free.entry(device).or_default().range_mut(bytes..=bytes.saturating_mul(2));
         let (home, bytes) = fitting.find_map(|(&bytes, free)| Some((free.pop()?, bytes))).unwrap_or_else(|| {
             homes.push(Home::Scratch(device, bytes));

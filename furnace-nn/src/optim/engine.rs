@@ -175,6 +175,11 @@ impl Engine {
         }
     }
 
+    /// 1 if the state at `position` is that of this leaf, which is not trained now. It keeps its place for when it is again.
+    fn resting(&self, position: usize, leaf: Leaf) -> usize {
+        usize::from(self.states.get(position).is_some_and(|state| state.path == leaf.path()))
+    }
+
     /// Checks everything before anything is changed, so that a caught mistake leaves the model as it was.
     #[track_caller]
     fn prepare<T: Tree>(&mut self, model: &T, gradients: &T) -> Vec<Tensor> {
@@ -184,7 +189,9 @@ impl Engine {
         let mut unused: Vec<&str> = self.groups[1..].iter().map(|group| &*group.path).collect();
         internal::inspect(model, &mut |leaf, parameter| {
             unused.retain(|path| !leaf.is_under(path));
-            let Some(gradient) = gradients.next().filter(|_| leaf.is_trained()) else { return };
+            let Some(gradient) = gradients.next().filter(|_| leaf.is_trained()) else {
+                return trained += self.resting(trained, leaf);
+            };
             let known =
                 self.states[trained..].iter().position(|state| state.path == leaf.path()).map(|found| trained + found);
             let position = known.unwrap_or_else(|| {
@@ -221,7 +228,9 @@ impl Engine {
         let gradients = self.prepare(model, gradients);
         let (mut gradients, mut position, mut settings) = (gradients.iter(), 0, Vec::new());
         internal::update(model, &mut |leaf, parameter| {
-            let Some(gradient) = gradients.next().filter(|_| leaf.is_trained()) else { return };
+            let Some(gradient) = gradients.next().filter(|_| leaf.is_trained()) else {
+                return position += self.resting(position, leaf);
+            };
             if settings.is_empty() || self.groups.len() > 1 {
                 self.resolve(leaf, &mut settings);
             }
