@@ -75,10 +75,14 @@ fn pendulum(start: &Tensor) -> Tensor {
 }
 
 /// Times a function of its input.
-fn function<I: Tree, O: Tree>(runner: &mut Runner, name: &str, input: impl Fn() -> I, f: impl Fn(&I) -> O) {
+fn function<I: Tree, O: Tree>(runner: &mut Runner, name: &str, input: impl Fn() -> I, f: impl Fn(&I) -> O + Sync) {
     runner.run(name, "eager", || {
         let (input, f) = (input(), &f);
         move || f(&input)
+    });
+    runner.run(name, "compiled", || {
+        let (input, f) = (input(), compile(&f));
+        move || f.call(&input)
     });
 }
 
@@ -87,11 +91,15 @@ fn update<S: Tree, I: Tree, O: Tree>(
     runner: &mut Runner,
     name: &str,
     setup: impl Fn() -> (S, I),
-    f: impl Fn(&mut S, &I) -> O,
+    f: impl Fn(&mut S, &I) -> O + Sync,
 ) {
     runner.run(name, "eager", || {
         let ((mut state, input), f) = (setup(), &f);
         move || f(&mut state, &input)
+    });
+    runner.run(name, "compiled", || {
+        let ((mut state, input), f) = (setup(), compile_mut(&f));
+        move || f.call(&mut state, &input)
     });
 }
 

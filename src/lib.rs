@@ -5,10 +5,10 @@ pub use furnace_core::{
     CovOptions, DType, Device, Element, Error, ErrorKind, Explanation, Frozen, Generator, GradcheckOptions, Gradients,
     Index, Int, IntoTensor, Ints, Kept, LossOptions, Mode, NormOptions, Operand, PadMode, Point, PoolOptions, Profile,
     ProfileRow, Pullback, Reduction, Resize, Result, Scalar, SoftplusOptions, Subscript, Target, Tensor, Tree,
-    VarOptions, backend, bf16, cat, catch, checkpoint, compile, compile_mut, curl, custom_jvp, custom_vjp, detect_nan,
-    diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point,
-    implicit_root, jacfwd, jacobian, jacrev, jvp, kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid,
-    profile, stack, tree, value_and_grad, vjp, vmap, where_,
+    VarOptions, backend, bf16, cat, catch, checkpoint, clear_kernel_cache, compile, compile_mut, curl, custom_jvp,
+    custom_vjp, detect_nan, diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck, gradcheck_with, hessian,
+    hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jvp, kernel_cache_stats, laplacian, linalg,
+    manual_seed, memory, meshgrid, profile, stack, tree, value_and_grad, vjp, vmap, where_,
 };
 pub use furnace_device::*;
 pub use furnace_nn::{Module, data, distributions, nn, optim};
@@ -30,3 +30,19 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../docs/training.md")]
 mod training {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tensors.md")]
+mod tensors_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/differentiation.md")]
+mod differentiation_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/compile.md")]
+mod compile_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/profiling.md")]
+mod profiling_page {}

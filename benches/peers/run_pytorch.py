@@ -1,4 +1,5 @@
 """The benchmark workloads in PyTorch. Usage: run_pytorch.py eager|compiled|matrix [NAME...]"""
+
 import sys
 import warnings
 
@@ -19,6 +20,7 @@ def training(model, loss, optimizer=torch.optim.Adam):
         opt.zero_grad()
         loss().backward()
         opt.step()
+
     return step
 
 
@@ -36,8 +38,15 @@ def mlp():
 
 def cnn():
     model = nn.Sequential(
-        nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2),
-        nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(3136, 10))
+        nn.Conv2d(1, 32, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(32, 64, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(3136, 10),
+    )
     return classifier(model.to(memory_format=torch.channels_last), torch.randn(64, 1, 28, 28), torch.randint(10, (64,)))
 
 
@@ -65,7 +74,9 @@ def gpt():
 
 
 def pinn():
-    net = nn.Sequential(nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1))
+    net = nn.Sequential(
+        nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1)
+    )
     points = torch.rand(1024, 2, requires_grad=True)
 
     def loss():
@@ -73,6 +84,7 @@ def pinn():
         (du,) = torch.autograd.grad(u.sum(), points, create_graph=True)
         (ddu,) = torch.autograd.grad(du[:, 1].sum(), points, create_graph=True)
         return (du[:, 0] + u * du[:, 1] - 0.01 * ddu[:, 1]).square().mean()
+
     return training(net, loss)
 
 
@@ -100,6 +112,7 @@ def pendulum():
             p = p - 0.01 * q.sin()
             q = q + 0.01 * p
         return torch.autograd.grad(q.square().sum(), start)
+
     return run
 
 
@@ -124,13 +137,19 @@ def matmul():
 def matrix():
     for label, dtype in (("i32", torch.int32), ("f32", torch.float32), ("f64", torch.float64)):
         for n in (16, 2048, 65536):
-            a, b, side = torch.arange(n).to(dtype), torch.arange(n).to(dtype), int(n ** 0.5)
+            a, b, side = torch.arange(n).to(dtype), torch.arange(n).to(dtype), int(n**0.5)
             m = torch.randint(1, 10, (side, side)).to(dtype)
             source, scratch = a.numpy(), a.clone()
             ops = {
-                "from_slice": lambda: torch.from_numpy(source).clone(), "zeros": lambda: torch.zeros(n, dtype=dtype),
-                "ones": lambda: torch.ones(n, dtype=dtype), "add": lambda: a + b, "add_scalar": lambda: a + 3,
-                "mul_scalar": lambda: a * 3, "add_in_place": lambda: scratch.add_(b), "matmul": lambda: m @ m}
+                "from_slice": lambda: torch.from_numpy(source).clone(),
+                "zeros": lambda: torch.zeros(n, dtype=dtype),
+                "ones": lambda: torch.ones(n, dtype=dtype),
+                "add": lambda: a + b,
+                "add_scalar": lambda: a + 3,
+                "mul_scalar": lambda: a * 3,
+                "add_in_place": lambda: scratch.add_(b),
+                "matmul": lambda: m @ m,
+            }
             if dtype.is_floating_point:
                 ops |= {"rand": lambda: torch.rand(n, dtype=dtype), "randn": lambda: torch.randn(n, dtype=dtype)}
             for op, call in ops.items():

@@ -1,4 +1,5 @@
 """Median seconds per call, after a warm-up; shared by the Python peers."""
+
 import json
 import statistics
 import time

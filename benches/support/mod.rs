@@ -30,6 +30,9 @@ impl Runner {
             criterion.bench_function(&format!("{name}/{mode}"), |bencher| bencher.iter(prepare()));
         } else if self.names.is_empty() || self.names.iter().any(|wanted| wanted == name) {
             let mut call = prepare();
+            // So that the first call pays for everything.
+            furnace::clear_kernel_cache();
+            furnace::memory::empty_cache();
             let mut elapsed = |repeats: u32| {
                 let start = Instant::now();
                 (0..repeats).for_each(|_| drop(black_box(call())));

@@ -27,7 +27,7 @@ pub mod tree;
 pub use args::{Int, Ints, Operand};
 pub use compile::cache::CacheStats;
 pub use compile::explain::Explanation;
-pub use compile::kernel::kernel_cache_stats;
+pub use compile::kernel::{clear_kernel_cache, kernel_cache_stats};
 pub use compile::{Compiled, CompiledMut, compile, compile_mut};
 pub use device::Device;
 pub use dtype::DType;

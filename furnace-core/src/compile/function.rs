@@ -24,11 +24,17 @@ const CAPACITY: usize = 64;
 /// Training and evaluation, each with a last short batch, and an optimizer's first step, stay below this.
 const COMPILATIONS_BEFORE_WARNING: usize = 8;
 
+type Closure<'f, S, I, O> = Box<dyn Fn(&mut S, &I) -> O + Send + Sync + 'f>;
+/// Keyed by the order of compilation, because signatures can only be compared.
+type Programs<S, I, O> = Lru<usize, Arc<Entry<S, I, O>>>;
+/// A program, and its run-time numbers for the call at hand.
+type Found<S, I, O> = (Arc<Entry<S, I, O>>, Vec<Scalar>);
+
 pub(super) struct Function<'f, S, I, O> {
-    f: Box<dyn Fn(&mut S, &I) -> O + Send + Sync + 'f>,
+    f: Closure<'f, S, I, O>,
     location: &'static Location<'static>,
-    /// Keyed by the order of compilation, because signatures can only be compared.
-    programs: Mutex<Lru<usize, Arc<Entry<S, I, O>>>>,
+
+    programs: Mutex<Programs<S, I, O>>,
     /// Held while tracing, so that threads that miss together compile once.
     compiling: Mutex<()>,
 }
@@ -134,7 +140,7 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
     }
 
     /// The program for these arguments and its run-time numbers. Its captured values are appended to the arguments.
-    fn find(&self, arguments: &mut Arguments<S>, input: &I) -> Option<(Arc<Entry<S, I, O>>, Vec<Scalar>)> {
+    fn find(&self, arguments: &mut Arguments<S>, input: &I) -> Option<Found<S, I, O>> {
         let (mut programs, count) = (lock(&self.programs), arguments.leaves.len());
         let (age, key, symbols) = programs.recent().enumerate().find_map(|(age, (&key, entry))| {
             let fits = entry.interface.signature.fits(arguments.state, input, &arguments.leaves[..count]);
@@ -147,7 +153,7 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
     }
 
     #[track_caller]
-    fn compile(&self, arguments: &mut Arguments<S>, input: &I) -> (Arc<Entry<S, I, O>>, Vec<Scalar>) {
+    fn compile(&self, arguments: &mut Arguments<S>, input: &I) -> Found<S, I, O> {
         let _turn = lock(&self.compiling);
         if let Some(found) = self.find(arguments, input) {
             return found;

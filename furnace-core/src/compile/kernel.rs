@@ -155,3 +155,8 @@ pub(super) fn prepare(device: Device, kernel: Kernel) -> Result<Arc<PreparedKern
 pub fn kernel_cache_stats() -> CacheStats {
     CACHE.lock().unwrap_or_else(PoisonError::into_inner).stats()
 }
+
+/// Empties the cache of fused kernels, and resets its statistics. Programs keep the kernels that they use.
+pub fn clear_kernel_cache() {
+    *CACHE.lock().unwrap_or_else(PoisonError::into_inner) = Lru::new(CACHE_CAPACITY);
+}

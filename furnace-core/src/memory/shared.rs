@@ -89,8 +89,11 @@ impl<T> Shared<T> {
     /// The value, if this is its only owner.
     #[inline]
     pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+        if !self.is_unique() {
+            return None;
+        }
         // SAFETY: no other owner exists, and none can be made while `self` is borrowed.
-        self.is_unique().then(|| unsafe { &mut self.0.as_mut().value })
+        Some(unsafe { &mut self.0.as_mut().value })
     }
 
     /// A number that no other live `Shared` value has.

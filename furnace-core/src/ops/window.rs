@@ -57,10 +57,10 @@ impl Spatial {
     /// Sets how many windows fit, with `after` places of padding at the end. With `ceil`, a last partial one counts too.
     #[track_caller]
     pub(super) fn count(self, window: &mut Window, after: [usize; 3], ceil: bool) {
-        for dim in 0..3 {
+        for (dim, after) in after.into_iter().enumerate() {
             let (stride, reach) = (window.stride[dim], window.extent(dim));
             let (start, slack) = (window.image[dim] + window.padding[dim], if ceil { stride - 1 } else { 0 });
-            let (image, padded) = (&window.image[3 - self.dims..], start + after[dim]);
+            let (image, padded) = (&window.image[3 - self.dims..], start + after);
             ensure!(
                 padded + slack >= reach && window.image[dim] > 0,
                 Shape,

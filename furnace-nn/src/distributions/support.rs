@@ -1,6 +1,6 @@
 //! Reading parameters, and taking care at the edges of a distribution's support.
 
-use furnace_core::internal::{Dims, as_number, broadcast_shapes, ensure, expect_all, sizes};
+use furnace_core::internal::{Dims, broadcast_shapes, ensure, expect_all, is_number, sizes};
 use furnace_core::{DType, Ints, Tensor, where_};
 use furnace_device::default_device;
 
@@ -10,7 +10,7 @@ pub(super) const HALF_LOG_TAU: f64 = 0.918_938_533_204_672_8;
 /// Makes tensors or number leaves into floats of one shape, dtype and device.
 #[track_caller]
 pub(super) fn parameters<const N: usize>(name: &str, given: [Tensor; N]) -> [Tensor; N] {
-    let tensors: Vec<&Tensor> = given.iter().filter(|x| as_number(x).is_none()).collect();
+    let tensors: Vec<&Tensor> = given.iter().filter(|x| !is_number(x)).collect();
     let device = tensors.first().map_or_else(default_device, |x| x.device());
     let floats = tensors.iter().map(|x| x.dtype()).filter(|dtype| dtype.is_floating_point());
     let dtype = floats.reduce(DType::promote).or(device.dtype()).unwrap_or(DType::F32);
@@ -18,8 +18,7 @@ pub(super) fn parameters<const N: usize>(name: &str, given: [Tensor; N]) -> [Ten
     for x in &tensors {
         shape = broadcast_shapes(name, &shape, x.shape());
     }
-    let convert =
-        |x: &Tensor| if as_number(x).is_some() { device.with_dtype(dtype).zeros(()) + x } else { x.to(dtype) };
+    let convert = |x: &Tensor| if is_number(x) { device.with_dtype(dtype).zeros(()) + x } else { x.to(dtype) };
     given.each_ref().map(|x| convert(x).expand(&shape[..]))
 }
 

@@ -176,8 +176,8 @@ impl Engine {
     }
 
     /// 1 if the state at `position` is that of this leaf, which is not trained now. It keeps its place for when it is again.
-    fn resting(&self, position: usize, leaf: Leaf) -> usize {
-        usize::from(self.states.get(position).is_some_and(|state| state.path == leaf.path()))
+    fn resting(states: &[State], position: usize, leaf: Leaf) -> usize {
+        usize::from(states.get(position).is_some_and(|state| state.path == leaf.path()))
     }
 
     /// Checks everything before anything is changed, so that a caught mistake leaves the model as it was.
@@ -190,7 +190,7 @@ impl Engine {
         internal::inspect(model, &mut |leaf, parameter| {
             unused.retain(|path| !leaf.is_under(path));
             let Some(gradient) = gradients.next().filter(|_| leaf.is_trained()) else {
-                return trained += self.resting(trained, leaf);
+                return trained += Self::resting(&self.states, trained, leaf);
             };
             let known =
                 self.states[trained..].iter().position(|state| state.path == leaf.path()).map(|found| trained + found);
@@ -229,7 +229,7 @@ impl Engine {
         let (mut gradients, mut position, mut settings) = (gradients.iter(), 0, Vec::new());
         internal::update(model, &mut |leaf, parameter| {
             let Some(gradient) = gradients.next().filter(|_| leaf.is_trained()) else {
-                return position += self.resting(position, leaf);
+                return position += Self::resting(&self.states, position, leaf);
             };
             if settings.is_empty() || self.groups.len() > 1 {
                 self.resolve(leaf, &mut settings);

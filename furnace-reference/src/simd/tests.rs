@@ -1,6 +1,6 @@
 //! Checks each vector operation of the chosen tier against the scalar operation.
 
-use super::{Mask, Real, Vector, vectorized};
+use super::{Mask, Real, Vector};
 
 const SAMPLES: [f64; 13] = [0.0, -0.0, 0.5, -0.5, 1.5, 2.5, -2.75, 7.0, 1e10, -1e30, 1e-40, f64::INFINITY, f64::NAN];
 

@@ -10,15 +10,15 @@ use crate::{DType, Result};
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
     let readers = readers(graph);
     let mut absorbed = vec![false; graph.nodes.len()];
-    for position in 0..graph.nodes.len() {
-        let product = graph.nodes[position].clone();
-        let Some(output) = product.outputs.first().filter(|_| is_product(graph, &product)) else { continue };
+    for (position, absorbed) in absorbed.iter_mut().enumerate() {
+        let product = &graph.nodes[position];
+        let Some(output) = product.outputs.first().filter(|_| is_product(graph, product)) else { continue };
         // The product moves to its reader's place, so that must be near, or its operands would go cold.
         let [reader] = readers[output.buffer][..] else { continue };
         if reader < graph.nodes.len().min(position + 3)
-            && let Some(fused) = absorb(graph, &product, reader)?
+            && let Some(fused) = absorb(graph, product, reader)?
         {
-            (graph.nodes[reader], absorbed[position]) = (fused, true);
+            (graph.nodes[reader], *absorbed) = (fused, true);
         }
     }
     let mut absorbed = absorbed.into_iter();

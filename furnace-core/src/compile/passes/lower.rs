@@ -25,12 +25,18 @@ pub(super) fn axes(read: &Layout, written: &Layout) -> SmallVec<[(usize, usize);
     if axes.is_empty() { smallvec![(1, 1)] } else { axes }
 }
 
+/// What a load begins with.
+#[derive(PartialEq, Eq, Hash)]
+enum Start {
+    Element { buffer: BufferId, offset: usize },
+    Number(Value),
+}
+
 struct Builder<'a> {
     graph: &'a Graph,
     kernel: Kernel,
     inputs: SmallVec<[Value; 2]>,
-    /// Each load by its buffer and offset, or by its number.
-    loaded: HashMap<(Option<(BufferId, usize)>, Option<Value>, Load), usize>,
+    loaded: HashMap<(Start, Load), usize>,
     /// The instruction that gives each buffer of the group.
     made: HashMap<BufferId, usize>,
 }
@@ -44,11 +50,14 @@ impl Builder<'_> {
                 if let Some(&instruction) = self.made.get(&read.buffer) {
                     return (Register::Result(instruction), dtype);
                 }
-                (Some((read.buffer, read.layout.offset())), None, Load { dtype, axes: axes(&read.layout, written) })
+                (
+                    Start::Element { buffer: read.buffer, offset: read.layout.offset() },
+                    Load { dtype, axes: axes(&read.layout, written) },
+                )
             }
-            _ => (None, Some(value.clone()), Load { dtype: number_dtype, axes: smallvec![(self.kernel.len, 0)] }),
+            _ => (Start::Number(value.clone()), Load { dtype: number_dtype, axes: smallvec![(self.kernel.len, 0)] }),
         };
-        let dtype = key.2.dtype;
+        let dtype = key.1.dtype;
         let load = *self.loaded.entry(key).or_insert_with_key(|(.., load)| {
             self.kernel.loads.push(load.clone());
             self.inputs.push(value.clone());
