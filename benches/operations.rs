@@ -165,7 +165,7 @@ fn main() {
         "pow" p.pow(x);
         "pow_number" p.pow(2.5);
         "trunc_divide" x.trunc_divide(p);
-        "bitwise_and" index & index;
+        "bitwise_and" index & rows;
         "bitwise_not" !index;
         "floor_divide/i64" index.floor_divide(7);
         "where" where_(mask, x, p);

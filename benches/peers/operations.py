@@ -165,7 +165,7 @@ OPERATIONS = {
     "pow": lambda: p.pow(x),
     "pow_number": lambda: p.pow(2.5),
     "trunc_divide": lambda: x.div(p, rounding_mode="trunc"),
-    "bitwise_and": lambda: index & index,
+    "bitwise_and": lambda: index & rows,
     "bitwise_not": lambda: ~index,
     "floor_divide/i64": lambda: index.floor_divide(7),
     "where": lambda: torch.where(mask, x, p),
