@@ -1,4 +1,5 @@
 """Records the cases in tests/conformance/cases from PyTorch, on seeded inputs. Run it from the project's root.
+The cases of layers, optimizers and distributions come from record_nn_cases.py.
 
 Each line of a file is one call: its `op` and `args`, then either `error` or its outputs `out`. For a call in f64, `grad`
 holds random tangents and cotangents with the vjp, jvp and hvp along them.
@@ -87,8 +88,11 @@ def derivatives(function: Function, args: dict[str, Any], outputs: tuple[Tensor,
 
 
 def record(family: str, op: str, function: Function, grad: bool = True, **args: Any) -> None:
-    """`function` gets the arguments in order. A name with a final underscore marks an operand."""
-    encoded = {name.rstrip("_"): encode(value, name in OPERANDS) for name, value in args.items()}
+    """`function` gets the arguments in order. A name with a final underscore marks an operand, and `map/key` an entry."""
+    encoded: dict[str, Any] = {}
+    for name, value in args.items():
+        group, _, key = name.rstrip("_").rpartition("/")
+        (encoded.setdefault(group, {}) if group else encoded)[key] = encode(value, name in OPERANDS)
     case: dict[str, Any] = {"id": f"{family}/{op}/{len(families[family])}", "op": op, "args": encoded}
     try:
         outputs = as_tuple(function(*args.values()))
@@ -336,27 +340,9 @@ def networks() -> None:
     loss("nll_loss", input=x, target=torch.tensor([3, 4]), reduction="mean")
 
 
-def optimizers() -> None:
-    def run(optimizer: Any, **settings: Any) -> None:
-        def steps(params: list[Tensor], grads: list[Tensor], *_: Any) -> Tensor:
-            weight, path = params[0].clone(), []
-            stepper = optimizer([weight], **settings)
-            for weight.grad in grads[0]:
-                stepper.step()
-                path.append(weight.clone())
-            return torch.stack(path)
-
-        record("optim", f"optim.{optimizer.__name__}", steps, params=[normal(19)], grads=[normal(4, 19)], **settings)
-
-    for switch in (False, True):
-        run(torch.optim.SGD, lr=0.1, momentum=0.9, dampening=0.0 if switch else 0.2, weight_decay=0.1, nesterov=switch)
-        for adam in (torch.optim.Adam, torch.optim.AdamW):
-            run(adam, lr=0.1, betas=[0.8, 0.9], eps=1e-6, weight_decay=0.1, amsgrad=switch)
-
-
-def main() -> None:
+def record_all(*parts: Callable[[], None]) -> None:
     torch.manual_seed(0)
-    for part in (pointwise, reductions_and_shapes, linear_algebra, networks, optimizers):
+    for part in parts:
         part()
     folder = Path("tests/conformance/cases")
     folder.mkdir(exist_ok=True)
@@ -365,4 +351,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    record_all(pointwise, reductions_and_shapes, linear_algebra, networks)
