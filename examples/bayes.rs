@@ -63,7 +63,10 @@ fn main() -> Outcome {
     let exact =
         MultivariateNormal::new(&(covariance.matmul(&inputs.t().matmul(&observed)) / NOISE.powi(2)), &covariance);
 
-    let (mut chains, mut visited, progress) = (randn([CHAINS, 2]), Vec::new(), Progress::new("Monte Carlo", steps));
+    // Far from the mode the surface is so steep that nearly every move is rejected.
+    let mode = optim::minimize(|line| -log_joint(line), &zeros(2)).point;
+    let (mut chains, mut visited, progress) =
+        (mode.expand([CHAINS, 2]), Vec::new(), Progress::new("Monte Carlo", steps));
     for _ in 0..steps {
         chains = vmap(|chain| hamiltonian_move(log_joint, chain), &chains);
         progress.advance("log density", vmap(log_joint, &chains).mean().item());

@@ -1,5 +1,6 @@
 //! Layers, optimizers and distributions: what the recorded cases do not cover.
 
+mod compiled;
 mod distributions;
 mod layers;
 mod optimizers;
