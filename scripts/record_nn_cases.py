@@ -7,7 +7,7 @@ from record_cases import normal, record, record_all, unit
 from torch import Tensor, nn
 
 
-def layer(kind: str, settings: dict[str, Any], extra: dict[str, Any] | None = None, **inputs: Any) -> None:
+def layer(kind: str, settings: dict[str, Any], extra: dict[str, Any] | None = None, /, **inputs: Any) -> None:
     """`extra` are settings that the case does not list."""
     module = getattr(nn, kind)(**settings, **extra or {})
     state = {key: normal(*value.shape) / 2 for key, value in module.state_dict().items()}
@@ -24,7 +24,7 @@ def layer(kind: str, settings: dict[str, Any], extra: dict[str, Any] | None = No
             outputs = torch.func.functional_call(module, weights, (), given)
         return list(torch.utils._pytree.tree_leaves(outputs))
 
-    record("layers", f"nn.{kind}", call, **settings, **{f"state/{key}": x for key, x in state.items()}, **inputs)
+    record("layers", f"nn.{kind}", call, True, **settings, **{f"state/{key}": x for key, x in state.items()}, **inputs)
 
 
 def layers() -> None:
