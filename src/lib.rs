@@ -11,7 +11,8 @@ pub use furnace_core::{
     manual_seed, memory, meshgrid, profile, stack, tree, value_and_grad, vjp, vmap, where_,
 };
 pub use furnace_device::*;
-pub use furnace_nn::{Module, data, distributions, nn, optim};
+pub use furnace_nn::io::{load, save};
+pub use furnace_nn::{Module, data, distributions, io, nn, optim};
 pub use furnace_reference::{instruction_set, num_threads};
 
 /// What nearly every program uses: `use furnace::prelude::*;`.
@@ -22,7 +23,7 @@ pub mod prelude {
         AttentionOptions, Buffer, Compiled, CompiledMut, ConvOptions, DType, Device, Frozen, Generator, Index,
         LossOptions, Mode, Module, PadMode, PoolOptions, Reduction, Resize, Tensor, Tree, cat, catch, checkpoint,
         compile, compile_mut, curl, custom_jvp, custom_vjp, diff, diff_n, distributions, divergence, einsum, grad,
-        hessian, hvp, jacobian, jvp, laplacian, linalg, manual_seed, meshgrid, nn, optim, profile, stack,
+        hessian, hvp, jacobian, jvp, laplacian, linalg, load, manual_seed, meshgrid, nn, optim, profile, save, stack,
         value_and_grad, vjp, vmap, where_,
     };
 }
@@ -46,3 +47,11 @@ mod compile_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/profiling.md")]
 mod profiling_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/data.md")]
+mod data_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/files.md")]
+mod files_page {}

@@ -5,7 +5,7 @@ extern crate furnace_core as furnace;
 
 pub mod data;
 pub mod distributions;
-mod io;
+pub mod io;
 mod module;
 pub mod nn;
 pub mod optim;

@@ -1,6 +1,42 @@
-//! Files.
+//! Files in and out: checkpoints, PyTorch's and NumPy's files, and tables.
+//!
+//! | Format | Read | Written |
+//! |---|---|---|
+//! | safetensors, whole or in shards | [`load`], [`load_map`] | [`save`] |
+//! | NumPy's `.npy` and `.npz` | the same, and [`load_tensor`] | [`save`] |
+//! | PyTorch's `.pt` and `.pth` | the same | no |
+//! | CSV and TSV | [`read_csv`] | no |
+//!
+//! ```
+//! use furnace::prelude::*;
+//!
+//! let path = std::env::temp_dir().join("furnace-linear.safetensors");
+//! let (trained, mut fresh) = (nn::Linear::new(4, 2), nn::Linear::new(4, 2));
+//! save(&path, &trained)?;
+//! load(&path, &mut fresh)?;
+//! assert_eq!(fresh.weight, trained.weight);
+//! # std::fs::remove_file(path).unwrap();
+//! # furnace::Result::<()>::Ok(())
+//! ```
 
+mod archive;
 pub(crate) mod atomic;
+mod csv;
+mod elements;
+mod formats;
 pub(crate) mod limits;
+mod loading;
+mod numpy;
+mod pickle;
 pub(crate) mod problem;
+mod pytorch;
+mod safetensors;
+mod saving;
 pub(crate) mod text;
+
+pub use csv::{CsvOptions, Table, read_csv, read_csv_with};
+pub use loading::{LoadOptions, LoadReport, load, load_map, load_tensor, load_with};
+pub use saving::{SaveOptions, save, save_with};
+
+/// Tensors with their names. A file that is one tensor gives it the empty name.
+type Named = Vec<(String, furnace_core::Tensor)>;

@@ -16,7 +16,12 @@ pub(crate) fn read(path: &Path) -> Outcome<String> {
         _ => String::from_utf8(bytes)
             .or_else(|error| windows_1252(error.as_bytes(), error.utf8_error().valid_up_to()))?,
     };
-    require!(!text.contains('\0'), "this is not text, or it is UTF-16 without a byte-order mark; save it as UTF-8");
+    if let Some(position) = text.find('\0') {
+        let line = 1 + text[..position].matches('\n').count();
+        return Err(malformed!(
+            "line {line} has a NUL byte, so this is not text, or is UTF-16 without its mark; save it as UTF-8"
+        ));
+    }
     let marked = text.starts_with('\u{FEFF}');
     if !marked && !text.contains('\r') {
         return Ok(text);

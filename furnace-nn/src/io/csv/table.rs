@@ -1,0 +1,249 @@
+//! A table's cells, and their conversion to tensors.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use furnace_core::{DType, ErrorKind, Result, Tensor, stack};
+use furnace_device::{cpu, default_device};
+
+use super::CsvOptions;
+use super::numbers::{self, Mark};
+use super::records::Record;
+use crate::io::problem::{Outcome, Problem, about, excerpt, malformed, require};
+
+const OPERATION: &str = "read_csv";
+
+/// The cells of a CSV or TSV file. See [`read_csv`](super::read_csv).
+///
+/// A column is found by its exact name, or else by ignoring case. Tensors are on the default device.
+#[derive(Clone)]
+pub struct Table {
+    path: PathBuf,
+    names: Vec<String>,
+    separator: char,
+    options: CsvOptions,
+    /// All cells, row after row, and where each one ends.
+    cells: String,
+    ends: Vec<usize>,
+    /// The line on which each row starts.
+    lines: Vec<usize>,
+    /// The decimal mark that all columns agree on, for those that do not show their own.
+    shared_mark: OnceLock<Option<Mark>>,
+}
+
+impl Table {
+    pub(super) fn new(path: &Path, names: Vec<String>, separator: char, options: CsvOptions) -> Table {
+        let (cells, ends, lines, shared_mark) = (String::new(), vec![0], Vec::new(), OnceLock::new());
+        Table { path: path.to_owned(), names, separator, options, cells, ends, lines, shared_mark }
+    }
+
+    pub(super) fn push(&mut self, row: &Record) {
+        for column in 0..self.names.len() {
+            self.cells.push_str(row.cell(column));
+            self.ends.push(self.cells.len());
+        }
+        self.lines.push(row.line);
+    }
+
+    pub(super) fn cell(&self, row: usize, column: usize) -> &str {
+        let index = row * self.names.len() + column;
+        &self.cells[self.ends[index]..self.ends[index + 1]]
+    }
+
+    pub(super) fn place(&self, row: usize, column: usize) -> String {
+        format!("line {}, column {} ({})", self.lines[row], column + 1, excerpt(&self.names[column]))
+    }
+
+    /// The columns' names. One that has none is named by its position, from `"0"`.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.lines.len()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    /// Gives a column as a vector of `f32`.
+    pub fn column(&self, name: &str) -> Result<Tensor> {
+        self.column_as(name, DType::F32)
+    }
+
+    /// Gives a column in any dtype. Integers are read exactly, and a value that the dtype cannot hold is an error.
+    pub fn column_as(&self, name: &str, dtype: DType) -> Result<Tensor> {
+        about(OPERATION, &self.path, || self.numbers(self.find(name)?, dtype))
+    }
+
+    /// Gives columns side by side, as `[rows, names]` of `f32`. For all of them, pass [`names`](Self::names).
+    pub fn columns(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Tensor> {
+        let columns = names.into_iter().map(|name| self.column(name.as_ref())).collect::<Result<Vec<_>>>()?;
+        about(OPERATION, &self.path, || Ok(stack(columns, 1)))
+    }
+
+    /// Gives a column's cells as text, without quotes and surrounding spaces.
+    pub fn text(&self, name: &str) -> Result<Vec<&str>> {
+        about(OPERATION, &self.path, || Ok(self.cells_of(self.find(name)?).collect()))
+    }
+
+    /// Gives a column of labels as `i64` class numbers, and the classes' names in sorted order.
+    pub fn categories(&self, name: &str) -> Result<(Tensor, Vec<String>)> {
+        let cells = self.text(name)?;
+        let classes: Vec<&str> = cells.iter().copied().collect::<BTreeSet<_>>().into_iter().collect();
+        let numbers: Vec<i64> = cells.iter().map(|cell| classes.partition_point(|class| class < cell) as i64).collect();
+        Ok((cpu().tensor(numbers).to(default_device()), classes.into_iter().map(str::to_owned).collect()))
+    }
+
+    /// Whether a column is meant as numbers: at least half of the cells that have a value are one.
+    pub fn is_numeric(&self, name: &str) -> Result<bool> {
+        let mut cells = self.text(name)?;
+        cells.retain(|cell| !numbers::is_missing(cell));
+        Ok(!cells.is_empty() && 2 * cells.iter().filter(|cell| numbers::is_number(cell)).count() >= cells.len())
+    }
+
+    fn cells_of(&self, column: usize) -> impl Iterator<Item = &str> {
+        (0..self.len()).map(move |row| self.cell(row, column))
+    }
+
+    fn find(&self, name: &str) -> Outcome<usize> {
+        let matching =
+            |same: &dyn Fn(&str) -> bool| (0..self.names.len()).filter(|&at| same(&self.names[at])).collect();
+        let (mut found, lower): (Vec<usize>, _) = (matching(&|ours| ours == name), name.trim().to_lowercase());
+        if found.is_empty() {
+            found = matching(&|ours| ours.to_lowercase() == lower);
+        }
+        match found[..] {
+            [column] => Ok(column),
+            [first, second, ..] => Err(malformed!(
+                "columns {} and {} are both named {}; rename one, or set the option `skip_lines` if the header is lower",
+                first + 1,
+                second + 1,
+                excerpt(name)
+            )),
+            [] => {
+                let known = self.names.iter().take(50).map(|name| excerpt(name)).collect::<Vec<_>>().join(", ");
+                let mend = "if those are not the names, set the option `skip_lines`, `header` or `separator`";
+                Err(Problem::new(ErrorKind::Value, format_args!("no column is named `{name}` among {known}; {mend}")))
+            }
+        }
+    }
+
+    /// The first row that shows a decimal point, and the first that shows a decimal comma.
+    fn evidence(&self, column: usize) -> [Option<usize>; 2] {
+        let mut first = [None; 2];
+        for (row, cell) in self.cells_of(column).enumerate() {
+            if let Some(mark) = numbers::evidence(cell) {
+                first[mark as usize].get_or_insert(row);
+            }
+        }
+        first
+    }
+
+    fn shared_mark(&self) -> Option<Mark> {
+        *self.shared_mark.get_or_init(|| {
+            let evidence: Vec<_> = (0..self.names.len()).map(|column| self.evidence(column)).collect();
+            let shown = |mark: Mark| evidence.iter().any(|first| first[mark as usize].is_some());
+            match (shown(Mark::Point), shown(Mark::Comma)) {
+                (true, false) => Some(Mark::Point),
+                (false, true) => Some(Mark::Comma),
+                _ => None,
+            }
+        })
+    }
+
+    fn decimal_mark(&self, column: usize) -> Outcome<Mark> {
+        const MEND: &str = "set the option `decimal_comma` to true or false";
+        if let Some(comma) = self.options.decimal_comma {
+            return Ok(if comma { Mark::Comma } else { Mark::Point });
+        }
+        let shown = |row| format!("{}: {}", self.place(row, column), excerpt(self.cell(row, column)));
+        match self.evidence(column) {
+            [Some(_), None] => return Ok(Mark::Point),
+            [None, Some(_)] => return Ok(Mark::Comma),
+            [Some(point), Some(comma)] => {
+                let (comma, line) = (shown(comma), self.lines[point]);
+                return Err(malformed!(
+                    "{comma} has a decimal comma, but line {line} has a decimal point; write them alike"
+                ));
+            }
+            [None, None] => {}
+        }
+        // Any number with a mark is now like 1.234 or 1,234, which can be read both ways.
+        let first_with =
+            |mark: char| self.cells_of(column).position(|cell| cell.contains(mark) && numbers::is_number(cell));
+        let (point, comma) = (first_with('.'), first_with(','));
+        let Some(row) = comma.or(point) else { return Ok(Mark::Point) };
+        // Semicolons come from places where a point may separate thousands. Elsewhere 1.234 means what it does to a program.
+        let continental = self.separator == ';';
+        match self.shared_mark() {
+            Some(Mark::Point) => Ok(Mark::Point),
+            Some(Mark::Comma) if continental || point.is_none() => Ok(Mark::Comma),
+            None if !continental && comma.is_none() => Ok(Mark::Point),
+            _ => Err(malformed!("{} could have a decimal mark or a thousands separator; {MEND}", shown(row))),
+        }
+    }
+
+    /// A cell in the form that Rust parses.
+    fn plain(&self, row: usize, column: usize, mark: Mark) -> Outcome<Cow<'_, str>> {
+        let cell = self.cell(row, column);
+        if let Some(number) = numbers::plain(cell, mark) {
+            return Ok(number);
+        }
+        let problem = match (numbers::is_missing(cell), self.options.missing) {
+            (true, Some(value)) => return Ok(value.to_string().into()),
+            (true, None) => {
+                "the cell has no value; give such cells one, NaN for instance, with the option `missing`".into()
+            }
+            _ if numbers::is_number(cell) => format!("{} does not fit the option `decimal_comma`", excerpt(cell)),
+            _ if row == 0 => format!(
+                "{} is not a number; set the option `skip_rows` if this is a row of units, or `skip_lines` if it is the \
+                 header, and read labels with `categories`",
+                excerpt(cell)
+            ),
+            _ => format!("{} is not a number; mend the cell, or empty it and set the option `missing`", excerpt(cell)),
+        };
+        Err(malformed!("{}: {problem}", self.place(row, column)))
+    }
+
+    fn numbers(&self, column: usize, dtype: DType) -> Outcome<Tensor> {
+        let mark = self.decimal_mark(column)?;
+        let unfit =
+            |row| format!("{}: {dtype} cannot hold {}", self.place(row, column), excerpt(self.cell(row, column)));
+        let wide = if dtype.is_floating_point() {
+            let float = |row| self.plain(row, column, mark)?.parse::<f64>().map_err(|_| malformed!("{}", unfit(row)));
+            cpu().tensor((0..self.len()).map(float).collect::<Outcome<Vec<_>>>()?)
+        } else {
+            let integer = |row| whole(&self.plain(row, column, mark)?).ok_or_else(|| malformed!("{}", unfit(row)));
+            cpu().tensor((0..self.len()).map(integer).collect::<Outcome<Vec<_>>>()?)
+        };
+        let narrow = wide.to(dtype);
+        let lost =
+            if dtype.is_floating_point() { narrow.isinf().ne(wide.isinf()) } else { narrow.to(DType::I64).ne(&wide) };
+        let lost = lost.to_vec::<bool>().iter().position(|&lost| lost);
+        require!(lost.is_none(), "{}; ask for a wider dtype with `column_as`", unfit(lost.unwrap_or(0)));
+        Ok(narrow.to(default_device()))
+    }
+}
+
+/// Reads an integer, which may be written like `12.0` or `1e3` as long as an `f64` holds it exactly.
+fn whole(number: &str) -> Option<i64> {
+    let exact = |float: &f64| float.fract() == 0.0 && float.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
+    number.parse().ok().or_else(|| number.parse().ok().filter(exact).map(|float: f64| float as i64))
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table")
+            .field("path", &self.path)
+            .field("names", &self.names)
+            .field("rows", &self.len())
+            .finish()
+    }
+}

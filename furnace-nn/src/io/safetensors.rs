@@ -1,0 +1,126 @@
+//! The safetensors format: the length of a JSON header, the header, and then each tensor's bytes.
+
+use std::cmp::Reverse;
+use std::fs::File;
+use std::io::{self, Write};
+use std::thread;
+
+use furnace_core::DType;
+use safetensors::tensor::Metadata;
+use serde_json::{Map, Value, json};
+
+use super::Named;
+use super::elements::{self, Encoding};
+use super::limits::check_header;
+use super::problem::{Outcome, excerpt, malformed, require};
+
+/// The version of the names and meanings of the leaves that Furnace's own trees save. Every older one stays readable.
+const VERSION: u64 = 1;
+const VERSION_KEY: &str = "furnace_format";
+const METADATA_KEY: &str = "__metadata__";
+
+/// A thread is worth starting for this many bytes. Most of the time goes on faulting pages in, which threads share well.
+const BYTES_PER_THREAD: usize = 1 << 20;
+
+fn encoding(name: &str) -> Option<Encoding> {
+    match name {
+        "U16" => Some(Encoding::unsigned(DType::I16)),
+        "U32" => Some(Encoding::unsigned(DType::I32)),
+        "U64" => Some(Encoding::unsigned(DType::I64)),
+        _ => DType::ALL.iter().find(|dtype| dtype.name().eq_ignore_ascii_case(name)).copied().map(Encoding::of),
+    }
+}
+
+pub(super) fn read(file: &File) -> Outcome<Named> {
+    let (mut prefix, len) = ([0; 8], file.metadata()?.len());
+    read_at(file, 0, &mut prefix)?;
+    let (header_len, rest) = (u64::from_le_bytes(prefix), len.saturating_sub(8));
+    check_header(header_len, rest)?;
+    let mut header = vec![0; header_len as usize];
+    read_at(file, 8, &mut header)?;
+    let header = parse_header(&header)?;
+    let (needed, found) = (header.data_len() as u64, rest - header_len);
+    require!(found >= needed, "the file is cut short: its tensors need {needed} bytes, but it has {found}");
+    require!(found == needed, "the file goes on for {} bytes after its last tensor", found - needed);
+
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(8);
+    let read_tensor = |name: &str| {
+        let info = header.info(name).expect("the header listed the name");
+        let encoding = encoding(&info.dtype.to_string());
+        let encoding = encoding.ok_or_else(|| malformed!("Furnace has no dtype like {}; cast it first", info.dtype))?;
+        let start = 8 + header_len + info.data_offsets.0 as u64;
+        encoding.bytes(&info.shape)?;
+        encoding.read(&info.shape, |bytes| read_in_parallel(file, start, bytes, threads))
+    };
+    let entry = |name: String| match read_tensor(&name) {
+        Ok(tensor) => Ok((name, tensor)),
+        Err(problem) => Err(problem.within(excerpt(&name))),
+    };
+    header.offset_keys().into_iter().map(entry).collect()
+}
+
+/// The version is checked first, since a newer file may have anything in the rest.
+fn parse_header(bytes: &[u8]) -> Outcome<Metadata> {
+    let damaged = |error| malformed!("the safetensors header is damaged: {error}");
+    let header: Value = serde_json::from_slice(bytes).map_err(damaged)?;
+    if let Some(version) = header[METADATA_KEY][VERSION_KEY].as_str() {
+        require!(
+            version.parse().is_ok_and(|version: u64| version <= VERSION),
+            "it has format version {}, but Furnace {} reads only up to version {VERSION}; update Furnace",
+            excerpt(version),
+            env!("CARGO_PKG_VERSION")
+        );
+    }
+    serde_json::from_value(header).map_err(damaged)
+}
+
+fn read_in_parallel(file: &File, start: u64, bytes: &mut [u8], threads: usize) -> io::Result<()> {
+    let share = bytes.len().div_ceil(threads).max(BYTES_PER_THREAD);
+    let (first, rest) = bytes.split_at_mut(share.min(bytes.len()));
+    thread::scope(|scope| {
+        let spawn = |(part, number): (_, u64)| {
+            thread::Builder::new().spawn_scoped(scope, move || read_at(file, start + number * share as u64, part))
+        };
+        let helpers = rest.chunks_mut(share).zip(1..).map(spawn).collect::<io::Result<Vec<_>>>()?;
+        read_at(file, start, first)?;
+        helpers.into_iter().try_for_each(|helper| helper.join().expect("reading does not panic"))
+    })
+}
+
+#[cfg(unix)]
+fn read_at(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, bytes, start)
+}
+
+#[cfg(windows)]
+fn read_at(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+    let mut done = 0;
+    while done < bytes.len() {
+        match std::os::windows::fs::FileExt::seek_read(file, &mut bytes[done..], start + done as u64)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => done += count,
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn write(mut tensors: Named, out: &mut dyn Write) -> Outcome<()> {
+    // With the widest elements first, every tensor is aligned for readers that map the file.
+    tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
+    // Hugging Face's loaders ask for `format`.
+    let metadata = json!({ "format": "pt", VERSION_KEY: VERSION.to_string() });
+    let (mut header, mut end) = (Map::from_iter([(METADATA_KEY.to_owned(), metadata)]), 0);
+    for (name, tensor) in &tensors {
+        require!(name != METADATA_KEY, "safetensors keeps the name `{METADATA_KEY}` for itself; rename that tensor");
+        let (dtype, start) = (tensor.dtype().name().to_ascii_uppercase(), end);
+        end += tensor.numel() * tensor.dtype().size();
+        header.insert(name.clone(), json!({ "dtype": dtype, "shape": tensor.shape(), "data_offsets": [start, end] }));
+    }
+    let mut header = Value::Object(header).to_string().into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    // A file that could not be read back must not be written.
+    check_header(header.len() as u64, u64::MAX)?;
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    Ok(tensors.iter().try_for_each(|(_, tensor)| elements::write(tensor, out))?)
+}

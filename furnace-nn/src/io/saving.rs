@@ -1,0 +1,59 @@
+//! Saving a tree.
+
+use std::path::Path;
+
+use furnace_core::internal::{self, options};
+use furnace_core::{ErrorKind, Point, Result, Scalar, Tree};
+use furnace_device::cpu;
+
+use super::problem::{Outcome, Problem, about};
+use super::{Named, atomic, formats, numpy, safetensors};
+
+options! {
+    /// Options of [`save_with`].
+    SaveOptions {
+        /// Whether to compress an `.npz` file, the only kind that can be. The default is `false`.
+        compress: bool = false, |compress: bool| compress;
+    }
+}
+
+/// Saves a [`Tree`], or a tuple of references to trees, with each tensor under its path.
+///
+/// A name that ends with `.npy` or `.npz` gives that NumPy format, and any other gives safetensors. A checkpoint is just a
+/// tree that also holds the optimizer, the schedule, a [`Generator`](furnace_core::Generator) and a loader's
+/// [`Position`](crate::data::Position). Plain numbers and other static fields are not saved.
+///
+/// Saving is atomic: a kill or a full disk at any moment leaves the old file or the new one. Missing folders are made.
+pub fn save<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>) -> Result<()> {
+    save_with(path, tree, SaveOptions::new())
+}
+
+/// [`save`] with options.
+pub fn save_with<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>, options: SaveOptions) -> Result<()> {
+    let mut leaves = Named::new();
+    internal::inspect(&internal::point(tree), &mut |leaf, tensor| leaves.push((leaf.path().into(), tensor.clone())));
+    about("save", path.as_ref(), || write(path.as_ref(), leaves, options))
+}
+
+fn write(path: &Path, mut leaves: Named, options: SaveOptions) -> Outcome<()> {
+    leaves.retain(|(_, leaf)| !internal::is_vacant(leaf));
+    for (_, leaf) in &mut leaves {
+        match internal::as_number(leaf) {
+            Some(Scalar::Int(number)) => *leaf = cpu().tensor(number),
+            Some(number) => *leaf = cpu().tensor(number.to::<f64>()),
+            None => {}
+        }
+    }
+    let tensors: Named = formats::unique(leaves)?.into_iter().collect();
+    let refuse = |text: &str| Err(Problem::new(ErrorKind::Value, text));
+    match (&*path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase(), &tensors[..]) {
+        ("npz", _) => atomic::replace(path, |out| numpy::write_npz(&tensors, options.compress, out)),
+        _ if options.compress => refuse("only an `.npz` file can be compressed"),
+        ("npy", [(_, tensor)]) => atomic::replace(path, |out| numpy::write_npy(tensor, out)),
+        ("npy", _) => refuse("an `.npy` file holds exactly one tensor; for more, use `.npz`"),
+        ("pt" | "pth" | "csv" | "tsv", _) => refuse(
+            "that format is only read; end the name with `.safetensors`, which PyTorch reads too, `.npz` or `.npy`",
+        ),
+        _ => atomic::replace(path, |out| safetensors::write(tensors, out)),
+    }
+}

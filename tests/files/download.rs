@@ -1,0 +1,59 @@
+//! Downloads, from a server on loopback.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::thread::JoinHandle;
+
+use furnace::data::Download;
+
+use crate::support::{Scratch, assert_fails, sample};
+
+/// The checksum of `abc`, from the standard.
+const ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+
+/// Answers each request with the next status, stated length and body, and then closes the port.
+fn serve(responses: Vec<(u16, usize, Vec<u8>)>) -> (String, JoinHandle<()>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/data/", listener.local_addr().unwrap());
+    let server = std::thread::spawn(move || {
+        for (status, len, body) in responses {
+            let mut stream = listener.accept().unwrap().0;
+            let request: Vec<_> =
+                BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+            assert!(request[0].starts_with("GET /data/file"));
+            write!(stream, "HTTP/1.1 {status} Status\r\nContent-Length: {len}\r\nConnection: close\r\n\r\n").unwrap();
+            stream.write_all(&body).unwrap();
+        }
+    });
+    (url, server)
+}
+
+#[test]
+fn only_whole_and_right_files_are_kept() {
+    let responses = [(404, 0, ""), (200, 3, "ab"), (200, 3, "abd"), (200, 3, "abc"), (200, 3, "abc")];
+    let (url, server) = serve(responses.map(|(status, len, body)| (status, len, body.into())).into());
+    let (scratch, download) = (Scratch::new(), Download::new(&url).file("file", ABC));
+    for cause in ["404", "broke off", "checksum"] {
+        assert_fails(download.fetch(&scratch.0), &[&format!("{url}file"), cause]);
+        assert!(scratch.names().is_empty());
+    }
+    download.fetch(&scratch.0).unwrap();
+    // This uses the copy, or the server would have no answer left for mending it.
+    download.fetch(&scratch.0).unwrap();
+    scratch.write("file", "spoilt");
+    download.fetch(&scratch.0).unwrap();
+    server.join().unwrap();
+    assert_eq!(std::fs::read(scratch.path("file")).unwrap(), b"abc");
+}
+
+#[test]
+fn archives_are_unpacked() {
+    let (scratch, archive) = (Scratch::new(), std::fs::read(sample("archive.tar.gz")).unwrap());
+    let (url, server) = serve(vec![(200, archive.len(), archive)]);
+    Download::new(&url)
+        .file("file.tar.gz", "50de65809a8be26fb0bfa62b1dbd719656334bbdc68e302b6195c34a2950b026")
+        .fetch(&scratch.0)
+        .unwrap();
+    server.join().unwrap();
+    assert_eq!(std::fs::read(scratch.path("inner/abc.txt")).unwrap(), b"abc");
+}

@@ -1,0 +1,86 @@
+//! Data sets in memory, and the loader.
+
+use furnace::data::{DataLoader, Dataset, Position, TensorDataset, TextDataset};
+use furnace::prelude::*;
+
+use crate::support::{Scratch, assert_fails};
+
+fn numbers(len: i64) -> TensorDataset<Tensor> {
+    TensorDataset::new(arange(0, len, 1))
+}
+
+fn epoch(loader: &mut impl Iterator<Item = furnace::Result<Tensor>>) -> Vec<Vec<f64>> {
+    loader.map(|batch| batch.unwrap().to_vec()).collect()
+}
+
+#[test]
+fn batches_come_in_order_unless_shuffled() {
+    assert_eq!(epoch(&mut DataLoader::new(numbers(5), 2)), [&[0.0, 1.0][..], &[2.0, 3.0], &[4.0]]);
+    assert_eq!(epoch(&mut DataLoader::new(numbers(5), 2).drop_last(true).prefetch(9)), [[0.0, 1.0], [2.0, 3.0]]);
+    assert!(epoch(&mut DataLoader::new(numbers(0), 2).shuffle(0).prefetch(1)).is_empty());
+
+    let shuffled = |seed| DataLoader::new(numbers(50), 7).shuffle(seed);
+    let mut loader = shuffled(1);
+    let (first, mut second) = (epoch(&mut loader).concat(), epoch(&mut loader).concat());
+    assert_eq!((loader.epoch(), &first), (2, &epoch(&mut shuffled(1)).concat()));
+    assert!(first != second && ![&first, &second].contains(&&epoch(&mut shuffled(2)).concat()));
+    second.sort_by(f64::total_cmp);
+    assert_eq!(second, arange(0, 50, 1).to_vec::<f64>());
+}
+
+#[test]
+fn any_position_and_any_number_of_threads_give_the_same_batches() {
+    let make = |threads| DataLoader::new(numbers(20).map(|x| x + rand([])), 3).shuffle(5).prefetch(threads);
+    let (mut plain, mut before) = (make(0), Generator::current());
+    let expected = [epoch(&mut plain), epoch(&mut plain)];
+    for (threads, batch) in [(1, 0), (2, 3), (3, 6), (0, 7)] {
+        let mut loader = make(threads);
+        loader.next();
+        loader.seek(&Position::new(0, batch));
+        assert_eq!(loader.len(), 7 - batch);
+        assert_eq!([&epoch(&mut loader)[..], &epoch(&mut loader)], [&expected[0][batch..], &expected[1]]);
+    }
+    assert_eq!(rand([]), before.scope(|| rand([])));
+}
+
+#[test]
+fn a_bad_example_is_an_error_and_the_epoch_goes_on() {
+    for threads in [0, 2] {
+        let ragged = numbers(6).map(|x| zeros(if x.item() == 3.0 { 2 } else { 1 }));
+        let mut batches: Vec<_> = DataLoader::new(ragged, 2).prefetch(threads).collect();
+        assert_fails(batches.remove(1), &["example 2", "[1]", "example 3", "[2]"]);
+        assert!(batches.len() == 2 && batches.iter().all(Result::is_ok));
+    }
+    assert_fails(numbers(2).get(2), &["no example 2"]);
+    assert_fails(numbers(2).map(|x| (x.item(), x)).batch(&[0, 1]), &["hold labels and other numbers in tensors"]);
+    assert_fails(catch(|| TensorDataset::new((zeros(2), zeros(3)))), &["differ in dimension 0"]);
+}
+
+#[test]
+#[should_panic(expected = "the data set's own message")]
+fn a_panic_while_prefetching_reaches_the_caller() {
+    DataLoader::new(numbers(4).map(|_| -> Tensor { panic!("the data set's own message") }), 2).prefetch(2).next();
+}
+
+#[test]
+fn splits_share_out_every_example_once() {
+    let parts = numbers(11).subset(1..11).random_split([0.5, 0.0, 0.2, 0.3], 0);
+    assert_eq!(parts.each_ref().map(Dataset::len), [5, 0, 2, 3]);
+    let mut all: Vec<f64> = parts.into_iter().flat_map(|part| epoch(&mut DataLoader::new(part, 4)).concat()).collect();
+    assert!(!all.is_sorted());
+    all.sort_by(f64::total_cmp);
+    assert_eq!(all, arange(1, 11, 1).to_vec::<f64>());
+    assert_fails(catch(|| numbers(3).random_split([0.5, 0.6], 0)), &["add up to 1"]);
+}
+
+#[test]
+fn text_is_cut_into_windows() {
+    let scratch = Scratch::new();
+    let path = scratch.write("text", "\u{FEFF}añb\r\ncd");
+    let text = TextDataset::open(&path, 3).unwrap().stride(2);
+    assert_eq!((text.len(), text.vocabulary()), (2, &['\n', 'a', 'b', 'c', 'd', 'ñ'][..]));
+    let (input, target) = text.get(1).unwrap();
+    assert_eq!((input, text.decode(&target).unwrap()), (text.encode("b\nc").unwrap(), "\ncd".into()));
+    assert_fails(text.encode("z"), &["'z'"]);
+    assert_fails(TextDataset::open(&path, 6), &["text", "too few"]);
+}
