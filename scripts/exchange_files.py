@@ -156,7 +156,9 @@ def read_with_peer(path: Path) -> Tensors:
     if path.suffix == ".safetensors":
         return safetensors.torch.load_file(path)
     arrays = np.load(path)
-    return {name: torch.from_numpy(array) for name, array in ({"": arrays} if path.suffix == ".npy" else arrays).items()}
+    return {
+        name: torch.from_numpy(array) for name, array in ({"": arrays} if path.suffix == ".npy" else arrays).items()
+    }
 
 
 def check(inspect: Path, folder: Path) -> None:

@@ -1,4 +1,4 @@
-//! The command line: `--name VALUE`, `--name=VALUE` and `--help`.
+//! The command line: plain words, `--name VALUE`, `--name=VALUE` and `--help`.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -13,19 +13,30 @@ pub struct Options {
 
 impl Options {
     /// Reads the command line, and seeds the random generator. Each option is a name, a default (empty for none) and a meaning.
+    /// A name in capitals stands for a plain word, which must be given unless it has a default.
     pub fn parse(about: &str, own: &[[&'static str; 3]]) -> Options {
-        let mut options = Options { usage: format!("{about}\n\nUsage: {PROGRAM} [OPTIONS]\n"), values: HashMap::new() };
+        let words: Vec<_> =
+            own.iter().map(|[name, ..]| *name).filter(|name| name.starts_with(char::is_uppercase)).collect();
+        let usage = format!("{about}\n\nUsage: {} [OPTIONS]\n", [&[PROGRAM], &words[..]].concat().join(" "));
+        let mut options = Options { usage, values: HashMap::new() };
         for &[name, default, meaning] in own.iter().chain([&["seed", "0", "the seed of all random numbers"]]) {
             let note = if default.is_empty() { String::new() } else { format!(" [default: {default}]") };
-            options.usage += &format!("\n  --{name:<10} {meaning}{note}");
+            let shown = if words.contains(&name) { name.to_owned() } else { format!("--{name}") };
+            options.usage += &format!("\n  {shown:<13} {meaning}{note}");
             options.values.insert(name, default.into());
         }
-        let mut arguments = std::env::args_os().skip(1);
+        let (mut arguments, mut unfilled) = (std::env::args_os().skip(1), words.iter());
         while let Some(argument) = arguments.next() {
             let argument = argument.to_string_lossy();
             if argument == "--help" || argument == "-h" {
                 println!("{}", options.usage);
                 std::process::exit(0);
+            }
+            if !argument.starts_with("--")
+                && let Some(name) = unfilled.next()
+            {
+                options.values.insert(name, (*argument).into());
+                continue;
             }
             let (flag, value) = match argument.split_once('=') {
                 Some((flag, value)) => (flag, Some(value.into())),
@@ -36,6 +47,9 @@ impl Options {
                 (Some(_), _) => options.refuse(&format!("`{flag}` needs a value")),
                 (None, _) => options.refuse(&format!("cannot understand `{flag}`")),
             }
+        }
+        if let Some(name) = words.iter().find(|&name| options.values[name].is_empty()) {
+            options.refuse(&format!("{name} is missing or empty"));
         }
         furnace::manual_seed(options.number("seed", 0) as u64);
         options

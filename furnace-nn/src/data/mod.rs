@@ -39,4 +39,4 @@ pub use images::{make_grid, resize_image};
 pub use labelled::{LabelledImages, Split};
 pub use loader::{DataLoader, Position};
 pub use tensors::TensorDataset;
-pub use text::TextDataset;
+pub use text::{TextDataset, read_text};

@@ -12,6 +12,11 @@ use super::tensors::rows;
 use crate::io::problem::{about, require};
 use crate::io::text;
 
+/// Reads a text file in UTF-8, UTF-16 or Windows-1252, and turns every kind of line end into `\n`.
+pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
+    about("read_text", path.as_ref(), || text::read(path.as_ref()))
+}
+
 /// Windows of a text. An example is `length` character numbers, and the same window one character later, both `i64`.
 ///
 /// ```
@@ -42,7 +47,7 @@ impl TextDataset {
         TextDataset { vocabulary, characters: cpu().tensor(numbers), length, stride: length }
     }
 
-    /// Reads a text file in UTF-8, UTF-16 or Windows-1252, with any kind of line end. It must fill at least one window.
+    /// Reads a file as [`read_text`] does. It must fill at least one window.
     #[track_caller]
     pub fn open(path: impl AsRef<Path>, length: impl Int) -> Result<TextDataset> {
         let length = at_least("TextDataset", "length", 1, length);

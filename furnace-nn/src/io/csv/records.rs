@@ -22,7 +22,7 @@ impl Record<'_> {
     }
 }
 
-/// Gives the records that are not blank.
+/// Gives the records that are neither blank nor the fence of a Markdown code block.
 #[derive(Clone)]
 pub(super) struct Records<'a> {
     pub(super) rest: &'a str,
@@ -96,6 +96,7 @@ impl<'a> Iterator for Records<'a> {
         while !self.rest.is_empty() {
             match self.record() {
                 Ok(record) if record.filled_width() == 0 => {}
+                Ok(record) if record.cells.len() == 1 && record.cell(0).starts_with("```") => {}
                 Ok(record) => return Some(Ok(record)),
                 Err(problem) => {
                     self.rest = "";

@@ -196,18 +196,22 @@ impl Table {
         if let Some(number) = numbers::plain(cell, mark) {
             return Ok(number);
         }
+        let only_words = row == 0 && (0..self.names.len()).all(|column| !numbers::is_number(self.cell(row, column)));
         let problem = match (numbers::is_missing(cell), self.options.missing) {
             (true, Some(value)) => return Ok(value.to_string().into()),
+            _ if only_words => {
+                "the first row has no numbers; set the option `skip_rows` if it has units, `skip_lines` if it is the \
+                 header, or `missing` if its cells are empty"
+                    .into()
+            }
             (true, None) => {
                 "the cell has no value; give such cells one, NaN for instance, with the option `missing`".into()
             }
             _ if numbers::is_number(cell) => format!("{} does not fit the option `decimal_comma`", excerpt(cell)),
-            _ if row == 0 => format!(
-                "{} is not a number; set the option `skip_rows` if this is a row of units, or `skip_lines` if it is the \
-                 header, and read labels with `categories`",
+            _ => format!(
+                "{} is not a number; mend the cell, empty it and set the option `missing`, or read labels with `categories`",
                 excerpt(cell)
             ),
-            _ => format!("{} is not a number; mend the cell, or empty it and set the option `missing`", excerpt(cell)),
         };
         Err(malformed!("{}: {problem}", self.place(row, column)))
     }
