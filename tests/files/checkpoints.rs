@@ -195,3 +195,22 @@ fn large_and_strided_tensors_come_back() {
         assert_eq!(loaded, tree);
     }
 }
+
+#[test]
+fn a_compiled_step_resumes_in_a_fresh_state_and_in_a_used_one() {
+    let step = compile_mut(|(weights, optimizer, generator): &mut (Tensor, optim::Adam, Generator), x: &Tensor| {
+        let gradient = generator.scope(|| grad(|weights| (weights - x.dropout(0.5)).square().sum(), weights));
+        optimizer.step(weights, &gradient);
+        weights.clone()
+    });
+    let (scratch, fresh) = (Scratch::new(), || (zeros(16), optim::Adam::new(0.1), Generator::new(0)));
+    let three_steps = |state: &mut _| [(); 3].map(|()| step.call(state, &ones(16)));
+    let mut used = fresh();
+    three_steps(&mut used);
+    save(scratch.path("file"), &used).unwrap();
+    let expected = three_steps(&mut used);
+    for mut state in [fresh(), used] {
+        load(scratch.path("file"), &mut state).unwrap();
+        assert_eq!(three_steps(&mut state), expected);
+    }
+}
