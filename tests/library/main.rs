@@ -2,10 +2,12 @@
 
 mod compiled;
 mod errors;
+mod extremes;
 mod gradients;
 mod optimizers;
 mod pitfalls;
 mod printing;
+mod process;
 mod profiling;
 mod programs;
 mod random;
