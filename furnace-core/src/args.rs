@@ -178,7 +178,9 @@ pub fn at_least(operation: &str, role: &str, least: usize, value: impl Int) -> u
 pub fn sizes(operation: &str, shape: impl Ints) -> Dims {
     let shape = shape.to_list();
     ensure!(shape.iter().all(|&size| size >= 0), Shape, operation, "the shape {shape:?} has a negative size");
-    shape.iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)).collect()
+    let mut sizes = Dims::new();
+    shape.iter().for_each(|&size| sizes.push(usize::try_from(size).unwrap_or(usize::MAX)));
+    sizes
 }
 
 /// Reads a shape with as many elements as `from`, in which one size may be -1.

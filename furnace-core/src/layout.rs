@@ -25,10 +25,25 @@ pub struct Layout {
 }
 
 /// Cloning is a plain copy for the usual ranks, which a `SmallVec` does not offer.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 enum Axes {
-    Inline { rank: u8, shape: [usize; INLINE_RANK], strides: [usize; INLINE_RANK] },
+    Inline { rank: usize, shape: [usize; INLINE_RANK], strides: [usize; INLINE_RANK] },
     ShapeThenStrides(Box<[usize]>),
+}
+
+impl Clone for Axes {
+    #[inline(always)]
+    fn clone(&self) -> Axes {
+        match *self {
+            Axes::Inline { rank, shape, strides } => Axes::Inline { rank, shape, strides },
+            Axes::ShapeThenStrides(ref both) => Axes::ShapeThenStrides(clone_many(both)),
+        }
+    }
+}
+
+#[cold]
+fn clone_many(both: &[usize]) -> Box<[usize]> {
+    both.into()
 }
 
 impl Layout {
@@ -60,7 +75,7 @@ impl Layout {
         let rank = shape.len();
         let axes = if rank <= INLINE_RANK {
             let pad = |values: &[usize]| std::array::from_fn(|dim| values.get(dim).copied().unwrap_or(0));
-            Axes::Inline { rank: rank as u8, shape: pad(shape), strides: pad(strides) }
+            Axes::Inline { rank, shape: pad(shape), strides: pad(strides) }
         } else {
             Axes::ShapeThenStrides([shape, strides].concat().into())
         };
@@ -74,8 +89,24 @@ impl Layout {
 
     /// The row-major layout of `shape`.
     #[track_caller]
+    #[inline]
     pub(crate) fn contiguous(shape: &[usize]) -> Layout {
-        Self::dense(shape, 0..shape.len())
+        if shape.len() > INLINE_RANK {
+            return Self::dense(shape, 0..shape.len());
+        }
+        Self::check_shape(shape);
+        let (mut sizes, mut strides, mut numel) = ([0; INLINE_RANK], [0; INLINE_RANK], 1);
+        for dim in (0..INLINE_RANK).rev().filter(|&dim| dim < shape.len()) {
+            (sizes[dim], strides[dim]) = (shape[dim], numel);
+            numel *= shape[dim];
+        }
+        Layout { axes: Axes::Inline { rank: shape.len(), shape: sizes, strides }, offset: 0, numel, contiguous: true }
+    }
+
+    /// Whether this is the layout of a new row-major tensor.
+    #[inline]
+    pub(crate) fn is_packed(&self) -> bool {
+        self.contiguous && self.offset == 0
     }
 
     /// The layout without gaps whose dimensions lie in memory in `order`, outermost first.
@@ -94,7 +125,7 @@ impl Layout {
     #[inline]
     pub fn shape(&self) -> &[usize] {
         match &self.axes {
-            Axes::Inline { rank, shape, .. } => &shape[..usize::from(*rank).min(INLINE_RANK)],
+            Axes::Inline { rank, shape, .. } => &shape[..(*rank).min(INLINE_RANK)],
             Axes::ShapeThenStrides(both) => &both[..both.len() / 2],
         }
     }
@@ -103,7 +134,7 @@ impl Layout {
     #[inline]
     pub fn strides(&self) -> &[usize] {
         match &self.axes {
-            Axes::Inline { rank, strides, .. } => &strides[..usize::from(*rank).min(INLINE_RANK)],
+            Axes::Inline { rank, strides, .. } => &strides[..(*rank).min(INLINE_RANK)],
             Axes::ShapeThenStrides(both) => &both[both.len() / 2..],
         }
     }

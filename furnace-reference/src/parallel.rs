@@ -67,6 +67,9 @@ pub(crate) fn for_each_chunk<T: Send>(data: &mut [T], chunk_len: usize, f: impl 
 pub(crate) fn for_each_item<T: Send>(items: impl Iterator<Item = T>, f: impl Fn(T) + Sync) {
     // Items wait on the stack, a batch at a time, so that nothing is allocated.
     const BATCH: usize = 128;
+    if items.size_hint().1.is_some_and(|most| most <= 1) {
+        return items.for_each(f);
+    }
     let mut slots = items.map(|item| Mutex::new(Some(item)));
     loop {
         let mut batch = SmallVec::<[_; BATCH]>::new();

@@ -121,8 +121,18 @@ pub(crate) fn number(input: Input<'_>) -> Scalar {
 }
 
 pub(crate) fn fill(target: &mut [u8], dtype: DType, number: Scalar) {
+    // Below this, planning a route takes longer than writing.
+    const SMALL_BYTES: usize = 1024;
+    let element = Element::new(number, dtype);
+    match dtype.size() {
+        4 if target.len() <= SMALL_BYTES => {
+            return cast_slice_mut(target).fill(bytemuck::cast::<_, [u32; 2]>(element.0)[0]);
+        }
+        8 if target.len() <= SMALL_BYTES => return cast_slice_mut(target).fill(u64::from_ne_bytes(element.0)),
+        _ => {}
+    }
     let route = Route::new([Axis { len: target.len() / dtype.size(), to: 1, from: 0 }].into_iter());
-    route.copy(dtype.size(), target, &Element::new(number, dtype).0);
+    route.copy(dtype.size(), target, &element.0);
 }
 
 /// Memory from the pool, with any contents.

@@ -34,7 +34,9 @@ impl Draws {
 
     fn tensor(&mut self) -> Tensor {
         let size = self.0.random_range(0..4);
-        let shape: Vec<usize> = (0..self.0.random_range(0..6)).map(|_| if self.0.random_ratio(2, 3) { size } else { self.0.random_range(0..4) }).collect();
+        let shape: Vec<usize> = (0..self.0.random_range(0..6))
+            .map(|_| if self.0.random_ratio(2, 3) { size } else { self.0.random_range(0..4) })
+            .collect();
         let dtype = *[DType::ALL, &[DType::F32; 6], &[DType::I64; 2]].concat().choose(&mut self.0).unwrap();
         let x = self.0.scope(|| (randn(&shape) * 1.5).abs() - 0.3).to(dtype);
         match self.0.random_range(0..5) {
@@ -61,7 +63,11 @@ fn pool(d: &mut Draws) -> PoolOptions {
 
 fn conv(d: &mut Draws) -> ConvOptions {
     let options = ConvOptions::new().padding(d.int()).padding_same(d.int() == 0);
-    if d.flag() { options.stride(d.int()).dilation(d.int()).groups(d.int()).output_padding(d.int() / 3) } else { options }
+    if d.flag() {
+        options.stride(d.int()).dilation(d.int()).groups(d.int()).output_padding(d.int() / 3)
+    } else {
+        options
+    }
 }
 
 const CALLS: &[(&str, Call)] = calls! { x, y, d:
@@ -120,7 +126,13 @@ fn no_argument_causes_a_foreign_panic() {
             }));
             successes += usize::from(matches!(outcome, Ok(true)));
             if outcome.is_err() {
-                failures.push(format!("{name} in round {round}, on {}{:?} and {}{:?}", x.dtype(), x.shape(), y.dtype(), y.shape()));
+                failures.push(format!(
+                    "{name} in round {round}, on {}{:?} and {}{:?}",
+                    x.dtype(),
+                    x.shape(),
+                    y.dtype(),
+                    y.shape()
+                ));
                 break;
             }
         }

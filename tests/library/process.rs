@@ -19,20 +19,28 @@ fn in_child(name: &str, variables: &[(&str, &str)], f: impl FnOnce()) -> Option<
 
 #[test]
 fn catch_prints_nothing() {
-    let Some(errors) = in_child("catch_prints_nothing", &[], || drop(catch(|| ones([2]) + ones([3])).unwrap_err())) else { return };
+    let Some(errors) = in_child("catch_prints_nothing", &[], || drop(catch(|| ones([2]) + ones([3])).unwrap_err()))
+    else {
+        return;
+    };
     assert_eq!(errors, "");
 }
 
 #[test]
 fn the_environment_turns_on_nan_detection() {
     let (f, line) = (|| drop(tensor(-1.0).log()), line!());
-    let Some(errors) = in_child("the_environment_turns_on_nan_detection", &[("FURNACE_DETECT_NAN", "1")], f) else { return };
+    let Some(errors) = in_child("the_environment_turns_on_nan_detection", &[("FURNACE_DETECT_NAN", "1")], f) else {
+        return;
+    };
     assert!(errors.contains(&format!("log: made a NaN in its result, called at {}:{line}:", file!())), "{errors}");
 }
 
 #[test]
 fn an_unknown_device_is_named() {
-    let Some(errors) = in_child("an_unknown_device_is_named", &[("FURNACE_DEVICE", "abacus")], || drop(ones([1]))) else { return };
+    let Some(errors) = in_child("an_unknown_device_is_named", &[("FURNACE_DEVICE", "abacus")], || drop(ones([1])))
+    else {
+        return;
+    };
     assert!(errors.contains("FURNACE_DEVICE: there is no device `abacus`"), "{errors}");
 }
 
@@ -44,5 +52,8 @@ fn a_function_that_keeps_recompiling_warns_once() {
     };
     let Some(errors) = in_child("a_function_that_keeps_recompiling_warns_once", &[], f) else { return };
     assert_eq!(errors.lines().count(), 1, "{errors}");
-    assert!(errors.contains(file!()) && errors.contains("`1` of the input changed from f32[7] on cpu to f32[8] on cpu"), "{errors}");
+    assert!(
+        errors.contains(file!()) && errors.contains("`1` of the input changed from f32[7] on cpu to f32[8] on cpu"),
+        "{errors}"
+    );
 }

@@ -49,9 +49,18 @@ pub struct Output<'a> {
 
 impl<'a> Call<'a> {
     #[inline]
-    pub(crate) fn new(op: &'a Op, inputs: &'a [Input<'a>], outputs: impl IntoIterator<Item = Output<'a>>) -> Self {
-        let mut outputs = outputs.into_iter();
-        Call { op, inputs, outputs: std::array::from_fn(|_| outputs.next()) }
+    pub(crate) fn new(op: &'a Op, inputs: &'a [Input<'a>]) -> Self {
+        Call { op, inputs, outputs: [const { None }; MAX_OUTPUTS] }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_output(&mut self, position: usize, output: Output<'a>) {
+        self.outputs[position] = Some(output);
+    }
+
+    pub(crate) fn with_outputs(mut self, outputs: impl IntoIterator<Item = Output<'a>>) -> Self {
+        outputs.into_iter().enumerate().for_each(|(position, output)| self.set_output(position, output));
+        self
     }
 
     /// The primitive.

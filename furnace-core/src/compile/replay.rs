@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::graph::{Access, Formula, Graph, Node, Number, Value, Work};
 use super::kernel::Operands;
 use super::plan::{Home, Plan, plan};
-use super::trace::poisoned;
+use super::trace::poison;
 use crate::backend::{Call, Input, Layout, Op, Outcome, Output, RawTensor, Storage};
 use crate::dispatch::{Arg, Args, Primitive, unsupported};
 use crate::primitives::map::fold_numbers;
@@ -29,6 +29,7 @@ struct Run<'a> {
     memory: Vec<Option<Storage>>,
     /// For each home, where its buffer starts. Only an argument that is a view starts later than 0.
     offsets: Vec<usize>,
+    has_offsets: bool,
 }
 
 impl Program {
@@ -61,22 +62,35 @@ impl Program {
     pub(super) fn replay(&self, arguments: &mut [Tensor], symbols: &[Scalar]) -> Result<Vec<Tensor>> {
         let mut memory = mem::take(&mut *self.workspace.lock().unwrap_or_else(PoisonError::into_inner));
         memory.resize(self.plan.homes.len(), None);
-        let mut run = Run { program: self, symbols, memory, offsets: vec![0; self.plan.homes.len()] };
+        let mut run =
+            Run { program: self, symbols, memory, offsets: vec![0; self.plan.homes.len()], has_offsets: false };
         run.allocate(arguments)?;
         let (safe, overwriting) = self.graph.nodes.split_at(self.plan.point_of_no_return);
         run.nodes(safe)?;
         // Until now the arguments have shared their buffers with the run, which needs them to itself in order to write.
-        let mut overwritten = Vec::new();
-        for home in &self.plan.homes {
+        // They stay poisoned if it fails.
+        let mut lenders = vec![None; self.plan.homes.len()];
+        for (home, lender) in self.plan.homes.iter().zip(&mut lenders) {
             if let &Home::Argument { position, overwritten: true } = home {
-                overwritten.push((position, mem::replace(&mut arguments[position], Tensor::VACANT).spec().clone()));
+                poison(&mut arguments[position]);
+                *lender = Some(position);
             }
         }
-        if let Err(error) = crate::catch(|| run.nodes(overwriting)).flatten() {
-            overwritten.into_iter().for_each(|(position, spec)| arguments[position] = poisoned(&spec));
-            return Err(error);
+        crate::catch(|| run.nodes(overwriting)).flatten()?;
+        let mut results = Vec::with_capacity(self.graph.results.len());
+        for result in &self.graph.results {
+            // State that was updated in place gets its buffer back, which saves making a tensor for it.
+            let lender = result.access().and_then(|access| Some((access, lenders[run.home(access)].take()?)));
+            results.push(match lender {
+                Some((access, position)) if arguments[position].layout() == &access.layout => {
+                    let mut tensor = mem::replace(&mut arguments[position], Tensor::VACANT);
+                    let storage = run.memory[run.home(access)].clone().expect("every home has memory");
+                    tensor.unique_node().expect("a poisoned tensor has one owner").content = Content::Data(storage);
+                    tensor
+                }
+                _ => run.tensor(result),
+            });
         }
-        let results = self.graph.results.iter().map(|result| run.tensor(result)).collect();
         for (memory, _) in
             run.memory.iter_mut().zip(&self.plan.homes).filter(|(_, home)| !matches!(home, Home::Scratch(..)))
         {
@@ -102,6 +116,7 @@ impl Run<'_> {
                         copy.raw().storage.clone()
                     } else {
                         *offset = argument.layout().offset();
+                        self.has_offsets |= *offset != 0;
                         argument.raw().storage.clone()
                     }
                 }
@@ -169,11 +184,15 @@ impl Run<'_> {
             layout: &output.layout,
             storage,
         });
-        let views = nodes.iter().flat_map(Node::reads).filter(|read| self.offsets[home_of[read.buffer]] != 0);
+        let views = nodes
+            .iter()
+            .take_while(|_| self.has_offsets)
+            .flat_map(Node::reads)
+            .filter(|read| self.offsets[home_of[read.buffer]] != 0);
         let shifted: SmallVec<[Layout; 1]> =
             views.map(|read| read.layout.shifted(self.offsets[home_of[read.buffer]])).collect();
         let mut shifted = shifted.iter();
-        let input = |value: &'a Value| match *value {
+        let mut input = |value: &'a Value| match *value {
             Value::Tensor(Access { buffer, ref layout }) => Input::Tensor(RawTensor {
                 dtype: buffers[buffer].dtype,
                 layout: if self.offsets[home_of[buffer]] == 0 {
@@ -186,15 +205,18 @@ impl Run<'_> {
             Value::Number(number) => Input::Scalar(number.value(self.symbols)),
             Value::Output(output) => Input::Output(output),
         };
-        let mut inputs = SmallVec::<[Input; 10]>::with_capacity(nodes.iter().map(|node| node.inputs.len()).sum());
-        inputs.extend(nodes.iter().flat_map(|node| &node.inputs).map(input));
+        let mut inputs =
+            SmallVec::<[Input; 10]>::from_elem(Input::Output(0), nodes.iter().map(|node| node.inputs.len()).sum());
+        let mut slots = inputs.iter_mut();
+        nodes.iter().for_each(|node| node.inputs.iter().zip(&mut slots).for_each(|(value, slot)| *slot = input(value)));
 
         let device = buffers[nodes[0].outputs[0].buffer].device;
         let measurement = profile::start(device);
         let mut rest = &inputs[..];
         let mut call = |node: &'a Node| {
             let own = rest.split_off(..node.inputs.len()).expect("each node's inputs were gathered");
-            Call::new(node.op().expect("only primitives are called"), own, outputs.by_ref().take(node.outputs.len()))
+            Call::new(node.op().expect("only primitives are called"), own)
+                .with_outputs(outputs.by_ref().take(node.outputs.len()))
         };
         let outcome = match (&nodes[0].work, device.backend().fuser()) {
             (Work::Fused(fused), _) => {
@@ -242,7 +264,9 @@ impl Run<'_> {
             let (home, convert) = (self.home(output), crate::backend::Convert {}.into());
             let storage = self.memory[home].as_mut().expect("every home has memory");
             let target = Output { dtype: copy.dtype(), layout: &output.layout, storage };
-            copy.device().backend().run(&mut Call::new(&convert, &[Input::Tensor(copy.raw())], [target]))?;
+            copy.device()
+                .backend()
+                .run(&mut Call::new(&convert, &[Input::Tensor(copy.raw())]).with_outputs([target]))?;
         }
         Ok(())
     }

@@ -5,12 +5,12 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 
 use super::graph::{Access, BufferId, BufferInfo, Formula, Graph, Node, Number, Source, Value, Work};
-use crate::backend::{Elementwise, Layout, Storage};
+use crate::backend::{Elementwise, Storage};
 use crate::defer::Defer;
 use crate::dispatch::{Arg, Level, Origin};
 use crate::error::{OrRaise, ensure, fail};
@@ -247,10 +247,13 @@ pub(crate) fn trace_of<'a>(operation: &str, tensor: &'a Tensor) -> Option<&'a Ar
     }
 }
 
-/// A stand-in for state whose values were lost.
-pub(super) fn poisoned(spec: &Spec) -> Tensor {
-    let storage = Storage::foreign(Absent::Poisoned).or_raise();
-    Tensor::from_parts(spec.with_layout(Layout::contiguous(spec.shape())), Content::Data(storage))
+/// Makes a tensor let go of its buffer. It is then its node's only owner, and is an error to use.
+pub(super) fn poison(tensor: &mut Tensor) {
+    static POISON: LazyLock<Storage> = LazyLock::new(|| Storage::foreign(Absent::Poisoned).or_raise());
+    match tensor.unique_node() {
+        Some(node) => node.content = Content::Data(POISON.clone()),
+        None => *tensor = Tensor::with_spec(tensor.spec(), Content::Data(POISON.clone())),
+    }
 }
 
 /// Whether a tensor has no values to show.

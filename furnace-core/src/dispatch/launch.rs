@@ -25,6 +25,25 @@ pub(crate) fn device_of(operation: &str, inputs: &[Arg]) -> Device {
     device
 }
 
+/// What an output is to be.
+#[derive(Clone, Copy)]
+pub(crate) enum Like<'a> {
+    /// As the input at this position is, which is dense and starts at 0. That is the common case, and building and moving
+    /// a spec for it would be a fair part of a small operation's time.
+    Input(usize),
+    Spec(&'a Spec),
+}
+
+impl<'a> Like<'a> {
+    #[inline(always)]
+    fn resolve(self, inputs: &'a [Arg]) -> &'a Spec {
+        match self {
+            Like::Input(position) => inputs[position].spec(),
+            Like::Spec(spec) => spec,
+        }
+    }
+}
+
 /// Runs a primitive that every backend must have.
 #[inline]
 #[track_caller]
@@ -39,6 +58,16 @@ pub(crate) fn launch_fused<const N: usize>(
     op: &(impl Primitive + Clone + Into<Op>),
     inputs: &mut [Arg],
     specs: [Spec; N],
+) -> Outputs {
+    launch_fused_like(op, inputs, specs.each_ref().map(Like::Spec), [0; N])
+}
+
+#[inline]
+#[track_caller]
+pub(crate) fn launch_fused_like<const N: usize>(
+    op: &(impl Primitive + Clone + Into<Op>),
+    inputs: &mut [Arg],
+    specs: [Like; N],
     donors: [u8; N],
 ) -> Outputs {
     device_of(op.name(), inputs);
@@ -57,10 +86,23 @@ pub(crate) fn launch_in_place<const N: usize>(
     specs: [Spec; N],
     donors: [u8; N],
 ) -> [Tensor; N] {
-    let (device, dtype) = (specs[0].device, specs[0].dtype);
-    match try_launch(&op, inputs, specs, donors) {
+    launch_like(&op, inputs, std::array::from_fn(|position| Like::Spec(&specs[position])), donors)
+}
+
+#[inline(always)]
+#[track_caller]
+pub(crate) fn launch_like<const N: usize>(
+    op: &Op,
+    inputs: &mut [Arg],
+    specs: [Like; N],
+    donors: [u8; N],
+) -> [Tensor; N] {
+    match try_launch(op, inputs, specs, donors) {
         Some(outputs) => outputs,
-        None => unsupported(&op, device, dtype).raise(),
+        None => {
+            let spec = specs[0].resolve(inputs);
+            unsupported(op, spec.device, spec.dtype).raise()
+        }
     }
 }
 
@@ -72,103 +114,112 @@ pub(crate) fn unsupported(op: &Op, device: Device, dtype: DType) -> Error {
 /// Runs `op`, or gives `None` if the backend declines it.
 ///
 /// Bit `i` of an output's `donors` says that it may take over the buffer of input `i`.
-#[inline]
 #[track_caller]
-fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Spec; N], donors: [u8; N]) -> Option<[Tensor; N]> {
+fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Like; N], donors: [u8; N]) -> Option<[Tensor; N]> {
     if inputs.iter().any(|input| may_be_traced(input))
-        && let Some(trace) = trace_among(op, inputs).filter(|_| specs.iter().any(|spec| spec.layout.numel() > 0))
+        && let Some(outputs) = record(op, inputs, specs, donors)
     {
-        return Some(trace.record(Work::Primitive(Arc::new(op.clone())), inputs, specs, donors));
+        return Some(outputs);
     }
-    let (backend, measurement) = (specs[0].device.backend(), profile::start(specs[0].device));
-    let mut outputs = [Tensor::VACANT; N];
-    let mut reused = [None; N];
+    let device = specs[0].resolve(inputs).device;
+    let (backend, measurement) = (device.backend(), profile::start(device));
+    let (mut outputs, mut reused, mut numel) = ([Tensor::VACANT; N], [NOT_REUSED; N], 0);
     // All that can fail comes before any input is taken.
-    for (position, spec) in specs.into_iter().enumerate() {
-        let mut allowed = (0..inputs.len().min(8)).filter(|input| donors[position] >> input & 1 == 1);
-        reused[position] = allowed.find(|&input| can_donate(&mut inputs[input], &spec)).map(|input| input as u8);
-        if reused[position].is_none() {
+    for position in 0..N {
+        let spec = specs[position].resolve(inputs);
+        let mut allowed = inputs.iter().take(8).enumerate().filter(|(input, _)| donors[position] >> input & 1 == 1);
+        if let Some((donor, _)) = allowed.find(|(_, input)| can_donate(input, spec)) {
+            reused[position] = donor;
+        } else {
             let storage = backend.allocate(spec.layout.numel() * spec.dtype.size()).or_raise();
-            ensure!(storage.is_unique(), Device, op.name(), "{} allocated a buffer that is in use", spec.device);
-            outputs[position] = Tensor::from_parts(spec, Content::Data(storage));
+            ensure!(storage.is_unique(), Device, op.name(), "{device} allocated a buffer that is in use");
+            // The slot holds a number, so there is nothing to drop.
+            mem::forget(mem::replace(&mut outputs[position], Tensor::with_spec(spec, Content::Data(storage))));
         }
+        numel |= spec.layout.numel();
     }
-    let exchange = |inputs: &mut [Arg], outputs: &mut [Tensor; N]| {
-        for (output, donor) in outputs.iter_mut().zip(reused) {
-            if let Some(Arg::Spare(input)) = donor.map(|donor| &mut inputs[usize::from(donor)]) {
-                mem::swap(output, input);
-            }
-        }
-    };
-    exchange(inputs, &mut outputs);
-    if outputs.iter().all(|output| output.numel() == 0) {
+    exchange(inputs, &mut outputs, reused);
+    if numel == 0 {
         return Some(outputs);
     }
     let outcome = {
-        let raw = |position: usize| match inputs[position].as_number() {
-            None => Input::Tensor(inputs[position].raw()),
-            Some(number) => reused
-                .iter()
-                .position(|&donor| donor == Some(position as u8))
-                .map_or(Input::Scalar(number), Input::Output),
-        };
-        // Most calls are elementwise, and small ones would notice the cost of a `SmallVec`.
-        let (mut few, many): ([Input; 3], SmallVec<[Input; 10]>);
-        let operands = if inputs.len() <= 3 {
+        // Most calls are elementwise, and small ones would notice the cost of a larger array.
+        let (mut few, mut many);
+        let operands: &mut [Input] = if inputs.len() <= 3 {
             few = [Input::Output(0); 3];
-            (0..inputs.len()).for_each(|position| few[position] = raw(position));
-            &few[..inputs.len()]
+            &mut few[..inputs.len()]
         } else {
-            many = (0..inputs.len()).map(raw).collect();
-            &many[..]
+            many = SmallVec::<[Input; 10]>::from_elem(Input::Output(0), inputs.len());
+            &mut many
         };
-        let outcome = backend.run(&mut Call::new(op, operands, outputs.each_mut().map(Tensor::raw_mut)));
+        for (operand, input) in operands.iter_mut().zip(inputs.iter()) {
+            *operand = match input.as_number() {
+                None => Input::Tensor(input.raw()),
+                Some(number) => Input::Scalar(number),
+            };
+        }
+        for (output, &donor) in reused.iter().enumerate().filter(|(_, donor)| **donor != NOT_REUSED) {
+            operands[donor] = Input::Output(output);
+        }
+        let mut call = Call::new(op, operands);
+        outputs.iter_mut().enumerate().for_each(|(position, output)| call.set_output(position, output.raw_mut()));
+        let outcome = backend.run(&mut call);
         if let Some(measurement) = measurement {
-            let origin = Origin::current().unwrap_or(Origin::here(if matches!(op, Op::Random(_)) {
-                "random"
-            } else {
-                "create"
-            }));
-            measurement.finish(
-                origin,
-                profile::Task::Primitive(op),
-                operands,
-                &outputs.each_ref().map(|output| (output.dtype(), output.layout())),
-            );
+            measure(*measurement, op, operands, &outputs);
         }
         outcome
     };
-    match outcome {
-        Ok(Outcome::Done) => Some(outputs),
-        declined_or_failed => {
-            exchange(inputs, &mut outputs);
-            declined_or_failed.or_raise();
-            None
+    if let Ok(Outcome::Done) = outcome {
+        return Some(outputs);
+    }
+    exchange(inputs, &mut outputs, reused);
+    outcome.or_raise();
+    None
+}
+
+const NOT_REUSED: usize = usize::MAX;
+
+/// Swaps each output with the input that it takes over.
+#[inline(always)]
+fn exchange<const N: usize>(inputs: &mut [Arg], outputs: &mut [Tensor; N], reused: [usize; N]) {
+    for position in 0..N {
+        if let Some(Arg::Spare(input)) = inputs.get_mut(reused[position]) {
+            mem::swap(&mut outputs[position], input);
         }
     }
 }
 
+/// Whether nobody else can see the input, and it is laid out as the output will be.
+#[inline(always)]
+fn can_donate(input: &Arg, output: &Spec) -> bool {
+    let Arg::Spare(tensor) = input else { return false };
+    let Some(Node { spec, frozen: false, content: Content::Data(storage) }) = tensor.node() else { return false };
+    let fits = || spec.dtype == output.dtype && spec.layout.offset() == 0 && spec.layout.same_steps(&output.layout);
+    tensor.is_unique() && storage.is_unique() && (std::ptr::eq(spec, output) || fits())
+}
+
+/// Adds a node to the trace that the inputs belong to, if there is one and there is anything to compute.
 #[inline(never)]
 #[track_caller]
-fn trace_among(op: &Op, inputs: &[Arg]) -> Option<Arc<crate::compile::trace::Trace>> {
+fn record<const N: usize>(op: &Op, inputs: &[Arg], specs: [Like; N], donors: [u8; N]) -> Option<[Tensor; N]> {
     let name = Origin::current()
         .map_or(if let Op::Map(map) = op { map.function.name() } else { op.name() }, |origin| origin.operation);
     let mut found = None;
     for input in inputs {
         found = trace_of(name, input).or(found);
     }
-    found.cloned()
+    let (trace, specs) = (found?, specs.map(|spec| spec.resolve(inputs).clone()));
+    if specs.iter().all(|spec| spec.layout.numel() == 0) {
+        return None;
+    }
+    Some(trace.record(Work::Primitive(Arc::new(op.clone())), inputs, specs, donors))
 }
 
-/// Whether nobody else can see the input, and it is laid out as the output will be.
-#[inline]
-fn can_donate(input: &mut Arg, output: &Spec) -> bool {
-    let Arg::Spare(tensor) = input else { return false };
-    let Some(Node { spec, frozen: false, content: Content::Data(storage) }) = tensor.unique_node() else {
-        return false;
-    };
-    storage.is_unique()
-        && spec.dtype == output.dtype
-        && spec.layout.offset() == 0
-        && spec.layout.same_steps(&output.layout)
+#[cold]
+#[track_caller]
+fn measure(measurement: profile::Measurement, op: &Op, inputs: &[Input], outputs: &[Tensor]) {
+    let origin =
+        Origin::current().unwrap_or(Origin::here(if matches!(op, Op::Random(_)) { "random" } else { "create" }));
+    let outputs: Vec<_> = outputs.iter().map(|output| (output.dtype(), output.layout())).collect();
+    measurement.finish(origin, profile::Task::Primitive(op), inputs, &outputs);
 }

@@ -11,7 +11,9 @@ mod origin;
 use std::borrow::Cow;
 use std::ops::Deref;
 
-pub(crate) use launch::{device_of, launch, launch_fused, launch_in_place, unsupported};
+pub(crate) use launch::{
+    Like, device_of, launch, launch_fused, launch_fused_like, launch_in_place, launch_like, unsupported,
+};
 pub(crate) use level::{Level, Scope, independent_batches, innermost_level, with_batches};
 pub(crate) use origin::{Origin, is_observed, observe, stop_observing};
 use smallvec::SmallVec;

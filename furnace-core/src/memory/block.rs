@@ -75,6 +75,7 @@ impl Block {
             base.add(padding - 1).write(padding as u8);
             base.add(padding)
         };
+        advise_huge_pages(start, class.bytes());
         Some(Block { start, class })
     }
 
@@ -100,6 +101,26 @@ impl Block {
     #[inline]
     pub(super) unsafe fn from_raw(start: NonNull<u8>, class: Class) -> Block {
         Block { start, class }
+    }
+}
+
+/// Asks for large pages, which make the first touch of a large block, and every pass over it, cheaper. It is only a hint.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn advise_huge_pages(start: NonNull<u8>, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    {
+        const HUGE_PAGE: usize = 2 << 20;
+        let skipped = start.addr().get().wrapping_neg() % HUGE_PAGE;
+        if bytes >= 2 * HUGE_PAGE {
+            // SAFETY: the range lies in the block, and this advice changes none of its contents.
+            unsafe {
+                libc::madvise(
+                    start.add(skipped).as_ptr().cast(),
+                    (bytes - skipped) / HUGE_PAGE * HUGE_PAGE,
+                    libc::MADV_HUGEPAGE,
+                )
+            };
+        }
     }
 }
 

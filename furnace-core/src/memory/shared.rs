@@ -68,10 +68,19 @@ impl<T> Shared<T> {
 
     #[inline(always)]
     pub(crate) fn new(value: T) -> Self {
+        Self::new_with(
+            #[inline(always)]
+            || value,
+        )
+    }
+
+    /// Takes the memory first, so that a large value can be built in its place.
+    #[inline(always)]
+    pub(crate) fn new_with(make: impl FnOnce() -> T) -> Self {
         let Some(block) = pool::take(Self::CLASS) else { fail!(OutOfMemory, "allocate", "out of memory") };
         let counted = block.into_raw().cast::<Counted<T>>();
         // SAFETY: the block is ours, and `CLASS` makes it large and aligned enough.
-        unsafe { counted.write(Counted { owners: Owners::one(), value }) };
+        unsafe { counted.write(Counted { owners: Owners::one(), value: make() }) };
         Self(counted, PhantomData)
     }
 

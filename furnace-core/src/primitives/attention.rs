@@ -57,7 +57,7 @@ impl Primitive for Attention {
         let shape = |last| [&query.shape()[..3], &[last]].concat();
         let logsumexp = query.spec().with_shape(&shape(1)).with_dtype(query.dtype().accumulator());
         let specs = [heads_inside(query, &shape(inputs[2].shape()[3])), logsumexp];
-        launch_fused(self, inputs, specs, [0; 2])
+        launch_fused(self, inputs, specs)
     }
 
     fn has_rule(&self, transform: Transform) -> bool {
@@ -99,7 +99,7 @@ impl Primitive for AttentionBackward {
 
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         let specs = [1, 2, 3].map(|input| heads_inside(&inputs[input], inputs[input].shape()));
-        launch_fused(self, inputs, specs, [0; 3])
+        launch_fused(self, inputs, specs)
     }
 
     fn has_rule(&self, transform: Transform) -> bool {

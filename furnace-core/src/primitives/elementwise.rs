@@ -55,7 +55,8 @@ macro_rules! elementwise {
 
             /// The name of the operation, such as `"exp"`.
             pub fn name(self) -> &'static str {
-                [$($name),*][self as usize]
+                const NAMES: &[&str] = &[$($name),*];
+                NAMES[self as usize]
             }
 
             #[inline]

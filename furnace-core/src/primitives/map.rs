@@ -7,7 +7,7 @@ use super::sum_terms;
 use crate::args::{Operand, broadcast_shapes};
 use crate::backend::{Layout, Map};
 use crate::compile::trace::trace_of;
-use crate::dispatch::{Arg, Args, Outputs, Primitive, Tangents, apply, apply_all, device_of, launch_in_place, only};
+use crate::dispatch::{Arg, Args, Like, Outputs, Primitive, Tangents, apply, apply_all, device_of, launch_like, only};
 use crate::dtype::Kind;
 use crate::error::{ensure, fail};
 use crate::layout::Dims;
@@ -164,21 +164,21 @@ pub(crate) fn fold_numbers(function: E, first: Scalar, second: Scalar) -> Option
     })
 }
 
-/// The layout of the result: the broadcast shape, lying in memory as the first full operand does.
-#[inline]
-#[track_caller]
-fn result_layout(name: &str, inputs: &[Arg]) -> Layout {
-    let mut layouts = inputs.iter().filter_map(|input| Some(&input.node()?.spec.layout));
-    match layouts.next() {
-        Some(first) if first.is_contiguous() && layouts.all(|other| other.same_shape(first)) => first.packed(),
-        _ => broadcast_layout(name, inputs),
-    }
+/// The operand that the result is just like, if all tensors have its shape and device and it is row-major.
+#[inline(always)]
+fn model_operand(inputs: &[Arg]) -> Option<usize> {
+    let mut specs = inputs.iter().enumerate().filter_map(|(position, input)| Some((position, &input.node()?.spec)));
+    let (position, first) = specs.next()?;
+    (first.layout.is_packed()
+        && specs.all(|(_, other)| other.device == first.device && other.layout.same_shape(&first.layout)))
+    .then_some(position)
 }
 
+/// The layout of the result: the broadcast shape, lying in memory as the first full operand does.
 #[track_caller]
 fn broadcast_layout(name: &str, inputs: &[Arg]) -> Layout {
-    let mut shape = Dims::new();
-    for input in inputs {
+    let mut shape = Dims::from_slice(inputs[0].shape());
+    for input in inputs[1..].iter().filter(|input| input.ndim() > 0) {
         shape = broadcast_shapes(name, &shape, input.shape());
     }
     let repeats =
@@ -205,14 +205,19 @@ impl Primitive for Map {
     #[inline]
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         let dtype = if self.function.domain() == Domain::Compare { DType::Bool } else { self.dtype };
-        let spec = Spec { dtype, device: device_of(self.name(), inputs), layout: result_layout(self.name(), inputs) };
         // A failure half way must not spoil an operand.
-        Outputs::from_buf(launch_in_place(
-            self.clone().into(),
-            inputs,
-            [spec],
-            [if self.can_fail() { 0 } else { 0b111 }],
-        ))
+        let (op, donors) = (self.clone().into(), [if self.can_fail() { 0 } else { 0b111 }]);
+        Outputs::from_buf(match model_operand(inputs).filter(|&position| inputs[position].dtype() == dtype) {
+            Some(position) => launch_like(&op, inputs, [Like::Input(position)], donors),
+            None => {
+                let spec = Spec {
+                    dtype,
+                    device: device_of(self.name(), inputs),
+                    layout: broadcast_layout(self.name(), inputs),
+                };
+                launch_like(&op, inputs, [Like::Spec(&spec)], donors)
+            }
+        })
     }
 
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {

@@ -95,7 +95,7 @@ impl Primitive for LayerNorm {
         let rows = [&x.shape()[..x.ndim() - 1], &[1]].concat();
         let statistic = x.spec().with_shape(&rows).with_dtype(x.dtype().accumulator());
         let specs = [x.spec().with_shape(x.shape()), statistic.clone(), statistic];
-        launch_fused(self, inputs, specs, [0; 3])
+        launch_fused(self, inputs, specs)
     }
 
     fn has_rule(&self, transform: Transform) -> bool {
@@ -125,7 +125,7 @@ impl Primitive for LayerNormBackward {
         let x = inputs[1].spec();
         let weight = x.with_shape(&x.shape()[x.shape().len() - 1..]);
         let specs = [x.with_shape(x.shape()), weight.clone(), weight];
-        launch_fused(self, inputs, specs, [0; 3])
+        launch_fused(self, inputs, specs)
     }
 
     fn has_rule(&self, _: Transform) -> bool {
@@ -147,7 +147,7 @@ impl Primitive for BatchNorm {
         let x = inputs[0].laid_out_as(&layout);
         let statistic = x.spec().with_shape(&x.shape()[1..2]).with_dtype(x.dtype().accumulator());
         let specs = [x.spec().with_layout(layout), statistic.clone(), statistic];
-        launch_fused(self, &mut [&x, &*inputs[1], &*inputs[2]].map(Arg::Kept), specs, [0; 3])
+        launch_fused(self, &mut [&x, &*inputs[1], &*inputs[2]].map(Arg::Kept), specs)
     }
 
     fn has_rule(&self, transform: Transform) -> bool {
@@ -178,7 +178,7 @@ impl Primitive for BatchNormBackward {
         let [dy, x] = [0, 1].map(|input| inputs[input].laid_out_as(&layout));
         let weight = x.spec().with_shape(&x.shape()[1..2]);
         let specs = [x.spec().with_layout(layout), weight.clone(), weight];
-        launch_fused(self, &mut [&dy, &x, &*inputs[2], &*inputs[3], &*inputs[4]].map(Arg::Kept), specs, [0; 3])
+        launch_fused(self, &mut [&dy, &x, &*inputs[2], &*inputs[3], &*inputs[4]].map(Arg::Kept), specs)
     }
 
     fn has_rule(&self, _: Transform) -> bool {

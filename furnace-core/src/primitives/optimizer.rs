@@ -2,9 +2,9 @@
 
 use smallvec::smallvec;
 
-use crate::backend::{AdamStep, SgdStep};
-use crate::dispatch::{Arg, Outputs, Primitive, Transform, apply, launch_fused, unpack};
-use crate::tensor::Spec;
+use crate::backend::{AdamStep, Op, SgdStep};
+use crate::dispatch::{Arg, Like, Outputs, Primitive, Transform, apply, launch_fused_like, unpack};
+
 use crate::{DType, Tensor};
 
 /// One update of `torch.optim.SGD`. `settings` are the step number from 1, lr, momentum, dampening and weight decay.
@@ -56,8 +56,19 @@ pub fn adam_step(
     [*parameter, *mean, *square] = unpack(apply(&AdamStep { decoupled }, inputs));
 }
 
-fn updated(input: &Tensor) -> Spec {
-    input.spec().with_shape(input.shape())
+/// Runs an update whose outputs replace the inputs at `positions`, in place if they are spare.
+#[track_caller]
+fn launch_update<const N: usize>(
+    op: &(impl Primitive + Clone + Into<Op>),
+    inputs: &mut [Arg],
+    positions: [usize; N],
+) -> Outputs {
+    let donors = positions.map(|position| 1 << position);
+    if positions.iter().all(|&position| inputs[position].layout().is_packed()) {
+        return launch_fused_like(op, inputs, positions.map(Like::Input), donors);
+    }
+    let specs = positions.map(|position| inputs[position].spec().with_shape(inputs[position].shape()));
+    launch_fused_like(op, inputs, specs.each_ref().map(Like::Spec), donors)
 }
 
 /// Settings in `f64` and without dimensions, which keeps `1 - beta^step` accurate and leaves dtypes to the state.
@@ -76,12 +87,7 @@ impl Primitive for SgdStep {
     }
 
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        let parameter = updated(&inputs[0]);
-        if inputs[2].is_number() {
-            return launch_fused(self, inputs, [parameter], [1]);
-        }
-        let buffer = updated(&inputs[2]);
-        launch_fused(self, inputs, [parameter, buffer], [1, 1 << 2])
+        if inputs[2].is_number() { launch_update(self, inputs, [0]) } else { launch_update(self, inputs, [0, 2]) }
     }
 
     fn has_rule(&self, _: Transform) -> bool {
@@ -109,8 +115,7 @@ impl Primitive for AdamStep {
     }
 
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        let specs = [0, 2, 3].map(|input| updated(&inputs[input]));
-        launch_fused(self, inputs, specs, [1, 1 << 2, 1 << 3])
+        launch_update(self, inputs, [0, 2, 3])
     }
 
     fn has_rule(&self, _: Transform) -> bool {

@@ -57,7 +57,7 @@ impl Primitive for MaxPoolBackward {
 
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         let spec = resized(&inputs[1], self.window.image).with_dtype(inputs[0].dtype());
-        launch_fused(self, inputs, [spec], [0])
+        launch_fused(self, inputs, [spec])
     }
 
     fn has_rule(&self, _: crate::dispatch::Transform) -> bool {

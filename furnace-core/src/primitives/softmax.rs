@@ -14,7 +14,7 @@ impl Primitive for Softmax {
 
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         let spec = inputs[0].spec().with_shape(inputs[0].shape());
-        launch_fused(self, inputs, [spec], [0])
+        launch_fused(self, inputs, [spec])
     }
 
     fn definition(&self, inputs: &[Arg]) -> Outputs {
@@ -55,7 +55,7 @@ impl Primitive for SoftmaxBackward {
 
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         let spec = inputs[0].spec().with_shape(inputs[0].shape());
-        launch_fused(self, inputs, [spec], [0])
+        launch_fused(self, inputs, [spec])
     }
 
     fn has_rule(&self, transform: Transform) -> bool {

@@ -164,13 +164,25 @@ impl Tensor {
         Tensor(Repr::Node(Shared::new(Node { spec, frozen: false, content })))
     }
 
+    /// As `from_parts`, copying the spec straight to its place.
+    #[inline(always)]
+    pub(crate) fn with_spec(spec: &Spec, content: Content) -> Tensor {
+        Tensor(Repr::Node(Shared::new_with(
+            #[inline(always)]
+            || Node { spec: spec.clone(), frozen: false, content },
+        )))
+    }
+
     /// Wraps `inner` for the transformation at `level`.
     pub(crate) fn track(level: &Level, inner: Tensor, mark: Mark) -> Tensor {
-        let mut spec = inner.spec().clone();
-        if let Mark::Batch = mark {
-            spec.layout = Layout::new(&inner.shape()[1..], &inner.strides()[1..], 0);
-        }
-        Tensor::from_parts(spec, Content::Tracked(Tracked { level: level.clone(), inner, mark }))
+        let example = matches!(mark, Mark::Batch)
+            .then(|| inner.spec().with_layout(Layout::new(&inner.shape()[1..], &inner.strides()[1..], 0)));
+        let node = || Node {
+            spec: example.unwrap_or_else(|| inner.spec().clone()),
+            frozen: false,
+            content: Content::Tracked(Tracked { level: level.clone(), inner, mark }),
+        };
+        Tensor(Repr::Node(Shared::new_with(node)))
     }
 
     #[inline]

@@ -118,23 +118,32 @@ pub(crate) fn record(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg
         return outputs;
     }
     let mut values = SmallVec::new();
-    let keep = |bits, position, value: &Tensor| if has_bit(bits, position) { value.clone() } else { Tensor::VACANT };
     if saved != Saved::NOTHING {
-        values.extend(primals.iter().enumerate().map(|(position, input)| keep(saved.inputs, position, input)));
-        values.extend(outputs.iter().enumerate().map(|(position, output)| keep(saved.outputs, position, output)));
+        let mut keep = |bits, position, value: &Tensor| {
+            values.push(if has_bit(bits, position) { value.clone() } else { Tensor::VACANT })
+        };
+        primals.iter().enumerate().for_each(|(position, input)| keep(saved.inputs, position, input));
+        outputs.iter().enumerate().for_each(|(position, output)| keep(saved.outputs, position, output));
     }
-    // A number among the outputs never gets a cotangent, so any spec can hold its place.
-    let filler = outputs.iter().find(|output| is_differentiable(output)).map(Tensor::spec);
-    let specs = outputs.iter().filter_map(|output| output.node().map(|node| &node.spec).or(filler)).cloned().collect();
     // A step that a rule takes belongs to the line that the rule works for.
     let location = is_observed().then(Origin::current).flatten().map_or(Location::caller(), |origin| origin.location);
     let step = Step { primitive: primitive.boxed(), location, parents, values };
-    let vertex = Shared::new(Vertex { depth, outputs: specs, step: Mutex::new(Some(step)) });
+    let vertex = Shared::new_with(|| Vertex { depth, outputs: specs_of(&outputs), step: Mutex::new(Some(step)) });
     for (position, output) in outputs.iter_mut().enumerate().filter(|(_, output)| is_differentiable(output)) {
         let edge = Edge { vertex: vertex.clone(), output: position };
         *output = Tensor::track(level, mem::replace(output, Tensor::VACANT), Mark::Edge(edge));
     }
     outputs
+}
+
+#[inline(always)]
+fn specs_of(outputs: &[Tensor]) -> SmallVec<[Spec; 1]> {
+    if let [output] = outputs {
+        return SmallVec::from_buf([output.spec().clone()]);
+    }
+    // A number among the outputs never gets a cotangent, so any spec can hold its place.
+    let filler = outputs.iter().find(|output| is_differentiable(output)).map(Tensor::spec);
+    outputs.iter().filter_map(|output| output.node().map(|node| &node.spec).or(filler)).cloned().collect()
 }
 
 /// Whether a value can have a derivative.
@@ -163,7 +172,11 @@ impl Cotangents {
                     self.arrivals += 1;
                     self.waiting.push((edge.vertex.depth, self.arrivals, address));
                 }
-                entry.insert((edge.vertex.clone(), edge.vertex.outputs.iter().map(|_| None).collect()))
+                let count = edge.vertex.outputs.len();
+                entry.insert((
+                    edge.vertex.clone(),
+                    if count <= 2 { Tangents::from_buf_and_len([None, None], count) } else { smallvec![None; count] },
+                ))
             }
         };
         &mut sums[edge.output]
