@@ -76,18 +76,18 @@ fn main() -> Outcome {
     let samples = cat(&visited[steps / 4..], 0);
     let sampled = MultivariateNormal::new(&samples.mean_dim(0), &samples.t().cov());
 
-    let step = |(guess, optimizer): &mut (Guess, optim::Adam), (): &()| {
+    let step = compile_mut(|(guess, optimizer): &mut (Guess, optim::Adam), (): &()| {
         let bound = |q: MultivariateNormal| vmap(log_joint, &q.rsample(64)).mean() + q.entropy();
         let (loss, gradients) = value_and_grad(|guess| -bound(guess.distribution()), guess);
         optimizer.step(guess, &gradients);
         loss
-    };
+    });
     let mut state = (Guess { mean: zeros(2), factor: zeros([2, 2]) }, optim::Adam::new(0.05).betas(0.9, 0.9));
     let mut scheduler = optim::LrScheduler::new(&mut state.1, optim::CosineAnnealingLr::new(steps));
     let progress = Progress::new("variational", steps);
     for _ in 0..steps {
-        progress.advance("loss", step(&mut state, &()).item());
-        scheduler.step(&mut state.1);
+        progress.advance("loss", step.call(&mut state, &()).item());
+        scheduler.step.call(&mut state.1);
     }
     let fitted = state.0.distribution();
 

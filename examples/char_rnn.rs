@@ -61,20 +61,20 @@ fn main() -> Outcome {
     let (text, letters) = (text.clone().stride(1), text.vocabulary().len());
     let lstm = nn::Lstm::new(32, 128).batch_first(true);
     let writer = Writer { embedding: nn::Embedding::new(letters, 32), lstm, head: nn::Linear::new(128, letters) };
-    let step = |(writer, optimizer): &mut (Writer, optim::Adam), batch: &(Tensor, Tensor)| {
+    let step = compile_mut(|(writer, optimizer): &mut (Writer, optim::Adam), batch: &(Tensor, Tensor)| {
         let (loss, mut gradients) = value_and_grad(|writer| writer.loss(batch), writer);
         optim::clip_grad_norm(&mut gradients, 1.0);
         optimizer.step(writer, &gradients);
         loss
-    };
+    });
 
     let (mut state, progress) = ((writer, optim::Adam::new(1e-2)), Progress::new("step", steps));
     let mut scheduler = optim::LrScheduler::new(&mut state.1, optim::CosineAnnealingLr::new(steps));
     for _ in 0..steps {
         let windows: Vec<usize> =
             randint(0..text.len(), 32).to_vec::<i64>().iter().map(|&start| start as usize).collect();
-        progress.advance("loss", step(&mut state, &text.batch(&windows)?).item());
-        scheduler.step(&mut state.1);
+        progress.advance("loss", step.call(&mut state, &text.batch(&windows)?).item());
+        scheduler.step.call(&mut state.1);
     }
 
     let written = text.decode(&state.0.write(text.get(0)?.0.i(..1), 5000))?;

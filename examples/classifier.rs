@@ -24,17 +24,17 @@ fn run<D: Dataset<Item = Batch> + 'static>(training: D, test: D, classes: usize,
     let (image, _) = training.get(0)?;
     let mut state = (network(image.size(1), image.size(2), classes), optim::Adam::new(1e-3));
     println!("{}", nn::summary(&state.0));
-    let step = |(model, optimizer): &mut (nn::Sequential, optim::Adam), (images, labels): &Batch| {
+    let step = compile_mut(|(model, optimizer): &mut (nn::Sequential, optim::Adam), (images, labels): &Batch| {
         let (loss, gradients) = value_and_grad(|model| model.forward(images).cross_entropy(labels), model);
         optimizer.step(model, &gradients);
         loss
-    };
+    });
 
     let (mut loader, epochs) = (DataLoader::new(training, 64).shuffle(0), options.count("epochs"));
     let progress = Progress::new("batch", epochs * loader.batches_per_epoch());
     while loader.epoch() < epochs {
         for batch in &mut loader {
-            progress.advance("loss", step(&mut state, &batch?).item());
+            progress.advance("loss", step.call(&mut state, &batch?).item());
         }
     }
 

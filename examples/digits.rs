@@ -25,16 +25,19 @@ impl Module for Mlp {
     }
 }
 
-fn train(mut optimizer: impl optim::Optimizer, data: &Digits) -> Mlp {
-    let mut model = Mlp { hidden: nn::Linear::new(64, 128), out: nn::Linear::new(128, 10) };
+fn train<O: optim::Optimizer>(optimizer: O, data: &Digits) -> Mlp {
+    let mut state = (Mlp { hidden: nn::Linear::new(64, 128), out: nn::Linear::new(128, 10) }, optimizer);
+    let step = compile_mut(|(model, optimizer): &mut (Mlp, O), (images, labels): &(Tensor, Tensor)| {
+        let (loss, gradients) = value_and_grad(|model| model.forward(images).cross_entropy(labels), model);
+        optimizer.step(model, &gradients);
+        loss
+    });
     let style = ProgressStyle::with_template("epoch {pos:>2}/{len} {bar:30} {msg}").expect("the template is valid");
     let progress = ProgressBar::new(EPOCHS).with_style(style);
     for epoch in 1..=EPOCHS {
         let mut total = 0.0;
         for batch in randperm(data.labels.size(0)).split(BATCH, 0) {
-            let (images, labels) = (data.images.i(&batch), data.labels.i(&batch));
-            let (loss, gradients) = value_and_grad(|model| model.forward(&images).cross_entropy(&labels), &model);
-            optimizer.step(&mut model, &gradients);
+            let loss = step.call(&mut state, &(data.images.i(&batch), data.labels.i(&batch)));
             total += loss.item() * batch.numel() as f64;
         }
         let report = format!("loss {:.4}", total / data.labels.numel() as f64);
@@ -45,7 +48,7 @@ fn train(mut optimizer: impl optim::Optimizer, data: &Digits) -> Mlp {
         progress.inc(1);
     }
     progress.finish();
-    model
+    state.0
 }
 
 fn main() -> ExitCode {

@@ -31,7 +31,7 @@ fn main() -> Outcome {
     let centres = 2 * stack([angles.cos(), angles.sin()], 1);
     let real = |count: usize| centres.i(randint(0..CLUSTERS, count)) + SPREAD * randn([count, 2]);
 
-    let step = |(generator, judge): &mut (Player, Player), (real, blur): &(Tensor, Tensor)| {
+    let step = compile_mut(|(generator, judge): &mut (Player, Player), (real, blur): &(Tensor, Tensor)| {
         // Blurring what the judge sees leads the generator to clusters that it has not reached.
         let trust = |judge: &nn::Sequential, points: &Tensor| judge.forward(&(points + blur * points.randn_like()));
         let fake = generator.0.forward(&randn([BATCH, NOISE]));
@@ -46,7 +46,7 @@ fn main() -> Outcome {
         let gradients = grad(exposure, &generator.0);
         generator.1.step(&mut generator.0, &gradients);
         loss
-    };
+    });
 
     let (mut state, steps) = ((player(NOISE, 2), player(2, 1)), options.count("steps"));
     let mut schedulers = [&mut state.0.1, &mut state.1.1]
@@ -54,9 +54,9 @@ fn main() -> Outcome {
     let progress = Progress::new("step", steps);
     for done in 0..steps {
         let blur = full((), (1.0 - 1.5 * done as f64 / steps as f64).max(0.0));
-        progress.advance("judge's loss", step(&mut state, &(real(BATCH), blur)).item());
-        schedulers[0].step(&mut state.0.1);
-        schedulers[1].step(&mut state.1.1);
+        progress.advance("judge's loss", step.call(&mut state, &(real(BATCH), blur)).item());
+        schedulers[0].step.call(&mut state.0.1);
+        schedulers[1].step.call(&mut state.1.1);
     }
 
     let fake = state.0.0.forward(&randn([4000, NOISE]));

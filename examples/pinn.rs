@@ -47,14 +47,14 @@ fn main() -> Outcome {
         .into_iter()
         .fold(nn::Sequential::new(), |net, from| net.layer(nn::Linear::new(from, 32)).func(Tensor::tanh));
     let mut state = (hidden.layer(nn::Linear::new(32, 1)), optim::Adam::new(5e-3));
-    let step = |(net, optimizer): &mut (nn::Sequential, optim::Adam), points: &(Tensor, Tensor)| {
+    let step = compile_mut(|(net, optimizer): &mut (nn::Sequential, optim::Adam), points: &(Tensor, Tensor)| {
         let (loss, gradients) = value_and_grad(|net| loss(net, points), net);
         optimizer.step(net, &gradients);
         loss
-    };
+    });
     let progress = Progress::new("Adam", steps);
     for _ in 0..steps {
-        progress.advance("loss", step(&mut state, &(rand(512), rand(512))).item());
+        progress.advance("loss", step.call(&mut state, &(rand(512), rand(512))).item());
     }
 
     // L-BFGS gains digits that Adam cannot, but needs the points to stay the same.

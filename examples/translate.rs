@@ -73,20 +73,21 @@ fn main() -> Outcome {
         "Trains an encoder and a decoder with attention to rewrite dates in ISO form.",
         &[["steps", "1000", "updates"], ["out", "target/translate.svg", "the picture of its attention"]],
     );
-    let step = |(model, optimizer): &mut (Translator, optim::Adam), (source, target): &(Tensor, Tensor)| {
-        let scores = |model: &Translator| model.predict(source, &target.i((.., ..-1))).0.flatten(0, 1);
-        let (loss, mut gradients) = value_and_grad(|model| scores(model).cross_entropy(&target.ravel()), model);
-        optim::clip_grad_norm(&mut gradients, 1.0);
-        optimizer.step(model, &gradients);
-        loss
-    };
+    let step =
+        compile_mut(|(model, optimizer): &mut (Translator, optim::Adam), (source, target): &(Tensor, Tensor)| {
+            let scores = |model: &Translator| model.predict(source, &target.i((.., ..-1))).0.flatten(0, 1);
+            let (loss, mut gradients) = value_and_grad(|model| scores(model).cross_entropy(&target.ravel()), model);
+            optim::clip_grad_norm(&mut gradients, 1.0);
+            optimizer.step(model, &gradients);
+            loss
+        });
 
     let (mut state, steps) = ((Translator::new(), optim::Adam::new(1e-2)), options.count("steps"));
     let mut scheduler = optim::LrScheduler::new(&mut state.1, optim::OneCycleLr::new(1e-2, steps));
     let progress = Progress::new("step", steps);
     for _ in 0..steps {
-        progress.advance("loss", step(&mut state, &dates(64, false)).item());
-        scheduler.step(&mut state.1);
+        progress.advance("loss", step.call(&mut state, &dates(64, false)).item());
+        scheduler.step.call(&mut state.1);
     }
 
     let (source, target) = dates(1000, true);

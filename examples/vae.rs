@@ -37,16 +37,16 @@ fn main() -> Outcome {
     let ((training, test), epochs) = (support::digits::load(), options.count("epochs"));
     let vae = Vae { encoder: perceptron(64, 2 * LATENT), decoder: perceptron(LATENT, 64) };
     let mut state = (vae, optim::Adam::new(2e-3));
-    let step = |(vae, optimizer): &mut (Vae, optim::Adam), images: &Tensor| {
+    let step = compile_mut(|(vae, optimizer): &mut (Vae, optim::Adam), images: &Tensor| {
         let (loss, gradients) = value_and_grad(|vae| vae.loss(images), vae);
         optimizer.step(vae, &gradients);
         loss
-    };
+    });
 
     let progress = Progress::new("epoch", epochs);
     for _ in 0..epochs {
         let batches = randperm(training.images.size(0)).split(64, 0);
-        let losses = batches.iter().map(|batch| step(&mut state, &training.images.i(batch)));
+        let losses = batches.iter().map(|batch| step.call(&mut state, &training.images.i(batch)));
         progress.advance("loss", stack(losses, 0).mean().item());
     }
 
