@@ -16,7 +16,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 RUNS = 7
-SHAPES = {
+SHAPES: dict[str, list[tuple[int, ...]]] = {
     "one tensor": [(8192, 8200)],
     "a transformer": [(50257, 768)] + [(768, 2304), (768, 768), (768, 3072), (3072, 768), (768,), (3072,)] * 6,
     "10,000 small tensors": [(4100,)] * 10_000,
