@@ -6,12 +6,12 @@ use std::io::{self, Write};
 use std::thread;
 
 use furnace_core::DType;
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Map, Value, json};
 
 use super::Named;
 use super::elements::{self, Encoding};
-use super::limits::check_header;
+use super::limits::{check_header, count_elements};
 use super::problem::{Outcome, excerpt, malformed, require};
 
 /// The version of the names and meanings of the leaves that Furnace's own trees save. Every older one stays readable.
@@ -21,6 +21,11 @@ const METADATA_KEY: &str = "__metadata__";
 
 /// A thread is worth starting for this many bytes. Most of the time goes on faulting pages in, which threads share well.
 const BYTES_PER_THREAD: usize = 1 << 20;
+
+/// From this size up, the system maps a buffer's pages only as they are written, so its unused end costs nothing.
+const SMALL_BYTES: usize = 128 << 10;
+/// About how much one small tensor can keep alive.
+const RUN_BYTES: usize = 1 << 20;
 
 fn encoding(name: &str) -> Option<Encoding> {
     match name {
@@ -44,19 +49,26 @@ pub(super) fn read(file: &File) -> Outcome<Named> {
     require!(found == needed, "the file goes on for {} bytes after its last tensor", found - needed);
 
     let threads = thread::available_parallelism().map_or(1, usize::from).min(8);
-    let read_tensor = |name: &str| {
-        let info = header.info(name).expect("the header listed the name");
-        let encoding = encoding(&info.dtype.to_string());
-        let encoding = encoding.ok_or_else(|| malformed!("Furnace has no dtype like {}; cast it first", info.dtype))?;
-        let start = 8 + header_len + info.data_offsets.0 as u64;
-        encoding.bytes(&info.shape)?;
-        encoding.read(&info.shape, |bytes| read_in_parallel(file, start, bytes, threads))
+    let names = header.offset_keys();
+    let entries: Vec<_> = names.iter().filter_map(|name| Some((name, header.info(name)?))).collect();
+    // Neighbours that are small share one buffer, because the pool rounds each buffer up by as much as a quarter.
+    let together = |(_, a): &(_, &TensorInfo), (_, b): &(_, &TensorInfo)| {
+        let small = |info: &TensorInfo| info.data_offsets.1 - info.data_offsets.0 < SMALL_BYTES;
+        a.dtype == b.dtype && small(a) && small(b) && a.data_offsets.0 / RUN_BYTES == b.data_offsets.0 / RUN_BYTES
     };
-    let entry = |name: String| match read_tensor(&name) {
-        Ok(tensor) => Ok((name, tensor)),
-        Err(problem) => Err(problem.within(excerpt(&name))),
-    };
-    header.offset_keys().into_iter().map(entry).collect()
+    let mut named = Named::new();
+    for run in entries.chunk_by(together) {
+        let (name, TensorInfo { dtype, data_offsets, .. }) = run[0];
+        let unknown = || malformed!("{}: Furnace has no dtype like {dtype}; cast it first", excerpt(name));
+        let encoding = encoding(&dtype.to_string()).ok_or_else(unknown)?;
+        let counts =
+            run.iter().map(|(name, info)| count_elements(&info.shape).map_err(|problem| problem.within(excerpt(name))));
+        let (counts, start) = (counts.collect::<Outcome<Vec<_>>>()?, 8 + header_len + data_offsets.0 as u64);
+        let elements = encoding.read(&[counts.iter().sum()], |bytes| read_in_parallel(file, start, bytes, threads))?;
+        let parts = run.iter().zip(elements.split_with_sizes(counts, 0));
+        named.extend(parts.map(|((name, info), part)| (name.to_string(), part.reshape(&info.shape))));
+    }
+    Ok(named)
 }
 
 /// The version is checked first, since a newer file may have anything in the rest.
