@@ -28,13 +28,16 @@ fn gather_bits<T: Pod + Send + Sync>(call: &mut Call, op: &Gather) -> Result<()>
     let (x, index) = (Operand::<T>::new(call.tensor(0))?, Operand::new(call.tensor(1))?);
     let walk = Walk::new(&index, x.shape, &x.strides, &index.strides, op.dim, op.caller);
     let [out] = call.outputs();
-    let (out, x) = (out.into_slice::<T>(), x.data());
+    let (out, x, reverses) = (out.into_slice::<T>(), x.data(), walk.reverses());
     let tasks = blocks(out.len(), TASK_SIZE).zip(out.chunks_mut(TASK_SIZE));
     parallel::try_for_each_item(tasks, |(elements, mut rest)| {
         walk.for_each_line(elements, &mut |line| {
             let out = rest.split_off_mut(..line.len).expect("the lines add up to the task");
             if walk.moves_rows() {
                 out.copy_from_slice(&x[walk.row_start(line)?..][..line.len]);
+            } else if reverses {
+                let end = line.indexed + walk.indices[line.index] as usize + 1;
+                out.iter_mut().zip(x[end - line.len..end].iter().rev()).for_each(|(slot, &value)| *slot = value);
             } else {
                 walk.for_each_place(line, out.iter_mut(), |slot, place| *slot = x[place])?;
             }
@@ -123,6 +126,14 @@ impl Line {
 }
 
 impl<'a> Walk<'a> {
+    /// Whether every line reads one run of adjacent elements backwards, within range, as a flip does.
+    fn reverses(&self) -> bool {
+        let Line { len, index, indexed, .. } = self.steps;
+        let shared = (index, indexed, self.dim_stride) == (1, 0, 1) && self.outer.iter().all(|axis| axis.index == 0);
+        let in_range = || (len as i64 - 1..self.dim_size as i64).contains(&self.indices[0]);
+        shared && in_range() && self.indices[..len].windows(2).all(|pair| pair[0].checked_sub(1) == Some(pair[1]))
+    }
+
     fn new(
         index: &'a Operand<i64>,
         shape: &[usize],

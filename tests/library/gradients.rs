@@ -76,7 +76,7 @@ fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
     table! {
         [x [3]] [-x, x.abs(), x.square(), x.relu(), x * x.sign(), x * x.floor(), x * x.ceil(), x * x.trunc(), x * x.round()];
         [x [3]] [x.exp(), x.exp2(), x.expm1(), x.sin(), x.cos(), x.atan(), x.sinh(), x.cosh(), x.tanh(), x.asinh(), x.erf()];
-        [x [3]] [x.erfc(), x.sigmoid(), x.gelu(), x.gelu_tanh(), x.silu(), x.clamp(-0.5, 0.5)];
+        [x [3]] [x.erfc(), x.sigmoid(), x.gelu(), x.gelu_tanh(), x.silu(), x.clamp(-0.5, 0.5), x.nan_to_num()];
         [x [3]] [Tensor::tan, Tensor::asin, Tensor::acos, Tensor::atanh, Tensor::erfinv].map(|f| f(&unit(x)));
         [x [3]] [Tensor::log, Tensor::log2, Tensor::log10, Tensor::log1p, Tensor::sqrt, Tensor::rsqrt].map(|f| f(&positive(x)));
         [x [3]] [positive(x).lgamma(), positive(x).digamma(), (positive(x) + 1).acosh(), positive(x).polygamma(1)];

@@ -125,21 +125,23 @@ impl Tensor {
     /// Gives the matrices in the last two dimensions with zeros above diagonal number `diagonal`. The main one is 0.
     #[track_caller]
     pub fn tril(&self, diagonal: impl Int) -> Tensor {
-        where_(&self.diagonal_numbers("tril").le(diagonal.to_i64()), self, false)
+        let (columns, diagonal) = self.columns_and_diagonal("tril", diagonal.to_i64());
+        where_(&columns.le(diagonal), self, false)
     }
 
     /// Gives the matrices in the last two dimensions with zeros below diagonal number `diagonal`. The main one is 0.
     #[track_caller]
     pub fn triu(&self, diagonal: impl Int) -> Tensor {
-        where_(&self.diagonal_numbers("triu").ge(diagonal.to_i64()), self, false)
+        let (columns, diagonal) = self.columns_and_diagonal("triu", diagonal.to_i64());
+        where_(&columns.ge(diagonal), self, false)
     }
 
-    /// `column - row` for each place in a matrix.
+    /// The numbers of a matrix's columns, and for each row the column in which a diagonal meets it.
     #[track_caller]
-    fn diagonal_numbers(&self, operation: &str) -> Tensor {
-        let (rows, columns) = (self.expect_rank(operation, 2.., "matrices").size(-2), self.size(-1));
-        let narrow = if rows.max(columns) < 1 << 31 { DType::I32 } else { DType::I64 };
-        let [rows, columns] = [rows, columns].map(|len| self.device().with_dtype(narrow).arange(0, len, 1));
-        columns - rows.unsqueeze(1)
+    fn columns_and_diagonal(&self, operation: &str, diagonal: i64) -> (Tensor, Tensor) {
+        let (rows, columns) = (self.expect_rank(operation, 2.., "matrices").size(-2) as i64, self.size(-1) as i64);
+        let device = self.device().with_dtype(if rows.max(columns) < 1 << 30 { DType::I32 } else { DType::I64 });
+        let diagonal = diagonal.clamp(-rows, columns);
+        (device.arange(0, columns, 1), device.arange(diagonal, diagonal + rows, 1).unsqueeze(1))
     }
 }

@@ -345,9 +345,8 @@ impl Tensor {
             return self.clone();
         }
         let largest = self.dtype().largest();
-        self.masked_fill(&self.isnan(), nan)
-            .masked_fill(&self.eq(f64::INFINITY), posinf.into().unwrap_or(largest))
-            .masked_fill(&self.eq(f64::NEG_INFINITY), neginf.into().unwrap_or(-largest))
+        let finite = ternary(E::ReplaceInf, self, posinf.into().unwrap_or(largest), neginf.into().unwrap_or(-largest));
+        where_(&self.isnan(), nan, finite)
     }
 
     /// Limits each element to `min..=max`, giving `max` if `min` is the greater.
@@ -387,11 +386,11 @@ impl Tensor {
         let weight = weight.into_operand();
         let dtype = result_type([self, end, &*weight]).or_float();
         let [start, end, weight] = [self, end, &*weight].map(|operand| operand.cast(dtype.accumulator()));
-        let (span, near_start) = (&end - &start, weight.square().lt(0.25));
+        let (span, near_start) = (&end - &start, weight.lt(0.5));
         let result = match near_start.as_number() {
             Some(near_start) if near_start.to() => span * weight + start,
             Some(_) => span * (weight - 1) + end,
-            None => span * where_(&near_start, &weight, &weight - 1) + where_(&near_start, start, end),
+            None => where_(&near_start, &weight, &weight - 1) * span + where_(&near_start, start, end),
         };
         result.cast(dtype)
     }

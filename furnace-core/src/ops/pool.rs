@@ -101,7 +101,9 @@ impl Spatial {
         let (mut x, counts) = (self.batched(input).widened(), self.each("output size", 0, output_size));
         let (sizes, counts) = (&input.shape()[input.ndim() - self.dims..], &counts[3 - self.dims..]);
         ensure!(!sizes.contains(&0), Shape, self.name, "the image {:?} is empty", input.shape());
-        if sizes.iter().zip(counts).all(|(size, &count)| size.is_multiple_of(count)) {
+        if counts.iter().all(|&count| count == 1) {
+            return input.mean_keepdim((input.ndim() - self.dims..input.ndim()).collect::<Vec<_>>());
+        } else if sizes.iter().zip(counts).all(|(size, &count)| size.is_multiple_of(count)) {
             let kernel: IntList = sizes.iter().zip(counts).map(|(size, count)| (size / count) as i64).collect();
             return self.avg_pool(input, &kernel, &PoolOptions::new());
         }

@@ -93,7 +93,7 @@ impl Tensor {
         let name = "multinomial";
         let (weights, count) = (self.expect_float(name).detach().cast(DType::F64), at_least(name, "count", 0, count));
         let classes = weights.expect_rank(name, 1.., "a dimension of weights").size(-1);
- ensure!(classes > 0, Shape, name, "the rows of {:?} have no weights", self.shape());
+        ensure!(classes > 0, Shape, name, "the rows of {:?} have no weights", self.shape());
         (weights.ge(0) & weights.isfinite()).expect_all(name, "weights must be finite and not negative");
         let needed = if replacement { 1 } else { count.max(1) };
         weights

@@ -176,6 +176,8 @@ elementwise! {
 
     /// Of `(condition, a, b)`. The condition, being bools, never has a derivative.
     Where "where" Any [|d, _, _, _, _| d.zeros_like(), |d, c, _, _, _| ternary(E::Where, c, d, 0), |d, c, _, _, _| ternary(E::Where, c, 0, d)]
+    /// Of `(x, above, below)`, the last two being numbers: `x`, with those for its positive and negative infinities.
+    ReplaceInf "nan_to_num" Float [|d, x, _, _, _| d.masked_fill(&x.isinf(), 0)]
     /// Of `(x, low, high)`, where the bounds are numbers: `minimum(maximum(x, low), high)`.
     Clamp "clamp" Number [|d, x, low, high, _| ternary(E::Where, x.gt(low) & x.lt(high), d, 0)]
 }

@@ -138,6 +138,7 @@ float_functions! {
     GeluBackward, HEAVY, |d, x| d * gelu_slope(x), Pair<V>;
     GeluTanhBackward, HEAVY, |d, x| d * gelu_tanh_slope(x), Pair<V>;
     SiluBackward, HEAVY, |d, x| d * silu_slope(x), Pair<V>;
+    ReplaceInf, LIGHT, |x, above, below| V::select(x.eq(V::of(f64::INFINITY)), above, V::select(x.eq(V::of(f64::NEG_INFINITY)), below, x));
     Clamp, LIGHT, |x, low, high| minimum(maximum(x, low), high);
 }
 
