@@ -87,7 +87,7 @@ fn main() -> Outcome {
     let progress = Progress::new("variational", steps);
     for _ in 0..steps {
         progress.advance("loss", step.call(&mut state, &()).item());
-        scheduler.step.call(&mut state.1);
+        scheduler.step(&mut state.1);
     }
     let fitted = state.0.distribution();
 

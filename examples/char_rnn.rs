@@ -74,7 +74,7 @@ fn main() -> Outcome {
         let windows: Vec<usize> =
             randint(0..text.len(), 32).to_vec::<i64>().iter().map(|&start| start as usize).collect();
         progress.advance("loss", step.call(&mut state, &text.batch(&windows)?).item());
-        scheduler.step.call(&mut state.1);
+        scheduler.step(&mut state.1);
     }
 
     let written = text.decode(&state.0.write(text.get(0)?.0.i(..1), 5000))?;

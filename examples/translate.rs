@@ -87,7 +87,7 @@ fn main() -> Outcome {
     let progress = Progress::new("step", steps);
     for _ in 0..steps {
         progress.advance("loss", step.call(&mut state, &dates(64, false)).item());
-        scheduler.step.call(&mut state.1);
+        scheduler.step(&mut state.1);
     }
 
     let (source, target) = dates(1000, true);

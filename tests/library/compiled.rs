@@ -40,6 +40,8 @@ fn draws_are_fresh_and_are_eager_modes() {
     assert_eq!((draw.stats().misses, own.stats().misses), (1, 1));
 }
 
+type Batch = (Tensor, Tensor);
+
 #[derive(Clone, Tree)]
 struct Net {
     first: nn::Linear,
@@ -48,7 +50,7 @@ struct Net {
     mode: Mode,
 }
 
-fn train_step((net, optimizer): &mut (Net, impl optim::Optimizer), (x, labels): &(Tensor, Tensor)) -> Tensor {
+fn train_step((net, optimizer): &mut (Net, impl optim::Optimizer), (x, labels): &Batch) -> Tensor {
     let loss = |net: &Net| {
         let options = BatchNormOptions::new().training(net.mode.is_training());
         let hidden = net.first.forward(x).batch_norm(Some((&net.statistics.0, &net.statistics.1)), None, None, options);
@@ -67,7 +69,7 @@ fn net() -> Net {
 
 fn trains_as_eager<O: optim::Optimizer + Clone>(optimizer: O) {
     let (step, start) = (compile_mut(train_step), (net(), optimizer));
-    let train = |step: &dyn Fn(&mut (Net, O), &(Tensor, Tensor)) -> Tensor| {
+    let train = |step: &dyn Fn(&mut (Net, O), &Batch) -> Tensor| {
         manual_seed(1);
         let (mut state, mut history) = (start.clone(), Vec::new());
         for round in 0..12 {

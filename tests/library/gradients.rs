@@ -180,5 +180,5 @@ fn the_checker_finds_a_fault_at_each_order() {
 
 /// The first `terms - 1` terms of the series of `exp` around the value of `x`.
 fn taylor(x: &Tensor, terms: i64) -> Tensor {
-    (0..terms - 1).fold(x * 0, |sum, power| sum + (x - x.detach()).pow(power) * x.detach().exp())
+    (0..terms - 1).fold(x.zeros_like(), |sum, power| sum + (x - x.detach()).pow(power) * x.detach().exp())
 }

@@ -44,7 +44,7 @@ fn program(random: &mut Generator, inputs: &[Tensor], steps: usize, depth: usize
             _ => vmap(inner, &stack([&a, &b], 0)).mean_dim(0),
         };
         // Keeping the values small keeps rounding from growing.
-        values.push(if values.len() % 3 == 0 { value.tanh() } else { value }.expand([rows, columns]));
+        values.push(if values.len().is_multiple_of(3) { value.tanh() } else { value }.expand([rows, columns]));
     }
     [0, random.random_range(0..steps), random.random_range(0..steps)]
         .map(|back| values[values.len() - 1 - back].clone())

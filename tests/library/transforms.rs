@@ -226,7 +226,7 @@ fn nan_detection_passes_masked_and_given_nans() {
     assert!(gradient.isfinite().all().item_as::<bool>());
     assert!(detect_nan(|| tensor(f64::NAN).exp()).item().is_nan());
     assert_fails(
-        || detect_nan(|| diff(|x| (x * 0).sqrt(), &tensor(1.0))),
+        || detect_nan(|| diff(|x| (x * 0.0).sqrt(), &tensor(1.0))),
         "sqrt: made a NaN in its forward derivative",
     );
     assert_fails(|| detect_nan(|| checkpoint(|(), x| x.log(), &(), &tensor(-1.0))), "log: made a NaN");
