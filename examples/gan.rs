@@ -55,8 +55,8 @@ fn main() -> Outcome {
     for done in 0..steps {
         let blur = full((), (1.0 - 1.5 * done as f64 / steps as f64).max(0.0));
         progress.advance("judge's loss", step.call(&mut state, &(real(BATCH), blur)).item());
-        schedulers[0].step.call(&mut state.0.1);
-        schedulers[1].step.call(&mut state.1.1);
+        schedulers[0].step(&mut state.0.1);
+        schedulers[1].step(&mut state.1.1);
     }
 
     let fake = state.0.0.forward(&randn([4000, NOISE]));
