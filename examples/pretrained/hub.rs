@@ -30,8 +30,9 @@ impl Source {
         if self.0.starts_with(['.', '/', '~']) || self.0.contains('\\') || self.0.matches('/').count() > 1 {
             return Err(problem(&self.0, "there is no such folder"));
         }
+        let (owner, model) = hf_hub::split_id(&self.0);
         let fetched =
-            hf_hub::api::sync::ApiBuilder::from_env().build().and_then(|hub| hub.model(self.0.clone()).get(name));
+            hf_hub::HFClientSync::new().and_then(|hub| hub.model(owner, model).download_file().filename(name).send());
         fetched.map_err(|error| {
             let mend = format!("fetch it with `hf download {} {name}`, or give a folder to --model", self.0);
             problem(&self.0, format!("this is no folder, and its {name} cannot be downloaded: {error}; {mend}"))

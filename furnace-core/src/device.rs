@@ -1,5 +1,6 @@
 //! Handles to the places where tensors live.
 
+use std::cell::Cell;
 use std::fmt;
 
 use crate::DType;
@@ -64,6 +65,22 @@ impl Device {
     pub(crate) fn without_dtype(&self) -> Device {
         Device { dtype: None, ..*self }
     }
+}
+
+thread_local! {
+    static CHOSEN: Cell<Option<Device>> = const { Cell::new(None) };
+}
+
+/// The default device that this thread has chosen. It is kept here because `compile` and `checkpoint` depend on it.
+#[inline]
+pub fn chosen_device() -> Option<Device> {
+    CHOSEN.get()
+}
+
+/// Runs `f` with this as the [`chosen_device`].
+pub fn with_chosen_device<R>(device: Option<Device>, f: impl FnOnce() -> R) -> R {
+    let _restore = crate::defer::set_for_now(&CHOSEN, device);
+    f()
 }
 
 impl PartialEq for Device {

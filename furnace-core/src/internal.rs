@@ -4,6 +4,7 @@ pub use crate::args::{at_least, broadcast_shapes, options, sizes};
 pub use crate::compile::kernel::{
     Across, Fuser, Instruction, Kernel, Load, MAX_ROW, Operands, Producer, Register, Runnable, Store,
 };
+pub use crate::device::{chosen_device, with_chosen_device};
 pub use crate::error::{OrRaise, ensure, fail};
 pub use crate::layout::{Dims, MAX_RANK};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};

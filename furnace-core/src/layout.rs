@@ -16,39 +16,37 @@ pub type Dims = SmallVec<[usize; 6]>;
 ///
 /// Element `[i, j, ..]` lies at `offset + i * strides[0] + j * strides[1] + ..`. A stride of 0 repeats an element,
 /// and the stride of a dimension of size 1 means nothing.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub struct Layout {
-    axes: Axes,
+    rank: usize,
+    /// Padded with zeros. Plain arrays, unlike a `SmallVec` or an enum, are cloned by a few moves straight to their place.
+    shape: [usize; INLINE_RANK],
+    strides: [usize; INLINE_RANK],
+    /// The shape and then the strides, in their stead, for a higher rank.
+    spilled: Option<Box<[usize]>>,
     offset: usize,
     numel: usize,
     contiguous: bool,
 }
 
-/// Cloning is a plain copy for the usual ranks, which a `SmallVec` does not offer.
-#[derive(PartialEq, Eq, Hash)]
-enum Axes {
-    Inline { rank: usize, shape: [usize; INLINE_RANK], strides: [usize; INLINE_RANK] },
-    ShapeThenStrides(Box<[usize]>),
-}
-
-impl Clone for Axes {
+impl Clone for Layout {
     #[inline(always)]
-    fn clone(&self) -> Axes {
-        match *self {
-            Axes::Inline { rank, shape, strides } => Axes::Inline { rank, shape, strides },
-            Axes::ShapeThenStrides(ref both) => Axes::ShapeThenStrides(clone_many(both)),
+    fn clone(&self) -> Layout {
+        #[cold]
+        fn clone_spilled(both: &[usize]) -> Box<[usize]> {
+            both.into()
         }
+        let spilled = self.spilled.as_deref().map(clone_spilled);
+        Layout { spilled, ..*self }
     }
-}
-
-#[cold]
-fn clone_many(both: &[usize]) -> Box<[usize]> {
-    both.into()
 }
 
 impl Layout {
     pub(crate) const SCALAR: Layout = Layout {
-        axes: Axes::Inline { rank: 0, shape: [0; INLINE_RANK], strides: [0; INLINE_RANK] },
+        rank: 0,
+        shape: [0; INLINE_RANK],
+        strides: [0; INLINE_RANK],
+        spilled: None,
         offset: 0,
         numel: 1,
         contiguous: true,
@@ -73,18 +71,22 @@ impl Layout {
     pub(crate) fn new(shape: &[usize], strides: &[usize], offset: usize) -> Layout {
         Self::check_shape(shape);
         let rank = shape.len();
-        let axes = if rank <= INLINE_RANK {
-            let pad = |values: &[usize]| std::array::from_fn(|dim| values.get(dim).copied().unwrap_or(0));
-            Axes::Inline { rank, shape: pad(shape), strides: pad(strides) }
-        } else {
-            Axes::ShapeThenStrides([shape, strides].concat().into())
-        };
+        let pad = |values: &[usize]| std::array::from_fn(|dim| values.get(dim).copied().unwrap_or(0));
+        let spilled = (rank > INLINE_RANK).then(|| [shape, strides].concat().into());
         let (mut numel, mut contiguous) = (1, true);
         for (&size, &stride) in shape.iter().zip(strides).rev() {
             contiguous &= size == 1 || stride == numel;
             numel *= size;
         }
-        Layout { axes, offset: if numel == 0 { 0 } else { offset }, numel, contiguous: contiguous || numel == 0 }
+        Layout {
+            rank,
+            shape: pad(shape),
+            strides: pad(strides),
+            spilled,
+            offset: if numel == 0 { 0 } else { offset },
+            numel,
+            contiguous: contiguous || numel == 0,
+        }
     }
 
     /// The row-major layout of `shape`.
@@ -100,7 +102,7 @@ impl Layout {
             (sizes[dim], strides[dim]) = (shape[dim], numel);
             numel *= shape[dim];
         }
-        Layout { axes: Axes::Inline { rank: shape.len(), shape: sizes, strides }, offset: 0, numel, contiguous: true }
+        Layout { rank: shape.len(), shape: sizes, strides, spilled: None, offset: 0, numel, contiguous: true }
     }
 
     /// Whether this is the layout of a new row-major tensor.
@@ -124,19 +126,17 @@ impl Layout {
     /// The size of each dimension.
     #[inline]
     pub fn shape(&self) -> &[usize] {
-        match &self.axes {
-            Axes::Inline { rank, shape, .. } => &shape[..(*rank).min(INLINE_RANK)],
-            Axes::ShapeThenStrides(both) => &both[..both.len() / 2],
-        }
+        self.shape.get(..self.rank).unwrap_or_else(|| &self.spilled()[..self.rank])
+    }
+
+    fn spilled(&self) -> &[usize] {
+        self.spilled.as_deref().unwrap_or_default()
     }
 
     /// The step along each dimension.
     #[inline]
     pub fn strides(&self) -> &[usize] {
-        match &self.axes {
-            Axes::Inline { rank, strides, .. } => &strides[..(*rank).min(INLINE_RANK)],
-            Axes::ShapeThenStrides(both) => &both[both.len() / 2..],
-        }
+        self.strides.get(..self.rank).unwrap_or_else(|| &self.spilled()[self.rank..])
     }
 
     /// The position of the first element.
@@ -196,12 +196,9 @@ impl Layout {
 
     #[inline]
     pub(crate) fn same_shape(&self, other: &Layout) -> bool {
-        match (&self.axes, &other.axes) {
-            (Axes::Inline { rank, shape, .. }, Axes::Inline { rank: other_rank, shape: other_shape, .. }) => {
-                rank == other_rank && shape == other_shape
-            }
-            _ => self.shape() == other.shape(),
-        }
+        self.rank == other.rank
+            && self.shape == other.shape
+            && (self.rank <= INLINE_RANK || self.shape() == other.shape())
     }
 
     /// The number of elements, counting those that a stride of 0 repeats once.

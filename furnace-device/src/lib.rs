@@ -1,10 +1,9 @@
 //! Furnace's devices, and the constructors that use the default one. Use them through the `furnace` crate.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use furnace_core::internal::OrRaise;
+use furnace_core::internal::{OrRaise, chosen_device, with_chosen_device};
 use furnace_core::{Device, Element, Error, ErrorKind, Int, IntoTensor, Ints, Result, Scalar, Tensor};
 
 /// The CPU.
@@ -30,17 +29,13 @@ fn by_name(name: &str) -> Result<Device> {
     }
 }
 
-thread_local! {
-    static CHOSEN: Cell<Option<Device>> = const { Cell::new(None) };
-}
-
 /// The device of the constructors that name none: the one chosen by [`with_default_device`], or else by the environment
 /// variable `FURNACE_DEVICE`, or else the CPU.
 #[inline]
 #[track_caller]
 pub fn default_device() -> Device {
     static FROM_ENVIRONMENT: OnceLock<Result<Device>> = OnceLock::new();
-    match CHOSEN.get() {
+    match chosen_device() {
         Some(device) => device,
         None => FROM_ENVIRONMENT
             .get_or_init(|| by_name(&std::env::var("FURNACE_DEVICE").unwrap_or_default()))
@@ -51,16 +46,7 @@ pub fn default_device() -> Device {
 
 /// Runs `f` with `device`, and its dtype if it has one, as this thread's default.
 pub fn with_default_device<R>(device: &Device, f: impl FnOnce() -> R) -> R {
-    struct Restore(Option<Device>);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            CHOSEN.set(self.0);
-        }
-    }
-
-    let _restore = Restore(CHOSEN.replace(Some(*device)));
-    f()
+    with_chosen_device(Some(*device), f)
 }
 
 macro_rules! on_default_device {

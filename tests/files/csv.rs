@@ -59,7 +59,9 @@ fn tables_without_a_header_keep_their_first_row() {
 #[test]
 fn what_is_ambiguous_names_its_place_and_the_option_that_settles_it() {
     let new = CsvOptions::new;
-    let cases: [(_, _, _, _, &[f64]); 11] = [
+    /// The text, the column, what the error says, the option that settles it, and the values then.
+    type Case<'a> = (&'a str, &'a str, [&'a str; 2], CsvOptions, &'a [f64]);
+    let cases: [Case; 11] = [
         ("a;b\n1;1,234\n", "b", ["line 2, column 2", "`decimal_comma`"], new().decimal_comma(true), &[1.234]),
         ("a;b\n1;1.234\n", "b", ["line 2, column 2", "`decimal_comma`"], new().decimal_comma(true), &[1234.0]),
         ("a,b\n1,\"1,234\"\n", "b", ["line 2, column 2", "`decimal_comma`"], new().decimal_comma(false), &[1234.0]),

@@ -171,6 +171,7 @@ fn a_failed_call_leaves_the_state_as_it_was() {
     let mut state = (zeros(()), zeros([3]));
     step.call(&mut state, &tensor([0]));
     let before = state.map_tensors(|x| x + 0);
+    assert_fails(|| furnace::detect_nan(|| step.call(&mut state, &tensor([2]))), "index 3");
     assert_fails(|| step.call(&mut state, &tensor([2])), &format!("(compiled from {}", file!()));
     assert_fails(|| step.call(&mut state, &tensor([0.5])), "indices must be integers");
     assert_eq!(state, before);
@@ -251,4 +252,28 @@ fn the_passes_do_their_work() {
     );
     assert_eq!(profile(|| update.call(&mut state, &gradients)).by_operation()[0].calls, 1);
     assert!(explanation.graphviz().starts_with("digraph"));
+}
+
+#[test]
+fn nothing_outside_the_arguments_goes_stale() {
+    let (x, noise) = (ones([1]), compile(|x: &Tensor| x + randn([1])));
+    noise.call(&x);
+    assert_eq!(with_default_device(&x.device().with_dtype(DType::F64), || noise.call(&x)).dtype(), DType::F64);
+
+    let mut outlived = None;
+    grad(|w| outlived.insert(w * 0.0).clone(), &tensor(1.0));
+    let count = Buffer::new(outlived.unwrap());
+    let explaining = compile(|x: &Tensor| (noise.explain(x).node_counts().len(), count.get() + x).1);
+    explaining.call(&x);
+    count.set(tensor(5));
+    assert_eq!(explaining.call(&x), tensor([6]));
+
+    let aliased = compile(|given: &Buffer| {
+        given.set(given.get() + 1);
+        count.get()
+    });
+    assert_eq!([aliased.call(&count), aliased.call(&count.clone())], [tensor(6), tensor(6)]);
+
+    let elsewhere = |x: &Tensor| std::thread::scope(|scope| scope.spawn(|| message(|| x + 1)).join().unwrap());
+    assert!(compile(elsewhere).call(&x).contains("was used on another thread"));
 }

@@ -231,3 +231,28 @@ fn nan_detection_passes_masked_and_given_nans() {
     );
     assert_fails(|| detect_nan(|| checkpoint(|(), x| x.log(), &(), &tensor(-1.0))), "log: made a NaN");
 }
+
+#[test]
+fn a_rerun_finds_buffers_and_the_default_device_as_the_first_run_did() {
+    let model = || (tensor(1.0), Buffer::new(tensor(1.0)));
+    let doubling = |w: &Tensor, scale: &Buffer| {
+        scale.set(scale.get() * 2);
+        w * scale.get()
+    };
+    let (given, captured) = (model(), Arc::new(model().1));
+    assert_eq!(jacobian(|(w, scale)| doubling(w, scale).expand([3]), &given).0, full([3], 2));
+    assert_eq!(grad(|model| checkpoint(move |(w, scale), ()| doubling(w, scale), model, &()), &given).0, tensor(4));
+    let inside = captured.clone();
+    assert_eq!(grad(|w| checkpoint(move |w, ()| doubling(w, &inside), w, &()), &tensor(1.0)), tensor(2));
+    assert_eq!((given.1.get(), captured.get()), (tensor(4), tensor(2)));
+
+    let noisy = |w: &Tensor| with_default_device(&w.like(), || checkpoint(|w, ()| w * randn(()), w, &()));
+    let (value, gradient) = value_and_grad(noisy, &tensor(1.0));
+    assert_eq!(value, gradient);
+}
+
+#[test]
+fn implicit_derivatives_pass_through_a_frozen_wrapper() {
+    let root = |a: &Tensor| implicit_root(|x, a: &Frozen<Tensor>| x * x - &a.0, |a| a.sqrt(), &Frozen(a.clone()));
+    assert_gradient(root, &tensor(4.0), 0.25);
+}

@@ -66,7 +66,7 @@ struct Arguments<'a, S: Tree> {
 
 impl<'a, S: Tree> Arguments<'a, S> {
     fn take(state: &'a mut S, input: &impl Tree) -> Self {
-        let mut leaves = Vec::new();
+        let mut leaves = Vec::with_capacity(16);
         exchange_leaves(state, &mut |leaf| leaves.push(std::mem::replace(leaf, Tensor::VACANT)));
         tree::flatten_into(input, &mut leaves);
         tree::flatten_into(&Generator::current(), &mut leaves);
@@ -94,6 +94,20 @@ impl<S: Tree> Drop for Arguments<'_, S> {
     fn drop(&mut self) {
         let mut leaves = self.leaves.drain(..);
         exchange_leaves(self.state, &mut |leaf| *leaf = leaves.next().expect("each leaf was taken"));
+    }
+}
+
+/// Puts a state back as it was, unless `before` has been taken.
+struct Rollback<'a, S> {
+    state: &'a mut S,
+    before: Option<S>,
+}
+
+impl<S> Drop for Rollback<'_, S> {
+    fn drop(&mut self) {
+        if let Some(before) = self.before.take() {
+            *self.state = before;
+        }
     }
 }
 
@@ -130,13 +144,21 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
         if free {
             let mut arguments = Arguments::take(state, &input);
             if arguments.are_plain() {
-                let (entry, symbols) =
-                    self.find(&mut arguments, &input).unwrap_or_else(|| self.compile(&mut arguments, &input));
-                let results = entry.program.replay(&mut arguments.leaves, &symbols).or_raise();
-                return entry.interface.deliver(results, arguments, &mut input);
+                let (entry, symbols) = match self.find(&mut arguments, &input) {
+                    Some(found) => found,
+                    None => self.compile(&mut arguments, &input),
+                };
+                if !entry.interface.may_alias(&arguments.leaves) {
+                    let results = entry.program.replay(&mut arguments.leaves, &symbols).or_raise();
+                    return entry.interface.deliver(results, arguments, &mut input);
+                }
             }
         }
-        (self.f)(state, &input)
+        // Run eagerly, a failure half way would leave the state half changed.
+        let mut guard = Rollback { before: Some(state.mirror()), state };
+        let output = (self.f)(guard.state, &input);
+        guard.before = None;
+        output
     }
 
     /// The program for these arguments and its run-time numbers. Its captured values are appended to the arguments.
@@ -177,7 +199,11 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
         }
         programs.insert(compiled, entry.clone(), start.elapsed());
         let Some(symbols) = entry.symbols(&mut arguments.leaves, count) else {
-            fail!(Transform, "compile", "another thread changed the shape of a captured `Buffer` during the call");
+            fail!(
+                Transform,
+                "compile",
+                "a captured `Buffer` holds a tracked tensor, or changed its shape during the call; detach its value"
+            );
         };
         (entry, symbols)
     }
@@ -251,7 +277,7 @@ impl<S, I, O> Entry<S, I, O> {
     /// Appends the captured values to the first `count` leaves, and gives the run-time numbers, if the program suits them.
     fn symbols(&self, leaves: &mut Vec<Tensor>, count: usize) -> Option<Vec<Scalar>> {
         let captured = &self.interface.captured;
-        leaves.extend(captured.iter().map(|(cell, ..)| cell.read()));
+        leaves.extend(captured.iter().map(|(cell, ..)| without_finished(&cell.read_directly()).clone()));
         let fits = captured
             .iter()
             .zip(&leaves[count..])
@@ -263,6 +289,14 @@ impl<S, I, O> Entry<S, I, O> {
 }
 
 impl<S: Tree, I: Tree, O: Tree> Interface<S, I, O> {
+    /// Whether a captured `Buffer` may be one of the input's too. The program has them as two, which matters if one is written.
+    fn may_alias(&self, leaves: &[Tensor]) -> bool {
+        let (own, captured) = leaves.split_at(self.signature.leaves.len());
+        let writes = || self.written.contains(&true) || self.captured.iter().any(|(.., written)| *written);
+        captured.iter().any(|value| own[self.signature.state.len()..].iter().any(|leaf| leaf.is_same(value)))
+            && writes()
+    }
+
     fn deliver(&self, mut results: Vec<Tensor>, mut arguments: Arguments<S>, input: &mut I) -> O {
         let mut rest = results.split_off(self.state_frozen.len()).into_iter();
         results.iter_mut().zip(&self.state_frozen).for_each(|(leaf, &frozen)| leaf.set_frozen(frozen));
@@ -281,7 +315,7 @@ impl<S: Tree, I: Tree, O: Tree> Interface<S, I, O> {
             let mut written = self.written.iter();
             write_buffers(input, &mut |leaf| *leaf = if written.next() == Some(&true) { next() } else { leaf.clone() });
         }
-        self.captured.iter().filter(|(.., written)| *written).for_each(|(cell, ..)| cell.write(next()));
+        self.captured.iter().filter(|(.., written)| *written).for_each(|(cell, ..)| cell.write_directly(next()));
         output
     }
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::graph::{Access, Formula, Graph, Node, Number, Value, Work};
 use super::kernel::Operands;
 use super::plan::{Home, Plan, plan};
-use super::trace::poison;
+
 use crate::backend::{Call, Input, Layout, Op, Outcome, Output, RawTensor, Storage};
 use crate::dispatch::{Arg, Args, Primitive, unsupported};
 use crate::primitives::map::fold_numbers;
@@ -30,6 +30,8 @@ struct Run<'a> {
     /// For each home, where its buffer starts. Only an argument that is a view starts later than 0.
     offsets: Vec<usize>,
     has_offsets: bool,
+    /// For each home, the argument that has lent its buffer, and is poisoned until it gets one back.
+    lenders: Vec<Option<usize>>,
 }
 
 impl Program {
@@ -62,35 +64,39 @@ impl Program {
     pub(super) fn replay(&self, arguments: &mut [Tensor], symbols: &[Scalar]) -> Result<Vec<Tensor>> {
         let mut memory = mem::take(&mut *self.workspace.lock().unwrap_or_else(PoisonError::into_inner));
         memory.resize(self.plan.homes.len(), None);
-        let mut run =
-            Run { program: self, symbols, memory, offsets: vec![0; self.plan.homes.len()], has_offsets: false };
-        run.allocate(arguments)?;
+        let homes = memory.len();
+        let mut run = Run {
+            program: self,
+            symbols,
+            memory,
+            offsets: vec![0; homes],
+            has_offsets: false,
+            lenders: vec![None; homes],
+        };
         let (safe, overwriting) = self.graph.nodes.split_at(self.plan.point_of_no_return);
-        run.nodes(safe)?;
-        // Until now the arguments have shared their buffers with the run, which needs them to itself in order to write.
-        // They stay poisoned if it fails.
-        let mut lenders = vec![None; self.plan.homes.len()];
-        for (home, lender) in self.plan.homes.iter().zip(&mut lenders) {
-            if let &Home::Argument { position, overwritten: true } = home {
-                poison(&mut arguments[position]);
-                *lender = Some(position);
+        if let Err(error) = crate::catch(|| run.allocate(arguments).and_then(|()| run.nodes(safe))).flatten() {
+            for (memory, lender) in run.memory.iter_mut().zip(run.lenders) {
+                lender.into_iter().for_each(|position| give_back(&mut arguments[position], memory));
             }
+            return Err(error);
         }
-        crate::catch(|| run.nodes(overwriting)).flatten()?;
-        let mut results = Vec::with_capacity(self.graph.results.len());
+        run.nodes(overwriting)?;
+        // State that was updated in place gets its buffer back, which saves making a tensor for it.
+        let (mut results, mut returns) = (Vec::with_capacity(self.graph.results.len()), Vec::with_capacity(homes));
         for result in &self.graph.results {
-            // State that was updated in place gets its buffer back, which saves making a tensor for it.
-            let lender = result.access().and_then(|access| Some((access, lenders[run.home(access)].take()?)));
-            results.push(match lender {
-                Some((access, position)) if arguments[position].layout() == &access.layout => {
-                    let mut tensor = mem::replace(&mut arguments[position], Tensor::VACANT);
-                    let storage = run.memory[run.home(access)].clone().expect("every home has memory");
-                    tensor.unique_node().expect("a poisoned tensor has one owner").content = Content::Data(storage);
-                    tensor
-                }
-                _ => run.tensor(result),
+            let lender = result
+                .access()
+                .and_then(|access| Some((access, run.lenders[self.plan.home_of[access.buffer]].take()?)));
+            let own = lender.filter(|&(access, position)| {
+                arguments[position].layout().same_steps(&access.layout) && access.layout.offset() == 0
             });
+            returns.extend(own.map(|(access, _)| (results.len(), run.home(access))));
+            results.push(own.map_or_else(
+                || run.tensor(result),
+                |(_, position)| mem::replace(&mut arguments[position], Tensor::VACANT),
+            ));
         }
+        returns.into_iter().for_each(|(result, home)| give_back(&mut results[result], &mut run.memory[home]));
         for (memory, _) in
             run.memory.iter_mut().zip(&self.plan.homes).filter(|(_, home)| !matches!(home, Home::Scratch(..)))
         {
@@ -101,22 +107,38 @@ impl Program {
     }
 }
 
+/// Takes the buffer of a tensor that nobody else can see, which leaves that poisoned.
+fn borrow_buffer(tensor: &mut Tensor) -> Option<Storage> {
+    let node = tensor.unique_node().filter(|node| node.spec.layout.is_packed())?;
+    match mem::replace(&mut node.content, Content::Poisoned) {
+        Content::Data(storage) if storage.is_unique() => Some(storage),
+        shared => {
+            node.content = shared;
+            None
+        }
+    }
+}
+
+fn give_back(tensor: &mut Tensor, memory: &mut Option<Storage>) {
+    if let (Some(node), Some(storage)) = (tensor.unique_node(), memory.take()) {
+        node.content = Content::Data(storage);
+    }
+}
+
 impl Run<'_> {
     fn allocate(&mut self, arguments: &mut [Tensor]) -> Result<()> {
-        for ((home, memory), offset) in self.program.plan.homes.iter().zip(&mut self.memory).zip(&mut self.offsets) {
+        for (number, (home, memory)) in self.program.plan.homes.iter().zip(&mut self.memory).enumerate() {
             *memory = Some(match *home {
                 Home::Argument { position, overwritten } => {
-                    let argument = &arguments[position];
-                    let own = || {
-                        argument.is_unique() && argument.raw().storage.is_unique() && argument.layout().offset() == 0
-                    };
-                    if !argument.is_contiguous() || (overwritten && !own()) {
-                        let copy =
-                            crate::catch(|| argument.copy_as(argument.dtype(), Layout::contiguous(argument.shape())))?;
-                        copy.raw().storage.clone()
+                    let argument = &mut arguments[position];
+                    if overwritten && let Some(storage) = borrow_buffer(argument) {
+                        self.lenders[number] = Some(position);
+                        storage
+                    } else if overwritten || !argument.is_contiguous() {
+                        argument.copy_as(argument.dtype(), Layout::contiguous(argument.shape())).raw().storage.clone()
                     } else {
-                        *offset = argument.layout().offset();
-                        self.has_offsets |= *offset != 0;
+                        self.offsets[number] = argument.layout().offset();
+                        self.has_offsets |= self.offsets[number] != 0;
                         argument.raw().storage.clone()
                     }
                 }

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use smallvec::SmallVec;
 
@@ -13,7 +13,7 @@ use super::graph::{Access, BufferId, BufferInfo, Formula, Graph, Node, Number, S
 use crate::backend::{Elementwise, Storage};
 use crate::defer::Defer;
 use crate::dispatch::{Arg, Level, Origin};
-use crate::error::{OrRaise, ensure, fail};
+use crate::error::{OrRaise, ensure};
 use crate::tensor::{Content, Spec};
 use crate::tree::buffer::Cell;
 use crate::{Scalar, Tensor};
@@ -40,11 +40,8 @@ pub(super) struct Captured {
     pub(super) now: Tensor,
 }
 
-/// What a buffer holds in place of elements.
-enum Absent {
-    Traced(Arc<Trace>, BufferId),
-    Poisoned,
-}
+/// What a traced buffer holds in place of elements.
+struct Traced(Arc<Trace>, BufferId);
 
 /// A number that may differ from call to call, with its value in the traced call.
 pub(crate) struct Symbol {
@@ -68,8 +65,8 @@ impl Trace {
     }
 
     pub(super) fn run<R>(self: &Arc<Self>, f: impl FnOnce() -> R) -> R {
-        ACTIVE.set(Some(self.clone()));
-        let _leave = (Defer(|| ACTIVE.set(None)), crate::dispatch::observe());
+        let mut outer = ACTIVE.replace(Some(self.clone()));
+        let _leave = (Defer(|| ACTIVE.set(outer.take())), crate::dispatch::observe());
         f()
     }
 
@@ -113,7 +110,7 @@ impl Trace {
     fn tensor(self: &Arc<Self>, graph: &mut Graph, spec: Spec, source: Source) -> (Tensor, Access) {
         let buffer =
             graph.add_buffer(BufferInfo { dtype: spec.dtype, device: spec.device, numel: spec.layout.numel(), source });
-        let storage = Storage::foreign(Absent::Traced(self.clone(), buffer)).or_raise();
+        let storage = Storage::foreign(Traced(self.clone(), buffer)).or_raise();
         let access = Access { buffer, layout: spec.layout.clone() };
         (Tensor::from_parts(spec, Content::Data(storage)), access)
     }
@@ -136,7 +133,7 @@ impl Trace {
         }
         let (spec, storage) = (tensor.spec(), tensor.raw().storage);
         let buffer = match storage.as_foreign() {
-            Some(Absent::Traced(_, buffer)) => *buffer,
+            Some(Traced(_, buffer)) => *buffer,
             _ => {
                 let Recording { graph, constants, .. } = &mut *self.lock();
                 // Its size is unknown. With 0, no pass takes a view of it for the whole.
@@ -162,6 +159,14 @@ impl Trace {
         donors: [u8; N],
     ) -> [Tensor; N] {
         let origin = Origin::current().unwrap_or(Origin::here("create"));
+        // Another thread has a generator of its own, and reads `Buffer`s directly. Both would become constants.
+        let on_this_thread = Trace::active().is_some_and(|active| Arc::ptr_eq(&active, self));
+        ensure!(
+            on_this_thread,
+            Transform,
+            origin.operation,
+            "a tensor inside `compile` was used on another thread; use `vmap` or a plain loop there"
+        );
         let mut values = SmallVec::new();
         for input in inputs {
             values.push(self.value_of(origin.operation, input));
@@ -232,31 +237,12 @@ pub(crate) fn trace_of<'a>(operation: &str, tensor: &'a Tensor) -> Option<&'a Ar
     if tensor.is_number() {
         return tensor.symbol().map(|symbol| &symbol.trace).filter(|trace| trace.level.is_live());
     }
-    match tensor.raw().storage.as_foreign()? {
-        Absent::Traced(trace, _) => {
-            trace.level.expect_live(operation);
-            Some(trace)
-        }
-        Absent::Poisoned => {
-            fail!(
-                Transform,
-                operation,
-                "this state is poisoned: a compiled function failed while updating it; load or build it again"
-            )
-        }
-    }
-}
-
-/// Makes a tensor let go of its buffer. It is then its node's only owner, and is an error to use.
-pub(super) fn poison(tensor: &mut Tensor) {
-    static POISON: LazyLock<Storage> = LazyLock::new(|| Storage::foreign(Absent::Poisoned).or_raise());
-    match tensor.unique_node() {
-        Some(node) => node.content = Content::Data(POISON.clone()),
-        None => *tensor = Tensor::with_spec(tensor.spec(), Content::Data(POISON.clone())),
-    }
+    let Traced(trace, _) = tensor.raw().storage.as_foreign()?;
+    trace.level.expect_live(operation);
+    Some(trace)
 }
 
 /// Whether a tensor has no values to show.
 pub(crate) fn is_absent(tensor: &Tensor) -> bool {
-    tensor.base().raw().storage.as_foreign::<Absent>().is_some()
+    !matches!(tensor.base().node(), Some(crate::tensor::Node { content: Content::Data(storage), .. }) if storage.as_foreign::<Traced>().is_none())
 }

@@ -70,15 +70,20 @@ pub(crate) fn launch_fused_like<const N: usize>(
     specs: [Like; N],
     donors: [u8; N],
 ) -> Outputs {
+    #[inline(never)]
+    #[track_caller]
+    fn attempt<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Like; N], donors: [u8; N]) -> Option<Outputs> {
+        Some(try_launch(op, inputs, specs, donors)?.into_iter().collect())
+    }
     device_of(op.name(), inputs);
-    match try_launch(&op.clone().into(), inputs, specs, donors) {
-        Some(outputs) => outputs.into_iter().collect(),
+    match attempt(&op.clone().into(), inputs, specs, donors) {
+        Some(outputs) => outputs,
         None => op.definition(inputs),
     }
 }
 
 /// As [`try_launch`], where a backend's refusal is an error.
-#[inline]
+#[inline(never)]
 #[track_caller]
 pub(crate) fn launch_in_place<const N: usize>(
     op: Op,
@@ -114,6 +119,7 @@ pub(crate) fn unsupported(op: &Op, device: Device, dtype: DType) -> Error {
 /// Runs `op`, or gives `None` if the backend declines it.
 ///
 /// Bit `i` of an output's `donors` says that it may take over the buffer of input `i`.
+#[inline(always)]
 #[track_caller]
 fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Like; N], donors: [u8; N]) -> Option<[Tensor; N]> {
     if inputs.iter().any(|input| may_be_traced(input))
@@ -134,7 +140,7 @@ fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Like; N], don
             let storage = backend.allocate(spec.layout.numel() * spec.dtype.size()).or_raise();
             ensure!(storage.is_unique(), Device, op.name(), "{device} allocated a buffer that is in use");
             // The slot holds a number, so there is nothing to drop.
-            mem::forget(mem::replace(&mut outputs[position], Tensor::with_spec(spec, Content::Data(storage))));
+            mem::forget(mem::replace(&mut outputs[position], Tensor::with_spec(spec, storage)));
         }
         numel |= spec.layout.numel();
     }

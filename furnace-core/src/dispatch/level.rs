@@ -18,6 +18,13 @@ struct Run {
     live: AtomicBool,
 }
 
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+/// Takes an id. As ids only rise, they also tell what came before what.
+pub(crate) fn next_level_id() -> u64 {
+    NEXT_ID.fetch_add(1, Relaxed)
+}
+
 thread_local! {
     static RUNNING: RefCell<Vec<Level>> = const { RefCell::new(Vec::new()) };
     /// The running `vmap`s whose examples each get random draws of their own, outermost first, with their sizes.
@@ -70,9 +77,7 @@ pub(crate) struct Scope(Level);
 
 impl Scope {
     pub(crate) fn enter(name: &'static str) -> Scope {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let level =
-            Level(Some(Shared::new(Run { id: NEXT_ID.fetch_add(1, Relaxed), name, live: AtomicBool::new(true) })));
+        let level = Level(Some(Shared::new(Run { id: next_level_id(), name, live: AtomicBool::new(true) })));
         RUNNING.with_borrow_mut(|running| running.push(level.clone()));
         Scope(level)
     }

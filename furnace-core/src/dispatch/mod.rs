@@ -14,7 +14,7 @@ use std::ops::Deref;
 pub(crate) use launch::{
     Like, device_of, launch, launch_fused, launch_fused_like, launch_in_place, launch_like, unsupported,
 };
-pub(crate) use level::{Level, Scope, independent_batches, innermost_level, with_batches};
+pub(crate) use level::{Level, Scope, independent_batches, innermost_level, next_level_id, with_batches};
 pub(crate) use origin::{Origin, is_observed, observe, stop_observing};
 use smallvec::SmallVec;
 
@@ -137,15 +137,18 @@ fn no_rule(operation: &str, rule: &str) -> ! {
     fail!(Unsupported, operation, "has no {rule}")
 }
 
+/// Elementwise primitives, which are most of a tape, fit without an allocation.
+pub(crate) type KeptPrimitive = smallbox::SmallBox<dyn Primitive, smallbox::space::S1>;
+
 /// Lets a tape keep a primitive.
 pub(crate) trait Boxed {
-    fn boxed(&self) -> Box<dyn Primitive>;
+    fn boxed(&self) -> KeptPrimitive;
     fn as_dyn(&self) -> &dyn Primitive;
 }
 
 impl<P: Primitive + Clone + 'static> Boxed for P {
-    fn boxed(&self) -> Box<dyn Primitive> {
-        Box::new(self.clone())
+    fn boxed(&self) -> KeptPrimitive {
+        smallbox::smallbox!(self.clone())
     }
 
     fn as_dyn(&self) -> &dyn Primitive {
@@ -189,9 +192,9 @@ pub(crate) fn apply_all<P: Primitive + ?Sized>(primitive: &P, inputs: &[Tensor])
 }
 
 #[inline]
-pub(crate) fn only(outputs: Outputs) -> Tensor {
-    let Ok([output]) = outputs.into_inner() else { unreachable!("the primitive has one output") };
-    output
+pub(crate) fn only(mut outputs: Outputs) -> Tensor {
+    debug_assert_eq!(outputs.len(), 1);
+    outputs.pop().expect("the primitive has an output")
 }
 
 #[inline]

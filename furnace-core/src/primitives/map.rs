@@ -7,7 +7,9 @@ use super::sum_terms;
 use crate::args::{Operand, broadcast_shapes};
 use crate::backend::{Layout, Map};
 use crate::compile::trace::trace_of;
-use crate::dispatch::{Arg, Args, Like, Outputs, Primitive, Tangents, apply, apply_all, device_of, launch_like, only};
+use crate::dispatch::{
+    Arg, Args, Like, Outputs, Primitive, Tangents, apply, apply_all, device_of, launch_like, only, single,
+};
 use crate::dtype::Kind;
 use crate::error::{ensure, fail};
 use crate::layout::Dims;
@@ -207,17 +209,20 @@ impl Primitive for Map {
         let dtype = if self.function.domain() == Domain::Compare { DType::Bool } else { self.dtype };
         // A failure half way must not spoil an operand.
         let (op, donors) = (self.clone().into(), [if self.can_fail() { 0 } else { 0b111 }]);
-        Outputs::from_buf(match model_operand(inputs).filter(|&position| inputs[position].dtype() == dtype) {
-            Some(position) => launch_like(&op, inputs, [Like::Input(position)], donors),
+        let spec;
+        let like = match model_operand(inputs).filter(|&position| inputs[position].dtype() == dtype) {
+            Some(position) => Like::Input(position),
             None => {
-                let spec = Spec {
+                spec = Spec {
                     dtype,
                     device: device_of(self.name(), inputs),
                     layout: broadcast_layout(self.name(), inputs),
                 };
-                launch_like(&op, inputs, [Like::Spec(&spec)], donors)
+                Like::Spec(&spec)
             }
-        })
+        };
+        let [output] = launch_like(&op, inputs, [like], donors);
+        single(output)
     }
 
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {

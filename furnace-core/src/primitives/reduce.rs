@@ -95,9 +95,10 @@ impl Tensor {
     /// Undoes a broadcast from `shape` by summing.
     #[inline]
     pub(crate) fn sum_to(self, shape: &[usize]) -> Tensor {
-        if self.shape() == shape {
-            return self;
-        }
+        if self.shape().iter().eq(shape) { self } else { self.sum_broadcast(shape) }
+    }
+
+    fn sum_broadcast(self, shape: &[usize]) -> Tensor {
         let added = self.ndim() - shape.len();
         let broadcast =
             (0..self.ndim()).filter(|&dim| self.shape()[dim] != 1 && (dim < added || shape[dim - added] == 1));

@@ -12,7 +12,7 @@ use crate::args::Int;
 use crate::backend::{Layout, Output, RawTensor, Storage};
 use crate::compile::trace::Symbol;
 use crate::dispatch::Level;
-use crate::error::ensure;
+use crate::error::{ensure, fail};
 use crate::memory::Shared;
 use crate::transforms::tape::Edge;
 use crate::{DType, Device, Scalar};
@@ -41,9 +41,12 @@ pub struct Tensor(Repr);
 #[derive(Clone)]
 enum Repr {
     Node(Shared<Node>),
-    /// The `2.0` of `x * 2.0`. It passes through rules and tapes as any operand does, but has no buffer and no
-    /// device, and no public operation returns one.
-    Number(Scalar),
+    // The next three are the `2.0` of `x * 2.0`. A number passes through rules and tapes as any operand does, but has no
+    // buffer and no device, and no public operation returns one. With one word in every variant, a tensor travels in two
+    // registers instead of through memory.
+    Bool(u64),
+    Int(u64),
+    FloatBits(u64),
     /// A number that is a run-time input of the function that is being compiled.
     Symbol(Shared<Symbol>),
 }
@@ -56,7 +59,6 @@ pub(crate) struct Node {
 }
 
 /// All that is known of a tensor but its values.
-#[derive(Clone)]
 pub(crate) struct Spec {
     pub(crate) dtype: DType,
     pub(crate) device: Device,
@@ -67,6 +69,8 @@ pub(crate) struct Spec {
 pub(crate) enum Content {
     Data(Storage),
     Tracked(Tracked),
+    /// State whose buffer is lent to a compiled function, or was lost when that failed.
+    Poisoned,
 }
 
 /// A tensor as one transformation sees it. `inner` is what all outer transformations see.
@@ -95,7 +99,9 @@ impl Tensor {
     pub fn dtype(&self) -> DType {
         match &self.0 {
             Repr::Node(node) => node.spec.dtype,
-            Repr::Number(number) => number.dtype(),
+            Repr::Bool(_) => DType::Bool,
+            Repr::Int(_) => DType::I64,
+            Repr::FloatBits(_) => DType::F64,
             Repr::Symbol(symbol) => symbol.value.dtype(),
         }
     }
@@ -152,11 +158,15 @@ impl Tensor {
     }
 
     /// Stands in a slot whose tensor was taken or is not needed.
-    pub(crate) const VACANT: Tensor = Tensor(Repr::Number(Scalar::Bool(false)));
+    pub(crate) const VACANT: Tensor = Tensor(Repr::Bool(0));
 
     #[inline]
     pub(crate) fn number<T: Into<Scalar>>(value: T) -> Tensor {
-        Tensor(Repr::Number(value.into()))
+        Tensor(match value.into() {
+            Scalar::Bool(value) => Repr::Bool(value.into()),
+            Scalar::Int(value) => Repr::Int(value.cast_unsigned()),
+            Scalar::Float(value) => Repr::FloatBits(value.to_bits()),
+        })
     }
 
     #[inline(always)]
@@ -166,23 +176,24 @@ impl Tensor {
 
     /// As `from_parts`, copying the spec straight to its place.
     #[inline(always)]
-    pub(crate) fn with_spec(spec: &Spec, content: Content) -> Tensor {
+    pub(crate) fn with_spec(spec: &Spec, storage: Storage) -> Tensor {
         Tensor(Repr::Node(Shared::new_with(
             #[inline(always)]
-            || Node { spec: spec.clone(), frozen: false, content },
+            || Node { spec: spec.clone(), frozen: false, content: Content::Data(storage) },
         )))
     }
 
     /// Wraps `inner` for the transformation at `level`.
     pub(crate) fn track(level: &Level, inner: Tensor, mark: Mark) -> Tensor {
-        let example = matches!(mark, Mark::Batch)
-            .then(|| inner.spec().with_layout(Layout::new(&inner.shape()[1..], &inner.strides()[1..], 0)));
-        let node = || Node {
-            spec: example.unwrap_or_else(|| inner.spec().clone()),
-            frozen: false,
-            content: Content::Tracked(Tracked { level: level.clone(), inner, mark }),
-        };
-        Tensor(Repr::Node(Shared::new_with(node)))
+        let content = |inner, mark| Content::Tracked(Tracked { level: level.clone(), inner, mark });
+        if let Mark::Batch = mark {
+            let example = inner.spec().with_layout(Layout::new(&inner.shape()[1..], &inner.strides()[1..], 0));
+            return Tensor::from_parts(example, content(inner, mark));
+        }
+        Tensor(Repr::Node(Shared::new_with(
+            #[inline(always)]
+            || Node { spec: inner.spec().clone(), frozen: false, content: content(inner, mark) },
+        )))
     }
 
     #[inline]
@@ -226,7 +237,9 @@ impl Tensor {
     #[inline]
     pub(crate) fn as_number(&self) -> Option<Scalar> {
         match self.0 {
-            Repr::Number(number) => Some(number),
+            Repr::Bool(value) => Some(Scalar::Bool(value != 0)),
+            Repr::Int(value) => Some(Scalar::Int(value.cast_signed())),
+            Repr::FloatBits(bits) => Some(Scalar::Float(f64::from_bits(bits))),
             Repr::Symbol(ref symbol) => Some(symbol.look()),
             Repr::Node(_) => None,
         }
@@ -259,7 +272,7 @@ impl Tensor {
     pub(crate) fn tracked(&self) -> Option<&Tracked> {
         match &self.node()?.content {
             Content::Tracked(tracked) => Some(tracked),
-            Content::Data(_) => None,
+            _ => None,
         }
     }
 
@@ -279,10 +292,16 @@ impl Tensor {
         self.layers().last().map_or(self, |tracked| &tracked.inner)
     }
 
+    /// The elements of an untracked tensor.
     #[inline]
+    #[track_caller]
     pub(crate) fn raw(&self) -> RawTensor<'_> {
         let Node { spec, content: Content::Data(storage), .. } = self.expect_node() else {
-            unreachable!("a tracked tensor reached a backend")
+            fail!(
+                Transform,
+                "compile_mut",
+                "this state is poisoned: a call failed while updating it; load or build it again"
+            )
         };
         RawTensor { dtype: spec.dtype, layout: &spec.layout, storage }
     }
@@ -385,6 +404,13 @@ impl Tensor {
     }
 }
 
+impl Clone for Spec {
+    #[inline(always)]
+    fn clone(&self) -> Spec {
+        self.with_layout(self.layout.clone())
+    }
+}
+
 impl Spec {
     /// The same device and dtype, with a contiguous layout of `shape`.
     #[track_caller]
@@ -392,7 +418,7 @@ impl Spec {
         self.with_layout(Layout::contiguous(shape))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with_layout(&self, layout: Layout) -> Spec {
         Spec { dtype: self.dtype, device: self.device, layout }
     }

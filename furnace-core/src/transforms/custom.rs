@@ -105,7 +105,7 @@ pub fn checkpoint<P: Kept, X: Kept, Y: Kept>(
     let _scope = Scope::enter("checkpoint");
     let (replay, has_run) = (Replay::start(), AtomicBool::new(false));
     let f = move |(params, x): &(P, X)| {
-        if has_run.swap(true, Relaxed) { replay.again(|| f(params, x)) } else { f(params, x) }
+        if has_run.swap(true, Relaxed) { replay.again(|| f(params, x)) } else { replay.first(|| f(params, x)) }
     };
     call::<(P, X), Y>("checkpoint", false, f, &(params.to_tree(), x.to_tree()), |_| Derivative::Recompute)
 }

@@ -25,7 +25,7 @@ use crate::{Tensor, Tree, stack};
 pub fn jvp<T: Tree, O: Tree>(f: impl Fn(&T) -> O, at: &impl Point<T>, tangent: &impl Point<T>, step: f64) -> (O, O) {
     let (input, replay) = (at.to_tree(), Replay::start());
     let tangent = expect_like("finite::jvp", "tangent", &input, &tangent.to_tree());
-    (f(&input), along(&|x| replay.again(|| f(x)), &input, &tangent, step))
+    (replay.first(|| f(&input)), replay.again(|| along(&f, &input, &tangent, step)))
 }
 
 /// The central difference of `f` along a direction, which has an entry for each leaf.

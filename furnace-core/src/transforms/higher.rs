@@ -24,7 +24,7 @@ use crate::{Tensor, Tree, stack};
 pub fn jacobian<T: Tree>(mut f: impl FnMut(&T) -> Tensor, at: &impl Point<T>) -> T {
     // The size of the result is known only once `f` has run.
     let replay = Replay::start();
-    let (value, pullback) = linearize("jacobian", &mut f, at);
+    let (value, pullback) = replay.first(|| linearize("jacobian", &mut f, at));
     if value.expect_float("jacobian").numel() <= trained_sizes(&at.to_tree()).iter().sum() {
         return pull_rows(&value, &pullback);
     }

@@ -4,7 +4,7 @@ use super::custom::{Kept, with_jvp};
 use super::forward::jvp;
 use super::higher::jacfwd;
 use crate::error::ensure;
-use crate::tree::Point;
+use crate::tree::{self, Point, Skeleton};
 use crate::{Tensor, linalg};
 
 /// Gives `solve(params)`, a root `x` of `residual(x, params)`, with derivatives by the implicit function theorem.
@@ -45,7 +45,11 @@ fn implicit<P: Kept>(
     params: &impl Point<P>,
 ) -> Tensor {
     let rule = move |params: &P, x: &Tensor, dparams: &P| {
-        let (_, change) = jvp(|params: &P| residual(x, params), params, dparams);
+        // As a plain list, because a leaf that is frozen in `params` may still be tracked from outside.
+        let (skeleton, mut leaves) = (Skeleton::of(params), tree::flatten(params));
+        leaves.iter_mut().for_each(|leaf| leaf.set_frozen(false));
+        let (_, change) =
+            jvp(|leaves: &Vec<Tensor>| residual(x, &skeleton.fill(leaves)), &leaves, &tree::flatten(dparams));
         let (unknowns, equations) = (x.numel(), change.numel());
         ensure!(
             unknowns == equations,

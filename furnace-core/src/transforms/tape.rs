@@ -15,7 +15,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::nan;
 use crate::Tensor;
-use crate::dispatch::{Arg, Args, Level, Origin, Outputs, Primitive, Tangents, interpret, is_observed};
+use crate::dispatch::{Arg, Args, KeptPrimitive, Level, Origin, Outputs, Primitive, Tangents, interpret, is_observed};
 use crate::memory::Shared;
 use crate::tensor::{Mark, Spec};
 
@@ -36,7 +36,7 @@ struct Vertex {
 
 /// What a primitive's `vjp` needs.
 struct Step {
-    primitive: Box<dyn Primitive>,
+    primitive: KeptPrimitive,
     location: &'static Location<'static>,
     parents: SmallVec<[Option<Edge>; 2]>,
     /// The inputs and then the outputs, vacant where the rule does not read them. Empty if it reads none.
@@ -100,12 +100,21 @@ impl Edge {
 /// Applies a primitive to inputs of which `level` tracks some, and adds a vertex for it.
 #[track_caller]
 pub(crate) fn record(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg]) -> Outputs {
-    let (mut parents, mut saved, mut depth) = (SmallVec::new(), Saved::NOTHING, 0);
+    // A step that a rule takes belongs to the line that the rule works for.
+    let location = is_observed().then(Origin::current).flatten().map_or(Location::caller(), |origin| origin.location);
+    // The vertex is large, so it is filled in where it lies.
+    let mut vertex = Shared::new_with(|| {
+        let step = Step { primitive: primitive.boxed(), location, parents: SmallVec::new(), values: SmallVec::new() };
+        Vertex { depth: 0, outputs: SmallVec::new(), step: Mutex::new(Some(step)) }
+    });
+    let Vertex { depth, outputs: specs, step } = vertex.get_mut().expect("a new vertex has one owner");
+    let Ok(Some(Step { parents, values, .. })) = step.get_mut() else { unreachable!("the step was just made") };
+    let mut saved = Saved::NOTHING;
     for (position, input) in inputs.iter().enumerate() {
         let parent = Edge::of(input, level);
         if let Some(parent) = parent {
             saved = saved.and(primitive.saves(position));
-            depth = depth.max(parent.vertex.depth + 1);
+            *depth = (parent.vertex.depth + 1).max(*depth);
         }
         parents.push(parent.cloned());
     }
@@ -114,10 +123,9 @@ pub(crate) fn record(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg
         primals.push(input.unwrapped(level, !has_bit(saved.inputs, position)));
     }
     let mut outputs = interpret(primitive, &mut primals);
-    if !outputs.iter().any(is_differentiable) {
-        return outputs;
-    }
-    let mut values = SmallVec::new();
+    // A number among the outputs never gets a cotangent, so any spec can hold its place.
+    let Some(filler) = outputs.iter().find(|output| is_differentiable(output)) else { return outputs };
+    outputs.iter().for_each(|output| specs.push(if output.is_number() { filler } else { output }.spec().clone()));
     if saved != Saved::NOTHING {
         let mut keep = |bits, position, value: &Tensor| {
             values.push(if has_bit(bits, position) { value.clone() } else { Tensor::VACANT })
@@ -125,25 +133,11 @@ pub(crate) fn record(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg
         primals.iter().enumerate().for_each(|(position, input)| keep(saved.inputs, position, input));
         outputs.iter().enumerate().for_each(|(position, output)| keep(saved.outputs, position, output));
     }
-    // A step that a rule takes belongs to the line that the rule works for.
-    let location = is_observed().then(Origin::current).flatten().map_or(Location::caller(), |origin| origin.location);
-    let step = Step { primitive: primitive.boxed(), location, parents, values };
-    let vertex = Shared::new_with(|| Vertex { depth, outputs: specs_of(&outputs), step: Mutex::new(Some(step)) });
     for (position, output) in outputs.iter_mut().enumerate().filter(|(_, output)| is_differentiable(output)) {
         let edge = Edge { vertex: vertex.clone(), output: position };
         *output = Tensor::track(level, mem::replace(output, Tensor::VACANT), Mark::Edge(edge));
     }
     outputs
-}
-
-#[inline(always)]
-fn specs_of(outputs: &[Tensor]) -> SmallVec<[Spec; 1]> {
-    if let [output] = outputs {
-        return SmallVec::from_buf([output.spec().clone()]);
-    }
-    // A number among the outputs never gets a cotangent, so any spec can hold its place.
-    let filler = outputs.iter().find(|output| is_differentiable(output)).map(Tensor::spec);
-    outputs.iter().filter_map(|output| output.node().map(|node| &node.spec).or(filler)).cloned().collect()
 }
 
 /// Whether a value can have a derivative.

@@ -7,8 +7,8 @@ use super::visit::{BufferWrites, Role};
 use super::{Tree, Visitor, VisitorMut};
 use crate::Tensor;
 use crate::compile::trace::Trace;
-use crate::dispatch::{Level, innermost_level};
-use crate::transforms::replay::is_replaying;
+use crate::dispatch::{Level, innermost_level, next_level_id};
+use crate::transforms::replay;
 
 /// A tensor that `forward` may replace through `&self`, such as a running mean. It is saved and moved, but not trained.
 ///
@@ -30,7 +30,7 @@ pub struct Buffer {
 /// Where a buffer's value is. While a function is being compiled, one from outside it is read and written through the trace.
 pub(crate) struct Cell {
     value: Mutex<Tensor>,
-    /// The trace that was running when it was made, or 0.
+    /// When it was made, on the clock of level ids.
     born: u64,
 }
 
@@ -39,11 +39,16 @@ impl Cell {
         self.value.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn capturing_trace(&self) -> Option<Arc<Trace>> {
-        Trace::active().filter(|trace| trace.level.id() != self.born)
+    pub(crate) fn is_older_than(&self, level_id: u64) -> bool {
+        self.born < level_id
     }
 
-    pub(crate) fn read(self: &Arc<Self>) -> Tensor {
+    fn capturing_trace(&self) -> Option<Arc<Trace>> {
+        Trace::active().filter(|trace| self.is_older_than(trace.level.id()))
+    }
+
+    /// The value, past any replay.
+    pub(crate) fn read_directly(self: &Arc<Self>) -> Tensor {
         let value = self.lock().clone();
         match self.capturing_trace() {
             Some(trace) if !value.is_number() => trace.exchange(self, &value, None),
@@ -51,17 +56,12 @@ impl Cell {
         }
     }
 
-    /// Replaces the value with one converted to its dtype and device. A skeleton's cell has none, and stays so.
-    #[track_caller]
-    pub(crate) fn write(self: &Arc<Self>, value: Tensor) {
+    /// Replaces the value, past any replay.
+    pub(crate) fn write_directly(self: &Arc<Self>, value: Tensor) {
         let old = self.lock().clone();
-        if old.is_number() {
-            return;
-        }
-        let converted = value.to(old.device()).cast(old.dtype());
         match self.capturing_trace() {
-            Some(trace) => drop(trace.exchange(self, &old, Some(converted))),
-            None => *self.lock() = converted,
+            Some(trace) => drop(trace.exchange(self, &old, Some(value))),
+            None => *self.lock() = value,
         }
     }
 }
@@ -69,13 +69,13 @@ impl Cell {
 impl Buffer {
     /// Makes a buffer that holds `value`.
     pub fn new(value: Tensor) -> Buffer {
-        let born = Trace::active().map_or(0, |trace| trace.level.id());
+        let born = next_level_id();
         Buffer { cell: Arc::new(Cell { value: Mutex::new(value), born }), originals: Vec::new() }
     }
 
     /// The present value.
     pub fn get(&self) -> Tensor {
-        self.cell.read()
+        replay::read(&self.cell)
     }
 
     /// Replaces the value with `value`, detached, and converted to the buffer's dtype and device.
@@ -84,16 +84,17 @@ impl Buffer {
     /// Inside `vmap`, if the value differs by example.
     #[track_caller]
     pub fn set(&self, value: Tensor) {
-        if is_replaying() {
-            return;
-        }
         let value = value.detach();
         value.expect_unbatched(
             "Buffer::set",
             "but a buffer has one value; use the layer in evaluation mode, or outside `vmap`",
         );
         for target in self.live_originals().filter_map(|(original, _)| original.upgrade()).chain([self.cell.clone()]) {
-            target.write(value.clone());
+            // A skeleton's cell has no value, and stays so.
+            let old = replay::read(&target);
+            if !old.is_number() {
+                replay::write(&target, value.to(old.device()).cast(old.dtype()));
+            }
         }
     }
 
@@ -120,7 +121,8 @@ impl Tree for Buffer {
     }
 
     fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
-        let mut value = self.get();
+        // Nothing else can reach a buffer that is borrowed mutably, so no replay or trace stands before it.
+        let mut value = self.cell.lock().clone();
         visitor.with_role(Role::Buffer, &mut value);
         match visitor.buffers {
             BufferWrites::Own => *self.cell.lock() = value,

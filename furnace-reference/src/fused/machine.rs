@@ -18,6 +18,7 @@ use super::gather::gather;
 use super::program::{Access, Place, Program, Reduction, Work, period};
 use crate::cast::Element;
 use crate::map::Source;
+use crate::matmul::prefetch;
 use crate::parallel;
 use crate::view::{Scratch, View};
 
@@ -151,6 +152,20 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
+    /// Asks for one step's share of the next tile. Without this, the arithmetic and the waits for memory take turns.
+    fn fetch_ahead(&self, places: &[*mut u8], len: usize, step: usize) {
+        const LINE: usize = 64;
+        let Program { loads, outputs, steps, .. } = self.program;
+        let read = loads.iter().map(|(load, access)| if *access == Access::Contiguous { load.dtype.size() } else { 0 });
+        for (place, size) in places.iter().zip(read.chain(outputs.iter().copied())) {
+            let mut offset = step * LINE;
+            while offset < len * size {
+                prefetch(place.wrapping_add(len * size + offset));
+                offset += steps.len() * LINE;
+            }
+        }
+    }
+
     /// The start of some bytes of an output, which are checked to lie in it.
     fn part(&self, output: usize, skipped: usize, len: usize) -> *mut u8 {
         assert!(skipped + len <= self.outputs[output].len());
@@ -161,7 +176,10 @@ impl<'a> Machine<'a> {
     /// Each place is valid for `len` of its elements, or for one if it is repeated. Two are either the same or disjoint, and
     /// the outputs and registers may be written.
     unsafe fn run_tile(&self, places: &[*mut u8], start: usize, len: usize) {
-        for step in &self.program.steps {
+        for (number, step) in self.program.steps.iter().enumerate() {
+            if self.program.streams {
+                self.fetch_ahead(places, len, number);
+            }
             let target = places[step.target.number as usize];
             let source = |Place { number, size, repeated }: Place| match places[number as usize] {
                 place if place == target => Source::Output,

@@ -1,19 +1,22 @@
 //! A kernel made ready to run: its tile functions found, its values given places, and its tile size chosen.
 
 use furnace_core::backend::Elementwise;
-use furnace_core::internal::{Across, Kernel, Load, MAX_ROW, Producer, Register};
+use furnace_core::internal::{Across, Instruction, Kernel, Load, MAX_ROW, Producer, Register, Store};
 use furnace_core::{DType, Result};
 use smallvec::SmallVec;
 
 use crate::cast::{Cast, caster};
 use crate::cpu::no_kernel;
-use crate::map::{LIGHT, Tile, kernel};
+use crate::map::{LIGHT, Tile, after_product, kernel};
 use crate::reduce::Folder;
 
 /// What the tiles in use should fit in: the first cache.
 const TILE_BUDGET: usize = 32 << 10;
 /// Below the first, calling a tile function costs as much as running it.
 const TILE_RANGE: (usize, usize) = (512, 2048);
+
+/// An operand of this size is not in the caches nearest to the core.
+const STREAMED_BYTES: usize = 2 << 20;
 
 /// The places of a tile's values are numbered: the loads, then the outputs, then the registers.
 pub(super) struct Program {
@@ -29,6 +32,8 @@ pub(super) struct Program {
     pub(super) steps: Vec<Step>,
     pub(super) reductions: Vec<Reduction>,
     pub(super) tile: usize,
+    /// Whether its operands come from main memory, and it has enough arithmetic to hide that behind.
+    pub(super) streams: bool,
     pub(super) tiles_per_task: usize,
 }
 
@@ -75,7 +80,8 @@ pub(super) fn period(load: &Load) -> usize {
 
 impl Program {
     pub(super) fn new(source: &Kernel) -> Result<Program> {
-        let Kernel { len, row, loads, instructions, stores, producer } = source.clone();
+        let Kernel { len, row, loads, mut instructions, stores, producer } = source.clone();
+        let joined = join_products(&mut instructions, &stores);
         let mut last_reader: Vec<usize> = (0..instructions.len()).collect();
         let mut cast_loads = vec![false; loads.len()];
         for (position, instruction) in instructions.iter().enumerate() {
@@ -106,6 +112,11 @@ impl Program {
         let (mut steps, mut reductions, mut places, mut free, mut weight) =
             (Vec::new(), Vec::new(), Vec::<Place>::new(), Vec::new(), 0);
         for (position, instruction) in instructions.iter().enumerate() {
+            if instruction.operands.is_empty() {
+                // Nothing reads a product that was joined to the next instruction.
+                places.push(place(0, instruction.result, false));
+                continue;
+            }
             let source = |operand: &Register| match *operand {
                 Register::Load(load) => place(load, loads[load].0.dtype, loads[load].1 == Access::Repeated),
                 Register::Result(result) => places[result],
@@ -121,7 +132,10 @@ impl Program {
                 registers += 1;
                 first_register + registers - 1
             });
-            let (work, cost) = find_work(instruction.function, instruction.dtype, instruction.result)?;
+            let (work, cost) = match joined[position] {
+                Some(tile) => (Work::Map(tile), 1),
+                None => find_work(instruction.function, instruction.dtype, instruction.result)?,
+            };
             let target = place(number, instruction.result, false);
             steps.push(Step { work, target, sources });
             places.push(target);
@@ -148,8 +162,11 @@ impl Program {
             .flat_map(|instruction| [instruction.dtype.size(), instruction.result.size()])
             .max()
             .unwrap_or(1);
-        let tile = tile_len(&loads, row, TILE_BUDGET / widest / (registers + 2)).min(len);
-        let output_size = |store: &furnace_core::internal::Store| {
+        // Short tiles spread the fetching of the next one more evenly over the arithmetic.
+        let streams = len * widest >= STREAMED_BYTES && weight >= 8;
+        let tile =
+            tile_len(&loads, row, if streams { TILE_RANGE.0 } else { TILE_BUDGET / widest / (registers + 2) }).min(len);
+        let output_size = |store: &Store| {
             if store.reduce.is_some() { 0 } else { instructions[store.instruction].result.size() }
         };
         Ok(Program {
@@ -163,14 +180,45 @@ impl Program {
             steps,
             reductions,
             tile,
+            streams,
             // Twice an eager grain of work, and at least a few tiles for a gathered bias to serve.
-            tiles_per_task: (2 * LIGHT).div_ceil(weight * tile).max(if weight > 64 { 1 } else { 4 }),
+            tiles_per_task: (2 * LIGHT).div_ceil(weight * tile).max(if streams {
+                64
+            } else if weight > 64 {
+                1
+            } else {
+                4
+            }),
         })
     }
 
     pub(super) fn tile_count(&self) -> usize {
         self.len.div_ceil(self.tile)
     }
+}
+
+/// Moves the operands of each product that only the next instruction uses into that one, which saves a pass over the tile.
+/// Gives the tile function of each instruction that took some.
+fn join_products(instructions: &mut [Instruction], stores: &[Store]) -> Vec<Option<Tile>> {
+    let mut uses = vec![0; instructions.len()];
+    let operands = instructions.iter().flat_map(|instruction| &instruction.operands);
+    let read = operands.filter_map(|operand| if let Register::Result(result) = *operand { Some(result) } else { None });
+    read.chain(stores.iter().map(|store| store.instruction)).for_each(|result| uses[result] += 1);
+    let mut joined = vec![None; instructions.len()];
+    for position in 1..instructions.len() {
+        let [product, next] = &mut instructions[position - 1..=position] else { unreachable!("the range has two") };
+        if product.function == Some(Elementwise::Mul)
+            && joined[position - 1].is_none()
+            && uses[position - 1] == 1
+            && let Some(slot) = next.operands.iter().position(|&operand| operand == Register::Result(position - 1))
+            && let Some(tile) = next.function.and_then(|function| after_product(function, next.dtype))
+        {
+            // Both functions are commutative.
+            product.operands.push(next.operands[1 - slot]);
+            (next.operands, joined[position]) = (std::mem::take(&mut product.operands), Some(tile));
+        }
+    }
+    joined
 }
 
 /// An instruction's tile function, and its cost in additions.

@@ -65,6 +65,22 @@ macro_rules! vector_tile {
     }};
 }
 
+/// The tile function of `function(a * b, c)`, where there is one. It rounds twice, as the two functions do apart.
+pub(crate) fn after_product(function: Elementwise, dtype: DType) -> Option<Tile> {
+    fn of<T: Real>(function: Elementwise) -> Option<Tile> {
+        match function {
+            Elementwise::Add => Some(vector_tile!(|a, b, c| a * b + c)),
+            Elementwise::Mul => Some(vector_tile!(|a, b, c| a * b * c)),
+            _ => None,
+        }
+    }
+    match dtype {
+        DType::F32 => of::<f32>(function),
+        DType::F64 => of::<f64>(function),
+        _ => None,
+    }
+}
+
 macro_rules! float_functions {
     ($($name:ident, $grain:ident, |$($operand:ident),+| $result:expr $(, $vector:ty)?;)+) => {
         fn float<T: Real>(function: Elementwise) -> Option<Kernel> {

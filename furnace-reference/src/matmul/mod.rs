@@ -14,7 +14,7 @@ use furnace_core::{DType, Result};
 
 pub(crate) use panels::{PANEL_MULTIPLE, Packed};
 pub(crate) use product::{multiply, multiply_panels};
-pub(crate) use tile::TILE_ROWS;
+pub(crate) use tile::{TILE_ROWS, prefetch};
 pub(crate) use transpose::{copy, copy_rows};
 pub(crate) use vector::{dot, rotate};
 

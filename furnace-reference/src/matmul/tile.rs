@@ -180,7 +180,7 @@ impl<T: Real> Tile<T> {
 /// Asks for a cache line now, so that it arrives while the sums are running.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-fn prefetch<T>(address: *const T) {
+pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it faults at no address.
     unsafe {
