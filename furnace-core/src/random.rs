@@ -162,5 +162,5 @@ pub(crate) fn draw(draw: Draw, device: &Device, dtype: DType, shape: &[usize]) -
     let spec = Spec { dtype, device, layout: Layout::contiguous(&whole) };
     let stream = DEFAULT.with_borrow_mut(Generator::next_stream).map(|word| word.to(device));
     let [values] = launch_in_place(Random { draw }.into(), &mut stream.each_ref().map(Arg::Kept), [spec], [0]);
-    batches.iter().fold(values, |values, (level, _)| Tensor::track(level, values, Mark::Batch))
+    batches.iter().fold(values, |values, (level, _)| Tensor::track(level.clone(), values, Mark::Batch))
 }

@@ -133,10 +133,13 @@ fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Like; N], don
     // All that can fail comes before any input is taken.
     for position in 0..N {
         let spec = specs[position].resolve(inputs);
-        let mut allowed = inputs.iter().take(8).enumerate().filter(|(input, _)| donors[position] >> input & 1 == 1);
-        if let Some((donor, _)) = allowed.find(|(_, input)| can_donate(input, spec)) {
-            reused[position] = donor;
-        } else {
+        for (donor, input) in inputs.iter().enumerate() {
+            if donor < 8 && donors[position] >> donor & 1 == 1 && can_donate(input, spec) {
+                reused[position] = donor;
+                break;
+            }
+        }
+        if reused[position] == NOT_REUSED {
             let storage = backend.allocate(spec.layout.numel() * spec.dtype.size()).or_raise();
             ensure!(storage.is_unique(), Device, op.name(), "{device} allocated a buffer that is in use");
             // The slot holds a number, so there is nothing to drop.
@@ -159,13 +162,15 @@ fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Like; N], don
             &mut many
         };
         for (operand, input) in operands.iter_mut().zip(inputs.iter()) {
-            *operand = match input.as_number() {
-                None => Input::Tensor(input.raw()),
-                Some(number) => Input::Scalar(number),
+            *operand = match input.node() {
+                Some(_) => Input::Tensor(input.raw()),
+                None => Input::Scalar(input.as_number().expect("it is not a tensor")),
             };
         }
-        for (output, &donor) in reused.iter().enumerate().filter(|(_, donor)| **donor != NOT_REUSED) {
-            operands[donor] = Input::Output(output);
+        for (output, &donor) in reused.iter().enumerate() {
+            if let Some(operand) = operands.get_mut(donor) {
+                *operand = Input::Output(output);
+            }
         }
         let mut call = Call::new(op, operands);
         outputs.iter_mut().enumerate().for_each(|(position, output)| call.set_output(position, output.raw_mut()));

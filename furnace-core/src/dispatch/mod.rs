@@ -156,7 +156,7 @@ impl<P: Primitive + Clone + 'static> Boxed for P {
     }
 }
 
-#[inline]
+#[inline(always)]
 #[track_caller]
 pub(crate) fn apply<P: Primitive + ?Sized>(primitive: &P, inputs: &mut [Arg]) -> Outputs {
     if is_observed() {
@@ -191,10 +191,14 @@ pub(crate) fn apply_all<P: Primitive + ?Sized>(primitive: &P, inputs: &[Tensor])
     apply(primitive, &mut inputs.iter().map(Arg::Kept).collect::<Args>())
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn only(mut outputs: Outputs) -> Tensor {
-    debug_assert_eq!(outputs.len(), 1);
-    outputs.pop().expect("the primitive has an output")
+    let output = outputs.pop().expect("the primitive has an output");
+    // With nothing left to free, the call to `SmallVec`'s destructor can be saved.
+    if !outputs.spilled() {
+        std::mem::forget(outputs);
+    }
+    output
 }
 
 #[inline]
@@ -214,7 +218,8 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
     let Some(top) = inputs.iter().filter_map(|input| input.tracked()).max_by_key(|tracked| tracked.level.id()) else {
         return primitive.evaluate(inputs);
     };
-    let level = &top.level.clone();
+    let owned = top.level.clone();
+    let level = &owned;
     let transform = match top.mark {
         Mark::Tangent(_) => Transform::Forward,
         Mark::Edge(_) => Transform::Reverse,
@@ -232,7 +237,7 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
     match transform {
         _ if !primitive.has_rule(transform) => primitive.definition(inputs),
         Transform::Forward => forward::push(primitive, level, inputs),
-        Transform::Reverse => tape::record(primitive, level, inputs),
+        Transform::Reverse => tape::record(primitive, owned, inputs),
         Transform::Batch => batch::map(primitive, level, inputs),
     }
 }

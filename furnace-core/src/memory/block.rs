@@ -29,7 +29,8 @@ impl Class {
     #[inline]
     pub(super) const fn for_buffer(bytes: usize) -> Class {
         let lines = bytes.saturating_sub(1) / ALIGN;
-        let shift = (lines | 4).ilog2() as usize - 2;
+        // The logarithm is a slow instruction on some processors, and the smallest buffers can least afford it.
+        let shift = if lines < 8 { 0 } else { lines.ilog2() as usize - 2 };
         Class(OBJECT_CLASSES + shift * 4 + (lines >> shift))
     }
 
@@ -43,7 +44,19 @@ impl Class {
     }
 
     #[inline]
-    pub(super) const fn bytes(self) -> usize {
+    pub(super) fn bytes(self) -> usize {
+        static BYTES: [usize; Class::COUNT] = {
+            let (mut table, mut class) = ([0; Class::COUNT], 0);
+            while class < Class::COUNT {
+                table[class] = Class(class).size();
+                class += 1;
+            }
+            table
+        };
+        BYTES.get(self.0).copied().unwrap_or(usize::MAX)
+    }
+
+    const fn size(self) -> usize {
         let lines = match self.0.checked_sub(OBJECT_CLASSES) {
             None => self.0 + 1,
             Some(step @ 0..4) => step + 2,

@@ -5,7 +5,7 @@ use std::ops;
 use crate::backend::Elementwise as E;
 use crate::dispatch::Arg;
 use crate::error::ensure;
-use crate::primitives::map::{binary, map, result_type, unary};
+use crate::primitives::map::{binary, map_two, result_type, unary};
 use crate::{Operand, Tensor};
 
 macro_rules! operators {
@@ -98,7 +98,7 @@ fn assign(function: E, target: &mut Tensor, other: &Tensor) {
         );
     }
     let frozen = target.is_frozen();
-    *target = map(function, &mut [Arg::Spare(target), Arg::Kept(other)]);
+    *target = map_two(function, &mut [Arg::Spare(target), Arg::Kept(other)]);
     if target.dtype() != dtype {
         *target = target.cast(dtype);
     }

@@ -172,7 +172,10 @@ impl Tensor {
     pub fn unbind(&self, dim: impl Int) -> Vec<Tensor> {
         let dim = self.axis("unbind", dim);
         let mut slices = self.reserve("unbind", self.shape()[dim]);
-        slices.extend((0..self.shape()[dim]).map(|index| self.select(dim, index)));
+        // Loops here, not closures, which would hide the caller's line from the profiler.
+        for index in 0..self.shape()[dim] {
+            slices.push(self.select(dim, index));
+        }
         slices
     }
 
@@ -191,9 +194,9 @@ impl Tensor {
         let total = self.shape()[dim];
         let size = at_least("split", "size", usize::from(total > 0), size).max(1);
         let mut pieces = self.reserve("split", total.div_ceil(size));
-        pieces.extend(
-            (0..total.max(1)).step_by(size).map(|start| self.sliced(dim, Span::new(start, size.min(total - start)))),
-        );
+        for start in (0..total.max(1)).step_by(size) {
+            pieces.push(self.sliced(dim, Span::new(start, size.min(total - start))));
+        }
         pieces
     }
 
@@ -209,11 +212,12 @@ impl Tensor {
             "split_with_sizes",
             "{lengths:?} do not add up to dimension {dim} of {shape:?}"
         );
-        let piece = |&len: &usize| {
+        let mut pieces = Vec::new();
+        for len in lengths {
+            pieces.push(self.sliced(dim, Span::new(start, len)));
             start += len;
-            self.sliced(dim, Span::new(start - len, len))
-        };
-        lengths.iter().map(piece).collect()
+        }
+        pieces
     }
 
     /// Cuts a dimension into at most `chunks` pieces of one size. The last may be smaller.

@@ -21,19 +21,22 @@ use crate::{DType, Scalar, Tensor};
 #[inline]
 #[track_caller]
 pub(crate) fn unary(function: E, x: impl Operand) -> Tensor {
-    map(function, &mut [(&mut x.into_operand()).into()])
+    map_one(function, &mut [(&mut x.into_operand()).into()])
 }
 
 #[inline]
 #[track_caller]
 pub(crate) fn binary(function: E, a: impl Operand, b: impl Operand) -> Tensor {
-    map(function, &mut [(&mut a.into_operand()).into(), (&mut b.into_operand()).into()])
+    map_two(function, &mut [(&mut a.into_operand()).into(), (&mut b.into_operand()).into()])
 }
 
 #[inline]
 #[track_caller]
 pub(crate) fn ternary(function: E, a: impl Operand, b: impl Operand, c: impl Operand) -> Tensor {
-    map(function, &mut [(&mut a.into_operand()).into(), (&mut b.into_operand()).into(), (&mut c.into_operand()).into()])
+    map_three(
+        function,
+        &mut [(&mut a.into_operand()).into(), (&mut b.into_operand()).into(), (&mut c.into_operand()).into()],
+    )
 }
 
 /// PyTorch's result type: tensors with dimensions outrank those without, which outrank numbers, and an operand of a lower
@@ -52,9 +55,23 @@ pub(crate) fn result_type<'a>(operands: impl IntoIterator<Item = &'a Tensor>) ->
     by_rank.into_iter().flatten().reduce(combine).expect("there is an operand")
 }
 
+// A copy of `map` for each arity unrolls its loops over the operands, which is a third of a small operation's time. They are
+// not generic, so they are compiled here and not in users' debug builds.
+macro_rules! map_by_arity {
+    ($($name:ident $arity:literal),*) => {$(
+        #[inline(never)]
+        #[track_caller]
+        pub(crate) fn $name(function: E, inputs: &mut [Arg; $arity]) -> Tensor {
+            map(function, inputs)
+        }
+    )*};
+}
+map_by_arity!(map_one 1, map_two 2, map_three 3);
+
 /// Applies an elementwise function to operands of any dtypes.
+#[inline(always)]
 #[track_caller]
-pub(crate) fn map(function: E, inputs: &mut [Arg]) -> Tensor {
+fn map(function: E, inputs: &mut [Arg]) -> Tensor {
     // Nearly always the tensors have one float type, which then is the result's.
     let mut dtypes = inputs.iter().filter_map(|input| Some(input.node()?.spec.dtype));
     match dtypes.next() {
@@ -66,7 +83,7 @@ pub(crate) fn map(function: E, inputs: &mut [Arg]) -> Tensor {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn needs_no_promotion(function: E, dtype: DType, inputs: &[Arg]) -> bool {
     match function.domain() {
         Domain::Float => dtype.is_floating_point(),
@@ -76,6 +93,7 @@ fn needs_no_promotion(function: E, dtype: DType, inputs: &[Arg]) -> bool {
     }
 }
 
+#[inline(never)]
 #[track_caller]
 fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
     let (name, condition) = (function.name(), usize::from(function == E::Where));
@@ -169,11 +187,14 @@ pub(crate) fn fold_numbers(function: E, first: Scalar, second: Scalar) -> Option
 /// The operand that the result is just like, if all tensors have its shape and device and it is row-major.
 #[inline(always)]
 fn model_operand(inputs: &[Arg]) -> Option<usize> {
-    let mut specs = inputs.iter().enumerate().filter_map(|(position, input)| Some((position, &input.node()?.spec)));
-    let (position, first) = specs.next()?;
-    (first.layout.is_packed()
-        && specs.all(|(_, other)| other.device == first.device && other.layout.same_shape(&first.layout)))
-    .then_some(position)
+    let position = inputs.iter().position(|input| !input.is_number())?;
+    let first = inputs[position].spec();
+    for other in inputs.iter().skip(1).filter_map(|input| input.node()) {
+        if other.spec.device != first.device || !other.spec.layout.same_shape(&first.layout) {
+            return None;
+        }
+    }
+    first.layout.is_packed().then_some(position)
 }
 
 /// The layout of the result: the broadcast shape, lying in memory as the first full operand does.
@@ -192,23 +213,11 @@ fn broadcast_layout(name: &str, inputs: &[Arg]) -> Layout {
 }
 
 impl Map {
-    /// Whether this is an integer division, which fails on a divisor of 0.
-    #[inline]
-    pub(crate) fn can_fail(&self) -> bool {
-        !self.dtype.is_floating_point() && matches!(self.function, E::FloorDiv | E::TruncDiv | E::Remainder | E::Fmod)
-    }
-}
-
-impl Primitive for Map {
-    fn name(&self) -> &'static str {
-        self.function.name()
-    }
-
-    #[inline]
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    #[inline(never)]
+    #[track_caller]
+    fn launch<const ARITY: usize>(&self, inputs: &mut [Arg]) -> Tensor {
+        let inputs = &mut inputs[..ARITY];
         let dtype = if self.function.domain() == Domain::Compare { DType::Bool } else { self.dtype };
-        // A failure half way must not spoil an operand.
-        let (op, donors) = (self.clone().into(), [if self.can_fail() { 0 } else { 0b111 }]);
         let spec;
         let like = match model_operand(inputs).filter(|&position| inputs[position].dtype() == dtype) {
             Some(position) => Like::Input(position),
@@ -221,8 +230,33 @@ impl Primitive for Map {
                 Like::Spec(&spec)
             }
         };
-        let [output] = launch_like(&op, inputs, [like], donors);
-        single(output)
+        // A failure half way must not spoil an operand.
+        let donors = if self.can_fail() { 0 } else { 0b111 };
+        // A `Map` owns nothing, so looking for something to drop in the `Op` would be wasted.
+        let op = std::mem::ManuallyDrop::new(self.clone().into());
+        let [output] = launch_like(&op, inputs, [like], [donors]);
+        output
+    }
+
+    /// Whether this is an integer division, which fails on a divisor of 0.
+    #[inline]
+    pub(crate) fn can_fail(&self) -> bool {
+        !self.dtype.is_floating_point() && matches!(self.function, E::FloorDiv | E::TruncDiv | E::Remainder | E::Fmod)
+    }
+}
+
+impl Primitive for Map {
+    fn name(&self) -> &'static str {
+        self.function.name()
+    }
+
+    #[inline(always)]
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        single(match inputs.len() {
+            1 => self.launch::<1>(inputs),
+            2 => self.launch::<2>(inputs),
+            _ => self.launch::<3>(inputs),
+        })
     }
 
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {

@@ -184,8 +184,9 @@ impl Tensor {
     }
 
     /// Wraps `inner` for the transformation at `level`.
-    pub(crate) fn track(level: &Level, inner: Tensor, mark: Mark) -> Tensor {
-        let content = |inner, mark| Content::Tracked(Tracked { level: level.clone(), inner, mark });
+    #[inline]
+    pub(crate) fn track(level: Level, inner: Tensor, mark: Mark) -> Tensor {
+        let content = |inner, mark| Content::Tracked(Tracked { level, inner, mark });
         if let Mark::Batch = mark {
             let example = inner.spec().with_layout(Layout::new(&inner.shape()[1..], &inner.strides()[1..], 0));
             return Tensor::from_parts(example, content(inner, mark));

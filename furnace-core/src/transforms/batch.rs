@@ -69,7 +69,7 @@ pub(super) fn run<T: Tree, O: Tree>(
     let (level, mut positions) = (scope.level(), 0..);
     tree::update_unnamed(&mut input, &mut |_, tensor| {
         if positions.next().is_some_and(is_batched) && !tensor.is_number() {
-            *tensor = Tensor::track(level, without_finished(tensor).clone(), Mark::Batch);
+            *tensor = Tensor::track(level.clone(), without_finished(tensor).clone(), Mark::Batch);
         }
     });
     let mut batches = independent_batches();
@@ -145,7 +145,8 @@ impl<'a> Batch<'a> {
 pub(crate) fn map(primitive: &dyn Primitive, level: &Level, inputs: &[Arg]) -> Outputs {
     let batched = inputs.iter().find_map(|input| input.tracked_at(level)).expect("the level is an input's");
     let outputs = primitive.batch(&Batch { level, size: batched.inner.shape()[0], inputs });
-    let wrap = |output: Tensor| if output.is_number() { output } else { Tensor::track(level, output, Mark::Batch) };
+    let wrap =
+        |output: Tensor| if output.is_number() { output } else { Tensor::track(level.clone(), output, Mark::Batch) };
     outputs.into_iter().map(wrap).collect()
 }
 

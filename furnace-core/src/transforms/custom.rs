@@ -183,8 +183,9 @@ fn call<X: Kept, Y: Kept>(
     let (arity, batches, known) = (inputs.len(), independent_batches(), shapes.clone());
     // A draw inside `f` is batched by every running `vmap`, so each must see this call even if it batches no input.
     if let Some(device) = inputs.iter().find_map(|input| Some(input.node()?.spec.device)) {
-        inputs
-            .extend(batches.iter().map(|(level, size)| Tensor::track(level, device.full([*size], false), Mark::Batch)));
+        inputs.extend(
+            batches.iter().map(|(level, size)| Tensor::track(level.clone(), device.full([*size], false), Mark::Batch)),
+        );
     }
     let function = flat(name, move |inputs| {
         let output = f(&known.input.fill(&inputs[..arity]));

@@ -45,7 +45,7 @@ fn run<T: Tree, O: Tree>(scope: &Scope, f: impl FnOnce(&T) -> O, mut input: T, t
     let (level, mut tangents) = (scope.level(), tangents.into_iter());
     tree::update_unnamed(&mut input, &mut |leaf, tensor| {
         if let Some(tangent) = tangents.next().filter(|_| leaf.is_trained()) {
-            *tensor = Tensor::track(level, without_finished(tensor).clone(), Mark::Tangent(tangent));
+            *tensor = Tensor::track(level.clone(), without_finished(tensor).clone(), Mark::Tangent(tangent));
         }
     });
     let mut value = f(&input);
@@ -78,7 +78,7 @@ pub(crate) fn push(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg])
         for (output, tangent) in outputs.iter_mut().zip(results) {
             if let Some(tangent) = tangent.filter(|_| is_differentiable(output)) {
                 debug_assert_eq!((tangent.shape(), tangent.dtype()), (output.shape(), output.dtype()));
-                *output = Tensor::track(level, mem::replace(output, Tensor::VACANT), Mark::Tangent(tangent));
+                *output = Tensor::track(level.clone(), mem::replace(output, Tensor::VACANT), Mark::Tangent(tangent));
             }
         }
     }

@@ -88,7 +88,7 @@ pub(super) fn linearize<T: Tree, O: Tree>(
     tree::update_unnamed(&mut input, &mut |leaf, tensor| {
         let edge = leaf.is_trained().then(|| Edge::leaf(tensor));
         if let Some(edge) = &edge {
-            *tensor = Tensor::track(level, without_finished(tensor).clone(), Mark::Edge(edge.clone()));
+            *tensor = Tensor::track(level.clone(), without_finished(tensor).clone(), Mark::Edge(edge.clone()));
         }
         leaves.push(edge);
     });
@@ -218,7 +218,9 @@ impl Tensor {
     pub fn detach(&self) -> Tensor {
         match self.tracked() {
             None => self.clone(),
-            Some(Tracked { level, inner, mark: Mark::Batch }) => Tensor::track(level, inner.detach(), Mark::Batch),
+            Some(Tracked { level, inner, mark: Mark::Batch }) => {
+                Tensor::track(level.clone(), inner.detach(), Mark::Batch)
+            }
             Some(tracked) => tracked.inner.detach(),
         }
     }
@@ -242,10 +244,10 @@ impl Tensor {
                     Mark::Tangent(tangent) => Mark::Tangent(tangent.with_outermost(false)),
                     other => other.clone(),
                 };
-                Tensor::track(level, inner.with_outermost(variable), mark)
+                Tensor::track(level.clone(), inner.with_outermost(variable), mark)
             }
             _ if variable && is_differentiable(tensor) => {
-                Tensor::track(&Level::OUTERMOST, tensor.base().clone(), Mark::Edge(Edge::leaf(tensor)))
+                Tensor::track(Level::OUTERMOST, tensor.base().clone(), Mark::Edge(Edge::leaf(tensor)))
             }
             _ => tensor.base().clone(),
         }

@@ -99,7 +99,7 @@ impl Edge {
 
 /// Applies a primitive to inputs of which `level` tracks some, and adds a vertex for it.
 #[track_caller]
-pub(crate) fn record(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg]) -> Outputs {
+pub(crate) fn record(primitive: &dyn Primitive, level: Level, inputs: &mut [Arg]) -> Outputs {
     // A step that a rule takes belongs to the line that the rule works for.
     let location = is_observed().then(Origin::current).flatten().map_or(Location::caller(), |origin| origin.location);
     // The vertex is large, so it is filled in where it lies.
@@ -111,7 +111,7 @@ pub(crate) fn record(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg
     let Ok(Some(Step { parents, values, .. })) = step.get_mut() else { unreachable!("the step was just made") };
     let mut saved = Saved::NOTHING;
     for (position, input) in inputs.iter().enumerate() {
-        let parent = Edge::of(input, level);
+        let parent = Edge::of(input, &level);
         if let Some(parent) = parent {
             saved = saved.and(primitive.saves(position));
             *depth = (parent.vertex.depth + 1).max(*depth);
@@ -120,7 +120,7 @@ pub(crate) fn record(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg
     }
     let mut primals = Args::new();
     for (position, input) in inputs.iter_mut().enumerate() {
-        primals.push(input.unwrapped(level, !has_bit(saved.inputs, position)));
+        primals.push(input.unwrapped(&level, !has_bit(saved.inputs, position)));
     }
     let mut outputs = interpret(primitive, &mut primals);
     // A number among the outputs never gets a cotangent, so any spec can hold its place.
@@ -133,9 +133,16 @@ pub(crate) fn record(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg
         primals.iter().enumerate().for_each(|(position, input)| keep(saved.inputs, position, input));
         outputs.iter().enumerate().for_each(|(position, output)| keep(saved.outputs, position, output));
     }
-    for (position, output) in outputs.iter_mut().enumerate().filter(|(_, output)| is_differentiable(output)) {
-        let edge = Edge { vertex: vertex.clone(), output: position };
-        *output = Tensor::track(level, mem::replace(output, Tensor::VACANT), Mark::Edge(edge));
+    let wrap = |output: &mut Tensor, level, edge| {
+        *output = Tensor::track(level, mem::replace(output, Tensor::VACANT), Mark::Edge(edge))
+    };
+    // A single output takes the level and the vertex themselves, which saves four atomic instructions.
+    if let [output] = &mut outputs[..] {
+        wrap(output, level, Edge { vertex, output: 0 });
+    } else {
+        for (position, output) in outputs.iter_mut().enumerate().filter(|(_, output)| is_differentiable(output)) {
+            wrap(output, level.clone(), Edge { vertex: vertex.clone(), output: position });
+        }
     }
     outputs
 }
@@ -188,10 +195,18 @@ impl Cotangents {
     /// Runs every rule, from the outputs to the leaves. With `release`, each vertex gives up what it saved.
     pub(crate) fn propagate(&mut self, release: bool) {
         while let Some((_, _, address)) = self.waiting.pop() {
-            let (vertex, incoming) = self.sums.remove(&address).expect("a waiting vertex has a sum");
-            let mut guard = vertex.step.lock().unwrap_or_else(PoisonError::into_inner);
-            let step = guard.as_ref().expect("only the pass that owns a graph releases it");
-            let mut backward = Backward { step, outputs: &vertex.outputs, incoming, sums: self };
+            let (mut vertex, incoming) = self.sums.remove(&address).expect("a waiting vertex has a sum");
+            // Usually nothing else has the vertex any more, and it needs no lock.
+            let mut guard;
+            let (slot, outputs) = if vertex.is_unique() {
+                let Vertex { step, outputs, .. } = vertex.get_mut().expect("it has one owner");
+                (step.get_mut().unwrap_or_else(PoisonError::into_inner), &*outputs)
+            } else {
+                guard = vertex.step.lock().unwrap_or_else(PoisonError::into_inner);
+                (&mut *guard, &vertex.outputs)
+            };
+            let step = slot.as_ref().expect("only the pass that owns a graph releases it");
+            let mut backward = Backward { step, outputs, incoming, sums: self };
             if is_observed() && Origin::current().is_none() {
                 let _origin =
                     Origin { operation: step.primitive.name(), location: step.location, backward: true }.enter();
@@ -204,7 +219,7 @@ impl Cotangents {
                 step.primitive.vjp(&mut backward);
             }
             if release {
-                *guard = None;
+                *slot = None;
             }
         }
     }
@@ -253,11 +268,13 @@ impl<'a> Backward<'a> {
         self.incoming[output].take()
     }
 
+    #[inline]
     pub(crate) fn take(&mut self, output: usize) -> Tensor {
         self.try_take(output).unwrap_or_else(|| self.outputs[output].constant(0))
     }
 
     /// Adds to an input's cotangent. `cotangent` is called, with the input's spec, only if the input wants one.
+    #[inline]
     pub(crate) fn give(&mut self, input: usize, cotangent: impl FnOnce(&Spec) -> Tensor) {
         if let Some(edge) = &self.step.parents[input] {
             self.sums.add(edge, cotangent(edge.spec()));
@@ -290,13 +307,16 @@ thread_local! {
 
 impl Drop for Vertex {
     fn drop(&mut self) {
-        let Some(step) = self.step.get_mut().unwrap_or_else(PoisonError::into_inner).take() else { return };
+        let step = self.step.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if step.is_none() {
+            return;
+        }
         let depth = DROP_DEPTH.get();
         if depth == MAX_DROP_DEPTH {
-            return SET_ASIDE.with_borrow_mut(|steps| steps.push(step));
+            return SET_ASIDE.with_borrow_mut(|steps| steps.extend(step.take()));
         }
         let _restore = crate::defer::set_for_now(&DROP_DEPTH, depth + 1);
-        drop(step);
+        *step = None;
         while depth == 0
             && let steps = SET_ASIDE.with_borrow_mut(|steps| mem::take(&mut **steps))
             && !steps.is_empty()
