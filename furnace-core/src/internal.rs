@@ -1,12 +1,14 @@
 //! What Furnace's own crates need from core. It is outside the compatibility promise.
 
 pub use crate::args::{at_least, broadcast_shapes, options, sizes};
+pub use crate::backend::collectives::{Collectives, Communicator, fill_raw};
 pub use crate::compile::kernel::{
     Across, Fuser, Instruction, Kernel, Load, MAX_ROW, Operands, Producer, Register, Runnable, Store,
 };
 pub use crate::device::{chosen_device, with_chosen_device};
 pub use crate::error::{OrRaise, ensure, fail};
 pub use crate::layout::{Dims, MAX_RANK};
+pub use crate::primitives::effect::{Effect, perform};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
 pub use crate::tree::definition::{flatten, matching_leaves};
 pub use crate::tree::visit::{Leaf, inspect, update, update_from};
@@ -52,6 +54,11 @@ pub fn is_number(tensor: &Tensor) -> bool {
 /// The value of a number leaf, or `None` for a real tensor. Inside `compile`, each new value costs a new trace.
 pub fn as_number(tensor: &Tensor) -> Option<Scalar> {
     tensor.as_number()
+}
+
+/// Whether this thread is recording a function for `compile`.
+pub fn is_tracing() -> bool {
+    crate::compile::trace::Trace::active().is_some()
 }
 
 /// Whether `backward` could reach the tensor.

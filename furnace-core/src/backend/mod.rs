@@ -4,6 +4,7 @@
 //! batching are all built once, above it.
 
 mod call;
+pub(crate) mod collectives;
 mod op;
 
 pub use call::{Call, Input, Output, RawTensor};
@@ -47,6 +48,12 @@ pub trait Backend: Send + Sync + 'static {
     /// How Furnace's own backends fuse work for `compile`. Without one, a compiled function runs primitive by primitive.
     #[doc(hidden)]
     fn fuser(&self) -> Option<&dyn crate::compile::kernel::Fuser> {
+        None
+    }
+
+    /// How Furnace's own backends exchange tensors between processes. Without that, tensors can only go through the host.
+    #[doc(hidden)]
+    fn collectives(&self) -> Option<&dyn collectives::Collectives> {
         None
     }
 }

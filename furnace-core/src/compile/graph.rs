@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::kernel::PreparedKernel;
 use crate::backend::{Elementwise, Layout, Op, Storage};
 use crate::dispatch::Origin;
+use crate::primitives::effect::Effect;
 use crate::{DType, Device, Scalar};
 
 pub(crate) type BufferId = usize;
@@ -90,6 +91,8 @@ pub(crate) enum Work {
     Transfer,
     /// Fails with this requirement unless its input, one bool, is true.
     Check(Arc<crate::Error>),
+    /// Work outside the backend. It runs on the host in every replay, in the traced order, and brings its outputs' memory.
+    Effect(Arc<dyn Effect>),
 }
 
 impl Number {
@@ -167,7 +170,7 @@ impl Graph {
                 _ => false,
             },
             Work::Fused(_) => false,
-            Work::Transfer | Work::Check(_) => true,
+            Work::Transfer | Work::Check(_) | Work::Effect(_) => true,
         }
     }
 }

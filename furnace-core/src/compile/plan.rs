@@ -79,7 +79,7 @@ pub(super) fn plan(graph: &mut Graph) -> Plan {
                     *overwritten = true;
                 }
                 plan.home_of[chain[buffer]]
-            } else if until == end || matches!(node.work, Work::Transfer) {
+            } else if until == end || matches!(node.work, Work::Transfer | Work::Effect(_)) {
                 plan.homes.push(Home::Result(device, bytes));
                 plan.homes.len() - 1
             } else {

@@ -11,6 +11,7 @@ use super::plan::{Home, Plan, plan};
 
 use crate::backend::{Call, Input, Layout, Op, Outcome, Output, RawTensor, Storage};
 use crate::dispatch::{Arg, Args, Primitive, unsupported};
+use crate::primitives::effect;
 use crate::primitives::map::fold_numbers;
 use crate::tensor::{Content, Spec};
 use crate::{Result, Scalar, Tensor, profile};
@@ -186,6 +187,12 @@ impl Run<'_> {
                 // The copy may share a host buffer with its source, and a later node may want to overwrite it.
                 let moved = crate::catch(|| source.copy_as(source.dtype(), output.layout.clone()).to(device))?;
                 self.memory[home] = Some(moved.raw().storage.clone());
+            }
+            Work::Effect(effect) => {
+                let inputs: Vec<Tensor> = node.inputs.iter().map(|input| self.tensor(input)).collect();
+                for (output, storage) in node.outputs.iter().zip(effect::replay(&**effect, &inputs)?) {
+                    self.memory[self.program.plan.home_of[output.buffer]] = Some(storage);
+                }
             }
             _ => {
                 if self.launch(nodes)? != Outcome::Done {

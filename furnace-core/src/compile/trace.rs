@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::graph::{Access, BufferId, BufferInfo, Formula, Graph, Node, Number, Source, Value, Work};
 use crate::backend::{Elementwise, Storage};
 use crate::defer::Defer;
-use crate::dispatch::{Arg, Level, Origin};
+use crate::dispatch::{Arg, Level, Origin, Outputs, unpack};
 use crate::error::{OrRaise, ensure};
 use crate::tensor::{Content, Spec};
 use crate::tree::buffer::Cell;
@@ -158,6 +158,18 @@ impl Trace {
         specs: [Spec; N],
         donors: [u8; N],
     ) -> [Tensor; N] {
+        unpack(self.record_many(work, inputs, specs.into_iter().collect(), &donors))
+    }
+
+    /// [`record`](Self::record), for any number of outputs. Those past the end of `donors` take over nothing.
+    #[track_caller]
+    pub(crate) fn record_many(
+        self: &Arc<Self>,
+        work: Work,
+        inputs: &[Arg],
+        specs: SmallVec<[Spec; 1]>,
+        donors: &[u8],
+    ) -> Outputs {
         let origin = Origin::current().unwrap_or(Origin::here("create"));
         // Another thread has a generator of its own, and reads `Buffer`s directly. Both would become constants.
         let on_this_thread = Trace::active().is_some_and(|active| Arc::ptr_eq(&active, self));
@@ -171,14 +183,16 @@ impl Trace {
         for input in inputs {
             values.push(self.value_of(origin.operation, input));
         }
-        let pairs = (0..N as u32).flat_map(|output| (0..inputs.len().min(8) as u32).map(move |input| (output, input)));
+        let pairs = (0..donors.len() as u32)
+            .flat_map(|output| (0..inputs.len().min(8) as u32).map(move |input| (output, input)));
         let donors = pairs.filter(|&(output, input)| donors[output as usize] >> input & 1 == 1).collect();
         let (graph, mut outputs) = (&mut self.lock().graph, SmallVec::new());
-        let tensors = specs.map(|spec| {
+        let tensors = specs.into_iter().map(|spec| {
             let (tensor, access) = self.tensor(graph, spec, Source::Computed);
             outputs.push(access);
             tensor
         });
+        let tensors = tensors.collect();
         graph.nodes.push(Node { work, inputs: values, outputs, donors, joins_previous: false, origin });
         tensors
     }

@@ -22,6 +22,7 @@ pub(crate) fn task_name(work: &Work) -> String {
         Work::Fused(fused) => Task::Fused(&fused.kernel).name(),
         Work::Transfer => "transfer".to_owned(),
         Work::Check(_) => "check".to_owned(),
+        Work::Effect(effect) => effect.name().to_owned(),
     }
 }
 
