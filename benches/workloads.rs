@@ -1,7 +1,10 @@
 //! Whole training steps and derivatives, written with the public API as the docs teach it.
 
+#[path = "support/classifier.rs"]
+mod classifier;
 mod support;
 
+use classifier::{classifier_loss, cnn_problem};
 use furnace::prelude::*;
 use support::Runner;
 
@@ -10,22 +13,8 @@ fn perceptron(sizes: &[usize], activation: fn(&Tensor) -> Tensor) -> nn::Sequent
     sizes[1..].windows(2).fold(first, |model, pair| model.func(activation).layer(nn::Linear::new(pair[0], pair[1])))
 }
 
-/// The cross-entropy of scores in the last dimension.
-fn classifier_loss(model: &nn::Sequential, (x, labels): &(Tensor, Tensor)) -> Tensor {
-    model.forward(x).flatten(0, -2).cross_entropy(labels)
-}
-
 fn mlp_problem() -> (nn::Sequential, (Tensor, Tensor)) {
     (perceptron(&[784, 512, 256, 10], Tensor::relu), (randn([128, 784]), randint(0..10, [128])))
-}
-
-fn cnn_problem() -> (nn::Sequential, (Tensor, Tensor)) {
-    let block = |model: nn::Sequential, (from, to)| {
-        model.layer(nn::Conv2d::new(from, to, 3).padding(1)).func(Tensor::relu).layer(nn::MaxPool2d::new(2))
-    };
-    let features = [(1, 32), (32, 64)].into_iter().fold(nn::Sequential::new(), block);
-    let model = features.layer(nn::Flatten::new()).layer(nn::Linear::new(3136, 10));
-    (model, (randn([64, 1, 28, 28]), randint(0..10, [64])))
 }
 
 fn lstm_problem() -> (nn::Sequential, (Tensor, Tensor)) {

@@ -11,6 +11,8 @@ pub use furnace_core::{
     manual_seed, memory, meshgrid, profile, stack, tree, value_and_grad, vjp, vmap, where_,
 };
 pub use furnace_device::*;
+#[doc(inline)]
+pub use furnace_distributed as distributed;
 pub use furnace_nn::io::{load, save};
 pub use furnace_nn::{Module, data, distributions, io, nn, optim};
 pub use furnace_reference::{instruction_set, num_threads};
@@ -55,3 +57,7 @@ mod data_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/files.md")]
 mod files_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/distributed.md")]
+mod distributed_page {}

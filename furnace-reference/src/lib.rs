@@ -27,5 +27,5 @@ mod view;
 mod window;
 
 pub use cpu::Cpu;
-pub use parallel::num_threads;
+pub use parallel::{num_threads, share_cores};
 pub use simd::instruction_set;

@@ -24,16 +24,26 @@ const LINGER: Duration = Duration::from_micros(100);
 
 /// The number of threads that share a kernel, the caller included.
 ///
-/// It is read once, from `FURNACE_NUM_THREADS`, else `RAYON_NUM_THREADS`, else the number of cores.
+/// It is read once, from `FURNACE_NUM_THREADS`, else `RAYON_NUM_THREADS`. Without those it is the number of cores, or this
+/// rank's share of them once it has joined a process group.
 pub fn num_threads() -> usize {
-    static COUNT: LazyLock<usize> = LazyLock::new(|| {
-        let from = |name| std::env::var(name).ok()?.trim().parse().ok().filter(|&count: &usize| count > 0);
-        from("FURNACE_NUM_THREADS")
-            .or_else(|| from("RAYON_NUM_THREADS"))
-            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
-            .min(rayon::max_num_threads())
-    });
-    *COUNT
+    THREADS.load(Relaxed)
+}
+
+/// Leaves this process its share of the cores that `processes` of them run on, unless the user chose a number of threads.
+#[doc(hidden)]
+pub fn share_cores(processes: usize) {
+    THREADS.fetch_min(threads_among(processes), Relaxed);
+}
+
+static THREADS: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(threads_among(1)));
+
+fn threads_among(processes: usize) -> usize {
+    let from = |name| std::env::var(name).ok()?.trim().parse().ok().filter(|&count: &usize| count > 0);
+    from("FURNACE_NUM_THREADS")
+        .or_else(|| from("RAYON_NUM_THREADS"))
+        .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from) / processes.max(1))
+        .clamp(1, rayon::max_num_threads())
 }
 
 /// How many threads a call made now is likely to get: one, if the workers are busy.
@@ -127,17 +137,19 @@ struct Crew {
 
 impl Crew {
     fn start() -> Crew {
-        let workers = rayon::ThreadPoolBuilder::new().num_threads(num_threads() - 1);
+        // The number may have fallen since the caller saw it, and to rayon no workers means one for each core.
+        let threads = num_threads().max(2);
+        let workers = rayon::ThreadPoolBuilder::new().num_threads(threads - 1);
         let pool = workers.thread_name(|index| format!("furnace-{}", index + 1)).build().ok();
         if let Some(pool) = &pool {
             pool.spawn_broadcast(|worker| CREW.serve(worker.index() + 1));
         }
-        Crew { seats: (0..num_threads()).map(|_| Seat::default()).collect(), _pool: pool, ..Crew::default() }
+        Crew { seats: (0..threads).map(|_| Seat::default()).collect(), _pool: pool, ..Crew::default() }
     }
 
     /// Runs one call. The caller has set `taken`.
     fn share(&self, tasks: usize, task: Task) {
-        let count = self.seats.len().min(tasks);
+        let count = self.seats.len().min(num_threads()).min(tasks);
         self.task.store((&raw const task).cast_mut().cast(), Relaxed);
         self.seats_in_use.store(count, Relaxed);
         self.unfinished.store(tasks, Relaxed);

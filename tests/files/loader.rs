@@ -84,3 +84,22 @@ fn text_is_cut_into_windows() {
     assert_fails(text.encode("z"), &["'z'"]);
     assert_fails(TextDataset::open(&path, 6), &["text", "too few"]);
 }
+
+#[test]
+fn shards_are_equal_parts_of_each_batch() {
+    let whole = epoch(&mut DataLoader::new(numbers(14), 6).shuffle(2));
+    let shards =
+        [0, 1, 2].map(|rank| epoch(&mut DataLoader::new(numbers(14), 6).shuffle(2).prefetch(rank).shard(rank, 3)));
+    let joined: Vec<_> = (0..3).map(|batch| shards.each_ref().map(|shard| &shard[batch][..]).concat()).collect();
+    assert_eq!(joined, [whole[0].clone(), whole[1].clone(), [&whole[2][..], &whole[0][..1]].concat()]);
+    assert!(shards.iter().all(|shard| shard.iter().map(Vec::len).eq([2, 2, 1])));
+    assert_eq!(epoch(&mut DataLoader::new(numbers(1), 4).shard(3, 4)), [[0.0]]);
+    assert!(epoch(&mut DataLoader::new(numbers(0), 4).shard(3, 4)).is_empty());
+
+    let noise = |rank| epoch(&mut DataLoader::new(numbers(2).map(|_| rand([])), 2).shard(rank, 2));
+    assert!(noise(0) != noise(1) && noise(1) == noise(1));
+
+    let refusal = |rank, ranks| catch(|| DataLoader::new(numbers(9), 8).shard(rank, ranks)).unwrap_err().to_string();
+    assert_eq!(refusal(0, 3), "shard: a batch of 8 does not divide among 3 ranks; use a batch size such as 9");
+    assert_eq!(refusal(2, 2), "shard: there is no rank 2 among 2");
+}

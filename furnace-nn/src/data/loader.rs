@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
 use std::{fmt, panic};
 
-use furnace_core::internal::{self, at_least};
+use furnace_core::internal::{self, at_least, ensure};
 use furnace_core::{Device, Error, ErrorKind, Generator, Int, Result, Tensor, Tree, catch};
 use furnace_device::{default_device, with_default_device};
 
@@ -48,13 +48,23 @@ struct Settings {
     shuffle: Option<u64>,
     drop_last: bool,
     threads: usize,
+    shard: Shard,
+}
+
+/// Which of the equal parts of each batch a loader gives.
+#[derive(Clone, Copy, Debug)]
+struct Shard {
+    rank: usize,
+    ranks: usize,
 }
 
 /// Everything that decides one epoch's batches, so that any thread makes the same ones.
 struct Epoch<D> {
     dataset: Arc<D>,
+    /// Its length is a multiple of the number of ranks, as the batch size is.
     order: Vec<usize>,
     batch_size: usize,
+    shard: Shard,
     /// Seeds what the data set draws at random.
     key: u64,
     device: Device,
@@ -63,8 +73,11 @@ struct Epoch<D> {
 impl<D: Dataset> Epoch<D> {
     fn batch(&self, number: usize) -> Result<D::Item> {
         let rest = &self.order[number * self.batch_size..];
-        let fetch = || self.dataset.batch(&rest[..self.batch_size.min(rest.len())]);
-        catch(|| with_default_device(&self.device, || Generator::new(mix(self.key, number)).scope(fetch)))?
+        let (Shard { rank, ranks }, seed) = (self.shard, mix(self.key, number));
+        let share = self.batch_size.min(rest.len()) / ranks;
+        let fetch = || self.dataset.batch(&rest[rank * share..][..share]);
+        let mut generator = Generator::new(if ranks == 1 { seed } else { mix(seed, rank) });
+        catch(|| with_default_device(&self.device, || generator.scope(fetch)))?
     }
 }
 
@@ -117,7 +130,8 @@ impl<D: Dataset> DataLoader<D> {
     #[track_caller]
     pub fn new(dataset: D, batch_size: impl Int) -> Self {
         let batch_size = at_least("DataLoader", "batch size", 1, batch_size);
-        let settings = Settings { batch_size, shuffle: None, drop_last: false, threads: 0 };
+        let shard = Shard { rank: 0, ranks: 1 };
+        let settings = Settings { batch_size, shuffle: None, drop_last: false, threads: 0, shard };
         DataLoader { dataset: Arc::new(dataset), settings, epoch: 0, batch: 0, running: None, workers: Vec::new() }
     }
 
@@ -137,6 +151,29 @@ impl<D: Dataset> DataLoader<D> {
     #[must_use]
     pub fn prefetch(self, threads: usize) -> Self {
         self.with(|settings| settings.threads = threads)
+    }
+
+    /// Gives only part `rank` of `ranks` equal parts of each batch, for one of several processes with the same seed.
+    ///
+    /// The batch size stays that of the whole, so a [`Position`] means the same with any number of ranks. A last batch that
+    /// does not divide is filled up with the epoch's first examples. Each rank's data set gets random draws of its own.
+    ///
+    /// # Panics
+    /// If `rank` is not below `ranks`, or the batch size is not a multiple of `ranks`.
+    #[must_use]
+    #[track_caller]
+    pub fn shard(self, rank: impl Int, ranks: impl Int) -> Self {
+        let (rank, ranks) = (at_least("shard", "rank", 0, rank), at_least("shard", "number of ranks", 1, ranks));
+        let batch_size = self.settings.batch_size;
+        ensure!(rank < ranks, Value, "shard", "there is no rank {rank} among {ranks}");
+        ensure!(
+            batch_size.is_multiple_of(ranks),
+            Value,
+            "shard",
+            "a batch of {batch_size} does not divide among {ranks} ranks; use a batch size such as {}",
+            batch_size.next_multiple_of(ranks)
+        );
+        self.with(|settings| settings.shard = Shard { rank, ranks })
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -183,10 +220,12 @@ impl<D: Dataset> DataLoader<D> {
 
 impl<D: Dataset + 'static> DataLoader<D> {
     fn start(&mut self) -> Arc<Epoch<D>> {
-        let (len, Settings { batch_size, shuffle, threads, .. }) = (self.dataset.len(), self.settings);
+        let (len, Settings { batch_size, shuffle, threads, shard, .. }) = (self.dataset.len(), self.settings);
         let key = mix(shuffle.unwrap_or(0), self.epoch);
-        let order = if shuffle.is_some() { permutation(len, Generator::new(key)) } else { (0..len).collect() };
-        let epoch = Arc::new(Epoch { dataset: self.dataset.clone(), order, batch_size, key, device: default_device() });
+        let mut order = if shuffle.is_some() { permutation(len, Generator::new(key)) } else { (0..len).collect() };
+        (len..len.next_multiple_of(shard.ranks)).for_each(|position| order.push(order[position - len]));
+        let epoch =
+            Arc::new(Epoch { dataset: self.dataset.clone(), order, batch_size, shard, key, device: default_device() });
         let remaining = self.batch..self.batches_per_epoch();
         for first in remaining.clone().take(threads) {
             let (epoch, (sender, batches)) = (epoch.clone(), sync_channel(1));
