@@ -127,8 +127,8 @@ pub fn compiled_calls_keep_their_order(group: &ProcessGroup) {
         group.barrier();
         let twice = [(); 2].map(|()| group.all_reduce(x, ReduceOp::Sum));
         let mut ranks = group.all_reduce(&constant, ReduceOp::Sum);
-        ranks += group.broadcast(&*total, 0) * 0;
-        *total += &twice[0] + &twice[1] + ranks;
+        ranks += group.broadcast(&*total, 0);
+        *total = &twice[0] + &twice[1] + ranks;
     };
     let (compiled, mut total) = (compile_mut(step), zeros([4]));
     for call in 1..=3 {
