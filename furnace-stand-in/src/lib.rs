@@ -28,9 +28,11 @@
 //! # What it cannot show
 //!
 //! Speed, weak memory ordering, register limits, bugs in `ptxas`, the exact bits of approximate instructions and of
-//! cuBLAS, and what the real libraries accept. It does not take a race between an atomic and a plain read for one.
-//! It has no tensor cores, recursion, indirect calls, writable module variables or captures across streams, and it
-//! takes blocks that talk through `__threadfence` for a race.
+//! cuBLAS, and what the real libraries accept. It misses a race between an atomic and a plain read, because a
+//! compare-and-swap loop starts with one. It wrongly reports a race when blocks talk through `__threadfence`.
+//!
+//! It refuses tensor cores, `redux`, `match` and other special-purpose instructions, recursion, indirect calls, module
+//! variables that are written or hold pointers, and captures across streams.
 //!
 //! # Settings
 //!
