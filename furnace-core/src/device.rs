@@ -61,6 +61,12 @@ impl Device {
         self.backend().synchronize().or_raise();
     }
 
+    /// Gives back the memory that dropped tensors have left for reuse, so that other programs can have it.
+    #[track_caller]
+    pub fn empty_cache(&self) {
+        self.backend().empty_cache().or_raise();
+    }
+
     #[inline]
     pub(crate) fn without_dtype(&self) -> Device {
         Device { dtype: None, ..*self }

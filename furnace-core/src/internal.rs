@@ -2,6 +2,7 @@
 
 pub use crate::args::{at_least, broadcast_shapes, options, sizes};
 pub use crate::backend::collectives::{Collectives, Communicator, fill_raw};
+pub use crate::backend::recorder::{Recorder, Recording, run_on_host};
 pub use crate::compile::kernel::{
     Across, Fuser, Instruction, Kernel, Load, MAX_ROW, Operands, Producer, Register, Runnable, Store,
 };

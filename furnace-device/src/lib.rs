@@ -17,15 +17,71 @@ pub fn cpu() -> Device {
     CPU.get_or_init(|| furnace_reference::Cpu::new().map(Device::new)).clone().or_raise()
 }
 
+/// The NVIDIA GPU with this number. The first call for it loads the driver, NVRTC and cuBLAS.
+///
+/// ```
+/// let device = furnace::cuda(0).unwrap_or(furnace::cpu());
+/// assert_eq!(device.ones([3]).sum().item(), 3.0);
+/// ```
+///
+/// # Errors
+/// If there is no such GPU, a library is missing or mismatched, or the feature `cuda` is off. The error says what to install.
+pub fn cuda(index: impl Int) -> Result<Device> {
+    let index = furnace_core::internal::int(index);
+    let negative =
+        |_| Error::new(ErrorKind::Device, "cuda", format_args!("there is no device cuda:{index}; they count from 0"));
+    gpus::open(usize::try_from(index).map_err(negative)?)
+}
+
+/// How many NVIDIA GPUs the driver sees: 0 without a driver, or without the feature `cuda`.
+pub fn cuda_device_count() -> usize {
+    gpus::count()
+}
+
+#[cfg(feature = "cuda")]
+mod gpus {
+    use std::collections::BTreeMap;
+    use std::sync::{Mutex, PoisonError};
+
+    use furnace_core::{Device, Result};
+    pub(crate) use furnace_cuda::device_count as count;
+
+    pub(crate) fn open(index: usize) -> Result<Device> {
+        static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&device) = open.get(&index) {
+            return Ok(device);
+        }
+        let backend = furnace_cuda::Cuda::new(index, furnace_core::catch(crate::cpu)?)?;
+        Ok(*open.entry(index).or_insert(Device::new(backend)))
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+mod gpus {
+    use furnace_core::{Device, Error, ErrorKind, Result};
+
+    pub(crate) fn count() -> usize {
+        0
+    }
+
+    pub(crate) fn open(_: usize) -> Result<Device> {
+        Err(Error::new(ErrorKind::Device, "cuda", "Furnace was built without its feature `cuda`; turn that on"))
+    }
+}
+
 /// Finds a device by the name that it prints as.
 fn by_name(name: &str) -> Result<Device> {
     match name.trim() {
         "" | "cpu" => furnace_core::catch(cpu),
-        other => Err(Error::new(
-            ErrorKind::Device,
-            "FURNACE_DEVICE",
-            format_args!("there is no device `{other}`; use `cpu`"),
-        )),
+        "cuda" => cuda(0),
+        other => match other.strip_prefix("cuda:").map(str::parse::<usize>) {
+            Some(Ok(index)) => cuda(index),
+            _ => {
+                let problem = format!("there is no device `{other}`; use `cpu`, `cuda` or `cuda:N`");
+                Err(Error::new(ErrorKind::Device, "FURNACE_DEVICE", problem))
+            }
+        },
     }
 }
 

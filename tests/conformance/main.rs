@@ -10,6 +10,9 @@ mod distributions;
 mod layers;
 mod networks;
 mod optimizers;
+#[path = "../cuda/stand_in.rs"]
+#[allow(dead_code, reason = "the CUDA tests use the rest")]
+mod stand_in;
 mod tensors;
 
 use std::collections::HashMap;
@@ -66,4 +69,12 @@ fn recorded_cases() {
     println!("{passed} passed, {failed} failed");
     assert!(passed + failed > 0, "{} holds no cases", folder.display());
     assert_eq!(failed, 0);
+    if std::env::var("FURNACE_DEVICE").is_ok_and(|name| name.starts_with("cuda")) {
+        assert!(furnace::default_device().name().starts_with("cuda"));
+        // Only the stand-in can count the kernels that it has run.
+        if let Some(stand_in) = stand_in::StandIn::find() {
+            println!("{} kernels ran on the stand-in driver", stand_in.kernels_run());
+            assert!(stand_in.kernels_run() > passed);
+        }
+    }
 }

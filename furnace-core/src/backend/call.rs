@@ -29,6 +29,9 @@ pub enum Input<'a> {
     Scalar(Scalar),
     /// The present contents of the output with this position, where the [`Op`] may work in place.
     Output(usize),
+    /// A compiled function's run-time number, by its position and its present value. Only a backend that is recording gets one.
+    #[doc(hidden)]
+    Symbol(u32, Scalar),
 }
 
 /// A tensor to read.
@@ -61,6 +64,10 @@ impl<'a> Call<'a> {
     pub(crate) fn with_outputs(mut self, outputs: impl IntoIterator<Item = Output<'a>>) -> Self {
         outputs.into_iter().enumerate().for_each(|(position, output)| self.set_output(position, output));
         self
+    }
+
+    pub(crate) fn all_outputs(&self) -> impl Iterator<Item = &Output<'a>> {
+        self.outputs.iter().flatten()
     }
 
     /// The primitive.

@@ -6,6 +6,7 @@
 mod call;
 pub(crate) mod collectives;
 mod op;
+pub(crate) mod recorder;
 
 pub use call::{Call, Input, Output, RawTensor};
 pub use op::*;
@@ -43,6 +44,18 @@ pub trait Backend: Send + Sync + 'static {
     /// Waits until all work given to the device is done.
     fn synchronize(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Gives back the memory that is kept for reuse.
+    fn empty_cache(&self) -> Result<()> {
+        crate::memory::empty_cache();
+        Ok(())
+    }
+
+    /// How Furnace's own backends replay a compiled function with one launch.
+    #[doc(hidden)]
+    fn recorder(&self) -> Option<&dyn recorder::Recorder> {
+        None
     }
 
     /// How Furnace's own backends fuse work for `compile`. Without one, a compiled function runs primitive by primitive.

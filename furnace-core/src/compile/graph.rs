@@ -163,10 +163,13 @@ impl Graph {
 
     /// Whether a node can fail on the values that it gets.
     pub(crate) fn can_fail(&self, node: &Node) -> bool {
+        // A device with a queue reports a bad index or divisor only after the call.
+        let reports_at_once = || self.buffers[node.outputs[0].buffer].device.backend().recorder().is_none();
         match &node.work {
             Work::Primitive(op) => match &**op {
-                Op::Map(map) => map.can_fail(),
-                Op::Gather(_) | Op::Scatter(_) | Op::Solve(_) | Op::Cholesky(_) | Op::Eigh(_) | Op::Svd(_) => true,
+                Op::Map(map) => map.can_fail() && reports_at_once(),
+                Op::Gather(_) | Op::Scatter(_) => reports_at_once(),
+                Op::Solve(_) | Op::Cholesky(_) | Op::Eigh(_) | Op::Svd(_) => true,
                 _ => false,
             },
             Work::Fused(_) => false,

@@ -108,6 +108,16 @@ pub trait Fuser: Send + Sync {
 
     /// Runs small calls that do not depend on each other, and that it supports, in one pass.
     fn run_together(&self, calls: &mut [Call<'_>]) -> Result<()>;
+
+    /// The most operations that one kernel may do.
+    fn largest_group(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Whether a kernel may have a [`Producer`].
+    fn takes_producers(&self) -> bool {
+        true
+    }
 }
 
 /// A prepared kernel.

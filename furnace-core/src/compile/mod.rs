@@ -9,6 +9,7 @@ mod passes;
 mod plan;
 mod replay;
 mod signature;
+mod stretch;
 pub(crate) mod trace;
 
 use std::fmt;

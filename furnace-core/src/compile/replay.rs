@@ -1,6 +1,7 @@
 //! Running a compiled graph on real arguments.
 
 use std::mem;
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use smallvec::SmallVec;
@@ -8,6 +9,7 @@ use smallvec::SmallVec;
 use super::graph::{Access, Formula, Graph, Node, Number, Value, Work};
 use super::kernel::Operands;
 use super::plan::{Home, Plan, plan};
+use super::stretch::{History, Stretch, stretches};
 
 use crate::backend::{Call, Input, Layout, Op, Outcome, Output, RawTensor, Storage};
 use crate::dispatch::{Arg, Args, Primitive, unsupported};
@@ -19,17 +21,27 @@ use crate::{Result, Scalar, Tensor, profile};
 pub(super) struct Program {
     pub(super) graph: Graph,
     pub(super) plan: Plan,
-    /// The scratch memory of the last replay, by home.
-    workspace: Mutex<Vec<Option<Storage>>>,
+    stretches: Vec<Stretch>,
+    workspace: Mutex<Workspace>,
+}
+
+/// What one replay leaves for the next.
+#[derive(Default)]
+struct Workspace {
+    /// The scratch memory, by home.
+    memory: Vec<Option<Storage>>,
+    /// By stretch.
+    histories: Vec<History>,
 }
 
 /// The memory and the numbers of one replay.
-struct Run<'a> {
+pub(super) struct Run<'a> {
     program: &'a Program,
-    symbols: &'a [Scalar],
-    memory: Vec<Option<Storage>>,
+    pub(super) symbols: &'a [Scalar],
+    pub(super) is_recording: bool,
+    pub(super) memory: Vec<Option<Storage>>,
     /// For each home, where its buffer starts. Only an argument that is a view starts later than 0.
-    offsets: Vec<usize>,
+    pub(super) offsets: Vec<usize>,
     has_offsets: bool,
     /// For each home, the argument that has lent its buffer, and is poisoned until it gets one back.
     lenders: Vec<Option<usize>>,
@@ -38,7 +50,7 @@ struct Run<'a> {
 impl Program {
     pub(super) fn new(mut graph: Graph) -> Program {
         let plan = plan(&mut graph);
-        Program { graph, plan, workspace: Mutex::default() }
+        Program { stretches: stretches(&graph, &plan), graph, plan, workspace: Mutex::default() }
     }
 
     /// The run-time numbers for these arguments, or `None` if one that the trace looked at has changed.
@@ -58,30 +70,37 @@ impl Program {
 
     /// Gives the scratch memory back to the pool, where other programs can use it.
     pub(super) fn release_workspace(&self) {
-        self.workspace.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        *self.workspace.lock().unwrap_or_else(PoisonError::into_inner) = Workspace::default();
     }
 
     /// Computes the results. Spare arguments are used up if that succeeds, and are as they were, or poisoned, if it fails.
     pub(super) fn replay(&self, arguments: &mut [Tensor], symbols: &[Scalar]) -> Result<Vec<Tensor>> {
-        let mut memory = mem::take(&mut *self.workspace.lock().unwrap_or_else(PoisonError::into_inner));
+        let Workspace { mut memory, mut histories } =
+            mem::take(&mut *self.workspace.lock().unwrap_or_else(PoisonError::into_inner));
         memory.resize(self.plan.homes.len(), None);
+        histories.resize_with(self.stretches.len(), History::default);
         let homes = memory.len();
         let mut run = Run {
             program: self,
             symbols,
+            is_recording: false,
             memory,
             offsets: vec![0; homes],
             has_offsets: false,
             lenders: vec![None; homes],
         };
-        let (safe, overwriting) = self.graph.nodes.split_at(self.plan.point_of_no_return);
-        if let Err(error) = crate::catch(|| run.allocate(arguments).and_then(|()| run.nodes(safe))).flatten() {
+        let mut stretches = self.stretches.iter().zip(&mut histories);
+        let safe = self.stretches.partition_point(|stretch| stretch.nodes.end <= self.plan.point_of_no_return);
+        let mut replay = |run: &mut Run, count| {
+            stretches.by_ref().take(count).try_for_each(|(stretch, history)| stretch.replay(run, history))
+        };
+        if let Err(error) = crate::catch(|| run.allocate(arguments).and_then(|()| replay(&mut run, safe))).flatten() {
             for (memory, lender) in run.memory.iter_mut().zip(run.lenders) {
                 lender.into_iter().for_each(|position| give_back(&mut arguments[position], memory));
             }
             return Err(error);
         }
-        run.nodes(overwriting)?;
+        replay(&mut run, usize::MAX)?;
         // State that was updated in place gets its buffer back, which saves making a tensor for it.
         let (mut results, mut returns) = (Vec::with_capacity(self.graph.results.len()), Vec::with_capacity(homes));
         for result in &self.graph.results {
@@ -103,7 +122,7 @@ impl Program {
         {
             *memory = None;
         }
-        *self.workspace.lock().unwrap_or_else(PoisonError::into_inner) = run.memory;
+        *self.workspace.lock().unwrap_or_else(PoisonError::into_inner) = Workspace { memory: run.memory, histories };
         Ok(results)
     }
 }
@@ -151,8 +170,8 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn nodes(&mut self, nodes: &[Node]) -> Result<()> {
-        for pass in nodes.chunk_by(|_, next| next.joins_previous) {
+    pub(super) fn nodes(&mut self, nodes: Range<usize>) -> Result<()> {
+        for pass in self.program.graph.nodes[nodes].chunk_by(|_, next| next.joins_previous) {
             self.pass(pass).map_err(|error| error.at(pass[0].origin.location))?;
         }
         Ok(())
@@ -231,6 +250,9 @@ impl Run<'_> {
                 },
                 storage: self.memory[home_of[buffer]].as_ref().expect("no output shares a home with an input"),
             }),
+            Value::Number(Number::Symbol(symbol)) if self.is_recording => {
+                Input::Symbol(symbol as u32, self.symbols[symbol])
+            }
             Value::Number(number) => Input::Scalar(number.value(self.symbols)),
             Value::Output(output) => Input::Output(output),
         };

@@ -18,8 +18,11 @@ struct Header {
     class: Class,
     /// 0 for a foreign buffer.
     host_bytes: usize,
-    foreign: Option<Box<dyn Any + Send + Sync>>,
+    foreign: Option<Foreign>,
 }
+
+/// A value of up to three words lies in the header itself, so that a device's tensor needs no allocation on the host.
+type Foreign = smallbox::SmallBox<dyn Any + Send + Sync, [usize; 3]>;
 
 /// A shared buffer: pooled host memory, or a value of a backend's own that stands for memory on its device.
 pub struct Storage(NonNull<Header>);
@@ -38,11 +41,11 @@ impl Storage {
 
     /// Wraps a backend's own buffer, which is dropped with the last tensor that uses it.
     pub fn foreign(buffer: impl Any + Send + Sync) -> Result<Storage> {
-        Self::new(0, Some(Box::new(buffer)))
+        Self::new(0, Some(smallbox::smallbox!(buffer)))
     }
 
     #[inline]
-    fn new(host_bytes: usize, foreign: Option<Box<dyn Any + Send + Sync>>) -> Result<Storage> {
+    fn new(host_bytes: usize, foreign: Option<Foreign>) -> Result<Storage> {
         const { assert!(size_of::<Header>() <= ALIGN) };
         let class = Class::for_buffer(host_bytes);
         let header = pool::take(class).ok_or_else(|| out_of_memory(host_bytes))?.into_raw().cast::<Header>();

@@ -1,10 +1,10 @@
 //! What a kernel must do at the least, counted from its operands.
 
-use crate::DType;
 use crate::backend::{ConvPart, Input, Layout, Op, RawTensor};
 use crate::compile::graph::Work;
 use crate::compile::kernel::Kernel;
 use crate::dispatch::Origin;
+use crate::{DType, Device};
 
 /// A smaller tensor fits the first cache in any order, so how it is read or copied does not matter.
 const WORTH_A_REMARK: usize = 4096;
@@ -82,7 +82,13 @@ impl Task<'_> {
         }
     }
 
-    pub(super) fn remark(self, origin: Origin, inputs: &[Input], outputs: &[(DType, &Layout)]) -> Option<String> {
+    pub(super) fn remark(
+        self,
+        device: Device,
+        origin: Origin,
+        inputs: &[Input],
+        outputs: &[(DType, &Layout)],
+    ) -> Option<String> {
         let mut large = tensors(inputs).map(|tensor| tensor.layout).filter(|layout| layout.distinct() > WORTH_A_REMARK);
         let innermost = |layout: &Layout| {
             layout.memory_order().into_iter().rfind(|&dim| layout.shape()[dim] > 1 && layout.strides()[dim] > 0)
@@ -92,6 +98,9 @@ impl Task<'_> {
         };
         let gapped = |layout: &&Layout| innermost(layout).is_some_and(|dim| layout.strides()[dim] > 1);
         match self {
+            Task::Primitive(op) if device.backend().recorder().is_some_and(|recorder| recorder.uses_host(op)) => {
+                Some(format!("runs on the host: its operands are copied from {device} and back"))
+            }
             Task::Primitive(Op::Convert(_)) if !["to", "contiguous"].contains(&origin.operation) => large
                 .next()
                 .map(|layout| format!("hidden copy: {:?} with strides {:?}", layout.shape(), layout.strides())),

@@ -95,7 +95,7 @@ impl Measurement {
             allocations: pool.system_allocations - self.pool.system_allocations,
             pool_hits: pool.hits.wrapping_sub(self.pool.hits),
             used_bytes: pool.used_bytes,
-            remark: task.remark(origin, inputs, outputs),
+            remark: task.remark(self.device, origin, inputs, outputs),
         };
         EVENTS.with_borrow_mut(|events| events.as_mut().map(|events| events.push(event)));
     }

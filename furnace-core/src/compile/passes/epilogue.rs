@@ -27,10 +27,14 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
 }
 
 fn is_product(graph: &Graph, node: &Node) -> bool {
-    let wide = || matches!(graph.buffers[node.outputs[0].buffer].dtype, DType::F32 | DType::F64);
+    let result = &graph.buffers[node.outputs[0].buffer];
+    let is_taken = || {
+        matches!(result.dtype, DType::F32 | DType::F64)
+            && result.device.backend().fuser().is_some_and(|fuser| fuser.takes_producers())
+    };
     match node.op() {
-        Some(Op::Matmul(_)) => wide(),
-        Some(Op::Conv(conv)) => conv.solve_for != ConvPart::Kernel && wide(),
+        Some(Op::Matmul(_)) => is_taken(),
+        Some(Op::Conv(conv)) => conv.solve_for != ConvPart::Kernel && is_taken(),
         _ => false,
     }
 }

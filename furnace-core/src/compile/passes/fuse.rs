@@ -119,7 +119,13 @@ fn partition(graph: &Graph) -> Vec<Vec<usize>> {
                     reduction.is_some() || (elementwise[position] && graph.in_step(read, &node.outputs[0].layout));
                 let warm = traffic - groups[theirs].traffic <= COLD_BYTES || read.layout.numel() <= SMALL;
                 let one_row = groups[theirs].row.zip(groups[ours].row).is_none_or(|(a, b)| a == b);
-                if !(elementwise[source] && in_step && warm && one_row) {
+                let size = groups[theirs].members.len() + groups[ours].members.len();
+                let fits = graph.buffers[read.buffer]
+                    .device
+                    .backend()
+                    .fuser()
+                    .is_some_and(|fuser| size <= fuser.largest_group());
+                if !(elementwise[source] && in_step && warm && one_row && fits) {
                     groups[theirs].open = false;
                 } else if joining {
                     merge(&mut groups, theirs, ours);

@@ -1,0 +1,232 @@
+//! The driver: contexts, memory, modules and launches.
+//!
+//! Device addresses are plain numbers. The host never follows one, so a wrong one is the device's error, not undefined
+//! behaviour.
+#![allow(unsafe_code)]
+
+pub(crate) mod blas;
+pub(crate) mod graph;
+mod libraries;
+pub(crate) mod nccl;
+pub(crate) mod nvrtc;
+
+use std::ffi::{CStr, c_void};
+use std::ptr::{self, null_mut};
+use std::sync::OnceLock;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use furnace_core::{Error, ErrorKind, Result};
+
+pub(crate) fn device_error(problem: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Device, "cuda", problem)
+}
+
+#[inline]
+fn check(call: &str, status: CUresult) -> Result<()> {
+    #[cold]
+    fn failed(call: &str, status: CUresult) -> Error {
+        match status {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+                Error::new(ErrorKind::OutOfMemory, "cuda", format_args!("{call} ran out of device memory"))
+            }
+            _ => device_error(format_args!(
+                "{call} failed with {status:?}; if an earlier kernel is the cause, FURNACE_CUDA_DEBUG=sync finds it"
+            )),
+        }
+    }
+    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(failed(call, status)) }
+}
+
+/// Calls the driver, which must be loaded. Every pointer passed must be null or valid for what the function does with it.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        // SAFETY: only this module calls it, with pointers to live values of the sizes given, and with handles that are
+        // never destroyed while they can be named.
+        $crate::driver::check(stringify!($function), unsafe { cudarc::driver::sys::$function($($argument),*) })
+    };
+}
+use call;
+
+/// Loads and starts the driver, and gives the major version of CUDA that it supports.
+fn start() -> Result<u32> {
+    static STARTED: OnceLock<Result<u32>> = OnceLock::new();
+    let start = || {
+        // SAFETY: it only opens NVIDIA's library, whose initialisers are sound to run.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(device_error("found no NVIDIA driver (libcuda); install version 525 or later"));
+        }
+        // SAFETY: it takes no pointer.
+        match unsafe { sys::cuInit(0) } {
+            CUresult::CUDA_SUCCESS => {}
+            CUresult::CUDA_ERROR_NO_DEVICE => {
+                return Err(device_error("the driver sees no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"));
+            }
+            status => {
+                let mend = "install a driver of version 525 or later that matches the kernel module";
+                return Err(device_error(format_args!("the driver does not start ({status:?}); {mend}")));
+            }
+        }
+        let mut version = 0;
+        call!(cuDriverGetVersion(&mut version))?;
+        let (major, minor) = (version as u32 / 1000, version % 1000 / 10);
+        match major {
+            12.. => Ok(major),
+            _ => Err(device_error(format_args!(
+                "the driver supports CUDA {major}.{minor}, and Furnace needs 12; install driver 525 or later"
+            ))),
+        }
+    };
+    STARTED.get_or_init(start).clone()
+}
+
+/// How many GPUs the driver sees: 0 if there is no driver that works.
+pub fn device_count() -> usize {
+    let mut count = 0;
+    start().and_then(|_| call!(cuDeviceGetCount(&mut count))).map_or(0, |()| count as usize)
+}
+
+/// A handle of the driver's, which any thread may use.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Handle<T>(*mut T);
+
+// SAFETY: the host never follows the pointer, and NVIDIA's libraries take their handles from any thread.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as for `Send`. The kinds of handle that two threads must not use at once are reached only through `&mut`.
+unsafe impl<T> Sync for Handle<T> {}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
+
+/// It is never destroyed.
+pub(crate) type Stream = Handle<sys::CUstream_st>;
+/// Its module is never unloaded.
+pub(crate) type Function = Handle<sys::CUfunc_st>;
+
+/// The blocks of a launch.
+#[derive(Clone, Copy)]
+pub(crate) struct Grid {
+    pub(crate) blocks: u32,
+    /// The grid's second dimension.
+    pub(crate) layers: u32,
+    pub(crate) threads: u32,
+}
+
+/// A device's primary context, which is shared with any other CUDA library in the process and is never released.
+pub(crate) struct Context {
+    handle: Handle<sys::CUctx_st>,
+    /// Such as 80 for compute capability 8.0.
+    pub(crate) architecture: u32,
+    pub(crate) multiprocessors: usize,
+    pub(crate) total_bytes: usize,
+}
+
+impl Context {
+    /// Opens a device, once every library that it will need has been found.
+    pub(crate) fn open(ordinal: usize) -> Result<Context> {
+        let (driver, count) = (start()?, device_count());
+        if ordinal >= count {
+            return Err(device_error(format_args!("there is no device cuda:{ordinal}; the driver sees {count}")));
+        }
+        let (mut device, mut handle, mut total_bytes) = (0, null_mut(), 0);
+        call!(cuDeviceGet(&mut device, ordinal as i32))?;
+        let attribute = |attribute| {
+            let mut value = 0;
+            call!(cuDeviceGetAttribute(&mut value, attribute, device)).map(|()| value as u32)
+        };
+        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let multiprocessors = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize;
+        let architecture = major * 10 + minor;
+        if architecture < 75 {
+            return Err(device_error(format_args!(
+                "cuda:{ordinal} has compute capability {major}.{minor}, and Furnace needs 7.5 (Turing) or later"
+            )));
+        }
+        nvrtc::load(driver)?;
+        blas::load(driver)?;
+        call!(cuDeviceTotalMem_v2(&mut total_bytes, device))?;
+        call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
+        Ok(Context { handle: Handle(handle), architecture, multiprocessors, total_bytes })
+    }
+
+    /// Makes this the thread's context. Other code in the process may have changed that since the last call.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<Current> {
+        let mut current = null_mut();
+        call!(cuCtxGetCurrent(&mut current))?;
+        if current != self.handle.0 {
+            call!(cuCtxSetCurrent(self.handle.0))?;
+        }
+        Ok(Current(std::marker::PhantomData))
+    }
+}
+
+/// Shows that the driver is loaded, and that this thread has entered a context.
+#[derive(Clone, Copy)]
+pub(crate) struct Current(std::marker::PhantomData<*const ()>);
+
+impl Current {
+    pub(crate) fn new_stream(self) -> Result<Stream> {
+        let mut stream = null_mut();
+        call!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
+        Ok(Handle(stream))
+    }
+
+    pub(crate) fn wait(self, stream: Stream) -> Result<()> {
+        call!(cuStreamSynchronize(stream.0))
+    }
+
+    pub(crate) fn allocate(self, bytes: usize) -> Result<u64> {
+        let mut address = 0;
+        call!(cuMemAlloc_v2(&mut address, bytes)).map(|()| address)
+    }
+
+    pub(crate) fn free(self, address: u64) -> Result<()> {
+        call!(cuMemFree_v2(address))
+    }
+
+    pub(crate) fn zero(self, stream: Stream, address: u64, bytes: usize) -> Result<()> {
+        call!(cuMemsetD8Async(address, 0, bytes, stream.0))
+    }
+
+    pub(crate) fn copy(self, stream: Stream, to: u64, from: u64, bytes: usize) -> Result<()> {
+        call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream.0))
+    }
+
+    /// The driver has read pageable memory, which all of ours is, by the time that it returns.
+    pub(crate) fn upload(self, stream: Stream, to: u64, from: &[u8]) -> Result<()> {
+        call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream.0))
+    }
+
+    /// Waits for the copy, which must not outlive `to`.
+    pub(crate) fn download(self, stream: Stream, to: &mut [u8], from: u64) -> Result<()> {
+        call!(cuMemcpyDtoHAsync_v2(to.as_mut_ptr().cast(), from, to.len(), stream.0))?;
+        self.wait(stream)
+    }
+
+    /// Loads what NVRTC made, and finds its kernel.
+    pub(crate) fn load(self, image: &[u8], name: &CStr) -> Result<Function> {
+        let (mut module, mut function) = (null_mut(), null_mut());
+        // PTX must end in a zero, and a cubin must be aligned for its headers.
+        let word = |bytes: &[u8]| u64::from_ne_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)));
+        let words: Vec<u64> = image.chunks(8).map(word).chain([0]).collect();
+        call!(cuModuleLoadData(&mut module, words.as_ptr().cast()))?;
+        call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
+        Ok(Handle(function))
+    }
+
+    /// Passes the arguments as one block, whose size the driver can check against the kernel's.
+    #[inline]
+    pub(crate) fn launch<A: ?Sized>(self, stream: Stream, function: Function, grid: Grid, arguments: &A) -> Result<()> {
+        let [end, pointer_follows, size_follows] = [0, 1, 2].map(ptr::without_provenance_mut::<c_void>);
+        let (block, mut size) = (ptr::from_ref(arguments).cast_mut().cast(), size_of_val(arguments));
+        let mut extra = [pointer_follows, block, size_follows, (&raw mut size).cast(), end];
+        let Grid { blocks, layers, threads } = grid;
+        call!(cuLaunchKernel(function.0, blocks, layers, 1, threads, 1, 1, 0, stream.0, null_mut(), extra.as_mut_ptr()))
+    }
+}

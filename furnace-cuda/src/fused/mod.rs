@@ -1,0 +1,101 @@
+//! The kernels that `compile` fuses.
+
+mod source;
+
+use furnace_core::Result;
+use furnace_core::backend::Reduction;
+use furnace_core::internal::{Across, Kernel, Load, Operands, Runnable};
+use smallvec::SmallVec;
+
+use self::source::Source;
+use crate::driver::{Function, Grid};
+use crate::gpu::Gpu;
+use crate::kernels::{LONGEST_RUN, PACK_WIDTH, Team, WORTH_PACKING, reduce};
+use crate::launch::{THREADS, module_source};
+use crate::queue::Queue;
+use crate::view::View;
+
+/// The most operations in one kernel. More would outgrow a thread's registers, and take NVRTC long.
+pub(crate) const LARGEST_GROUP: usize = 32;
+/// The most words that a kernel's arguments can have. The operands of the largest group take under half.
+const MAX_WORDS: usize = 512;
+/// Packs multiply the registers that a kernel needs, so one with more loads and stores than this takes single elements.
+const MOST_PACKS: usize = 12;
+
+const NAME: &str = "fused_kernel";
+const FILES: [&str; 2] = [include_str!("../kernels/functions.cu"), include_str!("../kernels/reducers.cu")];
+
+pub(crate) struct Fused {
+    gpu: &'static Gpu,
+    kernel: Kernel,
+    function: Function,
+    grid: Grid,
+    words: Vec<u64>,
+}
+
+impl Fused {
+    pub(crate) fn new(gpu: &'static Gpu, kernel: &Kernel) -> Result<Fused> {
+        Queue::run(gpu, |queue| {
+            let extent = |load: &Load| load.axes.iter().map(|(len, stride)| (len - 1) * stride).sum();
+            let index_type = queue.index_type(kernel.loads.iter().map(extent).fold(kernel.len, usize::max));
+            let (source, grid) = if kernel.stores.iter().any(|store| store.reduce.is_some()) {
+                let (rows, size) = (kernel.len / kernel.row, kernel.row.next_power_of_two().min(THREADS));
+                let (_, grid) = Team::of_size(queue, rows, size, true);
+                let for_accuracy = rows.div_ceil(grid.threads as usize / size * LONGEST_RUN);
+                let blocks = (grid.blocks as usize).min(queue.most_blocks() / 4).max(for_accuracy);
+                (Source::reducing(kernel, index_type, size)?, Grid { blocks: blocks as u32, ..grid })
+            } else {
+                let allows_packs = |load: &Load| {
+                    load.axes.last().is_some_and(|&(len, stride)| len.is_multiple_of(PACK_WIDTH) && stride <= 1)
+                };
+                let is_light = kernel.loads.len() + kernel.stores.len() <= MOST_PACKS;
+                let width = if kernel.len >= WORTH_PACKING && is_light && kernel.loads.iter().all(allows_packs) {
+                    PACK_WIDTH
+                } else {
+                    1
+                };
+                (Source::elementwise(kernel, index_type, width), queue.grid(kernel.len / width))
+            };
+            let text = module_source(NAME, &FILES, |_| format!("Array<u64, {}>", source.words.len()), &source.body);
+            Ok(Fused {
+                gpu,
+                kernel: kernel.clone(),
+                function: gpu.load(queue.current, NAME, text)?,
+                grid,
+                words: source.words,
+            })
+        })
+    }
+}
+
+impl Runnable for Fused {
+    fn run(&self, operands: Operands<'_>) -> Result<()> {
+        Queue::run(self.gpu, |queue| {
+            let (inputs, outputs) = operands.into_parts();
+            let outputs = outputs
+                .iter()
+                .map(|output| queue.output(output))
+                .collect::<Result<SmallVec<[View; LARGEST_GROUP]>>>()?;
+            let mut words = SmallVec::<[u64; MAX_WORDS]>::from_slice(&self.words);
+            let (for_inputs, for_outputs) = words.split_at_mut(2 * inputs.len());
+            for ((words, &input), load) in for_inputs.as_chunks_mut().0.iter_mut().zip(inputs).zip(&self.kernel.loads) {
+                let start = queue.input(input, load.dtype, &outputs)?.start;
+                *words = [start.value, start.kind];
+            }
+            // Each block leaves its part of a reduction across rows, and another launch joins them.
+            let mut unfinished = SmallVec::<[(Reduction, &View, View); 4]>::new();
+            for ((word, output), store) in for_outputs.iter_mut().zip(&outputs).zip(&self.kernel.stores) {
+                *word = output.address();
+                if let Some((reduction, _)) =
+                    store.reduce.filter(|&(_, across)| across != Across::Row && self.grid.blocks > 1)
+                {
+                    let parts = queue.scratch(output.dtype, &[self.grid.blocks as usize, output.numel()])?;
+                    *word = parts.address();
+                    unfinished.push((reduction, output, parts));
+                }
+            }
+            queue.current.launch(queue.stream, self.function, self.grid, &words[..])?;
+            unfinished.iter().try_for_each(|(reduction, output, parts)| reduce(queue, *reduction, 0b01, output, parts))
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! One device, and what is resolved once for it.
+
+use std::sync::Mutex;
+
+use furnace_core::Result;
+use furnace_core::backend::Storage;
+
+use crate::allocator::{Allocator, Buffer};
+use crate::driver::blas::Blas;
+use crate::driver::{Context, Stream, device_error};
+use crate::fault::Faults;
+use crate::launch::Modules;
+use crate::settings::Settings;
+
+pub(crate) struct Gpu {
+    pub(crate) name: String,
+    pub(crate) settings: Settings,
+    pub(crate) context: Context,
+    /// Where all work runs, from every thread.
+    pub(crate) stream: Stream,
+    /// Where graphs are captured, one at a time, so that other threads can go on launching meanwhile.
+    pub(crate) capture_stream: Mutex<Stream>,
+    pub(crate) allocator: Allocator,
+    pub(crate) modules: Modules,
+    pub(crate) faults: Faults,
+    /// Made by the first product, with its workspace.
+    pub(crate) blas: Mutex<Option<(Blas, Buffer)>>,
+}
+
+impl Gpu {
+    pub(crate) fn open(ordinal: usize) -> Result<&'static Gpu> {
+        let (settings, context) = (Settings::from_environment()?, Context::open(ordinal)?);
+        let current = context.enter()?;
+        let stream = current.new_stream()?;
+        Ok(Box::leak(Box::new(Gpu {
+            name: format!("cuda:{ordinal}"),
+            settings,
+            context,
+            stream,
+            capture_stream: Mutex::new(current.new_stream()?),
+            allocator: Allocator::new(),
+            modules: Modules::default(),
+            faults: Faults::new(current, stream)?,
+            blas: Mutex::new(None),
+        })))
+    }
+
+    /// The memory behind a tensor of this device.
+    #[inline]
+    pub(crate) fn buffer<'a>(&self, storage: &'a Storage) -> Result<&'a Buffer> {
+        let own = storage.as_foreign::<Buffer>().filter(|buffer| std::ptr::eq(buffer.gpu, self));
+        own.ok_or_else(|| device_error(format_args!("the buffer is not on {}", self.name)))
+    }
+
+    /// Waits for all work, and reports what its kernels found wrong.
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        let current = self.context.enter()?;
+        current.wait(self.stream)?;
+        self.faults.check(current, self.stream)
+    }
+}

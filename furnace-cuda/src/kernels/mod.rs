@@ -1,0 +1,165 @@
+//! The kernel for each primitive. A family has its CUDA source in `NAME.cu`, beside the `NAME.rs` that launches it.
+
+mod conv;
+mod index;
+mod lines;
+mod map;
+mod matmul;
+mod norm;
+mod optimizer;
+mod random;
+mod reduce;
+mod scan;
+mod softmax;
+mod sort;
+mod team;
+mod walk;
+mod window;
+
+use furnace_core::backend::{Call, Elementwise, Input, Map, Op};
+use furnace_core::{DType, Error, ErrorKind, Result, Scalar};
+
+pub(crate) use self::map::{PACK_WIDTH, WORTH_PACKING};
+pub(crate) use self::optimizer::update_all;
+pub(crate) use self::reduce::{LONGEST_RUN, fold_of, reduce};
+use self::softmax::Attention;
+pub(crate) use self::team::Team;
+pub(crate) use self::walk::Divisor;
+use crate::queue::Queue;
+use crate::view::View;
+
+/// The error for a variant of a primitive that is newer than this backend.
+#[cold]
+pub(crate) fn no_kernel(primitive: &dyn std::fmt::Debug) -> Error {
+    Error::new(ErrorKind::Unsupported, "cuda", format_args!("there is no kernel for {primitive:?}"))
+}
+
+/// `std::array::from_fn` for a function that can fail.
+#[inline]
+fn try_views<const N: usize>(mut view: impl FnMut(usize) -> Result<View>) -> Result<[View; N]> {
+    let mut failure = Ok(());
+    let views = std::array::from_fn(|position| {
+        view(position).unwrap_or_else(|error| {
+            failure = Err(error);
+            View::zero(DType::Bool)
+        })
+    });
+    failure.map(|()| views)
+}
+
+#[inline]
+fn outputs<const N: usize>(queue: &Queue, call: &mut Call<'_>) -> Result<[View; N]> {
+    let outputs = call.outputs::<N>();
+    try_views(|position| queue.output(&outputs[position]))
+}
+
+/// The first `O` outputs and `I` inputs. Numbers get the dtype that `number_dtype` makes of the first output's.
+fn operands<const O: usize, const I: usize>(
+    queue: &Queue,
+    call: &mut Call<'_>,
+    number_dtype: impl Fn(DType) -> DType,
+) -> Result<([View; O], [View; I])> {
+    let outputs = outputs::<O>(queue, call)?;
+    let inputs = try_views(|position| queue.input(call.input(position), number_dtype(outputs[0].dtype), &outputs))?;
+    Ok((outputs, inputs))
+}
+
+#[inline]
+pub(crate) fn run(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
+    // Elementwise calls are the most common, and should not pay for the other kernels' stack frame.
+    if let Op::Map(op) = call.op() { elementwise(queue, op, call) } else { run_other(queue, call) }
+}
+
+fn elementwise(queue: &Queue, op: &Map, call: &mut Call<'_>) -> Result<()> {
+    let [output] = call.outputs();
+    let output = &queue.output(&output)?;
+    let input = |position: usize| {
+        let is_condition = op.function == Elementwise::Where && position == 0;
+        let dtype = if is_condition { DType::Bool } else { op.dtype.accumulator() };
+        queue.input(call.input(position), dtype, std::slice::from_ref(output))
+    };
+    match call.input_count() {
+        1 => map::map(queue, op, output, &[&input(0)?]),
+        2 => map::map(queue, op, output, &[&input(0)?, &input(1)?]),
+        _ => map::map(queue, op, output, &[&input(0)?, &input(1)?, &input(2)?]),
+    }
+}
+
+#[inline(never)]
+fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
+    /// Names the operands, and runs a kernel on them. Numbers have the output's dtype, unless another is given.
+    macro_rules! with {
+        ($inputs:pat => $outputs:pat, $kernel:expr) => { with!($inputs => $outputs, |dtype| dtype, $kernel) };
+        ($inputs:pat => $outputs:pat, $number_dtype:expr, $kernel:expr) => {{
+            let ($outputs, $inputs) = &operands(queue, call, $number_dtype)?;
+            $kernel
+        }};
+    }
+    let wide = DType::accumulator;
+    match call.op() {
+        Op::Convert(_) => with!([source] => [copy], map::copy(queue, copy, source)),
+        Op::Place(op) => with!([base] => [result], {
+            let dtype = if op.add { result.dtype.accumulator() } else { result.dtype };
+            map::place(queue, op, result, base, &queue.input(call.input(1), dtype, &[])?)
+        }),
+        Op::Cat(op) => with!([] => [whole], {
+            map::cat(queue, op, whole, (0..call.input_count()).map(|piece| queue.input(call.input(piece), whole.dtype, &[])))
+        }),
+        Op::Arange(_) => {
+            let is_float = |position| {
+                matches!(call.input(position), Input::Scalar(Scalar::Float(_)) | Input::Symbol(_, Scalar::Float(_)))
+            };
+            let dtype = if is_float(0) || is_float(1) { DType::F64 } else { DType::I64 };
+            with!([start, step] => [values], |_| dtype, map::arange(queue, values, start, step))
+        }
+        Op::Random(op) => {
+            with!([seed, stream] => [values], |_| DType::I64, random::random(queue, op.draw, values, seed, stream))
+        }
+        Op::Reduce(op) => with!([x] => [result], reduce(queue, op.reduction, op.dims, result, x)),
+        Op::Scan(op) => with!([first] => [y], {
+            scan::scan(queue, op, y, [first, &queue.input(call.input(call.input_count() - 1), y.dtype, &[])?])
+        }),
+        Op::Gather(op) => with!([x, index] => [picked], index::gather(queue, op, picked, x, index)),
+        Op::Scatter(op) => {
+            with!([base, index, source] => [result], index::scatter(queue, op, result, [base, index, source]))
+        }
+        Op::ArgSort(op) => with!([x] => [order], sort::argsort(queue, op.descending, order, x)),
+        Op::Nonzero(_) => with!([mask] => [positions], scan::nonzero(queue, positions, mask)),
+        Op::Matmul(_) => with!([a, b] => [product], matmul::matmul(queue, product, a, b)),
+        Op::Conv(op) => with!([a, b] => [output], conv::conv(queue, op, output, a, b)),
+        Op::MaxPool(op) => {
+            with!([image] => [maxima, indices], window::max_pool(queue, &op.window, maxima, indices, image))
+        }
+        Op::MaxPoolBackward(op) => {
+            with!([values, indices] => [image], window::unpool(queue, &op.window, image, values, Some(indices)))
+        }
+        Op::SumPool(op) if op.transposed => {
+            with!([sums] => [image], window::unpool(queue, &op.window, image, sums, None))
+        }
+        Op::SumPool(op) => with!([image] => [sums], window::sum_pool(queue, &op.window, sums, image)),
+        Op::Softmax(op) => with!([x] => [y], softmax::forward(queue, op.dim, op.log, y, x)),
+        Op::SoftmaxBackward(op) => with!([dy, y] => [dx], softmax::backward(queue, op.dim, op.log, dx, dy, y)),
+        Op::LayerNorm(op) => with!([x, weight, bias] => [y, mean, rstd], wide, {
+            norm::layer(queue, op.eps, op.center, [y, mean, rstd], [x, weight, bias])
+        }),
+        Op::LayerNormBackward(op) => with!([dy, x, weight, mean, rstd] => [dx, dweight, dbias], wide, {
+            norm::layer_backward(queue, op.center, [dx, dweight, dbias], [dy, x, weight, mean, rstd])
+        }),
+        Op::BatchNorm(op) => with!([x, weight, bias] => [y, mean, variance], wide, {
+            norm::batch(queue, op.eps, [y, mean, variance], [x, weight, bias])
+        }),
+        Op::BatchNormBackward(op) => with!([dy, x, weight, mean, variance] => [dx, dweight, dbias], wide, {
+            norm::batch_backward(queue, op.eps, [dx, dweight, dbias], [dy, x, weight, mean, variance])
+        }),
+        Op::Attention(op) => with!([query, key, value, mask] => [output, logsumexp], wide, {
+            Attention::new(queue, op.scale, op.causal, [query, key, value, mask])?.forward(output, logsumexp)
+        }),
+        Op::AttentionBackward(op) => {
+            with!([doutput, query, key, value, mask, _, logsumexp] => [dquery, dkey, dvalue], wide, {
+                Attention::new(queue, op.scale, op.causal, [query, key, value, mask])?.backward([dquery, dkey, dvalue], doutput, logsumexp)
+            })
+        }
+        Op::SgdStep(_) | Op::AdamStep(_) => update_all(queue, std::slice::from_mut(call)),
+        other => Err(no_kernel(other)),
+    }
+}

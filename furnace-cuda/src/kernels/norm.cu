@@ -1,0 +1,43 @@
+// [y, x, weight, bias, mean, rstd]
+template <class I, class T, bool center, class A> INLINE void layer_norm(const A& a) {
+    typedef Wide<T> F;
+    for_each_line<I>(a, [&](const Line<I, A>& line) {
+        auto get = [&](int operand, I at) { return line.template get<T>(operand, at); };
+        F mean = center ? line.sum([&](I at) { return get(1, at); }) / (F)a.length : 0;
+        F rstd = rsqrt(line.sum([&](I at) { return fn::Square(get(1, at) - mean); }) / (F)a.length + (F)a.constant);
+        line.for_each([&](I at) { line.template set<T>(0, at, fma((get(1, at) - mean) * rstd, get(2, at), get(3, at))); });
+        line.set_once(4, mean);
+        line.set_once(5, rstd);
+    });
+}
+
+// [dx, dy, x, weight, mean, rstd]
+template <class I, class T, bool center, class A> INLINE void layer_norm_backward(const A& a) {
+    typedef Wide<T> F;
+    for_each_line<I>(a, [&](const Line<I, A>& line) {
+        F mean = line.template get<F>(4, 0), rstd = line.template get<F>(5, 0);
+        auto normal = [&](I at) { return (line.template get<T>(2, at) - mean) * rstd; };
+        auto dnormal = [&](I at) { return line.template get<T>(1, at) * line.template get<T>(3, at); };
+        F shift = center ? line.sum(dnormal) / (F)a.length : 0;
+        F stretch = line.sum([&](I at) { return dnormal(at) * normal(at); }) / (F)a.length;
+        line.for_each([&](I at) { line.template set<T>(0, at, (dnormal(at) - shift - normal(at) * stretch) * rstd); });
+    });
+}
+
+// [y, x, weight, bias, mean, variance]
+template <class I, int W, class T, class A> INLINE void batch_norm(const A& a) {
+    typedef Wide<T> F;
+    map<I, W, T, T, T, T, F, F>(a, [&](F x, F weight, F bias, F mean, F variance) {
+        return fma((x - mean) * rsqrt(variance + (F)a.eps), weight, bias);
+    });
+}
+
+// [dx, dy, x, weight, mean, variance, dweight, dbias, the number of elements in a channel]
+template <class I, int W, class T, class A> INLINE void batch_norm_backward(const A& a) {
+    typedef Wide<T> F;
+    map<I, W, T, T, T, T, F, F, F, F, F>(a, [&](F dy, F x, F weight, F mean, F variance, F dweight, F dbias, F count) {
+        F rstd = rsqrt(variance + (F)a.eps);
+        return (dy - fma((x - mean) * rstd, dweight, dbias) / count) * (rstd * weight);
+    });
+}
+

@@ -1,0 +1,13 @@
+//! From a kernel's source to a launch.
+
+mod argument;
+mod disk_cache;
+mod kernel;
+mod modules;
+
+pub(crate) use argument::{Argument, arguments};
+pub(crate) use kernel::{Kernel, Parameter, c_type, kernels, module_source};
+pub(crate) use modules::Modules;
+
+/// The most threads that a block has.
+pub(crate) const THREADS: usize = 256;

@@ -1,0 +1,128 @@
+//! What one primitive launches its kernels through.
+
+use std::cell::RefCell;
+
+use furnace_core::backend::{Input, Layout, Output, Storage};
+use furnace_core::{DType, Result};
+
+use crate::allocator::Buffer;
+use crate::driver::{Current, Grid, Stream};
+use crate::fault::Reporter;
+use crate::gpu::Gpu;
+use crate::launch::{Argument, Kernel, Parameter, THREADS};
+use crate::record::{self, Target};
+use crate::view::{Operand, View, bits_of};
+
+/// The device's stream, or the graph that this thread is recording, with scratch memory that lasts as long as the queue.
+pub(crate) struct Queue {
+    pub(crate) gpu: &'static Gpu,
+    pub(crate) current: Current,
+    pub(crate) stream: Stream,
+    recording: Option<Target>,
+    scratch: RefCell<Vec<Buffer>>,
+}
+
+impl Queue {
+    /// Runs the launches of one primitive.
+    #[inline]
+    pub(crate) fn run<R>(gpu: &'static Gpu, launch: impl FnOnce(&Queue) -> Result<R>) -> Result<R> {
+        let recording = record::target();
+        let stream = recording.map_or(gpu.stream, |target| target.stream);
+        let result =
+            launch(&Queue { gpu, current: gpu.context.enter()?, stream, recording, scratch: RefCell::default() })?;
+        if gpu.settings.sync && recording.is_none() { gpu.synchronize().map(|()| result) } else { Ok(result) }
+    }
+
+    #[inline]
+    pub(crate) fn launch<A: Argument>(
+        &self,
+        kernel: &'static Kernel<A>,
+        parameters: &[Parameter],
+        grid: Grid,
+        arguments: &A,
+    ) -> Result<()> {
+        if grid.blocks == 0 {
+            return Ok(());
+        }
+        let function = kernel.function(self.gpu, self.current, parameters)?;
+        self.current.launch(self.stream, function, grid, arguments)
+    }
+
+    /// Makes launches whose kernels may report bad elements in the name of `operation`.
+    pub(crate) fn reporting(&self, operation: &str, launch: impl FnOnce(Reporter) -> Result<()>) -> Result<()> {
+        let launch = || launch(self.gpu.faults.reporter(operation));
+        if self.recording.is_none() {
+            return self.gpu.faults.watch(launch);
+        }
+        record::note_possible_fault();
+        launch()
+    }
+
+    /// Enough blocks to keep the device busy. Kernels loop over what is left.
+    pub(crate) fn most_blocks(&self) -> usize {
+        self.gpu.context.multiprocessors * 32
+    }
+
+    /// A grid with a thread for each item, as far as that is of use.
+    #[inline]
+    pub(crate) fn grid(&self, items: usize) -> Grid {
+        let blocks = items.div_ceil(THREADS).min(self.most_blocks());
+        Grid { blocks: blocks as u32, layers: 1, threads: items.min(THREADS).next_multiple_of(32) as u32 }
+    }
+
+    /// The type to index with, where no count or position is above `largest`. 64-bit division is many times slower.
+    #[inline]
+    pub(crate) fn index_type(&self, largest: usize) -> Parameter {
+        Parameter::Index { wide: self.gpu.settings.wide || largest > i32::MAX as usize }
+    }
+
+    /// Uninitialised contiguous memory.
+    pub(crate) fn scratch(&self, dtype: DType, shape: &[usize]) -> Result<View> {
+        let bytes = shape.iter().fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
+        let reused = self.recording.and_then(|_| record::take_scratch(bytes));
+        let buffer = reused.map_or_else(|| self.gpu.allocate(bytes), Ok)?;
+        let view = View::contiguous(buffer.address, dtype, shape);
+        self.scratch.borrow_mut().push(buffer);
+        Ok(view)
+    }
+
+    /// Where the first element lies.
+    #[inline]
+    pub(crate) fn address(&self, storage: &Storage, dtype: DType, layout: &Layout) -> Result<u64> {
+        Ok(self.gpu.buffer(storage)?.address + (layout.offset() * dtype.size()) as u64)
+    }
+
+    #[inline]
+    pub(crate) fn output(&self, output: &Output<'_>) -> Result<View> {
+        let (dtype, layout) = (output.dtype(), output.layout());
+        Ok(View::new(self.address(output.storage(), dtype, layout)?, dtype, layout))
+    }
+
+    /// An input, which may be one of `outputs`. A number becomes a `number_dtype` without dimensions.
+    #[inline]
+    pub(crate) fn input(&self, input: Input<'_>, number_dtype: DType, outputs: &[View]) -> Result<View> {
+        Ok(match (input, self.recording) {
+            (Input::Tensor(tensor), _) => {
+                let (dtype, layout) = (tensor.dtype(), tensor.layout());
+                View::new(self.address(tensor.storage(), dtype, layout)?, dtype, layout)
+            }
+            (Input::Output(position), _) => outputs[position].clone(),
+            (Input::Symbol(symbol, _), Some(target)) => {
+                View::number(Operand::stored_number(target.address_of(symbol as usize, number_dtype)), number_dtype)
+            }
+            (Input::Scalar(number) | Input::Symbol(_, number), _) => {
+                View::number(Operand::number(bits_of(number, number_dtype)), number_dtype)
+            }
+            _ => return Err(crate::kernels::no_kernel(&input)),
+        })
+    }
+}
+
+impl Drop for Queue {
+    #[inline]
+    fn drop(&mut self) {
+        if self.recording.is_some() {
+            record::keep_scratch(self.scratch.get_mut().drain(..));
+        }
+    }
+}

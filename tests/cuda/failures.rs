@@ -1,0 +1,123 @@
+//! Bad elements, a full device, and a machine that lacks something.
+
+use furnace::ErrorKind;
+use furnace::prelude::*;
+
+use crate::support::{alone, child, gpu, is_child, stand_in};
+
+#[test]
+fn a_bad_index_or_divisor_is_reported_at_the_next_read_and_only_once() {
+    alone(|| {
+        let (x, pick) =
+            (gpu().tensor([1, 2, 3]), compile(|(x, index): &(Tensor, Tensor)| x.index_select(0, index).cumsum(0)));
+        for index in [0, 1, 2, 7, 1, -9, 2] {
+            let index = gpu().tensor([index]);
+            for picked in [catch(|| x.index_select(0, &index).item()), catch(|| pick.call(&(&x, &index)).item())] {
+                match index.item_as::<i64>() {
+                    index @ 0..3 => assert_eq!(picked.unwrap(), index as f64 + 1.0),
+                    _ => assert!(picked.unwrap_err().to_string().starts_with("index_select: index ")),
+                }
+            }
+        }
+        let error = catch(|| x.remainder(&(&x - 2)).to_vec::<i32>()).unwrap_err();
+        assert!(error.kind() == ErrorKind::Value && error.to_string().contains("division by zero"), "{error}");
+        assert_eq!(x.sum().item(), 6.0);
+    });
+}
+
+#[test]
+fn another_threads_read_does_not_swallow_the_error() {
+    alone(|| {
+        let picked = gpu().ones([3]).index_select(0, &gpu().tensor([5]));
+        std::thread::spawn(|| catch(|| gpu().synchronize())).join().unwrap().unwrap_err();
+        assert_eq!(catch(|| picked.item()).unwrap_err().kind(), ErrorKind::Index);
+        gpu().synchronize();
+    });
+}
+
+#[test]
+fn a_full_device_frees_its_cache_before_it_gives_up() {
+    alone(|| {
+        assert_eq!(catch(|| gpu().zeros([1usize << 50]) + 1).unwrap_err().kind(), ErrorKind::OutOfMemory);
+        let Some(stand_in) = stand_in() else { return };
+        let filled = |kilobytes: usize| gpu().rand([kilobytes * 256]);
+        stand_in.set_memory_limit(stand_in.live_bytes() + (100 << 10));
+        (60..90).step_by(8).for_each(|kilobytes| drop(filled(kilobytes)));
+        let held = filled(64);
+        let error = catch(|| filled(64)).unwrap_err();
+        assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("cuda:0"), "{error}");
+        drop(held);
+        assert!(filled(64).max().item() < 1.0);
+    });
+}
+
+#[test]
+fn nothing_leaks_wherever_memory_runs_out() {
+    alone(|| {
+        let Some(stand_in) = stand_in() else { return };
+        let work = || {
+            let (image, kernel) = (gpu().ones([2, 2, 30, 30]), gpu().ones([3, 2, 3, 3]));
+            let gradient =
+                compile(|(x, k): &(Tensor, Tensor)| grad(|k| x.conv2d(k, None).relu().sum(), k).argsort(0, true).sum());
+            let totals: Vec<Tensor> = (0..3).map(|_| gradient.call(&(&image, &kernel))).collect();
+            assert!(totals.iter().all(|total| total.item() == 54.0));
+        };
+        let at_rest = || {
+            gpu().empty_cache();
+            stand_in.live_bytes()
+        };
+        work();
+        let (before, allocations) = (at_rest(), stand_in.calls("cuMemAlloc_v2"));
+        work();
+        let mut failures = 0;
+        for successes in 0..stand_in.calls("cuMemAlloc_v2") - allocations {
+            assert_eq!(at_rest(), before);
+            stand_in.fail_allocations(successes, u64::MAX);
+            failures += catch(work).map_err(|error| assert_eq!(error.kind(), ErrorKind::OutOfMemory)).map_or(1, |()| 0);
+            stand_in.fail_allocations(0, 0);
+        }
+        assert!(failures > 5 && at_rest() == before);
+        work();
+    });
+}
+
+#[test]
+fn what_is_missing_is_named_and_the_cpu_works() {
+    if is_child() {
+        println!("{}", cuda(0).unwrap_err());
+        return assert_eq!(cpu().ones([2]).sum().item(), 2.0);
+    }
+    let says = |variables: &[(&str, &str)], expected: &str| {
+        let printed = child(variables);
+        assert!(printed.contains(expected), "{printed}");
+    };
+    says(&[("FURNACE_CUDA_DEBUG", "fast")], "there is no switch `fast`");
+    if stand_in().is_none() {
+        return says(&[("CUDA_VISIBLE_DEVICES", "")], "sees no GPU");
+    }
+    says(&[("FURNACE_STAND_IN_DEVICES", "0")], "sees no GPU");
+    says(&[("FURNACE_STAND_IN_DRIVER_VERSION", "11080")], "install driver 525");
+    says(&[("LD_LIBRARY_PATH", "")], "found no NVIDIA driver");
+    let folders = std::env::var("LD_LIBRARY_PATH").unwrap();
+    let holds = |folder: &&str, file: &str| std::path::Path::new(folder).join(file).exists();
+    if folders.split(':').any(|folder| holds(&folder, "libnvrtc.so.13")) {
+        says(&[("FURNACE_STAND_IN_DRIVER_VERSION", "12040")], "pip install nvidia-cuda-nvrtc-cu12");
+    }
+    let driver = folders.split(':').find(|folder| holds(folder, "libcuda.so")).unwrap();
+    says(&[("LD_LIBRARY_PATH", driver), ("PATH", "")], "found no NVRTC; install it with `pip install");
+}
+
+#[test]
+fn nvrtc_is_found_in_a_pip_wheel() {
+    if is_child() {
+        return assert_eq!(gpu().ones([2]).sum().item(), 2.0);
+    }
+    let folders = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
+    let (wheels, others): (Vec<&str>, Vec<&str>) = folders.split(':').partition(|folder| folder.contains("/nvidia/"));
+    let packages: Vec<&str> = wheels.iter().filter_map(|folder| Some(folder.rsplit_once("/nvidia/")?.0)).collect();
+    child(&[
+        ("LD_LIBRARY_PATH", &others.join(":")),
+        ("PYTHONPATH", &packages.join(":")),
+        ("FURNACE_CUDA_CACHE_MB", "0"),
+    ]);
+}
