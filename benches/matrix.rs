@@ -1,4 +1,6 @@
-//! Single operations, over sizes and dtypes.
+//! Single operations, over sizes and dtypes: on the default device, and if that is the CPU, then on a GPU if there is one.
+//!
+//! `[FURNACE_DEVICE=cuda] cargo bench --bench matrix [-- --json [NAME...]]`; `support` says how they are timed.
 
 mod support;
 
@@ -7,7 +9,7 @@ use furnace::prelude::*;
 use support::Runner;
 
 fn cells<T: Element>(runner: &mut Runner, size: usize) {
-    let device = cpu().with_dtype(T::DTYPE);
+    let device = default_device().with_dtype(T::DTYPE);
     let (a, b) = (&device.arange(0, size, 1), &device.arange(0, size, 1));
     let (source, matrix) = (&a.to_vec::<T>(), &device.randint(1..10, [size.isqrt(); 2]));
     let name = |operation: &str| format!("{operation}/{}/{size}", T::DTYPE);
@@ -28,11 +30,21 @@ fn cells<T: Element>(runner: &mut Runner, size: usize) {
     runner.run(&name("matmul"), "eager", || || matrix.matmul(matrix));
 }
 
-fn main() {
-    let mut runner = Runner::from_args(0.005);
+fn all_cells(runner: &mut Runner) {
     for size in [16, 2048, 65_536] {
-        cells::<i32>(&mut runner, size);
-        cells::<f32>(&mut runner, size);
-        cells::<f64>(&mut runner, size);
+        cells::<i32>(runner, size);
+        cells::<f32>(runner, size);
+        cells::<f64>(runner, size);
+    }
+}
+
+fn main() {
+    let runner = &mut Runner::from_args(0.005);
+    all_cells(runner);
+    if default_device() == cpu()
+        && let Ok(gpu) = cuda(0)
+        && support::may_run_on(gpu)
+    {
+        with_default_device(&gpu, || all_cells(runner));
     }
 }

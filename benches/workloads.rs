@@ -1,17 +1,17 @@
 //! Whole training steps and derivatives, written with the public API as the docs teach it.
+//!
+//! `[FURNACE_DEVICE=cuda] cargo bench --bench workloads [-- --json [NAME...]]`; `support` says how they are timed.
 
 #[path = "support/classifier.rs"]
 mod classifier;
+#[path = "support/problems.rs"]
+mod problems;
 mod support;
 
 use classifier::{classifier_loss, cnn_problem};
 use furnace::prelude::*;
+use problems::{pendulum, perceptron};
 use support::Runner;
-
-fn perceptron(sizes: &[usize], activation: fn(&Tensor) -> Tensor) -> nn::Sequential {
-    let first = nn::Sequential::new().layer(nn::Linear::new(sizes[0], sizes[1]));
-    sizes[1..].windows(2).fold(first, |model, pair| model.func(activation).layer(nn::Linear::new(pair[0], pair[1])))
-}
 
 fn mlp_problem() -> (nn::Sequential, (Tensor, Tensor)) {
     (perceptron(&[784, 512, 256, 10], Tensor::relu), (randn([128, 784]), randint(0..10, [128])))
@@ -52,15 +52,6 @@ fn pinn_loss(model: &nn::Sequential, points: &Tensor) -> Tensor {
 fn rosenbrock(x: &Tensor) -> Tensor {
     let (head, tail) = (x.i(..-1), x.i(1..));
     (100 * (tail - head.square()).square() + (1 - head).square()).sum()
-}
-
-fn pendulum(start: &Tensor) -> Tensor {
-    let (mut q, mut p) = (start.clone(), start.zeros_like());
-    for _ in 0..1000 {
-        p -= 0.01 * q.sin();
-        q += 0.01 * &p;
-    }
-    q.square().sum()
 }
 
 /// Times a function of its input.

@@ -1,20 +1,35 @@
-"""The benchmark workloads in PyTorch. Usage: run_pytorch.py eager|compiled|matrix [NAME...]"""
+"""The benchmark workloads in PyTorch. Usage: [FURNACE_DEVICE=cuda] run_pytorch.py eager|graph|compiled|matrix [NAME...]
 
+A name like `mlp/cuda` runs on the GPU, as all do with FURNACE_DEVICE=cuda, and is timed up to a synchronisation. There,
+`graph` replays the whole eager call as one CUDA graph, and `compiled` does that on top of torch.compile. cuDNN picks its
+fastest algorithms. TF32 is off, for convolutions too, since the workloads are f32 and Furnace computes them in f32.
+"""
+
+import os
 import sys
+import traceback
 import warnings
+from functools import partial
 
 import torch
 import torch.nn.functional as F
-from timing import report
+from timing import no_wait, report
 from torch import func, nn
 
 warnings.simplefilter("ignore", FutureWarning)
+if len(sys.argv) < 2 or sys.argv[1] not in ("eager", "graph", "compiled", "matrix"):
+    sys.exit(__doc__)
 mode, names = sys.argv[1], sys.argv[2:]
+home = torch.device(os.environ.get("FURNACE_DEVICE") or "cpu")
 jit = torch.compile if mode == "compiled" else (lambda f: f)
 
 
+def fused(optimizer, params):
+    return optimizer(params, lr=1e-3, fused=True, capturable=params[0].is_cuda)
+
+
 def training(model, loss, optimizer=torch.optim.Adam):
-    opt, loss = optimizer(model.parameters(), lr=1e-3, fused=True), jit(loss)
+    opt, loss = fused(optimizer, list(model.parameters())), jit(loss)
 
     def step():
         opt.zero_grad()
@@ -120,7 +135,7 @@ def adam():
     params = [torch.randn(256, requires_grad=True) for _ in range(200)]
     for p in params:
         p.grad = torch.randn(256)
-    return torch.optim.Adam(params, fused=True).step
+    return fused(torch.optim.Adam, params).step
 
 
 def chain():
@@ -134,32 +149,90 @@ def matmul():
     return lambda: a @ b
 
 
-def matrix():
+def graphed(call):
+    """The same work as one CUDA graph, which the first call records."""
+    graph = None
+
+    def replay():
+        nonlocal graph
+        if graph is None:
+            graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+            # Whatever is made on first use must exist, for this stream, before the capture.
+            torch.cuda.synchronize()
+            with torch.cuda.stream(stream):
+                for _ in range(3):
+                    call()
+            with torch.cuda.graph(graph, stream=stream):
+                call()
+        graph.replay()
+
+    return replay
+
+
+def workloads(device):
+    def prepare(make):
+        # Only while building, since a default device slows every call of PyTorch.
+        with device:
+            call = make()
+        return graphed(call) if device.type == "cuda" and mode != "eager" else call
+
+    for make in (mlp, cnn, lstm, gpt, pinn, hessian, hvp, pendulum, adam, chain, matmul):
+        yield make.__name__, partial(prepare, make)
+
+
+def matrix(device):
+    on_gpu = device.type == "cuda"
     for label, dtype in (("i32", torch.int32), ("f32", torch.float32), ("f64", torch.float64)):
         for n in (16, 2048, 65536):
-            a, b, side = torch.arange(n).to(dtype), torch.arange(n).to(dtype), int(n**0.5)
-            m = torch.randint(1, 10, (side, side)).to(dtype)
-            source, scratch = a.numpy(), a.clone()
+            a, b, side = torch.arange(n).to(device, dtype), torch.arange(n).to(device, dtype), int(n**0.5)
+            m = torch.randint(1, 10, (side, side)).to(device, dtype)
+            source, scratch = a.cpu().numpy(), a.clone()
             ops = {
                 "from_slice": lambda: torch.from_numpy(source).clone(),
-                "zeros": lambda: torch.zeros(n, dtype=dtype),
-                "ones": lambda: torch.ones(n, dtype=dtype),
                 "add": lambda: a + b,
                 "add_scalar": lambda: a + 3,
                 "mul_scalar": lambda: a * 3,
                 "add_in_place": lambda: scratch.add_(b),
-                "matmul": lambda: m @ m,
             }
-            if dtype.is_floating_point:
-                ops |= {"rand": lambda: torch.rand(n, dtype=dtype), "randn": lambda: torch.randn(n, dtype=dtype)}
+            options = {"dtype": dtype}
+            if on_gpu:
+                ops["from_slice"] = lambda: torch.from_numpy(source).to(device, non_blocking=True)
+                options["device"] = device
+            for create in ["zeros", "ones", *(["rand", "randn"] if dtype.is_floating_point else [])]:
+                ops[create] = partial(getattr(torch, create), n, **options)
+            # PyTorch has no product of integer matrices on a GPU.
+            if dtype.is_floating_point or not on_gpu:
+                ops["matmul"] = lambda: m @ m
             for op, call in ops.items():
-                if not names or f"{op}/{label}/{n}" in names:
-                    report("pytorch-eager", f"{op}/{label}/{n}", call, budget=0.1)
+                yield f"{op}/{label}/{n}", lambda: call
 
 
-if mode == "matrix":
-    matrix()
-else:
-    for make in (mlp, cnn, lstm, gpt, pinn, hessian, hvp, pendulum, adam, chain, matmul):
-        if not names or make.__name__ in names:
-            report(f"pytorch-{mode}", make.__name__, make())
+def run(device):
+    """Times what was asked for on one device, and gives the names that failed."""
+    suffix, wait, failed = "", no_wait, []
+    if device.type == "cuda":
+        if not torch.cuda.is_available():
+            sys.exit("PyTorch sees no GPU, so nothing is timed on one")
+        torch.cuda.set_device(device.index or 0)
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        suffix, wait = "/cuda", torch.cuda.synchronize
+    elif mode == "graph":
+        sys.exit("CUDA graphs need a GPU; set FURNACE_DEVICE=cuda")
+    cases, peer, budget = (matrix, "pytorch-eager", 0.1) if mode == "matrix" else (workloads, f"pytorch-{mode}", 1.0)
+    for name, prepare in cases(device):
+        if not names or name + suffix in names or (name in names and device == home):
+            try:
+                report(peer, name + suffix, prepare(), budget, wait)
+            except Exception:
+                traceback.print_exc()
+                failed.append(name + suffix)
+    return failed
+
+
+gpu_names = [name for name in names if name.endswith("/cuda")]
+failures = run(home) if home.type == "cuda" or not names or gpu_names != names else []
+if home.type != "cuda" and gpu_names:
+    failures += run(torch.device("cuda"))
+if failures:
+    sys.exit(f"failed: {', '.join(failures)}")
