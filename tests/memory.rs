@@ -13,6 +13,7 @@ fn pool() {
         the_cache_is_bounded();
         a_backward_pass_releases_as_it_goes();
         attention_needs_memory_linear_in_the_sequence();
+        the_memory_objective_lowers_the_peak_and_keeps_the_bits();
     });
 }
 
@@ -99,4 +100,20 @@ fn attention_needs_memory_linear_in_the_sequence() {
     };
     assert!(peak(4096) < 5 * peak(1024));
     assert!(peak(4096) < 4096 * 4096, "the scores alone would take eight times this");
+}
+
+fn the_memory_objective_lowers_the_peak_and_keeps_the_bits() {
+    let block = |model: nn::Sequential, _| {
+        let widened = model.layer(nn::LayerNorm::new(32)).layer(nn::Linear::new(32, 128));
+        widened.func(Tensor::gelu).layer(nn::Linear::new(128, 32))
+    };
+    let (model, x) = ((0..8).fold(nn::Sequential::new(), block), randn([1024, 32]));
+    let [(fast, fast_peak), (lean, lean_peak)] = [Objective::Speed, Objective::Memory].map(|objective| {
+        let gradient = compile(|model: &nn::Sequential| grad(|model| model.forward(&x).square().mean(), model));
+        memory::empty_cache();
+        let before = stats().peak_bytes;
+        (gradient.objective(objective).call(&model).named_tensors(), stats().peak_bytes - before)
+    });
+    assert_eq!(lean, fast);
+    assert!(lean_peak < fast_peak * 7 / 10, "{lean_peak} against {fast_peak}");
 }

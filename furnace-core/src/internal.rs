@@ -15,6 +15,15 @@ pub use crate::tree::definition::{flatten, matching_leaves};
 pub use crate::tree::visit::{Leaf, inspect, update, update_from};
 use crate::{DType, Device, Int, Ints, Operand, Point, Scalar, Tensor};
 
+/// The compiler's choice of what to recompute, for the tool that learns it.
+pub mod tuning {
+    pub use crate::compile::passes::recompute::candidates::Candidates;
+    pub use crate::compile::passes::recompute::features::{FEATURES, Features};
+    pub use crate::compile::passes::recompute::policy::Weights;
+    pub use crate::compile::passes::recompute::{LEARNED_BY_DEFAULT, Rule};
+    pub use crate::compile::study::{Launch, Study, Variant};
+}
+
 /// The value of an integer argument.
 pub fn int(value: impl Int) -> i64 {
     value.to_i64()

@@ -28,7 +28,7 @@ pub use args::{Int, Ints, Operand};
 pub use compile::cache::CacheStats;
 pub use compile::explain::Explanation;
 pub use compile::kernel::{clear_kernel_cache, kernel_cache_stats};
-pub use compile::{Compiled, CompiledMut, compile, compile_mut};
+pub use compile::{Compiled, CompiledMut, Objective, compile, compile_mut};
 pub use device::Device;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result, catch};

@@ -234,13 +234,6 @@ fn the_passes_do_their_work() {
     );
     assert_eq!(count(&|x| x.reshape([8, 4, 8, 8]).conv2d(&ones([2, 4, 3, 3]), &ones([2])).relu()), 1);
 
-    // A cheap value is computed again after the softmax, and a dear one is kept.
-    let twice = |f: fn(&Tensor) -> Tensor| {
-        let text = compile(move |x: &Tensor| (f(x) + 1).softmax(1) * f(x)).explain(&x).to_string();
-        text.contains("== keep or recompute: no change")
-    };
-    assert_eq!([twice(|x| x * 3), twice(Tensor::erf)], [false, true]);
-
     let update =
         compile_mut(|(weights, adam): &mut (Vec<Tensor>, optim::Adam), gradients| adam.step(weights, gradients));
     let (mut state, gradients) = ((vec![x.clone(); 5], optim::Adam::new(0.1)), vec![x.clone(); 5]);

@@ -64,7 +64,7 @@ fn compiled_programs_match_eager_ones() {
             state.swap(0, usize::from(seed % 3 == 0));
             results
         };
-        let compiled = compile_mut(step);
+        let (compiled, lean) = (compile_mut(step), compile_mut(step).objective(Objective::Memory));
         let run = |step: &dyn Fn(&mut [Tensor; 2], &Tensor) -> Vec<Tensor>| {
             manual_seed(seed);
             let draw = || default_device().with_dtype(DType::F64).randn([2, shape[0], shape[1]]);
@@ -74,6 +74,7 @@ fn compiled_programs_match_eager_ones() {
         println!("seed {seed}");
         let (actual, expected) = (run(&|state, input| compiled.call(state, input)), run(&step));
         actual.iter().zip(&expected).for_each(|((_, a), (_, b))| assert_near(a, b, 1e-7));
+        assert_eq!(run(&|state, input| lean.call(state, input)), actual);
         assert_eq!(compiled.stats().misses, 1);
     }
 }

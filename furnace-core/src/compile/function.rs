@@ -4,10 +4,11 @@ use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use super::Objective;
 use super::cache::{CacheStats, Lru};
 use super::explain::Explanation;
 use super::graph::Graph;
-use super::passes::PASSES;
+use super::passes::{self, recompute::Rule};
 use super::replay::Program;
 use super::signature::{LeafKind, Signature};
 use super::trace::{Captured, Trace, trace_of};
@@ -33,7 +34,7 @@ type Found<S, I, O> = (Arc<Entry<S, I, O>>, Vec<Scalar>);
 pub(super) struct Function<'f, S, I, O> {
     f: Closure<'f, S, I, O>,
     location: &'static Location<'static>,
-
+    objective: Objective,
     programs: Mutex<Programs<S, I, O>>,
     /// Held while tracing, so that threads that miss together compile once.
     compiling: Mutex<()>,
@@ -121,9 +122,18 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
         Function {
             f: Box::new(f),
             location: Location::caller(),
+            objective: Objective::default(),
             programs: Mutex::new(Lru::new(CAPACITY)),
             compiling: Mutex::new(()),
         }
+    }
+
+    /// Programs that were compiled for another objective are forgotten.
+    pub(super) fn with_objective(self, objective: Objective) -> Self {
+        if objective == self.objective {
+            return self;
+        }
+        Function { objective, programs: Mutex::new(Lru::new(CAPACITY)), ..self }
     }
 
     pub(super) fn stats(&self) -> CacheStats {
@@ -182,7 +192,7 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
         }
         let (start, count) = (Instant::now(), arguments.leaves.len());
         let (interface, mut graph) = self.trace(arguments, input);
-        PASSES.iter().try_for_each(|(_, pass)| pass(&mut graph)).or_raise();
+        passes::run(&mut graph, Rule::Shipped(self.objective), &mut |_, _| {}).or_raise();
         let entry = Arc::new(Entry { interface, program: Program::new(graph) });
 
         let mut programs = lock(&self.programs);
@@ -210,14 +220,19 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
 
     #[track_caller]
     pub(super) fn explain(&self, state: &S, input: &impl Point<I>) -> Explanation {
-        let (mut state, input) = (state.detach(), input.to_tree().detach());
-        let (_, mut graph) = self.trace(&Arguments::take(&mut state, &input), &input);
+        let (mut graph, _) = self.trace_apart(state, &input.to_tree());
         let mut explanation = Explanation::of(&graph);
-        for (name, pass) in PASSES {
-            pass(&mut graph).or_raise();
-            explanation.add_stage(name, &graph);
-        }
+        passes::run(&mut graph, Rule::Shipped(self.objective), &mut |name, graph| explanation.add_stage(name, graph))
+            .or_raise();
         explanation.finish(&Program::new(graph))
+    }
+
+    /// Traces the function without touching the caller's trees, and gives the graph with its arguments.
+    #[track_caller]
+    pub(super) fn trace_apart(&self, state: &S, input: &I) -> (Graph, Vec<Tensor>) {
+        let (mut state, input) = (state.detach(), input.detach());
+        let arguments = Arguments::take(&mut state, &input);
+        (self.trace(&arguments, &input).1, arguments.leaves.clone())
     }
 
     #[track_caller]

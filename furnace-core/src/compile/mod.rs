@@ -5,11 +5,12 @@ pub(crate) mod explain;
 mod function;
 pub(crate) mod graph;
 pub(crate) mod kernel;
-mod passes;
+pub(crate) mod passes;
 mod plan;
 mod replay;
 mod signature;
 mod stretch;
+pub(crate) mod study;
 pub(crate) mod trace;
 
 use std::fmt;
@@ -61,6 +62,18 @@ pub fn compile_mut<'f, S: Tree, I: Tree, O: Tree>(
     CompiledMut(Function::new(f))
 }
 
+/// What a compiled function is made to save. The results are the same bits for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Objective {
+    /// Time.
+    #[default]
+    Speed,
+    /// Peak memory, at some cost in time: values such as the activations that a backward pass needs are computed again
+    /// instead of kept.
+    Memory,
+}
+
 /// The result of [`compile`]. It can be stored, and called from many threads. It keeps the 64 programs that it used last.
 pub struct Compiled<'f, I, O>(Function<'f, (), I, O>);
 
@@ -68,6 +81,20 @@ pub struct Compiled<'f, I, O>(Function<'f, (), I, O>);
 pub struct CompiledMut<'f, S, I, O>(Function<'f, S, I, O>);
 
 impl<I: Tree, O: Tree> Compiled<'_, I, O> {
+    /// Sets what the compiler saves. The default is [`Objective::Speed`].
+    ///
+    /// ```
+    /// use furnace::{Objective, Tensor, compile, grad, randn};
+    ///
+    /// let f = |x: &Tensor| grad(|x| x.sin().softmax(1).square().sum(), x);
+    /// let x = randn([8, 8]);
+    /// assert_eq!(compile(f).objective(Objective::Memory).call(&x), compile(f).call(&x));
+    /// ```
+    #[must_use]
+    pub fn objective(self, objective: Objective) -> Self {
+        Compiled(self.0.with_objective(objective))
+    }
+
     /// Calls the function.
     ///
     /// Inside another compiled function it becomes part of that one. Where a transformation tracks its input, or NaN detection
@@ -90,6 +117,12 @@ impl<I: Tree, O: Tree> Compiled<'_, I, O> {
 }
 
 impl<S: Tree, I: Tree, O: Tree> CompiledMut<'_, S, I, O> {
+    /// As [`Compiled::objective`].
+    #[must_use]
+    pub fn objective(self, objective: Objective) -> Self {
+        CompiledMut(self.0.with_objective(objective))
+    }
+
     /// Calls the function, as [`Compiled::call`] does.
     ///
     /// If it fails on its values, such as an index out of range, the state is unchanged. If memory runs out while the state is

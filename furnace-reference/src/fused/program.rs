@@ -14,6 +14,9 @@ use crate::reduce::Folder;
 const TILE_BUDGET: usize = 32 << 10;
 /// Below the first, calling a tile function costs as much as running it.
 const TILE_RANGE: (usize, usize) = (512, 2048);
+/// A sum across tiles adds in an order that their length sets. That must not depend on the kernel's other work, or what the
+/// compiler chooses to recompute would change the sum's bits.
+const SUMMING_TILE: usize = 1024;
 
 /// An operand of this size is not in the caches nearest to the core.
 const STREAMED_BYTES: usize = 2 << 20;
@@ -164,8 +167,12 @@ impl Program {
             .unwrap_or(1);
         // Short tiles spread the fetching of the next one more evenly over the arithmetic.
         let streams = len * widest >= STREAMED_BYTES && weight >= 8;
-        let tile =
-            tile_len(&loads, row, if streams { TILE_RANGE.0 } else { TILE_BUDGET / widest / (registers + 2) }).min(len);
+        let tile = if reductions.iter().any(|reduction| reduction.across != Across::Row) {
+            tile_len(&[], row, SUMMING_TILE)
+        } else {
+            tile_len(&loads, row, if streams { TILE_RANGE.0 } else { TILE_BUDGET / widest / (registers + 2) })
+        };
+        let tile = tile.min(len);
         let output_size = |store: &Store| {
             if store.reduce.is_some() { 0 } else { instructions[store.instruction].result.size() }
         };

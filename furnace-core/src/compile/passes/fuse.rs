@@ -71,10 +71,15 @@ pub(super) fn as_reduction(graph: &Graph, node: &Node) -> Option<(Reduction, Acr
     ))
 }
 
-pub(super) fn run(graph: &mut Graph) -> Result<()> {
+/// The nodes of each kernel, and each other node by itself, in the order in which they run.
+pub(super) fn groups(graph: &Graph) -> Vec<Vec<usize>> {
     let mut groups = partition(graph);
     groups.iter_mut().for_each(|members| members.sort_unstable());
     groups.sort_unstable_by_key(|members| members.last().copied());
+    groups
+}
+
+pub(super) fn run(graph: &mut Graph, groups: Vec<Vec<usize>>) -> Result<()> {
     let (readers, mut nodes) = (readers(graph), Vec::with_capacity(groups.len()));
     for members in groups {
         nodes.push(match members[..] {

@@ -5,24 +5,51 @@ mod dead;
 mod epilogue;
 mod fuse;
 mod lower;
-mod recompute;
+pub(crate) mod recompute;
 mod simplify;
 mod updates;
+
+use recompute::Rule;
 
 use super::graph::{BufferId, Graph, Node, Value};
 use crate::Result;
 
 type Pass = fn(&mut Graph) -> Result<()>;
+/// Is shown the graph after each pass, with that pass's name.
+type Observer<'a> = &'a mut dyn FnMut(&'static str, &Graph);
 
-pub(super) const PASSES: &[(&str, Pass)] = &[
-    ("simplify", simplify::run),
-    ("common subexpressions", common::run),
-    ("dead code", dead::run),
-    ("keep or recompute", recompute::run),
-    ("fuse", fuse::run),
-    ("fuse into products", epilogue::run),
-    ("join updates", updates::run),
-];
+/// Runs all the passes.
+pub(super) fn run(graph: &mut Graph, rule: Rule, observe: Observer) -> Result<()> {
+    tidy(graph, observe)?;
+    optimize(graph, rule, observe)
+}
+
+/// The passes that only remove work.
+pub(super) fn tidy(graph: &mut Graph, observe: Observer) -> Result<()> {
+    in_turn(
+        graph,
+        &[("simplify", simplify::run), ("common subexpressions", common::run), ("dead code", dead::run)],
+        observe,
+    )
+}
+
+/// The passes after [`tidy`].
+pub(super) fn optimize(graph: &mut Graph, rule: Rule, observe: Observer) -> Result<()> {
+    let groups = recompute::run(graph, rule)?;
+    observe("keep or recompute", graph);
+    make_kernels(graph, groups, observe)
+}
+
+/// The passes after the choice of what to recompute, which has put the nodes in `groups`.
+pub(super) fn make_kernels(graph: &mut Graph, groups: Vec<Vec<usize>>, observe: Observer) -> Result<()> {
+    fuse::run(graph, groups)?;
+    observe("fuse", graph);
+    in_turn(graph, &[("fuse into products", epilogue::run), ("join updates", updates::run)], observe)
+}
+
+fn in_turn(graph: &mut Graph, passes: &[(&'static str, Pass)], observe: Observer) -> Result<()> {
+    passes.iter().try_for_each(|(name, pass)| pass(graph).map(|()| observe(name, graph)))
+}
 
 /// Visits the nodes in order. Where `visit` gives buffers with the same contents as a node's outputs, those take their place.
 fn rewrite(graph: &mut Graph, mut visit: impl FnMut(&Graph, &mut Node) -> Option<Vec<BufferId>>) {

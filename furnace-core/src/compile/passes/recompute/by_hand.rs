@@ -1,12 +1,12 @@
-//! Decides, for each elementwise value that several fused kernels would use, whether to keep it or to compute it again.
+//! The hand-written rule, for each elementwise value that several fused kernels would use. It is the learned one's baseline.
 
 use std::collections::HashMap;
 
-use super::fuse::is_elementwise;
-use super::readers;
 use crate::Result;
 use crate::backend::{Elementwise as E, Op};
 use crate::compile::graph::{BufferId, Graph, Node, Value};
+use crate::compile::passes::fuse::is_elementwise;
+use crate::compile::passes::{dead, readers};
 
 /// What the decision knows about a value. Costs are in the time that it takes to move one byte to or from memory.
 struct Candidate {
@@ -31,7 +31,7 @@ impl Candidate {
 }
 
 /// The cost of one element: about 1 for an instruction or two, and ten times that for a polynomial.
-fn cost_per_element(node: &Node) -> usize {
+pub(super) fn cost_per_element(node: &Node) -> usize {
     use E::*;
     match node.op() {
         Some(Op::Map(map)) => match map.function {
@@ -86,7 +86,7 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
     }
     duplicate(graph, &chosen, &kernels);
     // An original whose readers all got copies is left without any.
-    super::dead::run(graph)
+    dead::run(graph)
 }
 
 /// Gives each later kernel a copy of its own of the nodes that make the `chosen` buffers.

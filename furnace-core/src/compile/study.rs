@@ -1,0 +1,116 @@
+//! What `furnace-tune` needs: one trace of a function, compiled under any decisions, and each such program laid open.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::graph::{Access, Graph, Value, Work};
+use super::kernel::Kernel;
+use super::passes::recompute::Rule;
+use super::passes::recompute::candidates::Candidates;
+use super::passes::recompute::features::product_flops;
+use super::plan::Home;
+use super::replay::Program;
+use super::{CompiledMut, Objective, passes};
+use crate::backend::Op;
+use crate::error::OrRaise;
+use crate::{Tensor, Tree};
+
+/// A function's graph, just before the choice of what to recompute.
+pub struct Study {
+    graph: Graph,
+    state_len: usize,
+}
+
+/// One way to run a [`Study`]'s function.
+pub struct Variant {
+    program: Program,
+    state_len: usize,
+}
+
+/// One node of a [`Variant`].
+pub struct Launch<'a> {
+    /// Its primitive, if it is one.
+    pub op: Option<&'a Op>,
+    /// Its kernel, if it is fused.
+    pub kernel: Option<&'a Arc<Kernel>>,
+    /// The arithmetic of its matrix product, convolution or attention.
+    pub product_flops: usize,
+    /// The number of each block of memory that it reads, with the bytes that it reads there.
+    pub reads: SmallVec<[(usize, usize); 4]>,
+    /// The same for what it writes.
+    pub writes: SmallVec<[(usize, usize); 2]>,
+}
+
+impl Study {
+    /// Traces a function that captures no `Buffer` and keeps its state's structure. Also gives the arguments of a run.
+    #[track_caller]
+    pub fn new<S: Tree, I: Tree, O: Tree>(f: &CompiledMut<S, I, O>, state: &S, input: &I) -> (Study, Vec<Tensor>) {
+        let (mut graph, arguments) = f.0.trace_apart(state, input);
+        passes::tidy(&mut graph, &mut |_, _| {}).or_raise();
+        (Study { graph, state_len: crate::tree::flatten(state).len() }, arguments)
+    }
+
+    /// The values that are open to a decision.
+    pub fn candidates(&self, objective: Objective) -> Candidates {
+        Candidates::find(&self.graph, objective)
+    }
+
+    /// Compiles it under a rule.
+    pub fn under_rule(&self, rule: Rule) -> Variant {
+        let mut graph = self.graph.clone();
+        passes::optimize(&mut graph, rule, &mut |_, _| {}).or_raise();
+        Variant { program: Program::new(graph), state_len: self.state_len }
+    }
+
+    /// Compiles it so that those of its own candidates that are in the mask are recomputed.
+    pub fn under_mask(&self, candidates: &Candidates, mask: &[bool]) -> Variant {
+        let mut graph = self.graph.clone();
+        let groups = candidates.apply(&mut graph, mask).or_raise();
+        passes::make_kernels(&mut graph, groups, &mut |_, _| {}).or_raise();
+        Variant { program: Program::new(graph), state_len: self.state_len }
+    }
+}
+
+impl Variant {
+    /// Runs it, updates the state among the arguments, and gives the other results.
+    pub fn run(&self, arguments: &mut [Tensor]) -> Vec<Tensor> {
+        let symbols = self.program.symbols(arguments).expect("the function looks at no number that changes");
+        let mut results = self.program.replay(arguments, &symbols).or_raise().into_iter();
+        arguments[..self.state_len].iter_mut().zip(&mut results).for_each(|(leaf, new)| *leaf = new);
+        results.collect()
+    }
+
+    /// Gives its scratch memory back to the pool.
+    pub fn release_workspace(&self) {
+        self.program.release_workspace();
+    }
+
+    /// The bytes that the memory plan allocates, beside the arguments.
+    pub fn planned_bytes(&self) -> usize {
+        let bytes = |home: &Home| if let Home::Scratch(_, bytes) | Home::Result(_, bytes) = *home { bytes } else { 0 };
+        self.program.plan.homes.iter().map(bytes).sum()
+    }
+
+    /// Its nodes, in order.
+    pub fn launches(&self) -> impl Iterator<Item = Launch<'_>> {
+        let Program { graph, plan, .. } = &self.program;
+        let place = |access: &Access| {
+            (plan.home_of[access.buffer], access.layout.distinct() * graph.buffers[access.buffer].dtype.size())
+        };
+        graph.nodes.iter().map(move |node| {
+            let read = |input: &Value| match input {
+                Value::Tensor(access) => Some(place(access)),
+                Value::Output(output) => Some(place(&node.outputs[*output])),
+                Value::Number(_) => None,
+            };
+            Launch {
+                op: node.op(),
+                kernel: if let Work::Fused(fused) = &node.work { Some(&fused.kernel) } else { None },
+                product_flops: product_flops(node),
+                reads: node.inputs.iter().filter_map(read).collect(),
+                writes: node.outputs.iter().map(place).collect(),
+            }
+        })
+    }
+}
