@@ -10,6 +10,7 @@ pub use crate::device::{chosen_device, with_chosen_device};
 pub use crate::error::{OrRaise, ensure, fail};
 pub use crate::layout::{Dims, MAX_RANK};
 pub use crate::primitives::effect::{Effect, perform};
+pub use crate::primitives::lstm::{lstm_sequence, lstm_step};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
 pub use crate::tree::definition::{flatten, matching_leaves};
 pub use crate::tree::visit::{Leaf, inspect, update, update_from};

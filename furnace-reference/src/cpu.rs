@@ -4,8 +4,8 @@ use furnace_core::backend::{Backend, Call, Op, Outcome};
 use furnace_core::{Error, ErrorKind, Result};
 
 use crate::{
-    attention, batch_norm, index, layer_norm, linalg, map, matmul, movement, optimizer, random, reduce, scan, simd,
-    softmax, sort, window,
+    attention, batch_norm, index, layer_norm, linalg, lstm, map, matmul, movement, optimizer, random, reduce, scan,
+    simd, softmax, sort, window,
 };
 
 /// The CPU backend.
@@ -67,6 +67,8 @@ impl Cpu {
             Op::BatchNormBackward(op) => batch_norm::backward(op, call),
             Op::Attention(op) => attention::forward(op, call),
             Op::AttentionBackward(op) => attention::backward(op, call),
+            Op::Lstm(op) => lstm::forward(op, call),
+            Op::LstmBackward(op) => lstm::backward(op, call),
             Op::SgdStep(op) => optimizer::sgd(op, call),
             Op::AdamStep(op) => optimizer::adam(op, call),
             Op::Solve(op) => linalg::solve(op, call),

@@ -8,6 +8,7 @@ mod fused;
 mod index;
 mod layer_norm;
 mod linalg;
+mod lstm;
 mod map;
 mod math;
 mod matmul;

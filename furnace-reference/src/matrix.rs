@@ -184,6 +184,11 @@ impl<'a, T: Copy> MatMut<'a, T> {
         blocks(self.rows(), height).map(move |rows| MatMut { view: self.view.block(rows, ..), borrow: PhantomData })
     }
 
+    /// Consecutive blocks of `width` columns, the last of which may have fewer.
+    pub(crate) fn col_blocks(self, width: usize) -> impl Iterator<Item = Self> {
+        blocks(self.cols(), width).map(move |cols| MatMut { view: self.view.block(.., cols), borrow: PhantomData })
+    }
+
     /// Exactly `count` blocks of equally many columns.
     pub(crate) fn col_parts(self, count: usize) -> impl Iterator<Item = Self> {
         let width = self.cols() / count;

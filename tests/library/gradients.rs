@@ -24,7 +24,8 @@ impl Backend for Recorder {
     fn run(&self, call: &mut Call<'_>) -> furnace::Result<Outcome> {
         let name = call.op().name();
         self.seen.lock().unwrap().extend([name, if let Op::Map(map) = call.op() { map.function.name() } else { name }]);
-        let fused = ["Softmax", "Norm", "Attention", "Step", "MaxPoolBackward"].iter().any(|part| name.contains(part));
+        let fused =
+            ["Softmax", "Norm", "Attention", "Lstm", "Step", "MaxPoolBackward"].iter().any(|part| name.contains(part));
         if self.decline_fused && fused { Ok(Outcome::Unsupported) } else { cpu().backend().run(call) }
     }
 }
@@ -72,6 +73,12 @@ fn trained(mut optimizer: impl optim::Optimizer, start: &Tensor) -> Tensor {
     w
 }
 
+/// An LSTM of size 2 that reads in both directions, all of whose tensors come from `weight`.
+fn both_ways(weight: &Tensor) -> nn::Lstm {
+    let part = |like: &Tensor| weight.ravel().narrow(0, 0, like.numel()).reshape(like.shape());
+    Generator::new(0).scope(|| nn::Lstm::new(1, 2).bidirectional(true)).map_tensors(part)
+}
+
 fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
     table! {
         [x [3]] [-x, x.abs(), x.square(), x.relu(), x * x.sign(), x * x.floor(), x * x.ceil(), x * x.trunc(), x * x.round()];
@@ -99,6 +106,7 @@ fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
         [x [3, 2, 2], w [2], b [2]] x.batch_norm(None, w, b, BatchNormOptions::new().training(true).eps(0.1));
         [q [2, 3, 2], k [2, 3, 2], v [2, 3, 1]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().causal(true));
         [q [2, 2], k [3, 2], v [3, 2], mask [2, 3]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().mask(mask));
+        [x [3, 2, 1], w [8, 2], h [2, 2, 2], c [2, 2, 2]] both_ways(w).forward_with(x, &(h.clone(), c.clone()));
         [w [2], lr []] trained(optim::Sgd::new(unit(lr) * 0.1).momentum(0.9).nesterov(true).weight_decay(0.1), w);
         [w [2], lr []] [trained(optim::Adam::new(unit(lr) * 0.1).weight_decay(0.1), w), trained(optim::AdamW::new(0.1), w)];
         [a [3, 3], b [3, 2]] [linalg::solve(&definite(a), b), linalg::solve_triangular(&definite(a), b, TriangularOptions::new().upper(true))];

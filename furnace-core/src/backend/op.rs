@@ -273,6 +273,22 @@ primitives! {
         causal: bool,
     }
 
+    /// *Fused.* `[projected, weight, hidden, cell] -> [hiddens, last cell, kept]`: an LSTM over a sequence, in `f32` or `f64`.
+    ///
+    /// `projected`, `[time, batch, 4 * size]`, is what the input and the biases add to the gates input, forget, candidate and
+    /// output. The weight is `[4 * size, size]`, and the first state `[batch, size]`. `kept`, `[time, batch, 5 * size]`, has each
+    /// step's activated gates and then its cell. No size is 0.
+    Lstm {
+        /// Whether to run from the last step to the first.
+        reverse: bool,
+    }
+
+    /// *Fused.* `[dhiddens, dlast cell, projected, weight, hidden, cell, kept] -> [dprojected, dhidden, dcell]`.
+    LstmBackward {
+        /// As in the forward pass.
+        reverse: bool,
+    }
+
     /// *Fused.* `[parameter, gradient, momentum buffer, step, lr, momentum, dampening, weight decay] -> [parameter, buffer]`.
     ///
     /// One update of `torch.optim.SGD`. The first three inputs have one shape, and the first and third may be their outputs.

@@ -332,5 +332,5 @@ fn as_fused(op: &Op) -> Option<&dyn Primitive> {
             }
         };
     }
-    fused!(MaxPoolBackward Softmax SoftmaxBackward LayerNorm LayerNormBackward BatchNorm BatchNormBackward Attention AttentionBackward SgdStep AdamStep)
+    fused!(MaxPoolBackward Softmax SoftmaxBackward LayerNorm LayerNormBackward BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep)
 }

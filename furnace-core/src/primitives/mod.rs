@@ -9,6 +9,7 @@ pub(crate) mod effect;
 pub(crate) mod elementwise;
 pub(crate) mod factor;
 pub(crate) mod index;
+pub(crate) mod lstm;
 pub(crate) mod map;
 pub(crate) mod matmul;
 pub(crate) mod norm;

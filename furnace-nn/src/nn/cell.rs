@@ -1,6 +1,6 @@
 //! One step of a recurrent network.
 
-use furnace_core::internal::{at_least, ensure};
+use furnace_core::internal::{at_least, ensure, lstm_step};
 use furnace_core::{Int, Tensor, Tree};
 
 use super::Activation;
@@ -74,9 +74,7 @@ impl Recurrence {
                 state[0] = activation.forward(&(state[0].linear(weights.weight_hh, None) + projected));
             }
             Recurrence::Lstm => {
-                let [input, forget, candidate, output] = gates(&(state[0].linear(weights.weight_hh, None) + projected));
-                state[1] = forget.sigmoid() * &state[1] + input.sigmoid() * candidate.tanh();
-                state[0] = output.sigmoid() * state[1].tanh();
+                (state[0], state[1], _) = lstm_step(projected, weights.weight_hh, &state[0], &state[1]);
             }
             Recurrence::Gru => {
                 let [reset_x, update_x, new_x] = gates(projected);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use furnace_core::internal::{at_least, ensure, fail};
+use furnace_core::internal::{at_least, ensure, fail, lstm_sequence};
 use furnace_core::{Int, Tensor, Tree, cat, stack};
 
 use super::cell::{Recurrence, State, Weights};
@@ -54,7 +54,14 @@ impl Design {
     /// Runs one cell along dimension 0, and gives every hidden tensor, in the order of the input.
     #[track_caller]
     fn sweep(&self, x: &Tensor, state: &mut [Tensor], cell: &Weights, reverse: bool) -> Tensor {
-        let mut steps = self.recurrence.project(x, cell).unbind(0);
+        let projected = self.recurrence.project(x, cell);
+        if self.recurrence == Recurrence::Lstm
+            && let Some((hiddens, last_cell)) = lstm_sequence(&projected, cell.weight_hh, &state[0], &state[1], reverse)
+        {
+            (state[0], state[1]) = (hiddens.select(0, if reverse { 0 } else { -1 }), last_cell);
+            return hiddens;
+        }
+        let mut steps = projected.unbind(0);
         for taken in 0..steps.len() {
             let time = if reverse { steps.len() - 1 - taken } else { taken };
             self.recurrence.advance(state, &steps[time], cell);
