@@ -1,5 +1,7 @@
 //! Optimizer updates, each in one pass over its parameter.
 
+use std::cell::Cell;
+
 use furnace_core::Result;
 use furnace_core::backend::{AdamStep, Call, Input, SgdStep};
 
@@ -10,6 +12,7 @@ use crate::view::{Widened, number, widened, with_real};
 const TASK_ELEMENTS: usize = 8192;
 
 /// The values of `N` inputs from `first` on.
+#[inline]
 fn settings<const N: usize>(call: &Call<'_>, first: usize) -> [f64; N] {
     std::array::from_fn(|index| number(call.input(first + index)).to())
 }
@@ -96,17 +99,24 @@ struct AdamUpdate {
     shrink: f64,
 }
 
+impl AdamUpdate {
+    #[inline]
+    fn new([step, rate, beta1, beta2, eps, decay]: [f64; 6], decoupled: bool) -> AdamUpdate {
+        thread_local! {
+            /// The last step and betas, with their bias corrections. The powers take as long as updating a small parameter.
+            static CORRECTIONS: Cell<([f64; 3], [f64; 2])> = const { Cell::new(([f64::NAN; 3], [0.0; 2])) };
+        }
+        if CORRECTIONS.get().0 != [step, beta1, beta2] {
+            CORRECTIONS.set(([step, beta1, beta2], [1.0 - beta1.powf(step), (1.0 - beta2.powf(step)).sqrt().recip()]));
+        }
+        let [mean_share, root_scale] = CORRECTIONS.get().1;
+        let (penalty, shrink) = if decoupled { (0.0, 1.0 - rate * decay) } else { (decay, 1.0) };
+        AdamUpdate { beta1, beta2, eps, rate: rate / mean_share, root_scale, penalty, shrink }
+    }
+}
+
 fn run_adam<T: Real>(op: &AdamStep, call: &mut Call<'_>) -> Result<()> {
-    let [step, rate, beta1, beta2, eps, decay] = settings(call, 4);
-    let update = AdamUpdate {
-        beta1,
-        beta2,
-        eps,
-        rate: rate / (1.0 - beta1.powf(step)),
-        root_scale: (1.0 - beta2.powf(step)).sqrt().recip(),
-        penalty: if op.decoupled { 0.0 } else { decay },
-        shrink: if op.decoupled { 1.0 - rate * decay } else { 1.0 },
-    };
+    let update = AdamUpdate::new(settings(call, 4), op.decoupled);
     let (initial, gradient) = ([0, 2, 3].map(|position| call.input(position)), widened(call.tensor(1))?);
     let [parameter, mean, square] = call.outputs();
     let mut state = [

@@ -85,6 +85,7 @@ pub(crate) fn dense_strides(shape: &[usize], order: impl DoubleEndedIterator<Ite
 }
 
 /// A tensor's elements in row-major order, in the dtype that they are computed in.
+#[inline]
 pub(crate) fn widened(tensor: RawTensor<'_>) -> Result<Buffer<'_>> {
     let (view, dtype) = (View::from(tensor), tensor.dtype().accumulator());
     if tensor.layout().is_contiguous() && dtype == view.dtype {
@@ -106,16 +107,19 @@ pub(crate) fn vector_or_number(input: Input<'_>, len: usize, dtype: DType) -> Re
 }
 
 /// The value of an operand that is a number, or a tensor with one element.
+#[inline]
 pub(crate) fn number(input: Input<'_>) -> Scalar {
+    #[inline(never)]
+    fn only_element(tensor: RawTensor<'_>) -> Scalar {
+        let View { dtype, bytes, .. } = tensor.into();
+        let wide = if dtype.is_floating_point() { DType::F64 } else { DType::I64 };
+        let mut value = Element([0; 8]);
+        crate::cast::caster(dtype, wide)(&mut value.0, &bytes[..dtype.size()]);
+        if wide == DType::F64 { f64::from_ne_bytes(value.0).into() } else { i64::from_ne_bytes(value.0).into() }
+    }
     match input {
         Input::Scalar(number) => number,
-        Input::Tensor(tensor) => {
-            let View { dtype, bytes, .. } = tensor.into();
-            let wide = if dtype.is_floating_point() { DType::F64 } else { DType::I64 };
-            let mut value = Element([0; 8]);
-            crate::cast::caster(dtype, wide)(&mut value.0, &bytes[..dtype.size()]);
-            if wide == DType::F64 { f64::from_ne_bytes(value.0).into() } else { i64::from_ne_bytes(value.0).into() }
-        }
+        Input::Tensor(tensor) => only_element(tensor),
         _ => unreachable!("an output never stands for a number"),
     }
 }
@@ -189,6 +193,7 @@ pub(crate) struct Widened<'a> {
 
 impl<'a> Widened<'a> {
     /// Starts with any contents.
+    #[inline(always)]
     pub(crate) fn blank(output: Output<'a>) -> Result<Self> {
         let (dtype, numel) = (output.dtype(), output.layout().numel());
         let singles = if dtype.accumulator() == dtype { None } else { Some(Scratch::of::<f32>(numel)?) };
@@ -196,6 +201,7 @@ impl<'a> Widened<'a> {
     }
 
     /// Starts as `initial`: a tensor of the output's shape, a number, or the output's present contents.
+    #[inline(always)]
     pub(crate) fn starting_as(initial: Input<'_>, output: Output<'a>) -> Result<Self> {
         let strides = output.layout().strides();
         let mut this = Self::blank(output)?;
@@ -216,6 +222,7 @@ impl<'a> Widened<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn finish(self) {
         if let Some(singles) = self.singles {
             cast(self.output, self.dtype, singles.get(), DType::F32);

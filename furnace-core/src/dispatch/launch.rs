@@ -133,8 +133,8 @@ fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Like; N], don
     // All that can fail comes before any input is taken.
     for position in 0..N {
         let spec = specs[position].resolve(inputs);
-        for (donor, input) in inputs.iter().enumerate() {
-            if donor < 8 && donors[position] >> donor & 1 == 1 && can_donate(input, spec) {
+        for (donor, input) in inputs.iter().enumerate().take(8 - donors[position].leading_zeros() as usize) {
+            if donors[position] >> donor & 1 == 1 && can_donate(input, spec) {
                 reused[position] = donor;
                 break;
             }

@@ -15,7 +15,8 @@ use furnace_core::internal::Across;
 use smallvec::SmallVec;
 
 use super::gather::gather;
-use super::program::{Access, Place, Program, Reduction, Work, period};
+use super::program::{Access, LINE, Place, Program, Reduction, Work, period};
+use super::uncached::{finish_writing_through, write_through};
 use crate::cast::Element;
 use crate::map::Source;
 use crate::matmul::prefetch;
@@ -149,20 +150,17 @@ impl<'a> Machine<'a> {
             // SAFETY: each place now holds `len` elements of the size that the steps give it, or one if it is repeated.
             unsafe { self.run_tile(&places, start, len) };
         }
+        if self.program.writes_through {
+            finish_writing_through();
+        }
         Ok(())
     }
 
     /// Asks for one step's share of the next tile. Without this, the arithmetic and the waits for memory take turns.
     fn fetch_ahead(&self, places: &[*mut u8], len: usize, step: usize) {
-        const LINE: usize = 64;
-        let Program { loads, outputs, steps, .. } = self.program;
-        let read = loads.iter().map(|(load, access)| if *access == Access::Contiguous { load.dtype.size() } else { 0 });
-        for (place, size) in places.iter().zip(read.chain(outputs.iter().copied())) {
-            let mut offset = step * LINE;
-            while offset < len * size {
-                prefetch(place.wrapping_add(len * size + offset));
-                offset += steps.len() * LINE;
-            }
+        for &(place, size, lines) in &self.program.fetched {
+            let share = places[place].wrapping_add(len * size + step * lines * LINE);
+            (0..lines).for_each(|line| prefetch(share.wrapping_add(line * LINE)));
         }
     }
 
@@ -177,9 +175,7 @@ impl<'a> Machine<'a> {
     /// the outputs and registers may be written.
     unsafe fn run_tile(&self, places: &[*mut u8], start: usize, len: usize) {
         for (number, step) in self.program.steps.iter().enumerate() {
-            if self.program.streams {
-                self.fetch_ahead(places, len, number);
-            }
+            self.fetch_ahead(places, len, number);
             let target = places[step.target.number as usize];
             let source = |Place { number, size, repeated }: Place| match places[number as usize] {
                 place if place == target => Source::Output,
@@ -194,7 +190,9 @@ impl<'a> Machine<'a> {
             match (step.work, sources[0]) {
                 (Work::Map(tile), _) => assert!(tile(target, &sources).is_ok(), "nothing that can fail is fused"),
                 (Work::Cast(cast), Source::Run(source)) => cast(target, source),
-                (Work::Cast(_), _) => unreachable!("a cast reads a run of its own"),
+                // SAFETY: no step reads an output that is written through, and `run` finishes the writing.
+                (Work::WriteThrough, Source::Run(source)) => unsafe { write_through(target, source) },
+                (Work::Cast(_) | Work::WriteThrough, _) => unreachable!("it reads a run of its own"),
                 // SAFETY: these positions are ours.
                 (Work::Reduce(reduction), _) => unsafe {
                     self.reduce(&self.program.reductions[reduction], target, start, len)

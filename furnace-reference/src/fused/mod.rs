@@ -6,6 +6,7 @@
 mod gather;
 mod machine;
 mod program;
+mod uncached;
 
 use std::sync::OnceLock;
 

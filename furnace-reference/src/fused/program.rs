@@ -18,8 +18,12 @@ const TILE_RANGE: (usize, usize) = (512, 2048);
 /// compiler chooses to recompute would change the sum's bits.
 const SUMMING_TILE: usize = 1024;
 
+pub(super) const LINE: usize = 64;
 /// An operand of this size is not in the caches nearest to the core.
 const STREAMED_BYTES: usize = 2 << 20;
+
+/// A result of this size pushes itself out of the last cache, so reading its lines in before writing them is wasted.
+const UNCACHED_BYTES: usize = 12 << 20;
 
 /// The places of a tile's values are numbered: the loads, then the outputs, then the registers.
 pub(super) struct Program {
@@ -35,8 +39,10 @@ pub(super) struct Program {
     pub(super) steps: Vec<Step>,
     pub(super) reductions: Vec<Reduction>,
     pub(super) tile: usize,
-    /// Whether its operands come from main memory, and it has enough arithmetic to hide that behind.
-    pub(super) streams: bool,
+    /// The places whose next tile each step asks for a share of, with the size of their elements and the lines in a share.
+    pub(super) fetched: Vec<(usize, usize, usize)>,
+    /// Whether its results go past the caches.
+    pub(super) writes_through: bool,
     pub(super) tiles_per_task: usize,
 }
 
@@ -58,6 +64,8 @@ pub(super) struct Step {
 pub(super) enum Work {
     Map(Tile),
     Cast(Cast),
+    /// Copies the first source to memory, past the caches.
+    WriteThrough,
     /// Reduces the first source, as this entry of `reductions` says.
     Reduce(usize),
 }
@@ -98,6 +106,10 @@ impl Program {
         let mut stores_of = vec![SmallVec::<[usize; 1]>::new(); instructions.len()];
         stores.iter().enumerate().for_each(|(output, store)| stores_of[store.instruction].push(output));
 
+        let is_huge = |store: &Store| {
+            store.reduce.is_none() && len * instructions[store.instruction].result.size() >= UNCACHED_BYTES
+        };
+        let writes_through = cfg!(target_arch = "x86_64") && producer.is_none() && stores.iter().any(is_huge);
         let mut registers = 0;
         let access = |(load, is_cast): (Load, bool)| match load.axes[..] {
             [(_, 1)] => (load, Access::Contiguous),
@@ -127,11 +139,11 @@ impl Program {
             let sources =
                 std::array::from_fn(|slot| source(instruction.operands.get(slot).unwrap_or(&instruction.operands[0])));
             // A stored value is computed straight into its output.
-            let number = stores_of[position]
+            let stored = stores_of[position]
                 .iter()
                 .find(|&&output| stores[output].reduce.is_none())
                 .map(|output| loads.len() + output);
-            let number = number.or_else(|| free.pop()).unwrap_or_else(|| {
+            let number = stored.filter(|_| !writes_through).or_else(|| free.pop()).unwrap_or_else(|| {
                 registers += 1;
                 first_register + registers - 1
             });
@@ -141,6 +153,13 @@ impl Program {
             };
             let target = place(number, instruction.result, false);
             steps.push(Step { work, target, sources });
+            if let Some(output) = stored.filter(|_| writes_through) {
+                steps.push(Step {
+                    work: Work::WriteThrough,
+                    target: place(output, instruction.result, false),
+                    sources: [target; 3],
+                });
+            }
             places.push(target);
             weight += cost;
             for &output in &stores_of[position] {
@@ -165,6 +184,7 @@ impl Program {
             .flat_map(|instruction| [instruction.dtype.size(), instruction.result.size()])
             .max()
             .unwrap_or(1);
+        // Operands that come from main memory can be fetched during the arithmetic, if there is enough of it.
         // Short tiles spread the fetching of the next one more evenly over the arithmetic.
         let streams = len * widest >= STREAMED_BYTES && weight >= 8;
         let tile = if reductions.iter().any(|reduction| reduction.across != Across::Row) {
@@ -176,6 +196,10 @@ impl Program {
         let output_size = |store: &Store| {
             if store.reduce.is_some() { 0 } else { instructions[store.instruction].result.size() }
         };
+        let read = loads.iter().map(|(load, access)| if *access == Access::Contiguous { load.dtype.size() } else { 0 });
+        let sizes = read.chain(stores.iter().filter(|_| !writes_through).map(output_size)).enumerate();
+        let share = |(place, size): (usize, usize)| (place, size, (tile * size).div_ceil(steps.len() * LINE));
+        let fetched = sizes.filter(|&(_, size)| streams && size > 0).map(share).collect();
         Ok(Program {
             len,
             row,
@@ -183,11 +207,12 @@ impl Program {
             loads,
             outputs: stores.iter().map(output_size).collect(),
             registers,
-            register_bytes: (tile * widest).next_multiple_of(64),
+            register_bytes: (tile * widest).next_multiple_of(LINE),
             steps,
             reductions,
             tile,
-            streams,
+            fetched,
+            writes_through,
             // Twice an eager grain of work, and at least a few tiles for a gathered bias to serve.
             tiles_per_task: (2 * LIGHT).div_ceil(weight * tile).max(if streams {
                 64

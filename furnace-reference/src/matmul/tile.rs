@@ -1,6 +1,7 @@
 //! The innermost loops of a matrix product: a tile of the result stays in registers while the sum runs.
 #![allow(unsafe_code)]
 
+use std::hint::black_box;
 use std::mem::MaybeUninit;
 
 use super::Update;
@@ -56,7 +57,13 @@ fn strip<V: Vector, const ROWS: usize>(
     // Columns or rows that lie far apart compete for a few cache sets, so gather them if they will be read often.
     let mut gathered = [const { MaybeUninit::<[V::Elem; ROWS]>::uninit() }; MAX_DEPTH];
     let rereads = if (a.col_stride() * size_of::<V::Elem>()).is_multiple_of(512) { 2 } else { 8 };
-    if a.row_stride() == 1 && a.col_stride() * size_of::<V::Elem>() >= 256 && b.cols() > rereads * width {
+    let mut next_rows = 0..0;
+    if a.col_stride() != 1 && a.row_stride() != 1 && ROWS > 1 {
+        for (col, slot) in gathered[..a.cols()].iter_mut().enumerate() {
+            slot.write(std::array::from_fn(|row| a.at(row, col)));
+        }
+        (tile.a, tile.a_strides) = (gathered.as_ptr().cast(), [1, ROWS]);
+    } else if a.row_stride() == 1 && a.col_stride() * size_of::<V::Elem>() >= 256 && b.cols() > rereads * width {
         for (col, slot) in gathered[..a.cols()].iter_mut().enumerate() {
             // SAFETY: the column exists, and its `ROWS` elements are contiguous.
             slot.write(unsafe { a.address(0, col).cast::<[V::Elem; ROWS]>().read() });
@@ -68,12 +75,17 @@ fn strip<V: Vector, const ROWS: usize>(
             // SAFETY: `gathered` has room for `ROWS` rows of `MAX_DEPTH` elements, and the rows of `a` are no longer.
             unsafe { copy.add(row * MAX_DEPTH).copy_from_nonoverlapping(a.row(row).as_ptr(), a.cols()) };
         }
-        (tile.a, tile.a_strides) = (copy, [MAX_DEPTH, 1]);
+        (tile.a, tile.a_strides, next_rows) = (copy, [MAX_DEPTH, 1], ROWS..2 * ROWS);
     }
 
     let mut col = 0;
     while col < b.cols() {
         let (b, out, cols) = (b.address::<V>(col), out.address(row, col), out.cols() - col);
+        // The processor does not foresee the jump to the next strip's rows, so each tile asks for one of them.
+        if let Some(next) = next_rows.next() {
+            let start = a.address(0, 0).wrapping_add(next * a.row_stride());
+            (0..a.cols()).step_by(64 / size_of::<V::Elem>()).for_each(|col| prefetch(start.wrapping_add(col)));
+        }
         // SAFETY: `tile.a` has `ROWS` rows of `depth` elements and `out` has `cols` columns left. Each row of a panel can
         // be read up to the end of the vector that holds its last column, and narrower tiles occur only in the last panel.
         col += unsafe {
@@ -93,6 +105,7 @@ fn strip<V: Vector, const ROWS: usize>(
 struct Tile<T> {
     depth: usize,
     a: *const T,
+    /// One of them is 1, unless there is a single row.
     a_strides: [usize; 2],
     b_stride: usize,
     out_stride: usize,
@@ -108,32 +121,36 @@ impl<T: Real> Tile<T> {
     #[inline(always)]
     unsafe fn run<V: Vector<Elem = T>, const ROWS: usize, const VECTORS: usize>(
         &self,
-        mut b: *const T,
+        b: *const T,
         out: *mut T,
         cols: usize,
     ) -> usize {
-        let mut sums = [[V::zero(); VECTORS]; ROWS];
-        let mut a = self.a;
         for row in 0..ROWS {
             for line in (0..VECTORS * V::LANES).step_by(64 / size_of::<T>()) {
                 prefetch(out.wrapping_add(row * self.out_stride + line));
             }
         }
-        for _ in 0..self.depth {
-            let mut terms = [V::zero(); VECTORS];
-            for (vector, term) in terms.iter_mut().enumerate() {
-                // SAFETY: promised by the caller.
-                *term = V::from_array(unsafe { b.add(vector * V::LANES).cast::<V::Array>().read_unaligned() });
+        // Each way of addressing has a loop of its own. Sharing one makes each row's address wait for the row before.
+        let [row_stride, col_stride] = self.a_strides;
+        // SAFETY: promised by the caller.
+        let sums: [[V; VECTORS]; ROWS] = unsafe {
+            if col_stride == 1 && ROWS > 1 {
+                // Hiding how the pointers are related keeps each in a register.
+                let rows: [*const T; ROWS] =
+                    black_box(std::array::from_fn(|row| self.a.wrapping_add(row * row_stride)));
+                self.sum(
+                    b,
+                    #[inline(always)]
+                    |row, term| rows[row].add(term),
+                )
+            } else {
+                self.sum(
+                    b,
+                    #[inline(always)]
+                    |row, term| self.a.add(term * col_stride + row),
+                )
             }
-            for (row, sums) in sums.iter_mut().enumerate() {
-                // SAFETY: promised by the caller.
-                let factor = V::splat(unsafe { *a.add(row * self.a_strides[0]) });
-                for (sum, term) in sums.iter_mut().zip(terms) {
-                    *sum = factor.mul_add(term, *sum);
-                }
-            }
-            (a, b) = (a.wrapping_add(self.a_strides[1]), b.wrapping_add(self.b_stride));
-        }
+        };
 
         let width = VECTORS * V::LANES;
         if cols < width {
@@ -159,6 +176,35 @@ impl<T: Real> Tile<T> {
             }
         }
         width
+    }
+
+    /// Adds up the terms of a tile. `address` gives the place of an element of the left operand.
+    ///
+    /// # Safety
+    /// It must be readable for each row and term, and so must `depth` rows of `VECTORS` vectors at `b`.
+    #[inline(always)]
+    unsafe fn sum<V: Vector<Elem = T>, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        mut b: *const T,
+        address: impl Fn(usize, usize) -> *const T,
+    ) -> [[V; VECTORS]; ROWS] {
+        let mut sums = [[V::zero(); VECTORS]; ROWS];
+        for term in 0..self.depth {
+            let mut factors = [V::zero(); VECTORS];
+            for (vector, factor) in factors.iter_mut().enumerate() {
+                // SAFETY: promised by the caller.
+                *factor = V::from_array(unsafe { b.add(vector * V::LANES).cast::<V::Array>().read_unaligned() });
+            }
+            for (row, sums) in sums.iter_mut().enumerate() {
+                // SAFETY: promised by the caller.
+                let left = V::splat(unsafe { *address(row, term) });
+                for (sum, factor) in sums.iter_mut().zip(factors) {
+                    *sum = left.mul_add(factor, *sum);
+                }
+            }
+            b = b.wrapping_add(self.b_stride);
+        }
+        sums
     }
 
     /// Writes the first `cols` columns of a tile that has `vectors` vectors to a row.
