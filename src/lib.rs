@@ -5,10 +5,11 @@ pub use furnace_core::{
     CovOptions, DType, Device, Element, Error, ErrorKind, Explanation, Frozen, Generator, GradcheckOptions, Gradients,
     Index, Int, IntoTensor, Ints, Kept, LossOptions, Mode, NormOptions, Objective, Operand, PadMode, Point,
     PoolOptions, Profile, ProfileRow, Pullback, Reduction, Resize, Result, Scalar, SoftplusOptions, Subscript, Target,
-    Tensor, Tree, VarOptions, backend, bf16, cat, catch, checkpoint, clear_kernel_cache, compile, compile_mut, curl,
-    custom_jvp, custom_vjp, detect_nan, diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck, gradcheck_with,
-    hessian, hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jvp, kernel_cache_stats, laplacian,
-    linalg, manual_seed, memory, meshgrid, profile, stack, tree, value_and_grad, vjp, vmap, where_,
+    Tensor, Tree, VarOptions, autocast, backend, bf16, cat, catch, checkpoint, clear_kernel_cache, compile,
+    compile_mut, curl, custom_jvp, custom_vjp, detect_nan, diff, diff_n, divergence, einsum, f16, finite, grad,
+    gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jvp,
+    kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid, profile, stack, tree, value_and_grad, vjp,
+    vmap, where_,
 };
 pub use furnace_device::*;
 #[doc(inline)]
@@ -23,8 +24,8 @@ pub mod prelude {
 
     pub use crate::{
         AttentionOptions, Buffer, Compiled, CompiledMut, ConvOptions, DType, Device, Frozen, Generator, Index,
-        LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Reduction, Resize, Tensor, Tree, cat, catch,
-        checkpoint, compile, compile_mut, curl, custom_jvp, custom_vjp, diff, diff_n, distributions, divergence,
+        LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Reduction, Resize, Tensor, Tree, autocast, cat,
+        catch, checkpoint, compile, compile_mut, curl, custom_jvp, custom_vjp, diff, diff_n, distributions, divergence,
         einsum, grad, hessian, hvp, jacobian, jvp, laplacian, linalg, load, manual_seed, meshgrid, nn, optim, profile,
         save, stack, value_and_grad, vjp, vmap, where_,
     };
@@ -57,6 +58,10 @@ mod data_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/files.md")]
 mod files_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/cuda.md")]
+mod cuda_page {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/distributed.md")]

@@ -4,6 +4,7 @@
 extern crate self as furnace;
 
 mod args;
+mod autocast;
 pub mod backend;
 mod compile;
 mod defer;
@@ -25,6 +26,7 @@ mod transforms;
 pub mod tree;
 
 pub use args::{Int, Ints, Operand};
+pub use autocast::autocast;
 pub use compile::cache::CacheStats;
 pub use compile::explain::Explanation;
 pub use compile::kernel::{clear_kernel_cache, kernel_cache_stats};

@@ -3,6 +3,7 @@
 mod compiled;
 mod distributions;
 mod layers;
+mod mixed_precision;
 mod optimizers;
 mod samplers;
 

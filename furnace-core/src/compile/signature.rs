@@ -1,5 +1,6 @@
 //! What a compiled program depends on, other than the values in its arguments.
 
+use crate::autocast::chosen as chosen_autocast;
 use crate::device::chosen_device;
 use crate::layout::Dims;
 use crate::tree::{self, Skeleton};
@@ -42,6 +43,7 @@ pub(super) struct Signature<S, I> {
     /// The state's leaves, the input's, and the default generator's.
     pub(super) leaves: Vec<LeafKind>,
     default_device: Option<Device>,
+    autocast: Option<DType>,
 }
 
 impl<S: Tree, I: Tree> Signature<S, I> {
@@ -49,12 +51,19 @@ impl<S: Tree, I: Tree> Signature<S, I> {
         let (mut state, mut input) = (Skeleton::unlinked(state), Skeleton::unlinked(input));
         state.freeze_like(leaves);
         input.freeze_like(&leaves[state.len()..]);
-        Signature { state, input, leaves: leaves.iter().map(LeafKind::of).collect(), default_device: chosen_device() }
+        Signature {
+            state,
+            input,
+            leaves: leaves.iter().map(LeafKind::of).collect(),
+            default_device: chosen_device(),
+            autocast: chosen_autocast(),
+        }
     }
 
     pub(super) fn fits(&self, state: &S, input: &I, leaves: &[Tensor]) -> bool {
         self.leaves.len() == leaves.len()
             && self.default_device.same_structure(&chosen_device())
+            && self.autocast == chosen_autocast()
             && self.leaves.iter().zip(leaves).all(|(kind, leaf)| kind.fits(leaf))
             && self.state.tree().same_structure(state)
             && self.input.tree().same_structure(input)
@@ -64,6 +73,8 @@ impl<S: Tree, I: Tree> Signature<S, I> {
     pub(super) fn change_from(&self, earlier: &Self) -> String {
         if !self.default_device.same_structure(&earlier.default_device) {
             return "the default device changed".to_owned();
+        } else if self.autocast != earlier.autocast {
+            return "the dtype of `autocast` changed".to_owned();
         } else if !self.state.tree().same_structure(earlier.state.tree()) {
             return "the structure or a static field of the state changed".to_owned();
         } else if !self.input.tree().same_structure(earlier.input.tree()) {

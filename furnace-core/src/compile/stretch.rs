@@ -13,8 +13,7 @@ use super::plan::Plan;
 use super::replay::Run;
 use crate::backend::Storage;
 use crate::backend::recorder::{Recorder, Recording};
-use crate::dispatch::is_observed;
-use crate::{Device, ErrorKind, Result};
+use crate::{Device, ErrorKind, Result, profile};
 
 pub(super) struct Stretch {
     pub(super) nodes: Range<usize>,
@@ -91,7 +90,7 @@ fn uses(graph: &Graph, plan: &Plan, nodes: &[Node]) -> Vec<Use> {
 impl Stretch {
     pub(super) fn replay(&self, run: &mut Run<'_>, history: &mut History) -> Result<()> {
         // The profiler times each kernel by itself.
-        let device = self.device.filter(|_| !history.has_failed && !is_observed());
+        let device = self.device.filter(|_| !history.has_failed && !profile::is_running());
         let Some((device, recorder)) = device.and_then(|device| Some((device, device.backend().recorder()?))) else {
             return run.nodes(self.nodes.clone());
         };

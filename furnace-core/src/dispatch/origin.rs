@@ -1,4 +1,5 @@
-//! Which call of the user's the present work belongs to. It is kept only while NaN detection, a profile or a trace wants it.
+//! Which call of the user's the present work belongs to. It is kept only while NaN detection, a profile, a trace or
+//! `autocast` wants it.
 
 use std::cell::Cell;
 use std::panic::Location;

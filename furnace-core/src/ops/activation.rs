@@ -59,13 +59,19 @@ impl Tensor {
     /// Computes `exp(x) / sum(exp(x))` along a dimension, without overflow.
     #[track_caller]
     pub fn softmax(&self, dim: impl Int) -> Tensor {
-        apply_one(&Softmax { dim: self.axis("softmax", dim), log: false }, [&self.cast(self.dtype().or_float())])
+        apply_one(
+            &Softmax { dim: self.axis("softmax", dim), log: false },
+            [&self.cast(self.dtype().or_float()).autocast_wide()],
+        )
     }
 
     /// Computes the logarithm of [`softmax`](Self::softmax), without underflow.
     #[track_caller]
     pub fn log_softmax(&self, dim: impl Int) -> Tensor {
-        apply_one(&Softmax { dim: self.axis("log_softmax", dim), log: true }, [&self.cast(self.dtype().or_float())])
+        apply_one(
+            &Softmax { dim: self.axis("log_softmax", dim), log: true },
+            [&self.cast(self.dtype().or_float()).autocast_wide()],
+        )
     }
 
     /// Computes `x weightᵀ + bias`, for a weight `[out, in]` and a bias `[out]` or `None`.
@@ -79,12 +85,12 @@ impl Tensor {
             "linear",
             "the input {ours:?} does not fit the weight {theirs:?}; give the input a last size of {features}"
         );
-        let product = self.matmul(&weight.t());
+        let product = self.matmul(&weight.autocast_low().t());
         let Some(bias) = bias.into() else { return product };
         if bias.numel() != 1 && bias.ndim() == 1 {
             bias.expect_shape("linear", "bias", &theirs[..theirs.len() - 1]);
         }
-        product + bias
+        product + &*bias.autocast_low()
     }
 
     /// Looks these integers up in the rows of `weight`. The row `padding_idx`, if there is one, gets no gradient.

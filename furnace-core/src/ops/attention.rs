@@ -46,8 +46,9 @@ impl Tensor {
             NAME,
             "needs a query [.., l, e], a key [.., s, e] and a value [.., s, v], but got {shapes:?}"
         );
-        let dtype = self.dtype().promote(key.dtype()).promote(value.dtype()).or_float();
-        let mut operands = [self, key, value].map(|x| x.cast(dtype));
+        let operands = [self, key, value].map(Tensor::autocast_low);
+        let dtype = operands[0].dtype().promote(operands[1].dtype()).promote(operands[2].dtype()).or_float();
+        let mut operands = operands.map(|x| x.cast(dtype));
         let mut batch = crate::layout::Dims::new();
         for operand in &mut operands {
             if options.enable_gqa {

@@ -59,9 +59,10 @@ impl Spatial {
             x.shape()[1]
         );
         let window = self.conv_window(transposed, self.sizes(&x), self.sizes(weight), options);
+        let (x, weight, bias) = (x.autocast_low(), weight.autocast_low(), bias.map(Tensor::autocast_low));
         let dtype = x.dtype().promote(weight.dtype()).or_float();
-        // A bias is added before 16-bit results are rounded.
-        let inner = if bias.is_some() { dtype.accumulator() } else { dtype };
+        // A bias is added before 16-bit results are rounded, unless the user has chosen speed.
+        let inner = if bias.is_some() && crate::autocast::active().is_none() { dtype.accumulator() } else { dtype };
         let mut output = apply_one(&Conv { solve_for, window, groups }, [&x.cast(inner), &weight.cast(inner)]);
         if let Some(bias) = bias {
             output += bias.expect_shape(name, "bias", &[features]).with_ones_at(1, self.dims);

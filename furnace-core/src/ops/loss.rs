@@ -65,6 +65,7 @@ impl Loss {
         for (option, is_set) in given {
             ensure!(!is_set || allowed.contains(&option), Value, name, "has no option `{option}`");
         }
+        let input = input.autocast_wide();
         let dtype = input.dtype().promote(target.dtype()).or_float();
         Loss { name, options, input: input.cast(dtype.accumulator()), dtype }
     }

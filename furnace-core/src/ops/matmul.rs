@@ -28,9 +28,10 @@ impl Tensor {
         if columns != rows {
             inner_sizes_differ(ours, theirs, *columns, *rows);
         }
-        let dtype = self.dtype().promote(other.dtype());
+        let (a, b) = (self.autocast_low(), other.autocast_low());
+        let dtype = a.dtype().promote(b.dtype());
         ensure!(dtype != DType::Bool, DType, "matmul", "does not take bools; cast with `.to(DType::F32)`");
-        let (a, b) = (self.cast(dtype), other.cast(dtype));
+        let (a, b) = (a.cast(dtype), b.cast(dtype));
         match (ours.len(), theirs.len()) {
             (2, 2) => apply_one(&Matmul {}, [&a, &b]),
             (_, 1) => a.matmul(&b.unsqueeze(1)).squeeze(-1),

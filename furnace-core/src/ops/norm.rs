@@ -76,8 +76,9 @@ impl Tensor {
             name,
             "the input {shape:?} does not end with the normalized shape {last:?}"
         );
-        let rows = self.flatten(shape.len() - last.len(), -1);
-        let (weight, bias) = (affine(name, "weight", weight, last, self), affine(name, "bias", bias, last, self));
+        let x = self.autocast_wide();
+        let rows = x.flatten(shape.len() - last.len(), -1);
+        let (weight, bias) = (affine(name, "weight", weight, last, &x), affine(name, "bias", bias, last, &x));
         let [normalized] = unpack(apply(&norm, &mut [&rows, &weight, &bias].map(Arg::Kept)));
         normalized.reshaped(shape)
     }
@@ -108,7 +109,7 @@ impl Tensor {
         if let Some(bias) = bias.into() {
             y += bias.expect_shape(name, "bias", &shape[1..2]).with_ones_at(1, shape.len() - 2);
         }
-        y.cast(self.dtype())
+        if crate::autocast::active().is_some() { y } else { y.cast(self.dtype()) }
     }
 
     /// Normalises each channel of `[batch, channels, ..]`, then scales and shifts it.

@@ -45,7 +45,7 @@ impl Over {
 
     #[track_caller]
     pub(super) fn sum(self, x: &Tensor) -> Tensor {
-        self.reduce(Reduction::Sum, &x.cast(x.dtype().or_i64()))
+        self.reduce(Reduction::Sum, &x.cast(x.dtype().or_i64()).autocast_wide())
     }
 
     #[track_caller]
@@ -101,7 +101,7 @@ impl Over {
 
     #[track_caller]
     fn prod(self, x: &Tensor) -> Tensor {
-        self.reduce(Reduction::Prod, &x.cast(x.dtype().or_i64()))
+        self.reduce(Reduction::Prod, &x.cast(x.dtype().or_i64()).autocast_wide())
     }
 
     #[track_caller]
@@ -250,6 +250,6 @@ impl Tensor {
 
     #[track_caller]
     fn scan(&self, kind: ScanKind, dim: usize) -> Tensor {
-        apply_one(&Scan { kind, dim, reverse: false }, [&self.cast(self.dtype().or_i64())])
+        apply_one(&Scan { kind, dim, reverse: false }, [&self.cast(self.dtype().or_i64()).autocast_wide()])
     }
 }

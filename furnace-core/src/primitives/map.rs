@@ -86,11 +86,20 @@ fn map(function: E, inputs: &mut [Arg]) -> Tensor {
 #[inline(always)]
 fn needs_no_promotion(function: E, dtype: DType, inputs: &[Arg]) -> bool {
     match function.domain() {
+        _ if is_widened(function, dtype) => false,
         Domain::Float => dtype.is_floating_point(),
         Domain::Number if dtype.is_integer() => !inputs.iter().any(|input| input.is_floating_point()),
         Domain::Number => dtype.is_floating_point(),
         _ => false,
     }
+}
+
+/// Whether `autocast` takes the function out of 16 bits, whose range its results soon leave.
+#[inline(always)]
+fn is_widened(function: E, dtype: DType) -> bool {
+    dtype != dtype.accumulator()
+        && matches!(function, E::Exp | E::Exp2 | E::Expm1 | E::Log | E::Log2 | E::Log10 | E::Log1p | E::Pow | E::Square)
+        && crate::autocast::active().is_some()
 }
 
 #[inline(never)]
@@ -100,6 +109,7 @@ fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
     let mut dtype = result_type(inputs[condition..].iter().map(|input| &**input));
     let mut function = function;
     match (function.domain(), dtype.kind()) {
+        _ if is_widened(function, dtype) => dtype = DType::F32,
         (Domain::Float, _) => dtype = dtype.or_float(),
         (Domain::Bits, Kind::Float) => fail!(DType, name, "needs integers or bools, but got {dtype}"),
         (Domain::Number, Kind::Bool) => match function {

@@ -67,6 +67,10 @@ pub(crate) struct Measurement {
     start: Instant,
 }
 
+pub(crate) fn is_running() -> bool {
+    EVENTS.with_borrow(Option::is_some)
+}
+
 #[inline]
 pub(crate) fn start(device: Device) -> Option<Box<Measurement>> {
     if is_observed() { Measurement::start(device) } else { None }
@@ -75,7 +79,7 @@ pub(crate) fn start(device: Device) -> Option<Box<Measurement>> {
 impl Measurement {
     #[cold]
     fn start(device: Device) -> Option<Box<Measurement>> {
-        EVENTS.with_borrow(Option::is_some).then(|| {
+        is_running().then(|| {
             device.synchronize();
             Box::new(Measurement { device, pool: memory::stats(), start: Instant::now() })
         })

@@ -139,10 +139,12 @@ type Flat = Arc<dyn Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync>;
 
 /// Wraps a closure of the user's, which may depend on tracked tensors only through its arguments.
 fn flat(name: &'static str, f: impl Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync + 'static) -> Flat {
+    // It may run again in a backward pass, and must then round as it did.
+    let precision = crate::autocast::chosen();
     Arc::new(move |inputs| {
         let mut known: Vec<Level> = independent_batches().into_iter().map(|(level, _)| level).collect();
         inputs.iter().for_each(|input| collect_levels(input, &mut known));
-        let outputs = Origin::leave(|| f(inputs));
+        let outputs = Origin::leave(|| crate::autocast::with_chosen(precision, || f(inputs)));
         let mut found = known.clone();
         outputs.iter().for_each(|output| collect_levels(output, &mut found));
         if let Some(level) = found.get(known.len()) {

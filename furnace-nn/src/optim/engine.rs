@@ -2,13 +2,21 @@
 
 use furnace_core::internal::{self, Leaf, ensure, fail};
 use furnace_core::tree::{Visitor, VisitorMut};
-use furnace_core::{Operand, Tensor, Tree};
+use furnace_core::{DType, Operand, Tensor, Tree, where_};
 use smallvec::SmallVec;
 
-/// An optimizer that takes a step from a gradient. Its methods are also inherent ones, so this is needed only in generic code.
+/// An optimizer that takes a step from a gradient. Its main methods are also inherent ones, so this is needed only in generic code.
 pub trait Optimizer: Tree {
     /// Updates `model` from its gradient.
     fn step<T: Tree>(&mut self, model: &mut T, gradients: &T);
+
+    /// Takes the step only if `condition`, one bool, is true. Furnace's optimizers do so without reading it, so that it
+    /// works inside `compile_mut` and does not wait for a GPU.
+    fn step_if<T: Tree>(&mut self, model: &mut T, gradients: &T, condition: &Tensor) {
+        if condition.item_as() {
+            self.step(model, gradients);
+        }
+    }
 
     /// The learning rate of the parameters that are in no group.
     fn current_lr(&self) -> f64;
@@ -98,6 +106,26 @@ pub(super) fn is_zero(setting: &Tensor) -> bool {
 pub(super) fn with_decay(gradient: &Tensor, parameter: &Tensor, decay: &Tensor) -> Tensor {
     let wide = parameter.dtype().accumulator();
     if is_zero(decay) { gradient.to(wide) } else { gradient.to(wide) + parameter.to(wide) * decay }
+}
+
+/// Updates, and then puts the parameter and its state back unless `condition` holds.
+fn update_if(
+    condition: &Tensor,
+    Update { parameter, gradient, step, settings, slots }: Update,
+    update: &impl Fn(Update),
+) {
+    let (old_parameter, mut old_slots) = (parameter.clone(), slots.to_vec());
+    update(Update { parameter, gradient, step, settings, slots });
+    if slots.iter().zip(&old_slots).any(|(new, old)| new.is_some() && old.is_none()) {
+        // An update of zeros by zeros makes the missing state, and leaves it as it starts.
+        let (zeros, mut fresh) = (gradient.zeros_like(), vec![None; slots.len()]);
+        update(Update { parameter: &mut zeros.clone(), gradient: &zeros, step, settings, slots: &mut fresh });
+        old_slots = old_slots.into_iter().zip(fresh).map(|(old, fresh)| old.or(fresh)).collect();
+    }
+    *parameter = where_(condition, &*parameter, old_parameter);
+    for (new, old) in slots.iter_mut().zip(old_slots).filter_map(|(new, old)| new.as_mut().zip(old)) {
+        *new = where_(condition, &*new, old);
+    }
 }
 
 impl Engine {
@@ -224,7 +252,14 @@ impl Engine {
     }
 
     #[track_caller]
-    pub(super) fn step<T: Tree>(&mut self, model: &mut T, gradients: &T, update: impl Fn(Update)) {
+    pub(super) fn step<T: Tree>(
+        &mut self,
+        model: &mut T,
+        gradients: &T,
+        condition: Option<&Tensor>,
+        update: impl Fn(Update),
+    ) {
+        let condition = condition.map(|condition| condition.reshape(()).to(DType::Bool));
         let gradients = self.prepare(model, gradients);
         let (mut gradients, mut position, mut settings) = (gradients.iter(), 0, Vec::new());
         internal::update(model, &mut |leaf, parameter| {
@@ -249,8 +284,19 @@ impl Engine {
             let was_variable = internal::has_outermost(parameter);
             *parameter = internal::with_outermost(parameter, false);
             let (gradient, step) = (&internal::with_outermost(gradient, false).to(dtype), state.step.to(device) + 1);
-            update(Update { parameter, gradient, step: &step, settings: &settings, slots: &mut state.slots });
-            state.step = step;
+            // A count that has become a tensor would otherwise make bias corrections in `f32`.
+            let exact = if internal::is_number(&step) { step.clone() } else { step.to(DType::F64) };
+            let arguments = Update { parameter, gradient, step: &exact, settings: &settings, slots: &mut state.slots };
+            state.step = match &condition {
+                None => {
+                    update(arguments);
+                    step
+                }
+                Some(condition) => {
+                    update_if(&condition.to(device), arguments, &update);
+                    state.step.to(device) + condition.to(device).to(DType::I64)
+                }
+            };
             if was_variable {
                 *parameter = internal::with_outermost(parameter, true);
             }
@@ -378,7 +424,7 @@ macro_rules! optimizer {
             #[track_caller]
             pub fn step<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T) {
                 let update = self.update();
-                self.engine.step(model, gradients, update);
+                self.engine.step(model, gradients, None, update);
             }
 
             /// The learning rate of the parameters that are in no group.
@@ -397,6 +443,12 @@ macro_rules! optimizer {
             #[track_caller]
             fn step<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T) {
                 $name::step(self, model, gradients);
+            }
+
+            #[track_caller]
+            fn step_if<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T, condition: &furnace_core::Tensor) {
+                let update = self.update();
+                self.engine.step(model, gradients, Some(condition), update);
             }
 
             fn current_lr(&self) -> f64 {

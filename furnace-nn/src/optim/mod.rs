@@ -22,6 +22,7 @@ mod engine;
 mod lbfgs;
 mod line_search;
 mod rmsprop;
+mod scaler;
 mod schedule;
 mod sgd;
 
@@ -31,5 +32,6 @@ pub use clip::{clip_grad_norm, clip_grad_norm_with, clip_grad_value};
 pub use engine::Optimizer;
 pub use lbfgs::{Lbfgs, Minimum, minimize, minimize_with};
 pub use rmsprop::RmsProp;
+pub use scaler::GradScaler;
 pub use schedule::{Anneal, CosineAnnealingLr, ExponentialLr, LinearLr, LrScheduler, OneCycleLr, Schedule, StepLr};
 pub use sgd::Sgd;

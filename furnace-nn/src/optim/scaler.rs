@@ -1,0 +1,142 @@
+//! Loss scaling, which keeps small `f16` gradients from vanishing.
+
+use furnace_core::internal::{at_least, ensure, update};
+use furnace_core::{DType, Frozen, Int, Tensor, Tree, where_};
+use furnace_device::default_device;
+
+use super::Optimizer;
+
+/// Multiplies the loss by a factor, and divides the gradients by it again, as `torch.amp.GradScaler` does.
+///
+/// A step whose gradients are not all finite is skipped, and shrinks the factor. Many good steps in a row grow it. It never
+/// waits for the device, so it works inside `compile_mut`, and it is a `Tree`, so it is saved with the optimizer.
+///
+/// ```
+/// use furnace::prelude::*;
+///
+/// let (mut model, x, y) = (nn::Linear::new(4, 3), randn([8, 4]), randn([8, 3]));
+/// let (mut adam, mut scaler) = (optim::Adam::new(1e-2), optim::GradScaler::new());
+/// let loss = |model: &nn::Linear| autocast(DType::F16, || model.forward(&x).mse_loss(&y));
+/// let before = loss(&model).item();
+/// for _ in 0..20 {
+///     let gradients = grad(|model| scaler.scale(&loss(model)), &model);
+///     scaler.step(&mut adam, &mut model, &gradients);
+/// }
+/// assert!(loss(&model).item() < before);
+/// ```
+#[derive(Clone, Debug, Tree)]
+pub struct GradScaler {
+    scale: Frozen<Tensor>,
+    /// The good steps since the factor last changed.
+    growth_tracker: Tensor,
+    growth_factor: f64,
+    backoff_factor: f64,
+    growth_interval: usize,
+}
+
+impl Default for GradScaler {
+    fn default() -> GradScaler {
+        GradScaler::new()
+    }
+}
+
+impl GradScaler {
+    /// Makes a scaler with PyTorch's defaults.
+    pub fn new() -> GradScaler {
+        let device = default_device();
+        GradScaler {
+            scale: Frozen(device.with_dtype(DType::F32).full((), 65_536)),
+            growth_tracker: device.with_dtype(DType::I64).zeros(()),
+            growth_factor: 2.0,
+            backoff_factor: 0.5,
+            growth_interval: 2000,
+        }
+    }
+
+    /// Sets the first factor. The default is 65,536.
+    #[must_use]
+    #[track_caller]
+    pub fn init_scale(self, scale: f64) -> GradScaler {
+        ensure!(
+            (scale as f32).is_normal() && scale > 0.0,
+            Value,
+            "GradScaler",
+            "`init_scale` must be a positive f32, but is {scale}"
+        );
+        GradScaler { scale: Frozen(self.scale.full_like(scale)), ..self }
+    }
+
+    /// Sets what the factor is multiplied by when it grows. The default is 2.
+    #[must_use]
+    #[track_caller]
+    pub fn growth_factor(self, growth_factor: f64) -> GradScaler {
+        ensure!(
+            growth_factor > 1.0,
+            Value,
+            "GradScaler",
+            "`growth_factor` must be more than 1, but is {growth_factor}"
+        );
+        GradScaler { growth_factor, ..self }
+    }
+
+    /// Sets what the factor is multiplied by when a step is skipped. The default is 0.5.
+    #[must_use]
+    #[track_caller]
+    pub fn backoff_factor(self, backoff_factor: f64) -> GradScaler {
+        let fits = backoff_factor > 0.0 && backoff_factor < 1.0;
+        ensure!(fits, Value, "GradScaler", "`backoff_factor` must lie between 0 and 1, but is {backoff_factor}");
+        GradScaler { backoff_factor, ..self }
+    }
+
+    /// Sets after how many good steps in a row the factor grows. The default is 2,000.
+    #[must_use]
+    #[track_caller]
+    pub fn growth_interval(self, steps: impl Int) -> GradScaler {
+        GradScaler { growth_interval: at_least("GradScaler", "growth interval", 1, steps), ..self }
+    }
+
+    /// The present factor.
+    pub fn current_scale(&self) -> f64 {
+        self.scale.item()
+    }
+
+    /// The loss times the factor, in at least `f32`.
+    #[track_caller]
+    pub fn scale(&self, loss: &Tensor) -> Tensor {
+        loss.to(loss.dtype().accumulator()) * self.scale.0.to(loss.device())
+    }
+
+    /// Updates `model` from the gradients of a scaled loss, unless one is not finite, and then adjusts the factor.
+    #[track_caller]
+    pub fn step<T: Tree>(&mut self, optimizer: &mut impl Optimizer, model: &mut T, gradients: &T) {
+        self.step_with(optimizer, model, gradients, |_| ());
+    }
+
+    /// [`step`](Self::step), with a closure that sees and may change the true gradients first, to clip them for example.
+    #[track_caller]
+    pub fn step_with<T: Tree, R>(
+        &mut self,
+        optimizer: &mut impl Optimizer,
+        model: &mut T,
+        gradients: &T,
+        adjust: impl FnOnce(&mut T) -> R,
+    ) -> R {
+        let (mut gradients, device) = (gradients.mirror(), self.scale.device());
+        let mut finite = device.with_dtype(DType::Bool).ones(());
+        update(&mut gradients, &mut |leaf, gradient| {
+            if leaf.is_trained() {
+                *gradient = (gradient.to(gradient.dtype().accumulator()) / self.scale.0.to(gradient.device()))
+                    .to(gradient.dtype());
+                finite = &finite & gradient.isfinite().all().to(device);
+            }
+        });
+        let result = adjust(&mut gradients);
+        optimizer.step_if(model, &gradients, &finite);
+        let (streak, grown) = ((&self.growth_tracker + 1) * &finite, &*self.scale * self.growth_factor);
+        let is_due = streak.ge(self.growth_interval);
+        let kept = where_(&(&is_due & grown.isfinite()), &grown, &*self.scale);
+        *self.scale = where_(&finite, &kept, &*self.scale * self.backoff_factor);
+        self.growth_tracker = streak.masked_fill(&is_due, 0);
+        result
+    }
+}
