@@ -2,15 +2,15 @@
 
 #[path = "support/digits.rs"]
 mod digits;
-
-use std::process::ExitCode;
+#[path = "support/options.rs"]
+#[allow(dead_code, reason = "other examples use the rest")]
+mod options;
 
 use digits::Digits;
 use furnace::prelude::*;
 use indicatif::{ProgressBar, ProgressStyle};
+use options::Options;
 
-const USAGE: &str = "Trains a 64-128-10 network on 1,797 handwritten digits.\n\nUsage: digits [--optimizer adam|sgd]";
-const EPOCHS: u64 = 40;
 const BATCH: usize = 32;
 
 #[derive(Clone, Tree)]
@@ -25,7 +25,7 @@ impl Module for Mlp {
     }
 }
 
-fn train<O: optim::Optimizer>(optimizer: O, data: &Digits) -> Mlp {
+fn train<O: optim::Optimizer>(optimizer: O, data: &Digits, epochs: u64) -> Mlp {
     let mut state = (Mlp { hidden: nn::Linear::new(64, 128), out: nn::Linear::new(128, 10) }, optimizer);
     let step = compile_mut(|(model, optimizer): &mut (Mlp, O), (images, labels): &(Tensor, Tensor)| {
         let (loss, gradients) = value_and_grad(|model| model.forward(images).cross_entropy(labels), model);
@@ -33,8 +33,8 @@ fn train<O: optim::Optimizer>(optimizer: O, data: &Digits) -> Mlp {
         loss
     });
     let style = ProgressStyle::with_template("epoch {pos:>2}/{len} {bar:30} {msg}").expect("the template is valid");
-    let progress = ProgressBar::new(EPOCHS).with_style(style);
-    for epoch in 1..=EPOCHS {
+    let progress = ProgressBar::new(epochs).with_style(style);
+    for epoch in 1..=epochs {
         let mut total = 0.0;
         for batch in randperm(data.labels.size(0)).split(BATCH, 0) {
             let loss = step.call(&mut state, &(data.images.i(&batch), data.labels.i(&batch)));
@@ -42,7 +42,7 @@ fn train<O: optim::Optimizer>(optimizer: O, data: &Digits) -> Mlp {
         }
         let report = format!("loss {:.4}", total / data.labels.numel() as f64);
         if progress.is_hidden() && epoch % 10 == 0 {
-            println!("epoch {epoch}/{EPOCHS} {report}");
+            println!("epoch {epoch}/{epochs} {report}");
         }
         progress.set_message(report);
         progress.inc(1);
@@ -51,23 +51,17 @@ fn train<O: optim::Optimizer>(optimizer: O, data: &Digits) -> Mlp {
     state.0
 }
 
-fn main() -> ExitCode {
-    manual_seed(0);
-    let (training, test) = digits::load();
-    let arguments = std::env::args().skip(1).collect::<Vec<_>>().join(" ").replace('=', " ");
-    let model = match arguments.as_str() {
-        "" | "--optimizer adam" => train(optim::Adam::new(3e-3), &training),
-        "--optimizer sgd" => train(optim::Sgd::new(0.05).momentum(0.9), &training),
-        "--help" | "-h" => {
-            println!("{USAGE}");
-            return ExitCode::SUCCESS;
-        }
-        other => {
-            eprintln!("cannot understand `{other}`\n\n{USAGE}");
-            return ExitCode::from(2);
-        }
+fn main() {
+    let options = Options::parse(
+        "Trains a 64-128-10 network on 1,797 handwritten digits.",
+        &[["optimizer", "adam", "adam or sgd"], ["epochs", "40", "the passes over the training set"]],
+    );
+    let ((training, test), epochs) = (digits::load(), options.count("epochs") as u64);
+    let model = match &*options.text("optimizer") {
+        "adam" => train(optim::Adam::new(3e-3), &training, epochs),
+        "sgd" => train(optim::Sgd::new(0.05).momentum(0.9), &training, epochs),
+        other => options.refuse(&format!("cannot understand `--optimizer {other}`")),
     };
     let accuracy = model.forward(&test.images).argmax_dim(1).eq(&test.labels).mean();
     println!("test accuracy: {:.3}", accuracy.item());
-    ExitCode::SUCCESS
 }

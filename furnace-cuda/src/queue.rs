@@ -11,7 +11,7 @@ use crate::fault::Reporter;
 use crate::gpu::Gpu;
 use crate::launch::{Argument, Kernel, Parameter, THREADS};
 use crate::record::{self, Target};
-use crate::view::{Operand, View, bits_of};
+use crate::view::{Borrowed, Operand, View, bits_of};
 
 /// The device's stream, or the graph that this thread is recording, with scratch memory that lasts as long as the queue.
 pub(crate) struct Queue {
@@ -33,7 +33,7 @@ impl Queue {
         if gpu.settings.sync && recording.is_none() { gpu.synchronize().map(|()| result) } else { Ok(result) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn launch<A: Argument>(
         &self,
         kernel: &'static Kernel<A>,
@@ -92,29 +92,42 @@ impl Queue {
         Ok(self.gpu.buffer(storage)?.address + (layout.offset() * dtype.size()) as u64)
     }
 
-    #[inline]
-    pub(crate) fn output(&self, output: &Output<'_>) -> Result<View> {
-        let (dtype, layout) = (output.dtype(), output.layout());
-        Ok(View::new(self.address(output.storage(), dtype, layout)?, dtype, layout))
+    #[inline(always)]
+    fn borrow<'a>(&self, storage: &Storage, dtype: DType, layout: &'a Layout) -> Result<Borrowed<'a>> {
+        let start = Operand::tensor(self.address(storage, dtype, layout)?);
+        Ok(View { start, dtype, shape: layout.shape(), strides: layout.strides() })
     }
 
-    /// An input, which may be one of `outputs`. A number becomes a `number_dtype` without dimensions.
-    #[inline]
-    pub(crate) fn input(&self, input: Input<'_>, number_dtype: DType, outputs: &[View]) -> Result<View> {
-        Ok(match (input, self.recording) {
-            (Input::Tensor(tensor), _) => {
-                let (dtype, layout) = (tensor.dtype(), tensor.layout());
-                View::new(self.address(tensor.storage(), dtype, layout)?, dtype, layout)
-            }
-            (Input::Output(position), _) => outputs[position].clone(),
+    #[inline(always)]
+    pub(crate) fn borrow_output<'a>(&self, output: &Output<'a>) -> Result<Borrowed<'a>> {
+        self.borrow(output.storage(), output.dtype(), output.layout())
+    }
+
+    pub(crate) fn output(&self, output: &Output<'_>) -> Result<View> {
+        Ok(self.borrow_output(output)?.owned())
+    }
+
+    /// An input that is not an output. A number becomes a `number_dtype` without dimensions.
+    #[inline(always)]
+    pub(crate) fn borrow_input<'a>(&self, input: Input<'a>, number_dtype: DType) -> Result<Borrowed<'a>> {
+        let start = match (input, self.recording) {
+            (Input::Tensor(tensor), _) => return self.borrow(tensor.storage(), tensor.dtype(), tensor.layout()),
             (Input::Symbol(symbol, _), Some(target)) => {
-                View::number(Operand::stored_number(target.address_of(symbol as usize, number_dtype)), number_dtype)
+                Operand::stored_number(target.address_of(symbol as usize, number_dtype))
             }
-            (Input::Scalar(number) | Input::Symbol(_, number), _) => {
-                View::number(Operand::number(bits_of(number, number_dtype)), number_dtype)
-            }
+            (Input::Scalar(number) | Input::Symbol(_, number), _) => Operand::number(bits_of(number, number_dtype)),
             _ => return Err(crate::kernels::no_kernel(&input)),
-        })
+        };
+        Ok(View { start, dtype: number_dtype, shape: &[], strides: &[] })
+    }
+
+    /// An input, which may be one of `outputs`.
+    pub(crate) fn input(&self, input: Input<'_>, number_dtype: DType, outputs: &[View]) -> Result<View> {
+        if let Input::Output(position) = input {
+            Ok(outputs[position].clone())
+        } else {
+            Ok(self.borrow_input(input, number_dtype)?.owned())
+        }
     }
 }
 

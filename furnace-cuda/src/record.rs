@@ -99,7 +99,11 @@ impl Recording for Recorded {
             }
             current.upload(gpu.stream, self.symbols.address, &self.table)?;
         }
-        let mut launch = || self.graph.launch(current, gpu.stream);
+        // Another thread's product may be several launches, which use the same workspace as the graph's products.
+        let mut launch = || {
+            let _between_products = lock(&gpu.blas);
+            self.graph.launch(current, gpu.stream)
+        };
         if self.can_fault { gpu.faults.watch(launch) } else { launch() }?;
         if gpu.settings.sync { gpu.synchronize() } else { Ok(()) }
     }

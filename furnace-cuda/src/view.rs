@@ -1,5 +1,7 @@
 //! Strided views of device memory, for kernels that are made of several launches.
 
+use std::ops::Deref;
+
 use furnace_core::backend::Layout;
 use furnace_core::internal::Dims;
 use furnace_core::{DType, Scalar, bf16, f16};
@@ -22,6 +24,11 @@ impl Operand {
 
     pub(crate) fn number(bits: u64) -> Operand {
         Operand { value: bits, kind: Self::NUMBER }
+    }
+
+    #[inline]
+    pub(crate) fn is_tensor(self) -> bool {
+        self.kind == Self::TENSOR
     }
 
     pub(crate) fn stored_number(address: u64) -> Operand {
@@ -48,11 +55,37 @@ pub(crate) fn bits_of(number: Scalar, dtype: DType) -> u64 {
 
 /// A tensor, or a number, which has no dimensions and so broadcasts to any.
 #[derive(Clone)]
-pub(crate) struct View {
+pub(crate) struct View<D = Dims> {
     pub(crate) start: Operand,
     pub(crate) dtype: DType,
-    pub(crate) shape: Dims,
-    pub(crate) strides: Dims,
+    pub(crate) shape: D,
+    pub(crate) strides: D,
+}
+
+/// A view that borrows its sizes. An elementwise launch would notice the cost of copying them.
+pub(crate) type Borrowed<'a> = View<&'a [usize]>;
+
+impl Borrowed<'_> {
+    pub(crate) fn owned(&self) -> View {
+        View {
+            start: self.start,
+            dtype: self.dtype,
+            shape: Dims::from_slice(self.shape),
+            strides: Dims::from_slice(self.strides),
+        }
+    }
+}
+
+/// The sizes or strides of a view.
+pub(crate) trait Sizes: Deref<Target = [usize]> {}
+impl<D: Deref<Target = [usize]>> Sizes for D {}
+
+impl<D: Sizes> View<D> {
+    /// The stride along a dimension of a shape of `rank` dimensions that this is broadcast to.
+    #[inline(always)]
+    pub(crate) fn broadcast_stride(&self, rank: usize, dim: usize) -> usize {
+        (dim + self.shape.len()).checked_sub(rank).filter(|&own| self.shape[own] > 1).map_or(0, |own| self.strides[own])
+    }
 }
 
 impl View {
@@ -97,7 +130,7 @@ impl View {
     }
 
     pub(crate) fn is_number(&self) -> bool {
-        self.start.kind != Operand::TENSOR
+        !self.start.is_tensor()
     }
 
     pub(crate) fn rank(&self) -> usize {
@@ -116,12 +149,6 @@ impl View {
     pub(crate) fn is_contiguous(&self) -> bool {
         let mut dims = self.shape.iter().zip(&self.strides).rev();
         dims.try_fold(1, |step, (&size, &stride)| (size == 1 || stride == step).then_some(step * size)).is_some()
-    }
-
-    /// The stride along a dimension of a shape of `rank` dimensions that this is broadcast to.
-    #[inline]
-    pub(crate) fn broadcast_stride(&self, rank: usize, dim: usize) -> usize {
-        (dim + self.rank()).checked_sub(rank).filter(|&own| self.shape[own] > 1).map_or(0, |own| self.strides[own])
     }
 
     /// The same bits as integers. Moving them needs one kernel for each size, not for each dtype.

@@ -17,6 +17,8 @@ mod tensors;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arguments::Arguments;
 use case::Case;
@@ -42,30 +44,32 @@ fn recorded_cases() {
     let folder = std::env::var_os("FURNACE_CASES").map_or_else(own, PathBuf::from);
     let stride: usize =
         std::env::var("FURNACE_CASES_STRIDE").map_or(1, |stride| stride.parse().expect("the stride is a number"));
-    let (mut passed, mut failed, mut seen) = (0, 0, HashMap::<String, usize>::new());
+    let (mut cases, mut seen) = (Vec::new(), HashMap::<String, usize>::new());
     for file in case_files(&folder) {
-        for (number, line) in
-            std::fs::read_to_string(&file).unwrap().lines().enumerate().filter(|(_, line)| !line.trim().is_empty())
-        {
-            let outcome = match Case::parse(line) {
-                Ok(case)
-                    if !(*seen.entry(case.op.clone()).and_modify(|count| *count += 1).or_default())
-                        .is_multiple_of(stride) =>
-                {
-                    continue;
-                }
-                Ok(case) => check::check(&case).map_err(|problem| format!("{}: {problem}", case.id)),
-                Err(problem) => Err(format!("{}:{}: {problem}", file.display(), number + 1)),
-            };
-            match outcome {
-                Ok(()) => passed += 1,
-                Err(problem) => {
-                    println!("FAILED {problem}");
-                    failed += 1;
-                }
+        let text = std::fs::read_to_string(&file).unwrap();
+        for (number, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+            let case = Case::parse(line).map_err(|problem| format!("{}:{}: {problem}", file.display(), number + 1));
+            let mut earlier = |case: &Case| *seen.entry(case.op.clone()).and_modify(|count| *count += 1).or_default();
+            if case.as_ref().map_or(true, |case| earlier(case).is_multiple_of(stride)) {
+                cases.push(case);
             }
         }
     }
+    // On CUDA nearly all the time goes into compiling kernels, which threads can share.
+    let (total, waiting, failed) = (cases.len(), Mutex::new(cases.into_iter()), AtomicUsize::new(0));
+    let work = || {
+        for case in std::iter::from_fn(|| waiting.lock().unwrap().next()) {
+            if let Err(problem) =
+                case.and_then(|case| check::check(&case).map_err(|problem| format!("{}: {problem}", case.id)))
+            {
+                println!("FAILED {problem}");
+                failed.fetch_add(1, Ordering::Relaxed);
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..furnace::num_threads()).for_each(|_| drop(scope.spawn(work))));
+    let failed = failed.into_inner();
+    let passed = total - failed;
     println!("{passed} passed, {failed} failed");
     assert!(passed + failed > 0, "{} holds no cases", folder.display());
     assert_eq!(failed, 0);
@@ -74,7 +78,7 @@ fn recorded_cases() {
         // Only the stand-in can count the kernels that it has run.
         if let Some(stand_in) = stand_in::StandIn::find() {
             println!("{} kernels ran on the stand-in driver", stand_in.kernels_run());
-            assert!(stand_in.kernels_run() > passed);
+            assert!(stand_in.kernels_run() > passed as u64);
         }
     }
 }

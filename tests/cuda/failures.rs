@@ -102,6 +102,8 @@ fn what_is_missing_is_named_and_the_cpu_works() {
     let holds = |folder: &&str, file: &str| std::path::Path::new(folder).join(file).exists();
     if folders.split(':').any(|folder| holds(&folder, "libnvrtc.so.13")) {
         says(&[("FURNACE_STAND_IN_DRIVER_VERSION", "12040")], "pip install nvidia-cuda-nvrtc-cu12");
+    } else {
+        says(&[("FURNACE_STAND_IN_DRIVER_VERSION", "12040")], "cuBLAS 13 does not suit a driver for CUDA 12");
     }
     let driver = folders.split(':').find(|folder| holds(folder, "libcuda.so")).unwrap();
     says(&[("LD_LIBRARY_PATH", driver), ("PATH", "")], "found no NVRTC; install it with `pip install");

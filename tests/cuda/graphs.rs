@@ -83,10 +83,10 @@ fn a_graph_never_overwrites_what_the_caller_keeps() {
 fn work_on_the_host_cuts_a_program_into_several_graphs() {
     let f = |x: &Tensor| {
         let factor = linalg::cholesky(&(x.matmul(&x.t()) + x.like().eye(3)));
-        (factor.matmul(x).sin().to(&cpu()) * 2.0).to(&x.device()).softmax(0).sum_dim(1)
+        (factor.matmul(x).sin().to(cpu()) * 2.0).to(x.device()).softmax(0).sum_dim(1)
     };
     let compiled = compile(f);
     for x in (0..5).map(|_| cpu().randn([3, 4])) {
-        assert_matches("a mixed program", &[compiled.call(&x.to(&gpu()))], &[f(&x)], 1e-5);
+        assert_matches("a mixed program", &[compiled.call(&x.to(gpu()))], &[f(&x)], 1e-5);
     }
 }

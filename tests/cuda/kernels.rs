@@ -47,7 +47,7 @@ fn elementwise_in_packs_with_offsets_and_broadcasts() {
             let chosen = where_(&x[0].lt(&x[1]), &x[0], &x[2]);
             vec![
                 x[0].maximum(&x[1]) * &x[2],
-                shifted.minimum(&x[0].ravel().narrow(0, 4, 2048)),
+                shifted.minimum(x[0].ravel().narrow(0, 4, 2048)),
                 chosen,
                 x[0].t().to(DType::F64),
             ]
@@ -113,7 +113,7 @@ fn scans_sorts_and_nonzero() {
         agrees("sorts", std::slice::from_ref(&x), 0.0, |x| {
             vec![x[0].argsort(1, true), x[0].to(DType::I16).argsort(0, false)]
         });
-        assert_matches("nonzero", &[x.to(&gpu()).gt(3).nonzero()], &[x.gt(3).nonzero()], 0.0);
+        assert_matches("nonzero", &[x.to(gpu()).gt(3).nonzero()], &[x.gt(3).nonzero()], 0.0);
     }
 }
 
@@ -218,7 +218,7 @@ fn random_draws() {
         assert_matches("uniform", &draw(gpu()), &draw(cpu()), 0.0);
     }
     // Five standard errors, with a fixed seed.
-    let (x, error) = (gpu().randn([40_001]).to(&cpu()), 5.0 / 200.0);
+    let (x, error) = (gpu().randn([40_001]).to(cpu()), 5.0 / 200.0);
     assert!(x.mean().item().abs() < error && (x.square().mean().item() - 1.0).abs() < error * 2f64.sqrt());
     assert!((x.pow(4).mean().item() - 3.0).abs() < error * 96f64.sqrt());
     assert!((x.narrow(0, 0, 40_000) * x.narrow(0, 1, 40_000)).mean().item().abs() < error);

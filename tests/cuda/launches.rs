@@ -76,7 +76,7 @@ fn each_device_keeps_its_own_tensors() {
         (0..cuda_device_count()).map(|index| cuda(index).unwrap().full([3], index + 1)).collect();
     for (index, x) in on_each.iter().enumerate() {
         assert_eq!(x.device().name(), format!("cuda:{index}"));
-        assert_eq!((x.square().to(&gpu()) + &on_each[0]).sum().item(), 3.0 * ((index + 1).pow(2) + 1) as f64);
+        assert_eq!((x.square().to(gpu()) + &on_each[0]).sum().item(), 3.0 * ((index + 1).pow(2) + 1) as f64);
         assert_eq!(catch(|| x + &on_each[0]).is_ok(), index == 0);
     }
     let error = cuda(on_each.len()).unwrap_err().to_string();

@@ -161,7 +161,15 @@ fn misuse_is_explained() {
     assert_fails(|| coin.call(&tensor(1.5)), "bernoulli: probabilities must lie between 0 and 1");
 }
 
+/// A GPU reports a bad index later, and has no products with an epilogue. `tests/cuda` checks what it does instead.
 #[test]
+fn on_the_cpu() {
+    with_default_device(&cpu(), || {
+        a_failed_call_leaves_the_state_as_it_was();
+        the_passes_do_their_work();
+    });
+}
+
 fn a_failed_call_leaves_the_state_as_it_was() {
     let step = compile_mut(|(count, table): &mut (Tensor, Tensor), at: &Tensor| {
         *count += 1;
@@ -220,7 +228,6 @@ fn algebra_keeps_nan_infinity_and_signed_zero() {
     assert_eq!(nodes(&compile(|x: &Tensor| -(-(x * 1.0 - 0.0))).explain(&x)), 0);
 }
 
-#[test]
 fn the_passes_do_their_work() {
     let (x, layer) = (randn([64, 32]), nn::Linear::new(32, 32));
     let count = |f: &(dyn Fn(&Tensor) -> Tensor + Sync)| nodes(&compile(f).explain(&x));

@@ -11,6 +11,9 @@ mod process;
 mod profiling;
 mod programs;
 mod random;
+#[path = "../cuda/stand_in.rs"]
+#[allow(dead_code, reason = "the CUDA tests use the rest")]
+mod stand_in;
 mod support;
 mod tensors;
 mod transforms;

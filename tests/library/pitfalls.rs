@@ -5,6 +5,11 @@ use furnace::{detect_nan, jacfwd, jacrev};
 
 use crate::support::*;
 
+/// A hundredth of the size on the stand-in driver, which interprets every instruction.
+fn size(full: usize) -> usize {
+    if default_device() != cpu() && crate::stand_in::StandIn::find().is_some() { full / 100 } else { full }
+}
+
 #[test]
 fn broadcast_gradients_have_their_inputs_shapes() {
     let point = (tensor([[1.0], [2.0]]), tensor([3.0, 5.0, 7.0]), tensor(2.0));
@@ -152,8 +157,12 @@ fn a_tensor_that_outlives_its_derivative_is_a_constant() {
 
 #[test]
 fn long_sums_do_not_stall() {
-    let x = ones([20_000_000, 2]);
-    assert_eq!((x.sum_dim(0), x.mean_dim(0)), (tensor([2e7, 2e7]), tensor([1.0, 1.0])));
+    let rows = size(20_000_000);
+    let x = ones([rows, 2]);
+    assert_eq!((x.sum_dim(0), x.mean_dim(0)), (full([2], rows), tensor([1.0, 1.0])));
+    // Fewer rows stall too, if the first is already at the end of f32's whole numbers.
+    let x = cat([full([1, 2], 16_777_216.0), x.narrow(0, 0, 100_000)], 0);
+    assert!((x.sum_dim(0) - 16_877_216).abs().max().item() <= 1000.0);
 }
 
 #[test]
@@ -174,11 +183,12 @@ fn adam_keeps_its_moments_in_f32() {
 
 #[test]
 fn deep_graphs_need_no_deep_stack() {
-    let chain = |x: &Tensor| (0..1_000_000).fold(x.clone(), |y, _| y * 1.000001);
+    let (steps, growth) = (size(1_000_000), 1.000001f64.powi(size(1_000_000) as i32));
+    let chain = move |x: &Tensor| (0..steps).fold(x.clone(), |y, _| y * 1.000001);
     let run = move || {
         let (y, dx) = value_and_grad(chain, &tensor(2.0));
-        assert_close(&stack([y, dx], 0), [5.4365609, 2.7182805]);
-        assert_close(&diff(chain, &tensor(2.0)), 2.7182805);
+        assert_close(&stack([y, dx], 0), [2.0 * growth, growth]);
+        assert_close(&diff(chain, &tensor(2.0)), growth);
         drop(chain(&tensor(2.0).requires_grad()));
     };
     std::thread::Builder::new().stack_size(2 << 20).spawn(run).unwrap().join().unwrap();
@@ -191,7 +201,7 @@ fn threads_share_a_variable() {
     std::thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
-                for _ in 0..1000 {
+                for _ in 0..size(1000) {
                     assert_eq!(
                         [grad(loss, &plain), loss(&variable).backward().wrt(&variable)],
                         [tensor([6, 12]), tensor([6, 12])]

@@ -51,12 +51,14 @@ impl<K: Clone + Hash + Eq, V: Clone> Lru<K, V> {
         self.by_age.values().rev().map(|key| (key, &self.entries[key].0))
     }
 
-    /// Adds an entry for a key that has none.
+    /// Adds an entry, in place of any that another thread has added for the key meanwhile.
     pub(super) fn insert(&mut self, key: K, value: V, compile_time: Duration) {
         self.stats.misses += 1;
         self.stats.compile_time += compile_time;
         self.by_age.insert(self.now(), key.clone());
-        self.entries.insert(key, (value, self.now()));
+        if let Some((_, used)) = self.entries.insert(key, (value, self.now())) {
+            self.by_age.remove(&used);
+        }
         if self.entries.len() > self.capacity
             && let Some((_, oldest)) = self.by_age.pop_first()
         {

@@ -149,15 +149,15 @@ type Key = (Device, Arc<Kernel>);
 
 static CACHE: LazyLock<Mutex<Lru<Key, Arc<PreparedKernel>>>> = LazyLock::new(|| Mutex::new(Lru::new(CACHE_CAPACITY)));
 
-/// Prepares a kernel, unless one with the same content is cached. Holding the lock makes threads that miss together do it once.
+/// Prepares a kernel, unless one with the same content is cached. That can take a GPU's compiler long, so it holds no lock.
 pub(super) fn prepare(device: Device, kernel: Kernel) -> Result<Arc<PreparedKernel>> {
-    let (mut cache, key) = (CACHE.lock().unwrap_or_else(PoisonError::into_inner), (device, Arc::new(kernel)));
-    if let Some(prepared) = cache.get(&key) {
+    let (cache, key) = (|| CACHE.lock().unwrap_or_else(PoisonError::into_inner), (device, Arc::new(kernel)));
+    if let Some(prepared) = cache().get(&key) {
         return Ok(prepared);
     }
     let (start, fuser) = (Instant::now(), device.backend().fuser().expect("only such devices' nodes are fused"));
     let prepared = Arc::new(PreparedKernel { runnable: fuser.prepare(&key.1)?, kernel: key.1.clone() });
-    cache.insert(key, prepared.clone(), start.elapsed());
+    cache().insert(key, prepared.clone(), start.elapsed());
     Ok(prepared)
 }
 

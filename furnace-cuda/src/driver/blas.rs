@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 use cudarc::cublas::sys::{self, cublasComputeType_t as Compute, cublasOperation_t as Operation, cudaDataType};
 use furnace_core::{DType, Error, ErrorKind, Result};
 
-use super::{Current, Handle, Stream, device_error, libraries};
+use super::libraries::Library;
+use super::{Current, Handle, Stream, device_error};
 
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
@@ -22,14 +23,16 @@ macro_rules! call {
     };
 }
 
+/// Loads a cuBLAS that a driver for CUDA `driver` can run.
 pub(super) fn load(driver: u32) -> Result<()> {
-    static FOUND: OnceLock<bool> = OnceLock::new();
-    let (wheel, majors) =
-        if driver == 12 { ("nvidia-cublas-cu12", &[12][..]) } else { ("nvidia-cublas", &[13, 12][..]) };
-    match FOUND.get_or_init(|| libraries::find("cublas", majors, sys::is_culib_present)) {
-        true => Ok(()),
-        false => Err(device_error(format_args!("found no cuBLAS; install it with `pip install {wheel}`"))),
-    }
+    static LOADED: OnceLock<Result<()>> = OnceLock::new();
+    let library =
+        Library { name: "cublas", title: "cuBLAS", wheel: "nvidia-cublas", is_present: sys::is_culib_present };
+    let major = || {
+        let mut major = 0;
+        call!(cublasGetProperty(sys::libraryPropertyType::MAJOR_VERSION, &mut major)).map(|()| major)
+    };
+    LOADED.get_or_init(|| library.load(driver, major)).clone()
 }
 
 /// A batch of matrices, each of which is row-major or, if `transposed`, column-major.

@@ -4,31 +4,63 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-/// Whether cudarc can load the library `name`, if need be after loading it from a known folder by its full path.
-///
-/// `majors` are the versions to look for, best first. cudarc panics on a missing library, so this comes before any call.
-pub(super) fn find(name: &str, majors: &[u32], is_present: unsafe fn() -> bool) -> bool {
-    // SAFETY: it only opens NVIDIA's library, whose initialisers are sound to run.
-    let is_present = || unsafe { is_present() };
-    let in_folders = |folders: &[PathBuf]| {
-        majors.iter().any(|&major| folders.iter().any(|folder| preload(folder, name, major) && is_present()))
-    };
-    is_present() || in_folders(&toolkit_folders()) || in_folders(&WHEEL_FOLDERS)
+use furnace_core::Result;
+
+use super::device_error;
+
+/// A library that cudarc opens by its bare name. cudarc panics on a missing one, so [`Library::load`] comes before any call.
+pub(super) struct Library {
+    pub(super) name: &'static str,
+    pub(super) title: &'static str,
+    /// The name on PyPI, for CUDA 13.
+    pub(super) wheel: &'static str,
+    pub(super) is_present: unsafe fn() -> bool,
 }
 
-/// Opens the library for good, so that a later search by its bare name finds it. Those that it needs beside it come first.
+impl Library {
+    /// Finds a version that suits a driver for CUDA `driver`. `major` asks the one that cudarc then takes for its version.
+    pub(super) fn load(&self, driver: u32, major: impl FnOnce() -> Result<i32>) -> Result<()> {
+        let Library { name, title, wheel, is_present } = *self;
+        let install = format!("`pip install {wheel}{}`", if driver == 12 { "-cu12" } else { "" });
+        let suitable = || (12..=driver.min(13)).rev();
+        let in_folders =
+            |folders: &[PathBuf]| suitable().any(|major| folders.iter().any(|folder| preload(folder, name, major)));
+        // Of those that are open or on the path cudarc prefers the newer, so an old one there does not hide a wheel.
+        let mut on_the_path = suitable().map(|major| format!("lib{name}.so.{major}")).chain([format!("lib{name}.so")]);
+        if !on_the_path.any(|file| open(file.as_ref())) && !in_folders(&toolkit_folders()) {
+            in_folders(&WHEEL_FOLDERS);
+        }
+        // SAFETY: it only opens NVIDIA's library, whose initialisers are sound to run.
+        if !unsafe { is_present() } {
+            return Err(device_error(format_args!("found no {title}; install it with {install}")));
+        }
+        match major()? as u32 {
+            major if (12..=driver).contains(&major) => Ok(()),
+            major => Err(device_error(format_args!(
+                "{title} {major} does not suit a driver for CUDA {driver}; take it off the library path, and {install}"
+            ))),
+        }
+    }
+}
+
+/// Opens a library for good, so that a later search by its bare name finds it.
+fn open(file: &Path) -> bool {
+    // SAFETY: the initialisers of NVIDIA's libraries are sound to run.
+    unsafe { libloading::Library::new(file) }.map(std::mem::forget).is_ok()
+}
+
+/// Opens a library of the folder, after those beside it that it needs.
 fn preload(folder: &Path, name: &str, major: u32) -> bool {
     let version = if cfg!(windows) { format!("64_{major}") } else { format!(".so.{major}") };
     let files: Vec<PathBuf> = entries(folder).collect();
-    let open = |stem: &str| {
+    let open_named = |stem: &str| {
         let prefix = format!("{}{stem}{version}", std::env::consts::DLL_PREFIX);
         let named = |file: &&PathBuf| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix));
-        // SAFETY: as in `find`.
-        files.iter().filter(named).any(|file| unsafe { libloading::Library::new(file) }.map(std::mem::forget).is_ok())
+        files.iter().filter(named).any(|file| open(file))
     };
-    open(&format!("{name}-builtins"));
-    open(&format!("{name}Lt"));
-    open(name)
+    open_named(&format!("{name}-builtins"));
+    open_named(&format!("{name}Lt"));
+    open_named(name)
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -29,6 +29,9 @@ fn check(call: &str, status: CUresult) -> Result<()> {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
                 Error::new(ErrorKind::OutOfMemory, "cuda", format_args!("{call} ran out of device memory"))
             }
+            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => device_error(
+                "the driver is older than NVRTC, and cannot load its PTX; install an NVRTC that is no newer",
+            ),
             _ => device_error(format_args!(
                 "{call} failed with {status:?}; if an earlier kernel is the cause, FURNACE_CUDA_DEBUG=sync finds it"
             )),

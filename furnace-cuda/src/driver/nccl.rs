@@ -6,7 +6,7 @@ use std::ptr::{self, null_mut};
 use cudarc::nccl::sys::{self, ncclDataType_t as Kind};
 use furnace_core::{DType, Result};
 
-use super::{Current, Handle, Stream, device_error, libraries};
+use super::{Current, Handle, Stream, device_error};
 
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {
@@ -19,7 +19,8 @@ macro_rules! call {
 }
 
 fn load() -> Result<()> {
-    match libraries::find("nccl", &[], sys::is_culib_present) {
+    // SAFETY: it only opens NVIDIA's library, whose initialisers are sound to run.
+    match unsafe { sys::is_culib_present() } {
         true => Ok(()),
         false => Err(device_error(
             "found no NCCL; install it (Debian's libnccl-dev, or pip's nvidia-nccl-cu13), and put a folder on the library path \

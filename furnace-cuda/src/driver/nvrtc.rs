@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use cudarc::nvrtc::sys;
 use furnace_core::Result;
 
-use super::{device_error, libraries};
+use super::device_error;
+use super::libraries::Library;
 
 /// Without contraction, a fused kernel rounds as its operations do apart. Line information serves NVIDIA's tools.
 pub(crate) const OPTIONS: [&str; 4] =
@@ -34,21 +35,11 @@ macro_rules! call {
 
 /// Loads an NVRTC whose output a driver for CUDA `driver` can run.
 pub(super) fn load(driver: u32) -> Result<()> {
-    let (wheel, majors) =
-        if driver == 12 { ("nvidia-cuda-nvrtc-cu12", &[12][..]) } else { ("nvidia-cuda-nvrtc", &[13, 12][..]) };
+    let library =
+        Library { name: "nvrtc", title: "NVRTC", wheel: "nvidia-cuda-nvrtc", is_present: sys::is_culib_present };
     let load = || {
-        if !libraries::find("nvrtc", majors, sys::is_culib_present) {
-            return Err(device_error(format_args!("found no NVRTC; install it with `pip install {wheel}`")));
-        }
         let (mut major, mut minor) = (0, 0);
-        call!(nvrtcVersion(&mut major, &mut minor))?;
-        if !(12..=driver).contains(&(major as u32)) {
-            return Err(device_error(format_args!(
-                "NVRTC {major}.{minor} does not suit a driver for CUDA {driver}; take it off the library path and \
-                 `pip install {wheel}`, or install a driver for CUDA {}",
-                major.max(12)
-            )));
-        }
+        library.load(driver, || call!(nvrtcVersion(&mut major, &mut minor)).map(|()| major))?;
         Ok((major, minor))
     };
     VERSION.get_or_init(load).clone().map(drop)

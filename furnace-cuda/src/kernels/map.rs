@@ -7,7 +7,7 @@ use super::walk::{Axes, MAX_AXES, Walk};
 use crate::fault::Reporter;
 use crate::launch::{Argument, Kernel, Parameter, arguments, kernels};
 use crate::queue::Queue;
-use crate::view::{Operand, View};
+use crate::view::{Operand, Sizes, View};
 
 /// How many neighbours a thread takes at once.
 pub(crate) const PACK_WIDTH: usize = 4;
@@ -33,16 +33,55 @@ kernels! {
     ARANGE: Sequence = "arange<$0, $1, $2>(a)";
 }
 
-/// Launches an elementwise kernel whose operand 0 is the output. `finish` sets any other arguments.
-#[inline]
+/// The operands of an elementwise kernel, the output first.
+pub(super) trait Operands {
+    /// The walk over the first `N`.
+    fn walk<const N: usize>(&self) -> Walk<N>;
+
+    /// Where one starts, and the size of its elements.
+    fn start(&self, position: usize) -> (Operand, usize);
+}
+
+impl<D: Sizes, const M: usize> Operands for [&View<D>; M] {
+    #[inline(always)]
+    fn walk<const N: usize>(&self) -> Walk<N> {
+        Walk::new(&self[0].shape, std::array::from_fn(|position| self[position]), 0, |_| true)
+    }
+
+    #[inline(always)]
+    fn start(&self, position: usize) -> (Operand, usize) {
+        (self[position].start, self[position].dtype.size())
+    }
+}
+
+/// Numbers, and contiguous tensors of one size. Most launches have these, and a walk over them is known beforehand.
+pub(super) struct Flat {
+    pub(super) count: usize,
+    pub(super) starts: [Operand; 4],
+}
+
+impl Operands for Flat {
+    #[inline(always)]
+    fn walk<const N: usize>(&self) -> Walk<N> {
+        Walk::single(self.count, std::array::from_fn(|position| usize::from(self.starts[position].is_tensor())))
+    }
+
+    #[inline(always)]
+    fn start(&self, position: usize) -> (Operand, usize) {
+        (self.starts[position], 0)
+    }
+}
+
+/// Launches an elementwise kernel. `finish` sets any other arguments.
+#[inline(always)]
 pub(super) fn launch<const N: usize, const P: usize>(
     queue: &Queue,
     kernel: &'static Kernel<Elementwise<N>>,
     own_parameters: [Parameter; P],
-    views: [&View; N],
+    operands: &impl Operands,
     finish: impl FnOnce(&mut Elementwise<N>),
 ) -> Result<()> {
-    let mut walk = Walk::new(&views[0].shape, views, 0, |_| true);
+    let mut walk = operands.walk::<N>();
     let mut parameters = [queue.index_type(walk.largest()); 8];
     let packs =
         walk.count() >= WORTH_PACKING && !std::ptr::addr_eq(kernel, &ADD_ATOMICALLY) && walk.take_in_packs(PACK_WIDTH);
@@ -52,36 +91,35 @@ pub(super) fn launch<const N: usize, const P: usize>(
     walk.pack_into(&mut arguments.walk);
     finish(&mut arguments);
     let grid = queue.grid(arguments.walk.count as usize);
-    for operands in walk.pieces(views) {
-        arguments.operands = operands;
+    for piece in 0..walk.pieces() {
+        walk.start_piece(piece, |position| operands.start(position), &mut arguments.operands);
         queue.launch(kernel, &parameters[..P + 2], grid, &arguments)?;
     }
     Ok(())
 }
 
-#[inline]
-pub(super) fn map(queue: &Queue, op: &Map, output: &View, inputs: &[&View]) -> Result<()> {
+#[inline(always)]
+pub(super) fn map(queue: &Queue, op: &Map, result: DType, arity: usize, operands: &impl Operands) -> Result<()> {
     let (result, dtype, function) =
-        (Parameter::Type(output.dtype), Parameter::Type(op.dtype), Parameter::Function(op.function));
+        (Parameter::Type(result), Parameter::Type(op.dtype), Parameter::Function(op.function));
     let divides = || matches!(op.function, E::FloorDiv | E::TruncDiv | E::Remainder | E::Fmod);
-    match *inputs {
-        [x] => launch(queue, &UNARY, [result, dtype, function], [output, x], |_| {}),
-        [a, b] if divides() && !op.dtype.is_floating_point() => queue.reporting(op.function.name(), |reporter| {
-            launch(queue, &DIVIDE, [result, dtype, function], [output, a, b], |arguments| arguments.reporter = reporter)
+    match arity {
+        1 => launch(queue, &UNARY, [result, dtype, function], operands, |_| {}),
+        2 if divides() && !op.dtype.is_floating_point() => queue.reporting(op.function.name(), |reporter| {
+            launch(queue, &DIVIDE, [result, dtype, function], operands, |arguments| arguments.reporter = reporter)
         }),
-        [a, b] => launch(queue, &BINARY, [result, dtype, function], [output, a, b], |_| {}),
-        [a, b, c] => {
+        2 => launch(queue, &BINARY, [result, dtype, function], operands, |_| {}),
+        _ => {
             let first = if op.function == E::Where { Parameter::Type(DType::Bool) } else { dtype };
-            launch(queue, &TERNARY, [result, dtype, function, first], [output, a, b, c], |_| {})
+            launch(queue, &TERNARY, [result, dtype, function, first], operands, |_| {})
         }
-        _ => Err(super::no_kernel(op)),
     }
 }
 
 /// Casts a tensor, or fills with a number of the output's dtype. A tensor that is the output already stays as it is.
 pub(crate) fn copy(queue: &Queue, output: &View, source: &View) -> Result<()> {
     let cast = |output: &View, source: &View| {
-        launch(queue, &CAST, [output.dtype, source.dtype].map(Parameter::Type), [output, source], |_| {})
+        launch(queue, &CAST, [output.dtype, source.dtype].map(Parameter::Type), &[output, source], |_| {})
     };
     match output.dtype == source.dtype {
         true if !source.is_number() && source.address() == output.address() => Ok(()),
@@ -132,10 +170,10 @@ pub(super) fn place(queue: &Queue, op: &Place, output: &View, base: &View, sourc
     let dtype = Parameter::Type(output.dtype);
     match apart {
         Some(_) => {
-            launch(queue, &BINARY, [dtype, dtype, Parameter::Function(E::Add)], [&target, &target, source], |_| {})
+            launch(queue, &BINARY, [dtype, dtype, Parameter::Function(E::Add)], &[&target, &target, source], |_| {})
         }
         None => with_atomics(queue, output, |wide| {
-            launch(queue, &ADD_ATOMICALLY, [Parameter::Type(wide.dtype), dtype], [&region(wide), source], |_| {})
+            launch(queue, &ADD_ATOMICALLY, [Parameter::Type(wide.dtype), dtype], &[&region(wide), source], |_| {})
         }),
     }
 }

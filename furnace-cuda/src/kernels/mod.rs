@@ -19,6 +19,7 @@ mod window;
 use furnace_core::backend::{Call, Elementwise, Input, Map, Op};
 use furnace_core::{DType, Error, ErrorKind, Result, Scalar};
 
+use self::map::Flat;
 pub(crate) use self::map::{PACK_WIDTH, WORTH_PACKING};
 pub(crate) use self::optimizer::update_all;
 pub(crate) use self::reduce::{LONGEST_RUN, fold_of, reduce};
@@ -70,19 +71,38 @@ pub(crate) fn run(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
     if let Op::Map(op) = call.op() { elementwise(queue, op, call) } else { run_other(queue, call) }
 }
 
+/// The dtype that a number gets as input `position` of an elementwise function.
+#[inline(always)]
+fn number_dtype(op: &Map, position: usize) -> DType {
+    if op.function == Elementwise::Where && position == 0 { DType::Bool } else { op.dtype.accumulator() }
+}
+
 fn elementwise(queue: &Queue, op: &Map, call: &mut Call<'_>) -> Result<()> {
     let [output] = call.outputs();
-    let output = &queue.output(&output)?;
-    let input = |position: usize| {
-        let is_condition = op.function == Elementwise::Where && position == 0;
-        let dtype = if is_condition { DType::Bool } else { op.dtype.accumulator() };
-        queue.input(call.input(position), dtype, std::slice::from_ref(output))
-    };
-    match call.input_count() {
-        1 => map::map(queue, op, output, &[&input(0)?]),
-        2 => map::map(queue, op, output, &[&input(0)?, &input(1)?]),
-        _ => map::map(queue, op, output, &[&input(0)?, &input(1)?, &input(2)?]),
+    let (count, dtype, mut is_flat) = (output.layout().numel(), output.dtype(), output.layout().is_contiguous());
+    let mut flat = Flat { count, starts: [queue.borrow_output(&output)?.start; 4] };
+    for position in 0..call.input_count() {
+        match call.input(position) {
+            Input::Output(_) => continue,
+            Input::Tensor(tensor) => is_flat &= tensor.layout().is_contiguous() && tensor.layout().numel() == count,
+            _ => {}
+        }
+        flat.starts[position + 1] = queue.borrow_input(call.input(position), number_dtype(op, position))?.start;
     }
+    if is_flat { map::map(queue, op, dtype, call.input_count(), &flat) } else { strided_elementwise(queue, op, call) }
+}
+
+#[inline(never)]
+fn strided_elementwise(queue: &Queue, op: &Map, call: &mut Call<'_>) -> Result<()> {
+    let (arity, mut inputs) = (call.input_count(), [Input::Output(0); 3]);
+    (0..arity).for_each(|position| inputs[position] = call.input(position));
+    let [output] = call.outputs();
+    let output = queue.borrow_output(&output)?;
+    let input = |position: usize| match inputs[position] {
+        Input::Output(_) => Ok(output.clone()),
+        input => queue.borrow_input(input, number_dtype(op, position)),
+    };
+    map::map(queue, op, output.dtype, arity, &[&output, &input(0)?, &input(1)?, &input(2)?])
 }
 
 #[inline(never)]

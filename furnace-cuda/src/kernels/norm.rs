@@ -73,7 +73,7 @@ pub(super) fn batch(
     let [weight, bias, mean, variance] = [weight, bias, mean, variance].map(|vector| per_channel(vector, x));
     let dtype = [Parameter::Type(x.dtype)];
     reduce::launch(queue, &MOMENTS, &dtype, OVER_A_CHANNEL, [&mean, x], variance.address(), 0.0)?;
-    map::launch(queue, &BATCH_NORM, dtype, [y, x, &weight, &bias, &mean, &variance], |arguments| arguments.eps = eps)
+    map::launch(queue, &BATCH_NORM, dtype, &[y, x, &weight, &bias, &mean, &variance], |arguments| arguments.eps = eps)
 }
 
 pub(super) fn batch_backward(
@@ -94,7 +94,7 @@ pub(super) fn batch_backward(
     reduce::launch(queue, &NORM_GRADIENTS, &parameters, OVER_A_CHANNEL, operands, by_bias.address(), eps)?;
     let count = View::number(Operand::number(bits_of(count.into(), wide)), wide);
     let operands = [dx, dy, x, &weight, &mean, &variance, &by_weight, &by_bias, &count];
-    map::launch(queue, &BATCH_NORM_BACKWARD, [dtype], operands, |arguments| arguments.eps = eps)?;
+    map::launch(queue, &BATCH_NORM_BACKWARD, [dtype], &operands, |arguments| arguments.eps = eps)?;
     copy(queue, dweight, &sums[0])?;
     copy(queue, dbias, &sums[1])
 }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::launch::{Argument, arguments};
-use crate::view::{Operand, View};
+use crate::view::{Operand, Sizes, View};
 
 /// The most axes that a kernel takes.
 pub(super) const MAX_AXES: usize = 8;
@@ -32,56 +32,74 @@ pub(super) struct Walk<const N: usize>(pub(super) SmallVec<[(usize, [usize; N]);
 
 impl<const N: usize> Walk<N> {
     /// Walks those dimensions of `shape` that are `included`, in the memory order of operand `leader`.
-    #[inline]
-    pub(super) fn new(shape: &[usize], views: [&View; N], leader: usize, included: impl Fn(usize) -> bool) -> Walk<N> {
-        let mut axes = SmallVec::<[(usize, [usize; N]); 4]>::new();
+    #[inline(always)]
+    pub(super) fn new(
+        shape: &[usize],
+        views: [&View<impl Sizes>; N],
+        leader: usize,
+        included: impl Fn(usize) -> bool,
+    ) -> Walk<N> {
+        let join = |(size, strides): &mut (usize, [usize; N]), inner: &mut (usize, [usize; N])| {
+            let continues = (0..N).all(|k| strides[k] == inner.1[k] * inner.0);
+            inner.0 *= if continues { *size } else { 1 };
+            continues
+        };
+        let (mut axes, mut last) = (SmallVec::new(), (1, [0; N]));
         for dim in (0..shape.len()).rev().filter(|&dim| shape[dim] != 1 && included(dim)) {
-            axes.push((shape[dim], views.map(|view| view.broadcast_stride(shape.len(), dim))));
+            let mut axis = (shape[dim], [0; N]);
+            (0..N).for_each(|k| axis.1[k] = views[k].broadcast_stride(shape.len(), dim));
+            if last.0 == 1 {
+                last = axis;
+            } else if !join(&mut axis, &mut last) {
+                axes.push(std::mem::replace(&mut last, axis));
+            }
         }
-        if axes.len() > 1 {
-            // Dimensions along which the leader repeats go outside.
-            axes.sort_by_key(|(_, strides)| strides[leader].wrapping_sub(1));
-            axes.dedup_by(|outer, inner| {
-                let continues = (0..N).all(|k| outer.1[k] == inner.1[k] * inner.0);
-                inner.0 *= if continues { outer.0 } else { 1 };
-                continues
-            });
-        } else if axes.is_empty() {
-            axes.push((1, [0; N]));
+        axes.push(last);
+        // Dimensions along which the leader repeats go outside.
+        let order = |(_, strides): &(usize, [usize; N])| strides[leader].wrapping_sub(1);
+        if !axes.is_sorted_by_key(order) {
+            axes.sort_by_key(order);
+            axes.dedup_by(join);
         }
         Walk(axes)
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(super) fn single(size: usize, strides: [usize; N]) -> Walk<N> {
+        Walk(SmallVec::from_buf_and_len([(size, strides); 4], 1))
+    }
+
+    #[inline(always)]
     pub(super) fn count(&self) -> usize {
         self.0.iter().map(|axis| axis.0).product()
     }
 
     /// The count, or the farthest position in any operand if that is more.
-    #[inline]
+    #[inline(always)]
     pub(super) fn largest(&self) -> usize {
         let extent = |k: usize| self.0.iter().map(|(size, strides)| size.saturating_sub(1) * strides[k]).sum();
         (0..N).map(extent).fold(self.count(), usize::max)
     }
 
     /// Takes `width` neighbours as one item, if the innermost axis allows it for operand 0 and all that do not repeat.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_in_packs(&mut self, width: usize) -> bool {
         let (size, strides) = &mut self.0[0];
         let fits = size.is_multiple_of(width) && strides[0] == 1 && strides.iter().all(|&stride| stride <= 1);
         if fits {
-            (*size, *strides) = (*size / width, strides.map(|stride| stride * width));
+            *size /= width;
+            strides.iter_mut().for_each(|stride| *stride *= width);
         }
         fits
     }
 
     /// Writes the first `MAX_AXES` axes into a kernel's arguments.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pack_into(&self, packed: &mut Axes<N>) {
         let axes = &self.0[..self.0.len().min(MAX_AXES)];
         (packed.rank, packed.count) = (axes.len() as u64, axes.iter().map(|axis| axis.0 as u64).product());
         for (position, (axis, &(size, strides))) in packed.axes.iter_mut().zip(axes).enumerate() {
-            axis.strides = strides.map(|stride| stride as u64);
+            (0..N).for_each(|k| axis.strides[k] = strides[k] as u64);
             // Nothing is divided by the outermost size.
             if position + 1 < axes.len() {
                 axis.size = Divisor::new(size);
@@ -97,17 +115,24 @@ impl<const N: usize> Walk<N> {
         packed
     }
 
-    /// Where the operands start in each of the launches that the axes beyond `MAX_AXES` make necessary.
-    #[inline]
-    pub(super) fn pieces<'a>(&'a self, views: [&'a View; N]) -> impl Iterator<Item = [Operand; N]> {
-        let outer = self.0.get(MAX_AXES..).unwrap_or_default();
-        (0..outer.iter().map(|axis| axis.0).product()).map(move |mut piece: usize| {
-            let mut operands = views.map(|view| view.start);
-            for (size, strides) in outer {
-                (0..N).for_each(|k| operands[k].value += (piece % size * strides[k] * views[k].dtype.size()) as u64);
-                piece /= size;
-            }
-            operands
-        })
+    /// How many launches the axes beyond `MAX_AXES` make necessary.
+    #[inline(always)]
+    pub(super) fn pieces(&self) -> usize {
+        self.0.iter().skip(MAX_AXES).map(|axis| axis.0).product()
+    }
+
+    /// Writes where the operands start in one of those, given where each starts in the first and the size of its elements.
+    #[inline(always)]
+    pub(super) fn start_piece(
+        &self,
+        mut piece: usize,
+        first: impl Fn(usize) -> (Operand, usize),
+        starts: &mut [Operand; N],
+    ) {
+        (0..N).for_each(|k| starts[k] = first(k).0);
+        for (size, strides) in self.0.iter().skip(MAX_AXES) {
+            (0..N).for_each(|k| starts[k].value += (piece % size * strides[k] * first(k).1) as u64);
+            piece /= size;
+        }
     }
 }

@@ -3,6 +3,7 @@
 use furnace_core::Result;
 use furnace_core::backend::Window;
 
+use super::map::Operands;
 use super::walk::{Axes, Divisor, Walk};
 use crate::launch::{Argument, Kernel, Parameter, arguments, kernels};
 use crate::queue::Queue;
@@ -94,9 +95,10 @@ impl<'a> Sweep<'a> {
         let largest = reach.chain(self.inputs.map(|input| input.extent)).fold(walk.largest(), usize::max);
         let mut parameters = [queue.index_type(largest); 4];
         parameters[1..][..own_parameters.len()].copy_from_slice(own_parameters);
-        walk.pieces(views).try_for_each(|operands| {
-            let grid = queue.grid(arguments.walk.count as usize);
-            queue.launch(kernel, &parameters[..=own_parameters.len()], grid, &Windowed { operands, ..arguments })
+        let grid = queue.grid(arguments.walk.count as usize);
+        (0..walk.pieces()).try_for_each(|piece| {
+            walk.start_piece(piece, |position| views.start(position), &mut arguments.operands);
+            queue.launch(kernel, &parameters[..=own_parameters.len()], grid, &arguments)
         })
     }
 }

@@ -100,7 +100,7 @@ thread_local! {
 }
 
 impl<A: Argument> Kernel<A> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn function(&'static self, gpu: &Gpu, current: Current, parameters: &[Parameter]) -> Result<Function> {
         let codes = parameters.iter().fold(0, |codes, parameter| codes << 8 | u64::from(parameter.code()));
         let key = (std::ptr::from_ref(gpu).addr(), std::ptr::from_ref(self).addr(), codes);
@@ -111,14 +111,19 @@ impl<A: Argument> Kernel<A> {
         {
             return Ok(function);
         }
-        let name = || self.name.to_lowercase() + "_kernel";
-        let function =
-            gpu.modules.variant((key.1, codes), || gpu.load(current, &name(), self.source(&name(), parameters)))?;
+        let function = self.find(gpu, current, parameters, codes)?;
         RECENT.with(|recent| recent[slot].set(Some((key, function))));
         Ok(function)
     }
 
     #[cold]
+    fn find(&'static self, gpu: &Gpu, current: Current, parameters: &[Parameter], codes: u64) -> Result<Function> {
+        gpu.modules.variant((std::ptr::from_ref(self).addr(), codes), || {
+            let name = self.name.to_lowercase() + "_kernel";
+            gpu.load(current, &name, self.source(&name, parameters))
+        })
+    }
+
     fn source(&self, name: &str, parameters: &[Parameter]) -> String {
         let fill = |body: String, (position, parameter): (usize, &Parameter)| {
             body.replace(&format!("${position}"), &parameter.text())

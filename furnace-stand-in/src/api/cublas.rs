@@ -37,8 +37,9 @@ extern "C" fn cublasDestroy_v2(handle: Handle) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cublasGetVersion_v2(_handle: Handle, version: Out<c_int>) -> c_int {
-    call!(cublasGetVersion_v2, status, || answer(version, 130_000))
+extern "C" fn cublasGetProperty(property: c_int, value: Out<c_int>) -> c_int {
+    const MAJOR_VERSION: c_int = 0;
+    call!(cublasGetProperty, status, || answer(value, if property == MAJOR_VERSION { 13 } else { 0 }))
 }
 
 #[unsafe(no_mangle)]
