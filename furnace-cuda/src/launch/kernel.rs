@@ -86,7 +86,8 @@ pub(crate) fn module_source(
     let arguments = declare(&mut source);
     source += include_str!("../kernels/prelude.cu");
     source.extend(files.iter().copied());
-    source += &format!("extern \"C\" __global__ void __launch_bounds__({THREADS}) {name}");
+    // Without the second bound, `ptxas` spills registers to fit one more block on a multiprocessor.
+    source += &format!("extern \"C\" __global__ void __launch_bounds__({THREADS}, 1) {name}");
     source + &format!("(const __grid_constant__ {arguments} a) {{\n{body};\n}}\n")
 }
 
