@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use furnace_core::{Error, ErrorKind, Result};
 
 use crate::gpu::Gpu;
-use crate::{lock, record};
+use crate::{fault, lock, record};
 
 const SMALLEST: usize = 512;
 /// Sizes between two powers of two are rounded up to one of this many, which wastes at most an eighth.
@@ -24,7 +24,28 @@ pub(crate) struct Allocator {
 pub(crate) struct Buffer {
     pub(crate) gpu: &'static Gpu,
     pub(crate) address: u64,
-    pub(crate) bytes: usize,
+    /// The size, and in the low bits the seat of the thread that wrote it last. With a fourth word, a tensor's storage could
+    /// not hold this without an allocation.
+    bytes_and_writer: AtomicUsize,
+}
+
+const WRITER_BITS: u32 = 6;
+
+impl Buffer {
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes_and_writer.load(Ordering::Relaxed) >> WRITER_BITS
+    }
+
+    #[inline]
+    pub(crate) fn writer(&self) -> usize {
+        self.bytes_and_writer.load(Ordering::Relaxed) % (1 << WRITER_BITS)
+    }
+
+    #[inline]
+    pub(crate) fn set_writer(&self) {
+        self.bytes_and_writer.store(self.bytes() << WRITER_BITS | fault::seat(), Ordering::Relaxed);
+    }
 }
 
 /// The least class whose blocks hold `bytes`, which is at most `isize::MAX`.
@@ -52,7 +73,7 @@ impl Gpu {
         }
         let cached = if bytes == 0 { Some(0) } else { lock(&self.allocator.free[class_of(bytes)]).pop() };
         let address = cached.map_or_else(|| self.reserve(bytes), Ok)?;
-        Ok(Buffer { gpu: self, address, bytes })
+        Ok(Buffer { gpu: self, address, bytes_and_writer: AtomicUsize::new(bytes << WRITER_BITS | fault::seat()) })
     }
 
     #[cold]
@@ -105,12 +126,12 @@ impl Gpu {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        if self.bytes == 0 {
+        if self.bytes() == 0 {
         } else if self.gpu.settings.exact {
             // This fails only if the device has, which the next call reports.
-            _ = self.gpu.release(&[self.address], self.bytes);
+            _ = self.gpu.release(&[self.address], self.bytes());
         } else {
-            lock(&self.gpu.allocator.free[class_of(self.bytes)]).push(self.address);
+            lock(&self.gpu.allocator.free[class_of(self.bytes())]).push(self.address);
         }
     }
 }

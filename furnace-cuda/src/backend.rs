@@ -56,8 +56,8 @@ impl Backend for Cuda {
 
     fn download(&self, storage: &Storage) -> Result<Storage> {
         let (gpu, buffer) = (self.gpu, self.gpu.buffer(storage)?);
-        let (mut host, current) = (Storage::host(buffer.bytes)?, gpu.context.enter()?);
-        if buffer.bytes > 0 {
+        let (mut host, current) = (Storage::host(buffer.bytes())?, gpu.context.enter()?);
+        if buffer.bytes() > 0 {
             current.download(gpu.stream, host.as_mut_slice().expect("a new buffer has one owner"), buffer.address)?;
         }
         gpu.faults.check(current, gpu.stream).map(|()| host)

@@ -1,85 +1,122 @@
 //! Errors in the values of elements, such as an index out of range, which only a kernel can see.
 //!
 //! A trap would end all use of the device. So a kernel skips the element and leaves a note, which is read when the host next
-//! waits for the device anyway. Nothing says whose launch left it, so every thread that may be the cause gets the error.
+//! waits for the device anyway. Each thread has a note of its own, and *watches* it from such a launch until its next read.
+//! A thread that uses another's tensor also watches what that one watches. So the error follows the bad values, and spares
+//! threads that have nothing to do with them.
 
-use std::cell::RefCell;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use furnace_core::{Error, ErrorKind, Result};
-use smallvec::SmallVec;
 
 use crate::driver::{Current, Stream};
 use crate::launch::arguments;
 use crate::lock;
+use crate::view::Operand;
 
 const NAME_WORDS: usize = 4;
-/// The note is a flag, the index, the size that it had to be below, and the operation's name.
+/// A note is a flag, the index, the size that it had to be below, and the operation's name.
 const NOTE_BYTES: usize = 8 * (3 + NAME_WORDS);
 /// In place of a size, this marks a division by zero.
 const DIVISION: i64 = -1;
+/// A set of seats is the bits of one word. Further threads share seats, and so may get each other's errors.
+const SEATS: usize = u64::BITS as usize;
 
 arguments! {
-    /// What a kernel needs to leave a note.
-    pub(crate) struct Reporter { note: u64, operation: [u64; NAME_WORDS] }
+    /// What a kernel needs to leave a note. The note's address is a run-time number in a graph, which any thread may launch.
+    pub(crate) struct Reporter { note: Operand, operation: [u64; NAME_WORDS] }
+}
+
+impl Reporter {
+    pub(crate) fn new(note: Operand, operation: &str) -> Reporter {
+        let mut bytes = operation.bytes();
+        let operation = std::array::from_fn(|_| u64::from_le_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(0))));
+        Reporter { note, operation }
+    }
+}
+
+static TAKEN: AtomicU64 = AtomicU64::new(0);
+
+struct Seat(usize);
+
+impl Seat {
+    /// Seats are taken in turn, so that one is reused as late as possible.
+    fn take() -> Seat {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let next = || NEXT.fetch_add(1, Relaxed) % SEATS;
+        let is_won = |seat: &usize| TAKEN.fetch_or(1 << seat, Relaxed) >> seat & 1 == 0;
+        Seat(std::iter::repeat_with(next).take(SEATS).find(is_won).unwrap_or_else(next))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        TAKEN.fetch_and(!(1 << self.0), Relaxed);
+    }
+}
+
+/// The number of this thread's note.
+#[inline]
+pub(crate) fn seat() -> usize {
+    thread_local!(static SEAT: Seat = Seat::take());
+    // It fails only while the thread is ending.
+    SEAT.try_with(|seat| seat.0).unwrap_or(0)
 }
 
 pub(crate) struct Faults {
-    note: u64,
-    /// Whether a kernel that can leave a note has been launched since it was read.
-    unread: AtomicBool,
-    /// How many notes have been found, and the error of the last.
-    found: AtomicU64,
-    last: Mutex<Option<Error>>,
-}
-
-thread_local! {
-    /// For each note that this thread's launches may have written, how many had been found there before them.
-    static SUSPECT: RefCell<SmallVec<[(u64, u64); 8]>> = RefCell::default();
+    notes: u64,
+    /// For each seat, the seats whose notes it watches.
+    watched: [AtomicU64; SEATS],
+    /// For each seat, an error that another thread found in a note that it watches.
+    waiting: Mutex<[Option<Error>; SEATS]>,
 }
 
 impl Faults {
     pub(crate) fn new(current: Current, stream: Stream) -> Result<Faults> {
-        let note = current.allocate(NOTE_BYTES)?;
-        current.zero(stream, note, NOTE_BYTES)?;
-        Ok(Faults { note, unread: AtomicBool::new(false), found: AtomicU64::new(0), last: Mutex::new(None) })
+        let notes = current.allocate(SEATS * NOTE_BYTES)?;
+        current.zero(stream, notes, SEATS * NOTE_BYTES)?;
+        Ok(Faults { notes, watched: [const { AtomicU64::new(0) }; _], waiting: Mutex::new([const { None }; _]) })
     }
 
-    pub(crate) fn reporter(&self, operation: &str) -> Reporter {
-        let mut bytes = operation.bytes();
-        let operation = std::array::from_fn(|_| u64::from_le_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(0))));
-        Reporter { note: self.note, operation }
+    /// The address of this thread's note, for a launch that may write it.
+    pub(crate) fn watch_own(&self) -> u64 {
+        let seat = seat();
+        self.watched[seat].fetch_or(1 << seat, Relaxed);
+        self.notes + (seat * NOTE_BYTES) as u64
     }
 
-    /// Makes a launch that may leave a note.
-    pub(crate) fn watch(&self, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-        SUSPECT.with_borrow_mut(|suspect| {
-            if suspect.iter().all(|&(note, _)| note != self.note) {
-                suspect.push((self.note, self.found.load(Ordering::SeqCst)));
-            }
-        });
-        let outcome = launch();
-        self.unread.store(true, Ordering::SeqCst);
-        outcome
-    }
-
-    pub(crate) fn check(&self, current: Current, stream: Stream) -> Result<()> {
-        let own = SUSPECT.with_borrow_mut(|suspect| {
-            Some(suspect.swap_remove(suspect.iter().position(|&(note, _)| note == self.note)?).1)
-        });
-        let mut last = lock(&self.last);
-        let found_before = own.unwrap_or(self.found.load(Ordering::SeqCst));
-        if self.unread.swap(false, Ordering::SeqCst) {
-            let mut note = [0; NOTE_BYTES];
-            current.download(stream, &mut note, self.note)?;
-            if note[0] != 0 {
-                current.zero(stream, self.note, NOTE_BYTES)?;
-                *last = Some(error_of(&note));
-                self.found.fetch_add(1, Ordering::SeqCst);
-            }
+    /// Call this on using a buffer that the thread in the seat `writer` wrote.
+    #[inline]
+    pub(crate) fn watch_as(&self, writer: usize) {
+        let theirs = self.watched[writer].load(Relaxed);
+        if theirs != 0 && writer != seat() {
+            self.watched[seat()].fetch_or(theirs, Relaxed);
         }
-        last.clone().filter(|_| self.found.load(Ordering::SeqCst) > found_before).map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn watch_all(&self) {
+        (0..SEATS).for_each(|writer| self.watch_as(writer));
+    }
+
+    /// Reads the notes that this thread watches, and stops watching them.
+    pub(crate) fn check(&self, current: Current, stream: Stream) -> Result<()> {
+        let (own, mut waiting) = (seat(), lock(&self.waiting));
+        let watched = self.watched[own].load(Relaxed);
+        if watched != 0 {
+            let mut notes = [[0; NOTE_BYTES]; SEATS];
+            current.download(stream, notes.as_flattened_mut(), self.notes)?;
+            for (seat, note) in
+                notes.iter().enumerate().filter(|&(seat, note)| watched >> seat & 1 == 1 && note[0] != 0)
+            {
+                current.zero(stream, self.notes + (seat * NOTE_BYTES) as u64, NOTE_BYTES)?;
+                let watchers =
+                    waiting.iter_mut().zip(&self.watched).filter(|(_, watched)| watched.load(Relaxed) >> seat & 1 == 1);
+                watchers.for_each(|(error, _)| *error = Some(error_of(note)));
+            }
+            self.watched[own].store(0, Relaxed);
+        }
+        waiting[own].take().map_or(Ok(()), Err)
     }
 }
 

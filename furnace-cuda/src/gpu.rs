@@ -45,17 +45,19 @@ impl Gpu {
         })))
     }
 
-    /// The memory behind a tensor of this device.
+    /// The memory behind a tensor of this device, which this thread is about to use.
     #[inline]
     pub(crate) fn buffer<'a>(&self, storage: &'a Storage) -> Result<&'a Buffer> {
         let own = storage.as_foreign::<Buffer>().filter(|buffer| std::ptr::eq(buffer.gpu, self));
-        own.ok_or_else(|| device_error(format_args!("the buffer is not on {}", self.name)))
+        own.inspect(|buffer| self.faults.watch_as(buffer.writer()))
+            .ok_or_else(|| device_error(format_args!("the buffer is not on {}", self.name)))
     }
 
-    /// Waits for all work, and reports what its kernels found wrong.
+    /// Waits for all work, and reports what any thread's kernels found wrong.
     pub(crate) fn synchronize(&self) -> Result<()> {
         let current = self.context.enter()?;
         current.wait(self.stream)?;
+        self.faults.watch_all();
         self.faults.check(current, self.stream)
     }
 }

@@ -50,12 +50,11 @@ impl Queue {
 
     /// Makes launches whose kernels may report bad elements in the name of `operation`.
     pub(crate) fn reporting(&self, operation: &str, launch: impl FnOnce(Reporter) -> Result<()>) -> Result<()> {
-        let launch = || launch(self.gpu.faults.reporter(operation));
-        if self.recording.is_none() {
-            return self.gpu.faults.watch(launch);
-        }
-        record::note_possible_fault();
-        launch()
+        let note = match self.recording {
+            Some(target) => Operand::stored_number(target.address_of_note()),
+            None => Operand::number(self.gpu.faults.watch_own()),
+        };
+        launch(Reporter::new(note, operation))
     }
 
     /// Enough blocks to keep the device busy. Kernels loop over what is left.
@@ -100,7 +99,9 @@ impl Queue {
 
     #[inline(always)]
     pub(crate) fn borrow_output<'a>(&self, output: &Output<'a>) -> Result<Borrowed<'a>> {
-        self.borrow(output.storage(), output.dtype(), output.layout())
+        let view = self.borrow(output.storage(), output.dtype(), output.layout())?;
+        self.gpu.buffer(output.storage())?.set_writer();
+        Ok(view)
     }
 
     pub(crate) fn output(&self, output: &Output<'_>) -> Result<View> {

@@ -24,7 +24,13 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) fn address_of(self, symbol: usize, dtype: DType) -> u64 {
-        self.symbols + (8 * (symbol * DType::ALL.len() + dtype as usize)) as u64
+        self.symbols + (8 * (1 + symbol * DType::ALL.len() + dtype as usize)) as u64
+    }
+
+    /// The table starts with the address of the launching thread's note, if a kernel asks for that.
+    pub(crate) fn address_of_note(self) -> u64 {
+        CAN_FAULT.set(true);
+        self.symbols
     }
 }
 
@@ -44,14 +50,10 @@ pub(crate) fn is_recording() -> bool {
     target().is_some()
 }
 
-pub(crate) fn note_possible_fault() {
-    CAN_FAULT.set(true);
-}
-
 /// The smallest of the graph's idle buffers that holds `bytes`.
 pub(crate) fn take_scratch(bytes: usize) -> Option<Buffer> {
     SCRATCH.with_borrow_mut(|idle| {
-        let fitting = (0..idle.len()).filter(|&at| idle[at].bytes >= bytes).min_by_key(|&at| idle[at].bytes)?;
+        let fitting = (0..idle.len()).filter(|&at| idle[at].bytes() >= bytes).min_by_key(|&at| idle[at].bytes())?;
         Some(idle.swap_remove(fitting))
     })
 }
@@ -78,33 +80,32 @@ impl Recorded {
                 TARGET.set(None);
             }
         }
-        let symbols = gpu.allocate(8 * symbols * DType::ALL.len())?;
+        let symbols = gpu.allocate(8 * (1 + symbols * DType::ALL.len()))?;
         let graph = {
             let (stream, _stop) = (lock(&gpu.capture_stream), Stop);
             TARGET.set(Some(Target { stream: *stream, symbols: symbols.address }));
             Graph::capture(&gpu.context, *stream, launch)
         };
         let (can_fault, _scratch) = (CAN_FAULT.take(), SCRATCH.take());
-        Ok(Recorded { gpu, graph: graph?, table: Vec::with_capacity(symbols.bytes), symbols, can_fault, _scratch })
+        Ok(Recorded { gpu, graph: graph?, table: Vec::with_capacity(symbols.bytes()), symbols, can_fault, _scratch })
     }
 }
 
 impl Recording for Recorded {
     fn launch(&mut self, symbols: &[Scalar]) -> Result<()> {
         let (gpu, current) = (self.gpu, self.gpu.context.enter()?);
-        if !symbols.is_empty() {
+        if self.can_fault || !symbols.is_empty() {
             self.table.clear();
+            self.table.extend(if self.can_fault { gpu.faults.watch_own() } else { 0 }.to_le_bytes());
             for &symbol in symbols {
                 self.table.extend(DType::ALL.iter().flat_map(|&dtype| bits_of(symbol, dtype).to_le_bytes()));
             }
             current.upload(gpu.stream, self.symbols.address, &self.table)?;
         }
         // Another thread's product may be several launches, which use the same workspace as the graph's products.
-        let mut launch = || {
-            let _between_products = lock(&gpu.blas);
-            self.graph.launch(current, gpu.stream)
-        };
-        if self.can_fault { gpu.faults.watch(launch) } else { launch() }?;
+        let between_products = lock(&gpu.blas);
+        self.graph.launch(current, gpu.stream)?;
+        drop(between_products);
         if gpu.settings.sync { gpu.synchronize() } else { Ok(()) }
     }
 }

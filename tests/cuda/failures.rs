@@ -26,12 +26,22 @@ fn a_bad_index_or_divisor_is_reported_at_the_next_read_and_only_once() {
 }
 
 #[test]
-fn another_threads_read_does_not_swallow_the_error() {
+fn an_error_follows_the_bad_values_and_spares_other_threads() {
     alone(|| {
-        let picked = gpu().ones([3]).index_select(0, &gpu().tensor([5]));
-        std::thread::spawn(|| catch(|| gpu().synchronize())).join().unwrap().unwrap_err();
-        assert_eq!(catch(|| picked.item()).unwrap_err().kind(), ErrorKind::Index);
-        gpu().synchronize();
+        let pick = compile(|index: &Tensor| index.device().ones([3]).index_select(0, index).cumsum(0));
+        let picked = |index: i64| pick.call(&gpu().tensor([index]));
+        let elsewhere =
+            |f: &(dyn Fn() -> f64 + Sync)| std::thread::scope(|scope| scope.spawn(|| catch(f)).join().unwrap());
+        // The later rounds replay a graph, which all the threads share.
+        for _ in 0..3 {
+            let bad = picked(5);
+            assert_eq!(elsewhere(&|| picked(1).item()).unwrap(), 1.0);
+            assert_eq!(elsewhere(&|| (&bad + 1).item()).unwrap_err().kind(), ErrorKind::Index);
+            assert_eq!(catch(|| bad.item()).unwrap_err().kind(), ErrorKind::Index);
+            assert_eq!(picked(2).item(), 1.0);
+        }
+        std::thread::scope(|scope| drop(scope.spawn(|| picked(7))));
+        assert_eq!(catch(|| gpu().synchronize()).unwrap_err().kind(), ErrorKind::Index);
     });
 }
 

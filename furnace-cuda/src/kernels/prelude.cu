@@ -172,7 +172,7 @@ template <class I, class F> INLINE void for_each_in_team(Team team, I count, F f
 // Faults. `fault.rs` reads the note.
 
 INLINE void report(const Reporter& reporter, i64 index, i64 size) {
-    u64* note = (u64*)reporter.note;
+    u64* note = (u64*)number<u64>(reporter.note);
     if (atomicExch(note, 1ull) == 0) {
         note[1] = index;
         note[2] = size;
