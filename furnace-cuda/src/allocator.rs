@@ -1,12 +1,13 @@
 //! The caching allocator. The driver's own calls are slow, and freeing waits for the device.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use furnace_core::{Error, ErrorKind, Result};
 
+use crate::fault::STAMP_BITS;
 use crate::gpu::Gpu;
-use crate::{fault, lock, record};
+use crate::{lock, record};
 
 const SMALLEST: usize = 512;
 /// Sizes between two powers of two are rounded up to one of this many, which wastes at most an eighth.
@@ -24,27 +25,25 @@ pub(crate) struct Allocator {
 pub(crate) struct Buffer {
     pub(crate) gpu: &'static Gpu,
     pub(crate) address: u64,
-    /// The size, and in the low bits the seat of the thread that wrote it last. With a fourth word, a tensor's storage could
-    /// not hold this without an allocation.
-    bytes_and_writer: AtomicUsize,
+    /// The size, and in the low bits the stamp of its last writer. With a fourth word, a tensor's storage could not hold this
+    /// without an allocation.
+    bytes_and_stamp: AtomicU64,
 }
-
-const WRITER_BITS: u32 = 6;
 
 impl Buffer {
     #[inline]
     pub(crate) fn bytes(&self) -> usize {
-        self.bytes_and_writer.load(Ordering::Relaxed) >> WRITER_BITS
+        (self.bytes_and_stamp.load(Ordering::Relaxed) >> STAMP_BITS) as usize
     }
 
     #[inline]
-    pub(crate) fn writer(&self) -> usize {
-        self.bytes_and_writer.load(Ordering::Relaxed) % (1 << WRITER_BITS)
+    pub(crate) fn stamp(&self) -> u64 {
+        self.bytes_and_stamp.load(Ordering::Relaxed) % (1 << STAMP_BITS)
     }
 
     #[inline]
     pub(crate) fn set_writer(&self) {
-        self.bytes_and_writer.store(self.bytes() << WRITER_BITS | fault::seat(), Ordering::Relaxed);
+        self.bytes_and_stamp.store((self.bytes() as u64) << STAMP_BITS | self.gpu.faults.stamp(), Ordering::Relaxed);
     }
 }
 
@@ -73,7 +72,11 @@ impl Gpu {
         }
         let cached = if bytes == 0 { Some(0) } else { lock(&self.allocator.free[class_of(bytes)]).pop() };
         let address = cached.map_or_else(|| self.reserve(bytes), Ok)?;
-        Ok(Buffer { gpu: self, address, bytes_and_writer: AtomicUsize::new(bytes << WRITER_BITS | fault::seat()) })
+        Ok(Buffer {
+            gpu: self,
+            address,
+            bytes_and_stamp: AtomicU64::new((bytes as u64) << STAMP_BITS | self.faults.stamp()),
+        })
     }
 
     #[cold]

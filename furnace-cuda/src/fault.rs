@@ -2,8 +2,8 @@
 //!
 //! A trap would end all use of the device. So a kernel skips the element and leaves a note, which is read when the host next
 //! waits for the device anyway. Each thread has a note of its own, and *watches* it from such a launch until its next read.
-//! A thread that uses another's tensor also watches what that one watches. So the error follows the bad values, and spares
-//! threads that have nothing to do with them.
+//! A thread that uses a tensor which another wrote since its last read also watches what that one watches.
+//! So the error follows the bad values, and spares threads that have nothing to do with them.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -22,6 +22,9 @@ const NOTE_BYTES: usize = 8 * (3 + NAME_WORDS);
 const DIVISION: i64 = -1;
 /// A set of seats is the bits of one word. Further threads share seats, and so may get each other's errors.
 const SEATS: usize = u64::BITS as usize;
+
+/// A *stamp* names a seat, and in its higher bits how often that has read its notes.
+pub(crate) const STAMP_BITS: u32 = 20;
 
 arguments! {
     /// What a kernel needs to leave a note. The note's address is a run-time number in a graph, which any thread may launch.
@@ -58,7 +61,7 @@ impl Drop for Seat {
 
 /// The number of this thread's note.
 #[inline]
-pub(crate) fn seat() -> usize {
+fn seat() -> usize {
     thread_local!(static SEAT: Seat = Seat::take());
     // It fails only while the thread is ending.
     SEAT.try_with(|seat| seat.0).unwrap_or(0)
@@ -68,6 +71,8 @@ pub(crate) struct Faults {
     notes: u64,
     /// For each seat, the seats whose notes it watches.
     watched: [AtomicU64; SEATS],
+    /// Each seat's present stamp.
+    stamps: [AtomicU64; SEATS],
     /// For each seat, an error that another thread found in a note that it watches.
     waiting: Mutex<[Option<Error>; SEATS]>,
 }
@@ -76,7 +81,12 @@ impl Faults {
     pub(crate) fn new(current: Current, stream: Stream) -> Result<Faults> {
         let notes = current.allocate(SEATS * NOTE_BYTES)?;
         current.zero(stream, notes, SEATS * NOTE_BYTES)?;
-        Ok(Faults { notes, watched: [const { AtomicU64::new(0) }; _], waiting: Mutex::new([const { None }; _]) })
+        Ok(Faults {
+            notes,
+            stamps: std::array::from_fn(|seat| AtomicU64::new(seat as u64)),
+            watched: [const { AtomicU64::new(0) }; _],
+            waiting: Mutex::new([const { None }; _]),
+        })
     }
 
     /// The address of this thread's note, for a launch that may write it.
@@ -86,9 +96,23 @@ impl Faults {
         self.notes + (seat * NOTE_BYTES) as u64
     }
 
-    /// Call this on using a buffer that the thread in the seat `writer` wrote.
+    /// The stamp of a buffer that this thread writes now.
     #[inline]
-    pub(crate) fn watch_as(&self, writer: usize) {
+    pub(crate) fn stamp(&self) -> u64 {
+        self.stamps[seat()].load(Relaxed)
+    }
+
+    /// Call this on using a buffer with that stamp.
+    #[inline]
+    pub(crate) fn watch_writer(&self, stamp: u64) {
+        let writer = stamp as usize % SEATS;
+        if self.stamps[writer].load(Relaxed) == stamp {
+            self.watch_as(writer);
+        }
+    }
+
+    #[inline]
+    fn watch_as(&self, writer: usize) {
         let theirs = self.watched[writer].load(Relaxed);
         if theirs != 0 && writer != seat() {
             self.watched[seat()].fetch_or(theirs, Relaxed);
@@ -116,6 +140,7 @@ impl Faults {
             }
             self.watched[own].store(0, Relaxed);
         }
+        self.stamps[own].store((self.stamp() + SEATS as u64) % (1 << STAMP_BITS), Relaxed);
         waiting[own].take().map_or(Ok(()), Err)
     }
 }

@@ -49,7 +49,7 @@ impl Gpu {
     #[inline]
     pub(crate) fn buffer<'a>(&self, storage: &'a Storage) -> Result<&'a Buffer> {
         let own = storage.as_foreign::<Buffer>().filter(|buffer| std::ptr::eq(buffer.gpu, self));
-        own.inspect(|buffer| self.faults.watch_as(buffer.writer()))
+        own.inspect(|buffer| self.faults.watch_writer(buffer.stamp()))
             .ok_or_else(|| device_error(format_args!("the buffer is not on {}", self.name)))
     }
 

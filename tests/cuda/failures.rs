@@ -32,7 +32,8 @@ fn an_error_follows_the_bad_values_and_spares_other_threads() {
         let picked = |index: i64| pick.call(&gpu().tensor([index]));
         let elsewhere =
             |f: &(dyn Fn() -> f64 + Sync)| std::thread::scope(|scope| scope.spawn(|| catch(f)).join().unwrap());
-        // The later rounds replay a graph, which all the threads share.
+        // The threads then share the function's constants, its scratch memory and its graph.
+        (0..4).for_each(|_| assert_eq!(picked(0).item(), 1.0));
         for _ in 0..3 {
             let bad = picked(5);
             assert_eq!(elsewhere(&|| picked(1).item()).unwrap(), 1.0);

@@ -40,6 +40,7 @@ const FLOATS: [DType; 4] = [DType::F16, DType::BF16, DType::F32, DType::F64];
 
 #[test]
 fn elementwise_in_packs_with_offsets_and_broadcasts() {
+    manual_seed(0);
     for &dtype in DType::ALL {
         let inputs = [&[41, 64][..], &[64], &[41, 1]].map(|shape| (normal(shape) * 5).round().to(dtype));
         agrees("arithmetic", &inputs, 0.0, |x| {
@@ -60,8 +61,9 @@ fn elementwise_in_packs_with_offsets_and_broadcasts() {
 
 #[test]
 fn more_dimensions_than_a_kernel_takes() {
+    manual_seed(0);
     let (a, b) = (normal(&[2, 1, 2, 1, 2, 1, 2, 1, 2, 1, 2]), normal(&[2, 1, 2, 1, 2, 1, 2, 1, 2, 1]));
-    agrees("eleven dimensions", &[a, b], 1e-5, |x| {
+    agrees("eleven dimensions", &[a, b].map(|x| x.to(DType::F64)), 1e-10, |x| {
         let y = (&x[0] + &x[1]).permute([1, 0, 3, 2, 5, 4, 7, 6, 10, 9, 8]);
         let norm = with_gradients(|y| y[0].layer_norm([2], None, None, 1e-5), &vec![y.clone()]);
         [vec![y.sum_dim([0, 2, 4, 6, 8, 10]), y.softmax(3), y.cumsum(4), y.gather(5, &y.argsort(5, false))], norm]
@@ -71,6 +73,7 @@ fn more_dimensions_than_a_kernel_takes() {
 
 #[test]
 fn reductions_in_teams_and_parts() {
+    manual_seed(0);
     for shape in [[1, 70_001], [3, 9001], [9001, 3], [300, 70], [70, 300], [2100, 5]] {
         agrees("reductions", &[normal(&shape)], 2e-5, |x| {
             let along = |dim| [x[0].sum_dim(dim), x[0].amax_dim(dim), x[0].argmin_dim(dim), x[0].lt(-3.0).any_dim(dim)];
@@ -81,6 +84,7 @@ fn reductions_in_teams_and_parts() {
 
 #[test]
 fn fused_reductions_of_rows_columns_and_all() {
+    manual_seed(0);
     for shape in [[5, 3], [700, 33], [37, 1000], [9000, 2]] {
         agrees("fused reductions", &[normal(&shape), normal(&shape[1..])], 2e-5, |x| {
             let y = (&x[0] * &x[1]).sin();
@@ -91,6 +95,7 @@ fn fused_reductions_of_rows_columns_and_all() {
 
 #[test]
 fn a_long_chain_is_cut_into_kernels() {
+    manual_seed(0);
     agrees("a pendulum", &[normal(&[16]).to(DType::F64)], 1e-12, |q| {
         let swing = |(q, p): (Tensor, Tensor), _| (&q + (&p - q.sin() * 0.01) * 0.01, p - q.sin() * 0.01);
         with_gradients(|q| (0..40).fold((q[0].clone(), q[0].zeros_like()), swing).0, q)
@@ -99,6 +104,7 @@ fn a_long_chain_is_cut_into_kernels() {
 
 #[test]
 fn scans_sorts_and_nonzero() {
+    manual_seed(0);
     for shape in [[1, 9001], [3, 1500], [700, 5]] {
         let x = (normal(&shape) * 20).round();
         agrees("scans", std::slice::from_ref(&x), 1e-6, |x| {
@@ -119,6 +125,7 @@ fn scans_sorts_and_nonzero() {
 
 #[test]
 fn indices_that_meet() {
+    manual_seed(0);
     for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::Bool) {
         let [table, source] = [[9, 40], [300, 40]].map(|shape| normal(&shape).round().to(dtype));
         agrees("scatter", &[table, cpu().randint(0..9, [300, 40]), source], 0.0, |x| {
@@ -134,6 +141,7 @@ fn indices_that_meet() {
 
 #[test]
 fn products_of_any_layout() {
+    manual_seed(0);
     for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::Bool) {
         let inputs = [&[2, 3, 37, 21][..], &[3, 19, 21]].map(|shape| (normal(shape) * 2).round().to(dtype));
         agrees("matmul", &inputs, 0.0, |x| {
@@ -151,6 +159,7 @@ fn products_of_any_layout() {
 
 #[test]
 fn softmax_and_norms() {
+    manual_seed(0);
     for dtype in FLOATS {
         for shape in [[3, 2, 1100], [70, 5, 9]] {
             let inputs = [&shape[..], &shape[2..], &shape[2..], &shape[1..2]].map(|shape| normal(shape).to(dtype));
@@ -174,6 +183,7 @@ fn softmax_and_norms() {
 
 #[test]
 fn attention() {
+    manual_seed(0);
     for dtype in FLOATS {
         let inputs = [[2, 2, 37, 8], [2, 2, 45, 8], [2, 2, 45, 5]].map(|shape| normal(&shape).to(dtype));
         agrees("attention", &inputs, tolerance(dtype), |x| {
@@ -187,6 +197,7 @@ fn attention() {
 
 #[test]
 fn convolutions_and_pools() {
+    manual_seed(0);
     for dtype in FLOATS {
         let inputs = [[3, 4, 13, 11], [6, 2, 3, 2]].map(|shape| normal(&shape).to(dtype));
         let options = || ConvOptions::new().groups(2).stride([2, 1]).padding([1, 2]).dilation([1, 2]);
@@ -232,6 +243,7 @@ fn random_draws() {
 
 #[test]
 fn factorisations_go_through_the_host_and_the_profiler_says_so() {
+    manual_seed(0);
     agrees("solve", &[normal(&[3, 5, 5]).to(DType::F64), normal(&[3, 5, 2]).to(DType::F64)], 1e-9, |x| {
         with_gradients(|x| linalg::solve(&x[0].t(), &x[1]).tanh(), x)
     });
