@@ -19,7 +19,7 @@ use crate::compile::graph::Graph;
 
 /// Whether the learned policy, and not the hand-written rule, serves [`Objective::Speed`] on the CPU. It may be set only
 /// while `furnace-tune report` shows a measured speedup whose whole confidence interval is above 1.
-pub const LEARNED_BY_DEFAULT: bool = true;
+pub const LEARNED_BY_DEFAULT: bool = false;
 
 /// A way to decide.
 #[derive(Clone, Copy, Debug)]
