@@ -251,3 +251,39 @@ fn factorisations_go_through_the_host_and_the_profiler_says_so() {
     assert!(report.contains("runs on the host"), "{report}");
     assert!(!profile(|| gpu().eye(3).sum()).to_string().contains("runs on the host"));
 }
+
+/// Compiled, the updates of these 35 small parameters share two launches.
+fn updates_agree(optimizer: impl optim::Optimizer + Send + Sync) {
+    let weights: Vec<Tensor> = (1..=35).map(|size| normal(&[size * size])).collect();
+    agrees("updates", &weights, 1e-5, |weights| {
+        let (mut optimizer, mut updated) = (optimizer.mirror(), weights.clone());
+        (0..2).for_each(|_| optimizer.step(&mut updated, weights));
+        updated
+    });
+    let (step, gradients) = (
+        compile_mut(|(weights, optimizer): &mut (Vec<Tensor>, _), gradients| {
+            optim::Optimizer::step(optimizer, weights, gradients)
+        }),
+        weights.to(&gpu()),
+    );
+    let (mut on_cpu, mut on_gpu) = ((weights.clone(), optimizer.mirror()), (gradients.clone(), optimizer.mirror()));
+    for _ in 0..4 {
+        on_cpu.1.step(&mut on_cpu.0, &weights);
+        step.call(&mut on_gpu, &gradients);
+    }
+    assert_matches("compiled updates", &on_gpu.0, &on_cpu.0, 1e-5);
+}
+
+#[test]
+fn optimizer_updates() {
+    manual_seed(0);
+    updates_agree(optim::Sgd::new(0.1).momentum(0.9).nesterov(true));
+    updates_agree(optim::AdamW::new(0.1));
+}
+
+#[test]
+fn integer_division() {
+    manual_seed(0);
+    let inputs = [cpu().randint(-99..99, [2000]), cpu().randint(1..9, [2000])];
+    agrees("division", &inputs, 0.0, |x| vec![x[0].floor_divide(&x[1]), x[0].remainder(-&x[1])]);
+}
