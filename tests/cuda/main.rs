@@ -7,6 +7,7 @@ mod failures;
 mod graphs;
 mod kernel_cache;
 mod kernels;
+mod large;
 mod launches;
 #[allow(dead_code, reason = "the launch benchmark uses the rest")]
 mod stand_in;
