@@ -197,7 +197,7 @@ fn main() {
         "subscript_mask" x.i(mask);
         "take_along_dim" x.take_along_dim(index, 1);
         "one_hot" rows.one_hot(256);
-        "embedding" rows.embedding(x, None);
+        "embedding" rows.embedding(x);
         "arange" arange(0, 65_536, 1);
         "linspace" linspace(0.0, 1.0, 65_536);
         "logspace" logspace(0.0, 1.0, 65_536, 10.0);

@@ -6,39 +6,18 @@
 mod classifier;
 #[path = "support/problems.rs"]
 mod problems;
+#[path = "support/sequences.rs"]
+mod sequences;
 mod support;
 
 use classifier::{classifier_loss, cnn_problem};
 use furnace::prelude::*;
 use problems::{pendulum, perceptron};
+use sequences::{gpt_problem, lstm_problem};
 use support::Runner;
 
 fn mlp_problem() -> (nn::Sequential, (Tensor, Tensor)) {
     (perceptron(&[784, 512, 256, 10], Tensor::relu), (randn([128, 784]), randint(0..10, [128])))
-}
-
-fn lstm_problem() -> (nn::Sequential, (Tensor, Tensor)) {
-    let model = nn::Sequential::new().layer(nn::Lstm::new(64, 128)).layer(nn::Linear::new(128, 64));
-    (model, (randn([64, 32, 64]), randint(0..64, [64 * 32])))
-}
-
-#[derive(Clone, Tree)]
-struct CausalBlock(nn::TransformerEncoderLayer);
-
-impl Module for CausalBlock {
-    fn forward(&self, x: &Tensor) -> Tensor {
-        self.0.forward_with(x, &nn::AttentionMasks::new().causal(true))
-    }
-}
-
-fn gpt_problem() -> (nn::Sequential, (Tensor, Tensor)) {
-    let block = |model: nn::Sequential, _| {
-        let layer = nn::TransformerEncoderLayer::new(128, 4).dim_feedforward(512).activation(nn::Activation::Gelu);
-        model.layer(CausalBlock(layer.dropout(0.0).norm_first(true).batch_first(true)))
-    };
-    let body = (0..4).fold(nn::Sequential::new().layer(nn::Embedding::new(256, 128)), block);
-    let model = body.layer(nn::LayerNorm::new(128)).layer(nn::Linear::new(128, 256));
-    (model, (randint(0..256, [8, 128]), randint(0..256, [8 * 128])))
 }
 
 /// The residual of Burgers' equation at points `(t, x)`.
@@ -107,8 +86,8 @@ fn main() {
     let (adam, f64s) = (|| optim::Adam::new(1e-3), default_device().with_dtype(DType::F64));
     training(runner, "mlp", adam(), mlp_problem, classifier_loss);
     training(runner, "cnn", adam(), cnn_problem, classifier_loss);
-    training(runner, "lstm", adam(), lstm_problem, classifier_loss);
-    training(runner, "gpt", optim::AdamW::new(1e-3), gpt_problem, classifier_loss);
+    training(runner, "lstm", adam(), || lstm_problem(32, 64), classifier_loss);
+    training(runner, "gpt", optim::AdamW::new(1e-3), || gpt_problem(8, 128), classifier_loss);
     training(runner, "pinn", adam(), || (perceptron(&[2, 32, 32, 32, 1], Tensor::tanh), rand([1024, 2])), pinn_loss);
     function(runner, "hessian", || f64s.rand([100]), |x| hessian(rosenbrock, x));
     let with_vector = || {

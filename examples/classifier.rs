@@ -2,7 +2,7 @@
 
 mod support;
 
-use furnace::data::{DataLoader, Dataset, LabelledImages, Split, TensorDataset};
+use furnace::data::{DataLoader, Dataset, LabeledImages, Split, TensorDataset};
 use furnace::prelude::*;
 use support::{Options, Outcome, Progress};
 
@@ -62,7 +62,7 @@ fn main() -> Outcome {
     );
     if let Some(folder) = options.path("data") {
         let (training, test) =
-            (LabelledImages::mnist(&folder, Split::Train)?, LabelledImages::mnist(&folder, Split::Test)?);
+            (LabeledImages::mnist(&folder, Split::Train)?, LabeledImages::mnist(&folder, Split::Test)?);
         if training.is_empty() || test.is_empty() {
             options.refuse(&format!("{} needs at least one training image and one test image", folder.display()));
         }

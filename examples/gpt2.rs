@@ -36,7 +36,7 @@ fn finetune(model: &mut Gpt2, tokenizer: &Tokenizer, file: &Path, steps: usize) 
     let mut loader = DataLoader::new(TensorDataset::new(windows), 4).shuffle(randint(0..1 << 30, []).item() as u64);
     let (mut optimizer, progress) = (optim::AdamW::new(5e-5), Progress::new("step", steps));
     // The loader gives `None` between two epochs.
-    for batch in std::iter::repeat_with(|| loader.next()).flatten().take(steps) {
+    for batch in std::iter::repeat_with(|| loader.next_batch()).flatten().take(steps) {
         let batch = batch?;
         let (loss, mut gradients) = value_and_grad(|model| model.loss(&batch), model);
         optim::clip_grad_norm(&mut gradients, 1.0);

@@ -60,9 +60,9 @@ impl Arguments {
             "header" => self.table = Some(table.header(value.parse()?)),
             "decimal-comma" => self.table = Some(table.decimal_comma(value.parse()?)),
             "missing" => self.table = Some(table.missing(value.parse()?)),
-            "skip-lines" => self.table = Some(table.skip_lines(value.parse()?)),
-            "skip-rows" => self.table = Some(table.skip_rows(value.parse()?)),
-            "skip-footer" => self.table = Some(table.skip_footer(value.parse()?)),
+            "skip-lines" => self.table = Some(table.skip_lines(value.parse::<usize>()?)),
+            "skip-rows" => self.table = Some(table.skip_rows(value.parse::<usize>()?)),
+            "skip-footer" => self.table = Some(table.skip_footer(value.parse::<usize>()?)),
             _ => return Err("there is no such option".into()),
         }
         Ok(())

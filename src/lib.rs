@@ -2,16 +2,21 @@
 
 pub use furnace_core::{
     AttentionOptions, BatchNormOptions, Buffer, CacheStats, CloseOptions, Compiled, CompiledMut, ConvOptions,
-    CovOptions, DType, Device, Element, Error, ErrorKind, Explanation, Frozen, Generator, GradcheckOptions, Gradients,
-    Index, Int, IntoTensor, Ints, Kept, LossOptions, Mode, NormOptions, Objective, Operand, PadMode, Point,
-    PoolOptions, Profile, ProfileRow, Pullback, Reduction, Resize, Result, Scalar, SoftplusOptions, Subscript, Target,
-    Tensor, Tree, VarOptions, autocast, backend, bf16, cat, catch, checkpoint, clear_kernel_cache, compile,
-    compile_mut, curl, custom_jvp, custom_vjp, detect_nan, diff, diff_n, divergence, einsum, f16, finite, grad,
-    gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jvp,
-    kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid, profile, stack, tree, value_and_grad, vjp,
-    vmap, where_,
+    CovOptions, DType, Device, Element, EmbeddingOptions, Error, ErrorKind, Explanation, Frozen, Generator,
+    GradcheckOptions, Gradients, Index, Int, IntoTensor, Ints, Kept, LossOptions, Mode, NormOptions, Objective,
+    Operand, PadMode, Point, PoolOptions, Profile, ProfileRow, Pullback, Reduction, Resize, Result, Scalar,
+    ScatterOptions, ScatterReduce, SoftplusOptions, Subscript, Target, Tensor, Tree, VarOptions, autocast, backend,
+    bf16, cat, catch, checkpoint, clear_kernel_cache, compile, compile_mut, curl, custom_jvp, custom_vjp, detect_nan,
+    diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point,
+    implicit_root, jacfwd, jacobian, jacrev, jvp, kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid,
+    profile, stack, tree, value_and_grad, vjp, vmap, where_,
 };
-pub use furnace_device::*;
+#[cfg(feature = "ndarray")]
+pub use furnace_device::from_ndarray;
+pub use furnace_device::{
+    arange, cpu, cuda, cuda_device_count, default_device, eye, from_fn, from_slice, full, linspace, logspace, ones,
+    rand, randint, randn, randperm, tensor, with_default_device, zeros,
+};
 #[doc(inline)]
 pub use furnace_distributed as distributed;
 pub use furnace_nn::io::{load, save};
@@ -20,14 +25,17 @@ pub use furnace_reference::{instruction_set, num_threads};
 
 /// What nearly every program uses: `use furnace::prelude::*;`.
 pub mod prelude {
-    pub use furnace_device::*;
-
+    pub use crate::data::Dataset;
+    #[cfg(feature = "ndarray")]
+    pub use crate::from_ndarray;
     pub use crate::{
         AttentionOptions, Buffer, Compiled, CompiledMut, ConvOptions, DType, Device, Frozen, Generator, Index,
-        LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Reduction, Resize, Tensor, Tree, autocast, cat,
-        catch, checkpoint, compile, compile_mut, curl, custom_jvp, custom_vjp, diff, diff_n, distributions, divergence,
-        einsum, grad, hessian, hvp, jacobian, jvp, laplacian, linalg, load, manual_seed, meshgrid, nn, optim, profile,
-        save, stack, value_and_grad, vjp, vmap, where_,
+        LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Reduction, Resize, ScatterReduce, Tensor, Tree,
+        arange, autocast, cat, catch, checkpoint, compile, compile_mut, cpu, cuda, cuda_device_count, curl, custom_jvp,
+        custom_vjp, data, default_device, diff, diff_n, distributions, divergence, einsum, eye, from_fn, from_slice,
+        full, grad, gradcheck, hessian, hvp, jacfwd, jacobian, jacrev, jvp, laplacian, linalg, linspace, load,
+        logspace, manual_seed, meshgrid, nn, ones, optim, profile, rand, randint, randn, randperm, save, stack, tensor,
+        value_and_grad, vjp, vmap, where_, with_default_device, zeros,
     };
 }
 

@@ -1,5 +1,8 @@
 //! The pool. Its statistics are the whole process's, so these checks run one after another, in a binary of their own.
 
+#[path = "../benches/support/heap.rs"]
+mod heap;
+
 use furnace::memory::{self, stats};
 use furnace::prelude::*;
 
@@ -14,6 +17,7 @@ fn pool() {
         a_backward_pass_releases_as_it_goes();
         attention_needs_memory_linear_in_the_sequence();
         the_memory_objective_lowers_the_peak_and_keeps_the_bits();
+        memory_stays_flat_for_100_000_steps_of_changing_shapes();
     });
 }
 
@@ -96,7 +100,9 @@ fn a_backward_pass_releases_as_it_goes() {
 fn attention_needs_memory_linear_in_the_sequence() {
     let peak = |length: usize| {
         let x = randn([1, 2, length, 16]);
-        peak_of(|| grad(|x| x.scaled_dot_product_attention_with(x, x, AttentionOptions::new().causal(true)).sum(), &x))
+        peak_of(|| {
+            grad(|x| x.scaled_dot_product_attention_with(x, x, AttentionOptions::new().is_causal(true)).sum(), &x)
+        })
     };
     assert!(peak(4096) < 5 * peak(1024));
     assert!(peak(4096) < 4096 * 4096, "the scores alone would take eight times this");
@@ -116,4 +122,29 @@ fn the_memory_objective_lowers_the_peak_and_keeps_the_bits() {
     });
     assert_eq!(lean, fast);
     assert!(lean_peak < fast_peak * 7 / 10, "{lean_peak} against {fast_peak}");
+}
+
+fn memory_stays_flat_for_100_000_steps_of_changing_shapes() {
+    type State = ((nn::Embedding, nn::Linear), optim::Adam);
+    let train = |(model, adam): &mut State, tokens: &Tensor| {
+        let loss = |(embed, head): &(nn::Embedding, nn::Linear)| {
+            head.forward(&embed.forward(tokens).tanh()).cross_entropy(tokens)
+        };
+        adam.step(model, &grad(loss, model));
+    };
+    let (mut state, compiled) =
+        (((nn::Embedding::new(7, 4), nn::Linear::new(4, 7)), optim::Adam::new(1e-3)), compile_mut(train));
+    let mut steps = |range: std::ops::Range<usize>| {
+        // There are more shapes than a compiled function keeps programs for.
+        for (step, tokens) in range.map(|step| (step, randint(0..7, [1 + step * 31 % 97]))) {
+            if step % 100 == 0 { compiled.call(&mut state, &tokens) } else { train(&mut state, &tokens) }
+        }
+        stats().used_bytes + stats().cached_bytes
+    };
+    let (early, mut late) = (steps(0..20_000), 0);
+    let growth = heap::usage(|| late = steps(20_000..100_000)).peak_bytes;
+    assert!(
+        growth < 300_000 && late < early + 300_000,
+        "the heap grew by {growth}, and the pool from {early} to {late}"
+    );
 }

@@ -42,7 +42,8 @@ impl Layer {
     fn forward(&self, x: &Tensor, visible: &Tensor) -> Tensor {
         let [query, key, value] =
             [&self.query, &self.key, &self.value].map(|part| split_heads(&part.forward(x), self.heads));
-        let attended = query.scaled_dot_product_attention_with(&key, &value, AttentionOptions::new().mask(visible));
+        let attended =
+            query.scaled_dot_product_attention_with(&key, &value, AttentionOptions::new().attn_mask(visible));
         let x = self.attention_output.forward(&join_heads(&attended), x);
         self.output.forward(&self.widen.forward(&x).gelu(), &x)
     }

@@ -53,12 +53,12 @@ impl Block {
     fn forward(&self, x: &Tensor, past: &mut Past) -> Tensor {
         let parts = self.attention_in.forward(&self.ln_1.forward(x)).chunk(3, -1);
         let [query, mut key, mut value] = [0, 1, 2].map(|part| split_heads(&parts[part], self.heads));
-        let mut options = AttentionOptions::new().causal(past.is_none());
+        let mut options = AttentionOptions::new().is_causal(past.is_none());
         if let Some([keys, values]) = past.take() {
             (key, value) = (cat([&keys, &key], 2), cat([&values, &value], 2));
             // A new token sees all the old ones, itself, and the new ones before it.
             let all = x.device().full([query.size(2), key.size(2)], true);
-            options = options.mask(&all.tril(keys.size(2)));
+            options = options.attn_mask(&all.tril(keys.size(2)));
         }
         let attended = query.scaled_dot_product_attention_with(&key, &value, options);
         *past = Some([key, value]);

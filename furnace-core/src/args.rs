@@ -6,7 +6,8 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::error::{ensure, fail};
 use crate::layout::Dims;
-use crate::{Scalar, Tensor};
+use crate::primitives::map::result_type;
+use crate::{Device, Frozen, Scalar, Tensor};
 
 pub(crate) type IntList = SmallVec<[i64; 6]>;
 
@@ -22,7 +23,22 @@ pub trait Ints: sealed::Ints {}
 
 /// A tensor, a reference to one, or a number of any type.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a tensor or a number")]
-pub trait Operand: sealed::Operand {}
+pub trait Operand: sealed::Operand {
+    /// A tensor as it is, or a number as a tensor without dimensions, which `device` makes as [`Device::full`] does.
+    #[track_caller]
+    fn into_tensor(self, device: &Device) -> Tensor
+    where
+        Self: Sized,
+    {
+        let operand = self.into_operand();
+        if operand.is_number() {
+            let dtype = device.dtype().unwrap_or(result_type([&*operand]));
+            operand.as_tensor(device.without_dtype(), dtype)
+        } else {
+            operand.into_owned()
+        }
+    }
+}
 
 pub(crate) mod sealed {
     pub trait Int: Copy {
@@ -130,15 +146,20 @@ impl sealed::Operand for Tensor {
     }
 }
 
-impl sealed::Operand for &Tensor {
-    #[inline]
-    fn into_operand<'a>(self) -> Cow<'a, Tensor>
-    where
-        Self: 'a,
-    {
-        Cow::Borrowed(self)
-    }
+macro_rules! references {
+    ($($reference:ty),*) => {$(
+        impl sealed::Operand for $reference {
+            #[inline]
+            fn into_operand<'a>(self) -> Cow<'a, Tensor>
+            where
+                Self: 'a,
+            {
+                Cow::Borrowed(self)
+            }
+        }
+    )*};
 }
+references!(&Tensor, &&Tensor, &mut Tensor, &Frozen<Tensor>);
 
 macro_rules! numbers {
     ($($number:ty),*) => {$(
@@ -235,7 +256,7 @@ macro_rules! __options {
         }
     ) => {
         $(#[doc = $doc])+
-        #[derive(Clone, Debug)]
+        #[derive(Clone, Debug, PartialEq)]
         #[must_use]
         pub struct $name { $(pub(crate) $field: $type,)* }
 
@@ -247,6 +268,7 @@ macro_rules! __options {
 
             $(
                 $(#[doc = $meaning])+
+                #[track_caller]
                 pub fn $field(mut self, $value: $given) -> Self {
                     self.$field = $convert;
                     self

@@ -34,6 +34,7 @@ impl Device {
 
     /// A handle to the same device whose constructors give `dtype`.
     #[inline]
+    #[must_use]
     pub fn with_dtype(&self, dtype: DType) -> Device {
         Device { dtype: Some(dtype), ..*self }
     }

@@ -57,7 +57,7 @@ static PROMOTED: [[DType; COUNT]; COUNT] = {
 };
 
 impl DType {
-    /// Every dtype, in the order of `dtype as usize`.
+    /// Every dtype.
     pub const ALL: &'static [DType] =
         &[Self::Bool, Self::U8, Self::I8, Self::I16, Self::I32, Self::I64, Self::F16, Self::BF16, Self::F32, Self::F64];
 

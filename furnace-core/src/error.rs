@@ -102,6 +102,13 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// This lets `?` work in a data set or a backend of your own.
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Error {
+        Error::new(ErrorKind::Io, "io", error)
+    }
+}
+
 /// Runs `f`, and turns any Furnace failure on this thread, out of memory included, into an [`Error`].
 ///
 /// Nothing is printed, and the library stays usable. Other panics pass through. It relies on unwinding, so it

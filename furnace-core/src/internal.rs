@@ -2,10 +2,10 @@
 
 pub use crate::args::{at_least, broadcast_shapes, options, sizes};
 pub use crate::backend::collectives::{Collectives, Communicator, fill_raw};
-pub use crate::backend::recorder::{Recorder, Recording, run_on_host};
-pub use crate::compile::kernel::{
+pub use crate::backend::fuser::{
     Across, Fuser, Instruction, Kernel, Load, MAX_ROW, Operands, Producer, Register, Runnable, Store,
 };
+pub use crate::backend::recorder::{Recorder, Recording, run_on_host};
 pub use crate::device::{chosen_device, with_chosen_device};
 pub use crate::error::{OrRaise, ensure, fail};
 pub use crate::layout::{Dims, MAX_RANK};
@@ -13,7 +13,7 @@ pub use crate::primitives::effect::{Effect, perform};
 pub use crate::primitives::lstm::{lstm_sequence, lstm_step};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
 pub use crate::tree::definition::{flatten, matching_leaves};
-pub use crate::tree::visit::{Leaf, inspect, update, update_from};
+pub use crate::tree::visit::{Leaf, Saved, inspect, strip_path, update, update_from};
 use crate::{DType, Device, Int, Ints, Operand, Point, Scalar, Tensor};
 
 /// The compiler's choice of what to recompute, for the tool that learns it.
@@ -33,6 +33,12 @@ pub fn int(value: impl Int) -> i64 {
 /// The values of a list argument.
 pub fn ints(values: impl Ints) -> Vec<i64> {
     values.to_list().to_vec()
+}
+
+/// A handle to the same device that has no dtype.
+#[inline]
+pub fn without_dtype(device: &Device) -> Device {
+    device.without_dtype()
 }
 
 /// The tree that a point stands for.
@@ -80,6 +86,26 @@ pub fn has_outermost(tensor: &Tensor) -> bool {
 /// Cuts the graph of `requires_grad`, and of no other level. With `variable`, the result is a new variable.
 pub fn with_outermost(tensor: &Tensor, variable: bool) -> Tensor {
     tensor.with_outermost(variable)
+}
+
+/// Cuts a dimension into exactly `N` equal parts. It is for packed weights, which a user may have replaced.
+#[track_caller]
+pub fn equal_parts<const N: usize>(operation: &str, packed: &Tensor, dim: i64) -> [Tensor; N] {
+    let (shape, size) = (packed.shape(), packed.size(dim));
+    ensure!(
+        size.is_multiple_of(N),
+        Shape,
+        operation,
+        "{shape:?} does not divide into {N} parts; check the weights' shapes"
+    );
+    packed.split_with_sizes(&[size / N; N][..], dim).try_into().expect("there is a part for each size")
+}
+
+/// The weights of attention, for queries and keys `[.., length, size]`. A query that sees no key gets zeros.
+#[track_caller]
+pub fn attention_weights(query: &Tensor, key: &Tensor, mask: Option<&Tensor>, causal: bool) -> Tensor {
+    let attention = crate::backend::Attention { scale: (query.size(-1).max(1) as f64).sqrt().recip(), causal };
+    attention.weights(query, key, mask.unwrap_or(&Tensor::number(0))).cast(query.dtype())
 }
 
 /// The square root, with a derivative of 0 at 0.

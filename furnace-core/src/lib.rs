@@ -36,9 +36,10 @@ pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result, catch};
 pub use furnace_derive::Tree;
 pub use half::{bf16, f16};
-pub use ops::activation::SoftplusOptions;
+pub use ops::activation::{EmbeddingOptions, SoftplusOptions};
 pub use ops::attention::AttentionOptions;
 pub use ops::conv::ConvOptions;
+pub use ops::convert::Target;
 pub use ops::einsum::einsum;
 pub use ops::interpolate::Resize;
 pub use ops::join::{cat, meshgrid, stack};
@@ -46,8 +47,9 @@ pub use ops::linalg;
 pub use ops::loss::{LossOptions, Reduction};
 pub use ops::norm::BatchNormOptions;
 pub use ops::pad::PadMode;
-pub use ops::pointwise::{CloseOptions, Target, where_};
+pub use ops::pointwise::{CloseOptions, where_};
 pub use ops::pool::PoolOptions;
+pub use ops::segment::{ScatterOptions, ScatterReduce};
 pub use ops::statistics::{CovOptions, NormOptions, VarOptions};
 pub use ops::subscript::{Index, Subscript};
 pub use profile::{Profile, ProfileRow, profile};
@@ -66,3 +68,8 @@ pub use transforms::reverse::{Gradients, Pullback, grad, value_and_grad, vjp};
 pub use tree::buffer::Buffer;
 pub use tree::definition::{Point, Tree};
 pub use tree::markers::{Frozen, Mode};
+
+/// Locks a mutex whose contents no panic can leave half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -106,7 +106,7 @@ impl From<bool> for Scalar {
 }
 
 /// A Rust type that tensors hold: one for each [`DType`].
-pub trait Element: sealed::Element + Into<Scalar> + Default + PartialOrd + fmt::Debug + Send + Sync {
+pub trait Element: sealed::Element + Into<Scalar> + Default + PartialEq + fmt::Debug + Send + Sync {
     /// The dtype of a tensor of these.
     const DTYPE: DType;
 }

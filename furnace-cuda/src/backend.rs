@@ -49,8 +49,12 @@ impl Backend for Cuda {
     }
 
     fn upload(&self, host: Storage) -> Result<Storage> {
-        let buffer = self.gpu.allocate(host.as_slice::<u8>().len())?;
-        self.write(buffer.address, host.as_slice())?;
+        self.upload_slice(host.as_slice())
+    }
+
+    fn upload_slice(&self, bytes: &[u8]) -> Result<Storage> {
+        let buffer = self.gpu.allocate(bytes.len())?;
+        self.write(buffer.address, bytes)?;
         Storage::foreign(buffer)
     }
 
@@ -69,6 +73,11 @@ impl Backend for Cuda {
 
     fn empty_cache(&self) -> Result<()> {
         self.gpu.empty_cache()
+    }
+
+    /// An LSTM goes step by step, and `compile` fuses each step's work.
+    fn has_kernel(&self, op: &Op) -> bool {
+        !matches!(op, Op::Lstm(_))
     }
 
     fn fuser(&self) -> Option<&dyn Fuser> {

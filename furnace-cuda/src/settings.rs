@@ -1,4 +1,4 @@
-//! The switches in `FURNACE_CUDA_DEBUG`.
+//! What the environment variables `FURNACE_CUDA_DEBUG` and `FURNACE_CUDA_CACHE_MB` ask for.
 
 use furnace_core::{Error, ErrorKind, Result};
 
@@ -30,6 +30,16 @@ impl Settings {
                 }
             }
         }
-        Ok(settings)
+        cache_megabytes().map(|_| settings)
+    }
+}
+
+pub(crate) fn cache_megabytes() -> Result<Option<u64>> {
+    const NAME: &str = "FURNACE_CUDA_CACHE_MB";
+    match std::env::var(NAME).unwrap_or_default().trim() {
+        "" => Ok(None),
+        text => text.parse().map(Some).map_err(|_| {
+            Error::new(ErrorKind::Device, NAME, format_args!("`{text}` is not a whole number of megabytes"))
+        }),
     }
 }

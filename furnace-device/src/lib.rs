@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use furnace_core::internal::{OrRaise, chosen_device, with_chosen_device};
+use furnace_core::internal::{OrRaise, chosen_device, with_chosen_device, without_dtype};
 use furnace_core::{Device, Element, Error, ErrorKind, Int, IntoTensor, Ints, Result, Scalar, Tensor};
 
 /// The CPU.
 ///
 /// # Panics
-/// If `FURNACE_ISA` names an instruction set that is unknown, or that this processor lacks.
+/// If `FURNACE_ISA` names an instruction set that is unknown, or that this processor lacks, or `FURNACE_NUM_THREADS` is not a
+/// number.
 #[inline]
 #[track_caller]
 pub fn cpu() -> Device {
@@ -100,52 +101,78 @@ pub fn default_device() -> Device {
     }
 }
 
-/// Runs `f` with `device`, and its dtype if it has one, as this thread's default.
+/// Runs `f` with `device` as this thread's default. If it has a dtype, the constructors give their floats that; integers and
+/// bools stay as they are.
+///
+/// ```
+/// use furnace::prelude::*;
+///
+/// let (x, labels) = with_default_device(&cpu().with_dtype(DType::F64), || (randn([2, 3]), tensor([0i64, 2])));
+/// assert_eq!((x.dtype(), labels.dtype()), (DType::F64, DType::I64));
+/// ```
 pub fn with_default_device<R>(device: &Device, f: impl FnOnce() -> R) -> R {
     with_chosen_device(Some(*device), f)
 }
 
+/// The default device, with its dtype only if the result is to be floats.
+#[inline]
+#[track_caller]
+fn default_for(floats: bool) -> Device {
+    let device = default_device();
+    if floats { device } else { without_dtype(&device) }
+}
+
+fn is_float(value: Scalar) -> bool {
+    matches!(value, Scalar::Float(_))
+}
+
 macro_rules! on_default_device {
-    ($($(#[$attribute:meta])+ $name:ident [$($generics:tt)*] ($($argument:ident: $type:ty),*);)*) => {$(
+    ($(
+        $(#[$attribute:meta])+
+        $name:ident [$($generics:tt)*] ($($argument:ident: $type:ty),*) $(with $($number:ident),+)? => $floats:expr;
+    )*) => {$(
         $(#[$attribute])+
         #[doc = concat!("\n\nThis is [`Device::", stringify!($name), "`] on the [`default_device`].")]
         #[inline]
         #[track_caller]
         pub fn $name<$($generics)*>($($argument: $type),*) -> Tensor {
-            default_device().$name($($argument),*)
+            $($(let $number: Scalar = $number.into();)+)?
+            default_for($floats).$name($($argument),*)
         }
     )*};
 }
 on_default_device! {
     /// Makes a tensor from an element, or from nested arrays, slices or `Vec`s, in the dtype of the elements.
-    tensor [T: IntoTensor] (data: T);
+    tensor [T: IntoTensor] (data: T) => T::Element::DTYPE.is_floating_point();
     /// Makes a tensor from elements in row-major order.
-    from_slice [T: Element] (elements: &[T], shape: impl Ints);
+    from_slice [T: Element] (elements: &[T], shape: impl Ints) => T::DTYPE.is_floating_point();
     /// Makes a tensor by calling `f` with the index of each element.
-    from_fn [T: Element] (shape: impl Ints, f: impl FnMut(&[usize]) -> T);
+    from_fn [T: Element] (shape: impl Ints, f: impl FnMut(&[usize]) -> T) => T::DTYPE.is_floating_point();
     /// Copies an `ndarray` array or view. Needs the feature `ndarray`.
     #[cfg(feature = "ndarray")]
-    from_ndarray [T: Element] (array: &ndarray::ArrayBase<impl ndarray::Data<Elem = T>, impl ndarray::Dimension>);
+    from_ndarray [T: Element] (array: &ndarray::ArrayBase<impl ndarray::Data<Elem = T>, impl ndarray::Dimension>)
+        => T::DTYPE.is_floating_point();
     /// Makes `f32` zeros.
-    zeros [] (shape: impl Ints);
+    zeros [] (shape: impl Ints) => true;
     /// Makes `f32` ones.
-    ones [] (shape: impl Ints);
+    ones [] (shape: impl Ints) => true;
     /// Makes a tensor with `value` everywhere: `f32` for a float, `i64` for an integer.
-    full [] (shape: impl Ints, value: impl Into<Scalar>);
+    full [] (shape: impl Ints, value: impl Into<Scalar>) with value => is_float(value);
     /// Makes the vector `start, start + step, ..` of the values before `end`.
-    arange [] (start: impl Into<Scalar>, end: impl Into<Scalar>, step: impl Into<Scalar>);
+    arange [] (start: impl Into<Scalar>, end: impl Into<Scalar>, step: impl Into<Scalar>) with start, end, step
+        => [start, end, step].into_iter().any(is_float);
     /// Makes `steps` evenly spaced values from `start` to `end`, both included.
-    linspace [] (start: f64, end: f64, steps: impl Int);
+    linspace [] (start: impl Into<Scalar>, end: impl Into<Scalar>, steps: impl Int) => true;
     /// Makes `base` raised to `steps` evenly spaced powers.
-    logspace [] (start: f64, end: f64, steps: impl Int, base: f64);
+    logspace [] (start: impl Into<Scalar>, end: impl Into<Scalar>, steps: impl Int, base: impl Into<Scalar>) => true;
     /// Makes an identity matrix.
-    eye [] (size: impl Ints);
+    eye [] (size: impl Ints) => true;
     /// Draws `f32` values uniformly from `[0, 1)`.
-    rand [] (shape: impl Ints);
+    rand [] (shape: impl Ints) => true;
     /// Draws `f32` values from the standard normal distribution.
-    randn [] (shape: impl Ints);
+    randn [] (shape: impl Ints) => true;
     /// Draws `i64` values uniformly from a range.
-    randint [I: Int] (range: Range<I>, shape: impl Ints);
+    randint [I: Int] (range: Range<I>, shape: impl Ints) => false;
     /// Draws a permutation of `0..n`.
-    randperm [] (n: impl Int);
+    randperm [] (n: impl Int) => false;
 }

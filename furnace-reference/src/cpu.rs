@@ -1,11 +1,11 @@
 //! The backend itself: one kernel for each primitive.
 
-use furnace_core::backend::{Backend, Call, Op, Outcome};
+use furnace_core::backend::{Backend, Call, Op, Outcome, Storage};
 use furnace_core::{Error, ErrorKind, Result};
 
 use crate::{
-    attention, batch_norm, index, layer_norm, linalg, lstm, map, matmul, movement, optimizer, random, reduce, scan,
-    simd, softmax, sort, window,
+    attention, batch_norm, index, layer_norm, linalg, lstm, map, matmul, movement, optimizer, parallel, random, reduce,
+    scan, simd, softmax, sort, window,
 };
 
 /// The CPU backend.
@@ -17,9 +17,11 @@ impl Cpu {
     /// Chooses the instruction set.
     ///
     /// # Errors
-    /// If the environment variable `FURNACE_ISA` names an instruction set that is unknown, or that this processor lacks.
+    /// If the environment variable `FURNACE_ISA` names an instruction set that is unknown, or that this processor lacks,
+    /// or `FURNACE_NUM_THREADS` is not a number.
     pub fn new() -> Result<Cpu> {
-        simd::choose_tier().map_err(|problem| Error::new(ErrorKind::Device, "cpu", problem))?;
+        let checked = simd::choose_tier().map_err(str::to_owned).and_then(|()| parallel::check_request());
+        checked.map_err(|problem| Error::new(ErrorKind::Device, "cpu", problem))?;
         Ok(Cpu)
     }
 }
@@ -27,6 +29,15 @@ impl Cpu {
 impl Backend for Cpu {
     fn name(&self) -> &str {
         "cpu"
+    }
+
+    fn upload_slice(&self, bytes: &[u8]) -> Result<Storage> {
+        const TASK_BYTES: usize = 128 << 10;
+        let mut storage = Storage::host(bytes.len())?;
+        let target = storage.as_mut_slice().expect("a new buffer has one owner");
+        let pieces = target.chunks_mut(TASK_BYTES).zip(bytes.chunks(TASK_BYTES));
+        parallel::for_each_item(pieces, |(target, source)| target.copy_from_slice(source));
+        Ok(storage)
     }
 
     fn fuser(&self) -> Option<&dyn furnace_core::internal::Fuser> {

@@ -38,8 +38,21 @@ pub fn share_cores(processes: usize) {
 
 static THREADS: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(threads_among(1)));
 
+/// The number of threads in an environment variable. 0, as for rayon, and nothing leave the choice to us.
+fn requested(name: &str) -> std::result::Result<Option<usize>, String> {
+    match std::env::var_os(name).unwrap_or_default().to_string_lossy().trim() {
+        "" | "0" => Ok(None),
+        text => text.parse().map(Some).map_err(|_| format!("{name} is {text:?}; give a number of threads")),
+    }
+}
+
+/// Says what is wrong with `FURNACE_NUM_THREADS`, if anything is.
+pub(crate) fn check_request() -> std::result::Result<(), String> {
+    requested("FURNACE_NUM_THREADS").map(drop)
+}
+
 fn threads_among(processes: usize) -> usize {
-    let from = |name| std::env::var(name).ok()?.trim().parse().ok().filter(|&count: &usize| count > 0);
+    let from = |name| requested(name).ok().flatten();
     from("FURNACE_NUM_THREADS")
         .or_else(|| from("RAYON_NUM_THREADS"))
         .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from) / processes.max(1))
@@ -80,11 +93,11 @@ pub(crate) fn for_each_item<T: Send>(items: impl Iterator<Item = T>, f: impl Fn(
     if items.size_hint().1.is_some_and(|most| most <= 1) {
         return items.for_each(f);
     }
-    let mut slots = items.map(|item| Mutex::new(Some(item)));
+    let mut slots = items.map(Some);
     loop {
         let mut batch = SmallVec::<[_; BATCH]>::new();
         batch.extend(slots.by_ref().take(BATCH));
-        for_each(batch.len(), |index| f(lock(&batch[index]).take().expect("each task runs once")));
+        for_each_chunk(&mut batch, 1, |_, slot| f(slot[0].take().expect("each task runs once")));
         if batch.len() < BATCH {
             return;
         }
@@ -105,7 +118,7 @@ pub(crate) fn try_for_each_item<T: Send>(
             }
         }
     });
-    lock(&first).take().map_or(Ok(()), |(_, error)| Err(error))
+    first.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
 }
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);

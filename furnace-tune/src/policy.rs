@@ -71,7 +71,7 @@ impl Batch {
         let (decision_of, drawn) = (tensor(self.decision_of), tensor(self.drawn));
         let loss = |parameters: &Tensor| {
             let scores = actions.matmul(parameters);
-            let totals = advantages.zeros_like().scatter_add(0, &decision_of, &scores.exp());
+            let totals = advantages.zeros_like().scatter_add(0, &decision_of, scores.exp());
             -((scores.i(&drawn) - totals.log()) * &advantages).sum()
         };
         grad(loss, parameters)

@@ -10,6 +10,8 @@ mod distributions;
 mod layers;
 mod networks;
 mod optimizers;
+mod plain_backend;
+mod plugging_in;
 #[path = "../cuda/stand_in.rs"]
 #[allow(dead_code, reason = "the CUDA tests use the rest")]
 mod stand_in;
@@ -30,6 +32,10 @@ fn run(op: &str, arguments: &Arguments) -> Option<Vec<Tensor>> {
     families.iter().find_map(|family| family(op, arguments))
 }
 
+fn own_cases() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance/cases")
+}
+
 fn case_files(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap_or_else(|error| panic!("cannot read {}: {error}", folder.display()));
     let mut files: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
@@ -40,8 +46,7 @@ fn case_files(folder: &Path) -> Vec<PathBuf> {
 
 #[test]
 fn recorded_cases() {
-    let own = || Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/conformance/cases");
-    let folder = std::env::var_os("FURNACE_CASES").map_or_else(own, PathBuf::from);
+    let folder = std::env::var_os("FURNACE_CASES").map_or_else(own_cases, PathBuf::from);
     let stride: usize =
         std::env::var("FURNACE_CASES_STRIDE").map_or(1, |stride| stride.parse().expect("the stride is a number"));
     let (mut cases, mut seen) = (Vec::new(), HashMap::<String, usize>::new());

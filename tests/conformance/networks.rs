@@ -22,7 +22,13 @@ fn activation(op: &str, a: &Arguments) -> Option<Tensor> {
         "gelu" => x.gelu(),
         "softplus" => x.softplus_with(SoftplusOptions::new().beta(a.float("beta")).threshold(a.float("threshold"))),
         "linear" => x.linear(a.tensor("weight"), a.maybe_tensor("bias")),
-        "embedding" => x.embedding(a.tensor("weight"), a.maybe("padding_idx", Arguments::int)),
+        "embedding" => {
+            let padding = a.maybe("padding_idx", Arguments::int).into_iter();
+            x.embedding_with(
+                a.tensor("weight"),
+                padding.fold(furnace::EmbeddingOptions::new(), |options, index| options.padding_idx(index)),
+            )
+        }
         _ => return None,
     })
 }
@@ -83,8 +89,8 @@ fn norm(op: &str, a: &Arguments) -> Option<Tensor> {
 
 fn attention(op: &str, a: &Arguments) -> Option<Tensor> {
     (op == "scaled_dot_product_attention").then(|| {
-        let options = AttentionOptions::new().causal(a.flag("is_causal")).enable_gqa(a.flag("enable_gqa"));
-        let options = a.maybe_tensor("attn_mask").into_iter().fold(options, AttentionOptions::mask);
+        let options = AttentionOptions::new().is_causal(a.flag("is_causal")).enable_gqa(a.flag("enable_gqa"));
+        let options = a.maybe_tensor("attn_mask").into_iter().fold(options, AttentionOptions::attn_mask);
         let options = a.maybe("scale", Arguments::float).into_iter().fold(options, AttentionOptions::scale);
         a.tensor("query").scaled_dot_product_attention_with(a.tensor("key"), a.tensor("value"), options)
     })

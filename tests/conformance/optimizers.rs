@@ -57,7 +57,11 @@ pub fn run(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
         ),
         "clip_grad_norm" => {
             let mut gradients = a.tensor_list("grads");
-            let norm = optim::clip_grad_norm_with(&mut gradients, a.float("max_norm"), a.float("norm_type"));
+            let norm = optim::clip_grad_norm_with(
+                &mut gradients,
+                a.float("max_norm"),
+                optim::ClipOptions::new().norm_type(a.float("norm_type")),
+            );
             [vec![norm], gradients].concat()
         }
         "lr_scheduler.StepLR" => rates(lr(), configured!(a, optim::StepLr::new(a.int("step_size")), gamma), a),

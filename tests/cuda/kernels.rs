@@ -188,7 +188,7 @@ fn attention() {
         let inputs = [[2, 2, 37, 8], [2, 2, 45, 8], [2, 2, 45, 5]].map(|shape| normal(&shape).to(dtype));
         agrees("attention", &inputs, tolerance(dtype), |x| {
             with_gradients(
-                |x| x[0].scaled_dot_product_attention_with(&x[1], &x[2], AttentionOptions::new().causal(true)),
+                |x| x[0].scaled_dot_product_attention_with(&x[1], &x[2], AttentionOptions::new().is_causal(true)),
                 x,
             )
         });

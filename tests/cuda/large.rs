@@ -49,7 +49,7 @@ fn convolution_and_attention_in_several_passes() {
         let normal = |shape: [usize; 4]| cpu().with_dtype(DType::F64).randn(shape);
         agrees("conv2d", vec![normal([33, 16, 130, 130]), normal([4, 16, 3, 3])], |x| x[0].conv2d(&x[1], None));
         agrees("attention", [0; 3].map(|_| normal([1, 2, 6001, 8])).to_vec(), |x| {
-            x[0].scaled_dot_product_attention_with(&x[1], &x[2], AttentionOptions::new().causal(true))
+            x[0].scaled_dot_product_attention_with(&x[1], &x[2], AttentionOptions::new().is_causal(true))
         });
     });
 }

@@ -46,7 +46,7 @@ fn train(group: &ProcessGroup, checkpoint: &Path, dropout: f64, doomed: bool) ->
     let step = compile_mut(|state, batch| step(group, state, batch));
     loader.seek(&run.position);
     while loader.epoch() < EPOCHS {
-        while let Some(batch) = loader.next() {
+        while let Some(batch) = loader.next_batch() {
             group.fork_generator(&mut run.generator).set_current();
             step.call(&mut run.state, &batch?);
             run.position = loader.position();

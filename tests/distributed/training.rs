@@ -29,7 +29,7 @@ impl Run {
 /// Four batches of 24 and one of 12.
 pub fn loader() -> DataLoader<TensorDataset<Batch>> {
     let examples = Generator::new(3).scope(|| (cpu().randn([108, 5]).to(DType::F64), cpu().randint(0..3, [108])));
-    DataLoader::new(TensorDataset::new(examples.to(&default_device())), 24).shuffle(4)
+    DataLoader::new(TensorDataset::new(examples.to(default_device())), 24).shuffle(4)
 }
 
 fn gradients(model: &nn::Sequential, (x, labels): &Batch) -> nn::Sequential {
@@ -58,7 +58,7 @@ pub fn ranks_train_as_one_process_does(group: &ProcessGroup) {
         let mut state = group.broadcast(&Run::new(group.rank(), 0.0).state, 0);
         let mut loader = loader().shard(group.rank(), group.size());
         for _ in 0..EPOCHS {
-            for batch in loader.by_ref().map(Result::unwrap) {
+            for batch in loader.batches().map(Result::unwrap) {
                 if is_compiled { compiled.call(&mut state, &batch) } else { step(group, &mut state, &batch) }
             }
         }

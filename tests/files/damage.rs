@@ -5,7 +5,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::path::Path;
 
-use furnace::data::{LabelledImages, Split, load_image, save_image};
+use furnace::data::{LabeledImages, Split, load_image, save_image};
 use furnace::io::{load_map, read_csv};
 use furnace::prelude::*;
 use rand::RngExt;
@@ -95,10 +95,10 @@ fn data_sets() {
     let scratch = Scratch::new();
     scratch.write("t10k-labels-idx1-ubyte", idx(&[3]));
     for whole in [idx(&[3, 4, 5]), gzip(&idx(&[3, 4, 5]))] {
-        let read = |_: &Path| LabelledImages::mnist(&scratch.0, Split::Test).map(drop);
+        let read = |_: &Path| LabeledImages::mnist(&scratch.0, Split::Test).map(drop);
         assert_eq!(damage(&scratch, "t10k-images-idx3-ubyte", &whole, read), 0);
     }
-    let read = |_: &Path| LabelledImages::cifar10(&scratch.0, Split::Test).map(drop);
+    let read = |_: &Path| LabeledImages::cifar10(&scratch.0, Split::Test).map(drop);
     assert_eq!(damage(&scratch, "test_batch.bin", &[7; 3073], read), 0);
     save_image(scratch.path("image.png"), &Generator::new(0).scope(|| rand([3, 6, 5]))).unwrap();
     damage(&scratch, "image.png", &std::fs::read(scratch.path("image.png")).unwrap(), |path| {

@@ -1,6 +1,6 @@
 //! Images, and data sets of them.
 
-use furnace::data::{Dataset, ImageFolder, LabelledImages, Split, load_image, make_grid, resize_image, save_image};
+use furnace::data::{Dataset, ImageFolder, LabeledImages, Split, load_image, make_grid, resize_image, save_image};
 use furnace::prelude::*;
 
 use crate::support::{Scratch, assert_fails, gzip, idx};
@@ -8,16 +8,16 @@ use crate::support::{Scratch, assert_fails, gzip, idx};
 #[test]
 fn mnist_is_read_gzipped_or_not() {
     let scratch = Scratch::new();
-    assert_fails(LabelledImages::mnist(&scratch.0, Split::Train), &["`train-images-idx3-ubyte`"]);
+    assert_fails(LabeledImages::mnist(&scratch.0, Split::Train), &["`train-images-idx3-ubyte`"]);
     scratch.write("raw/train-images-idx3-ubyte.gz", gzip(&idx(&[3, 2, 4])));
     scratch.write("train-labels.idx1-ubyte", idx(&[3]));
-    let (image, label) = LabelledImages::mnist(&scratch.0, Split::Train).unwrap().get(2).unwrap();
+    let (image, label) = LabeledImages::mnist(&scratch.0, Split::Train).unwrap().get(2).unwrap();
     assert_eq!((image, label), (arange(16.0, 24.0, 1.0).reshape([1, 2, 4]) / 255, tensor(2_i64)));
 
     scratch.write("train-labels.idx1-ubyte", idx(&[4]));
-    assert_fails(LabelledImages::mnist(&scratch.0, Split::Train), &["train-labels.idx1-ubyte", "4 labels", "3 images"]);
+    assert_fails(LabeledImages::mnist(&scratch.0, Split::Train), &["train-labels.idx1-ubyte", "4 labels", "3 images"]);
     scratch.write("train-labels.idx1-ubyte", idx(&[3, 2, 4]));
-    assert_fails(LabelledImages::mnist(&scratch.0, Split::Train), &["not an IDX file of labels"]);
+    assert_fails(LabeledImages::mnist(&scratch.0, Split::Train), &["not an IDX file of labels"]);
 }
 
 #[test]
@@ -25,13 +25,13 @@ fn cifar_has_planes_of_colour_after_its_labels() {
     let scratch = Scratch::new();
     let record = |labels: &[u8]| [labels, &[0; 1024], &[51; 1024], &[255; 1024]].concat();
     (1..=5).for_each(|n| drop(scratch.write(&format!("cifar-10-batches-bin/data_batch_{n}.bin"), record(&[n]))));
-    let (images, labels) = LabelledImages::cifar10(&scratch.0, Split::Train).unwrap().batch(&[4, 0]).unwrap();
-    assert!(images.allclose(&tensor([0.0f32, 0.2, 1.0]).reshape([3, 1, 1]).expand([2, 3, 32, 32])));
+    let (images, labels) = LabeledImages::cifar10(&scratch.0, Split::Train).unwrap().batch(&[4, 0]).unwrap();
+    assert!(images.allclose(tensor([0.0f32, 0.2, 1.0]).reshape([3, 1, 1]).expand([2, 3, 32, 32])));
     assert_eq!(labels, tensor([5_i64, 1]));
     scratch.write("test.bin", [record(&[19, 99]), record(&[0, 42])].concat());
-    assert_eq!(LabelledImages::cifar100(&scratch.0, Split::Test).unwrap().labels(), &tensor([99_i64, 42]));
+    assert_eq!(LabeledImages::cifar100(&scratch.0, Split::Test).unwrap().labels(), &tensor([99_i64, 42]));
     scratch.write("test.bin", record(&[0, 100]));
-    assert_fails(LabelledImages::cifar100(&scratch.0, Split::Test), &["test.bin", "label 100"]);
+    assert_fails(LabeledImages::cifar100(&scratch.0, Split::Test), &["test.bin", "label 100"]);
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn a_grid_survives_png() {
     save_image(scratch.path("grid.png"), &make_grid(&images, 3)).unwrap();
     let grid = load_image(scratch.path("grid.png")).unwrap();
     assert_eq!(grid.shape(), [3, 14, 26]);
-    assert!(grid.i((.., 8..12, 10..16)).allclose(&images.i(4)) && grid.sum().allclose(&images.sum()));
+    assert!(grid.i((.., 8..12, 10..16)).allclose(images.i(4)) && grid.sum().allclose(images.sum()));
     assert_fails(catch(|| save_image(scratch.path("batch.png"), &images)), &["make_grid"]);
 }
 
@@ -68,7 +68,7 @@ fn folders_are_classes() {
     let folder = ImageFolder::open(&scratch.0).unwrap().resize(4, 4);
     let (images, labels) = folder.batch(&[0, 1]).unwrap();
     assert_eq!((folder.classes().join(" "), folder.len(), &labels), ("cat dog".into(), 2, &tensor([0_i64, 1])));
-    assert!(images.allclose(&labels.to(DType::F32).reshape([2, 1, 1, 1]).expand([2, 3, 4, 4])));
+    assert!(images.allclose(labels.to(DType::F32).reshape([2, 1, 1, 1]).expand([2, 3, 4, 4])));
     scratch.write("cat/b.png", "not an image");
     assert_fails(folder.get(0), &["b.png"]);
     assert_fails(ImageFolder::open(scratch.path("cat")), &["no folders"]);

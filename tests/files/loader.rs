@@ -9,15 +9,15 @@ fn numbers(len: i64) -> TensorDataset<Tensor> {
     TensorDataset::new(arange(0, len, 1))
 }
 
-fn epoch(loader: &mut impl Iterator<Item = furnace::Result<Tensor>>) -> Vec<Vec<f64>> {
-    loader.map(|batch| batch.unwrap().to_vec()).collect()
+fn epoch(loader: &mut DataLoader<impl Dataset<Item = Tensor> + 'static>) -> Vec<Vec<f64>> {
+    loader.batches().map(|batch| batch.unwrap().to_vec()).collect()
 }
 
 #[test]
 fn batches_come_in_order_unless_shuffled() {
     assert_eq!(epoch(&mut DataLoader::new(numbers(5), 2)), [&[0.0, 1.0][..], &[2.0, 3.0], &[4.0]]);
-    assert_eq!(epoch(&mut DataLoader::new(numbers(5), 2).drop_last(true).prefetch(9)), [[0.0, 1.0], [2.0, 3.0]]);
-    assert!(epoch(&mut DataLoader::new(numbers(0), 2).shuffle(0).prefetch(1)).is_empty());
+    assert_eq!(epoch(&mut DataLoader::new(numbers(5), 2).drop_last(true).num_workers(9)), [[0.0, 1.0], [2.0, 3.0]]);
+    assert!(epoch(&mut DataLoader::new(numbers(0), 2).shuffle(0).num_workers(1)).is_empty());
 
     let shuffled = |seed| DataLoader::new(numbers(50), 7).shuffle(seed);
     let mut loader = shuffled(1);
@@ -30,24 +30,36 @@ fn batches_come_in_order_unless_shuffled() {
 
 #[test]
 fn any_position_and_any_number_of_threads_give_the_same_batches() {
-    let make = |threads| DataLoader::new(numbers(20).map(|x| x + rand([])), 3).shuffle(5).prefetch(threads);
+    let make = |threads| DataLoader::new(numbers(20).map(|x| x + rand([])), 3).shuffle(5).num_workers(threads);
     let (mut plain, mut before) = (make(0), Generator::current());
     let expected = [epoch(&mut plain), epoch(&mut plain)];
     for (threads, batch) in [(1, 0), (2, 3), (3, 6), (0, 7)] {
         let mut loader = make(threads);
-        loader.next();
+        loader.next_batch();
         loader.seek(&Position::new(0, batch));
-        assert_eq!(loader.len(), 7 - batch);
-        assert_eq!([&epoch(&mut loader)[..], &epoch(&mut loader)], [&expected[0][batch..], &expected[1]]);
+        let rest = loader.batches();
+        assert_eq!(rest.len(), 7 - batch);
+        let rest: Vec<Vec<f64>> = rest.map(|batch| batch.unwrap().to_vec()).collect();
+        assert_eq!([&rest[..], &epoch(&mut loader)], [&expected[0][batch..], &expected[1]]);
     }
     assert_eq!(rand([]), before.scope(|| rand([])));
+}
+
+#[test]
+fn an_epoch_ends_with_its_last_batch_even_if_nobody_asks_for_more() {
+    let (mut a, mut b) = (DataLoader::new(numbers(6), 2), DataLoader::new(numbers(3), 1));
+    for finished in 1..4 {
+        assert_eq!(a.batches().zip(&mut b).count(), 3);
+        assert_eq!((a.epoch(), b.epoch()), (finished, finished));
+    }
+    assert_eq!([2, 3, 3].map(|most| a.batches().take(most).count()), [2, 1, 3]);
 }
 
 #[test]
 fn a_bad_example_is_an_error_and_the_epoch_goes_on() {
     for threads in [0, 2] {
         let ragged = numbers(6).map(|x| zeros(if x.item() == 3.0 { 2 } else { 1 }));
-        let mut batches: Vec<_> = DataLoader::new(ragged, 2).prefetch(threads).collect();
+        let mut batches: Vec<_> = DataLoader::new(ragged, 2).num_workers(threads).into_iter().collect();
         assert_fails(batches.remove(1), &["example 2", "[1]", "example 3", "[2]"]);
         assert!(batches.len() == 2 && batches.iter().all(Result::is_ok));
     }
@@ -59,7 +71,9 @@ fn a_bad_example_is_an_error_and_the_epoch_goes_on() {
 #[test]
 #[should_panic(expected = "the data set's own message")]
 fn a_panic_while_prefetching_reaches_the_caller() {
-    DataLoader::new(numbers(4).map(|_| -> Tensor { panic!("the data set's own message") }), 2).prefetch(2).next();
+    DataLoader::new(numbers(4).map(|_| -> Tensor { panic!("the data set's own message") }), 2)
+        .num_workers(2)
+        .next_batch();
 }
 
 #[test]
@@ -89,7 +103,7 @@ fn text_is_cut_into_windows() {
 fn shards_are_equal_parts_of_each_batch() {
     let whole = epoch(&mut DataLoader::new(numbers(14), 6).shuffle(2));
     let shards =
-        [0, 1, 2].map(|rank| epoch(&mut DataLoader::new(numbers(14), 6).shuffle(2).prefetch(rank).shard(rank, 3)));
+        [0, 1, 2].map(|rank| epoch(&mut DataLoader::new(numbers(14), 6).shuffle(2).num_workers(rank).shard(rank, 3)));
     let joined: Vec<_> = (0..3).map(|batch| shards.each_ref().map(|shard| &shard[batch][..]).concat()).collect();
     assert_eq!(joined, [whole[0].clone(), whole[1].clone(), [&whole[2][..], &whole[0][..1]].concat()]);
     assert!(shards.iter().all(|shard| shard.iter().map(Vec::len).eq([2, 2, 1])));

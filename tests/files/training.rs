@@ -42,10 +42,10 @@ impl Checkpoint {
     fn train(&mut self, epochs: usize, path: &Path) {
         let examples = TensorDataset::new(Generator::new(2).scope(|| (randn([40, 4]), randint(0..2, [40]))));
         let noisy = examples.map(|(input, label)| (input.randn_like() * 0.1 + input, label));
-        let mut loader = DataLoader::new(noisy, 8).shuffle(3).prefetch(2);
+        let mut loader = DataLoader::new(noisy, 8).shuffle(3).num_workers(2);
         loader.seek(&self.position);
         while loader.epoch() < epochs {
-            while let Some(batch) = loader.next() {
+            while let Some(batch) = loader.next_batch() {
                 let ((inputs, labels), shift) = (batch.unwrap(), self.generator.normal());
                 let loss = |model: &nn::Sequential| model.forward(&(&inputs + shift)).cross_entropy(&labels);
                 let gradients = self.generator.scope(|| grad(loss, &self.model));

@@ -37,8 +37,8 @@ fn check_attention(cases: &mut Cases, [batch, heads, queries, keys, key_len, val
     let (mask, [q_in, k_in, v_in, dy_in]) =
         (cases.tensor(&mask, dtype), [&q, &k, &v, &dy].map(|array| cases.tensor(array, dtype)));
     let options = match masking {
-        Masking::Additive => AttentionOptions::new().mask(&mask),
-        _ => AttentionOptions::new().causal(masking == Masking::Causal),
+        Masking::Additive => AttentionOptions::new().attn_mask(&mask),
+        _ => AttentionOptions::new().is_causal(masking == Masking::Causal),
     };
     let (value, pullback) = vjp(|(q, k, v)| q.scaled_dot_product_attention_with(k, v, options), &(q_in, k_in, v_in));
     let (dq, dk, dv) = pullback.call(&dy_in);

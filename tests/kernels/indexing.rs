@@ -49,7 +49,7 @@ fn the_first_bad_index_is_named() {
     let error = catch(|| zeros([5]).gather(0, &index)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Index);
     assert_eq!(error.to_string(), "gather: index 7 is out of range for dimension 0 of size 5");
-    assert_eq!(catch(|| zeros([5]).scatter_add(0, &index, &ones([40_000]))).unwrap_err().kind(), ErrorKind::Index);
+    assert_eq!(catch(|| zeros([5]).scatter_add(0, &index, ones([40_000]))).unwrap_err().kind(), ErrorKind::Index);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use furnace::linalg::TriangularOptions;
 use furnace::prelude::*;
-use furnace::{BatchNormOptions, NormOptions, VarOptions};
+use furnace::{BatchNormOptions, EmbeddingOptions, NormOptions, ScatterReduce, VarOptions};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -88,7 +88,7 @@ const CALLS: &[(&str, Call)] = calls! { x, y, d:
     x.index_add(d.int(), y, x); x.masked_select(&y.gt(0)); x.nonzero(); x.one_hot(d.int()); x.sort(d.int(), d.flag()).0; x.topk(d.int(), d.int()).0;
     x.i((d.int(), Index::step(d.int()..d.int(), d.int()))); x.i(y); x.i((y.gt(0), d.int()..=d.int())); x.i((Index::ELLIPSIS, y, y));
     { let mut x = x.clone(); x.set(d.int()..d.int(), y); x }; { let mut x = x.clone(); x.set((.., y), d.float()); x }; { let mut x = x.clone(); x -= y; x };
-    x.matmul(y); x.outer(y); x.linear(y, x); x.embedding(y, d.int()); einsum("...i,i...->...", [x, y]); einsum("iij,jk", [x, y]);
+    x.matmul(y); x.outer(y); x.linear(y, x); x.embedding_with(y, EmbeddingOptions::new().padding_idx(d.int())); einsum("...i,i...->...", [x, y]); einsum("iij,jk", [x, y]);
     linalg::solve(x, y); linalg::solve_triangular(x, y, TriangularOptions::new().left(d.flag())); linalg::inv(x); linalg::det(x); linalg::slogdet(x).1;
     linalg::cholesky(x); linalg::qr(x).1; linalg::eigh(x).1; linalg::svd(x).0; linalg::svdvals(x); linalg::cross(x, y, d.int());
     x.conv1d_with(y, None, conv(d)); x.conv2d_with(x, None, conv(d)); x.conv_transpose1d_with(x, None, conv(d)); x.conv_transpose3d_with(x, None, conv(d));
@@ -96,11 +96,13 @@ const CALLS: &[(&str, Call)] = calls! { x, y, d:
     x.max_unpool1d(y, d.int()); x.adaptive_avg_pool2d(d.ints()); x.interpolate(Resize::scale(d.float())); x.interpolate(Resize::size(d.int()).linear());
     x.layer_norm(x.shape().last().unwrap_or(&0).to_owned(), None, None, d.float()); x.rms_norm(y.shape(), y, 0.1); x.group_norm(d.int(), None, None, 0.1);
     x.batch_norm(None, None, None, BatchNormOptions::new().training(true)); x.normalize(d.int()); x.cosine_similarity(y, d.int());
-    x.scaled_dot_product_attention_with(x, y, AttentionOptions::new().causal(d.flag()).enable_gqa(d.flag()));
-    x.scaled_dot_product_attention_with(x, x, AttentionOptions::new().mask(y));
+    x.scaled_dot_product_attention_with(x, y, AttentionOptions::new().is_causal(d.flag()).enable_gqa(d.flag()));
+    x.scaled_dot_product_attention_with(x, x, AttentionOptions::new().attn_mask(y));
     x.cross_entropy(y); x.nll_loss(y); x.mse_loss(y); x.binary_cross_entropy(x); x.kl_div(x); x.dropout(d.float()); x.dropout2d(0.5); x.bernoulli();
     x.multinomial(d.int(), d.flag()); x.like().zeros(d.ints()); x.like().arange(d.int(), d.int(), d.int()); x.like().arange(d.float(), d.float(), d.float());
     x.like().linspace(d.float(), d.float(), d.int()); x.like().eye(d.ints()); x.like().randint(d.int()..d.int(), d.ints()); x.like().randperm(d.int());
+    x.scatter_reduce(d.int(), y, x, ScatterReduce::Amax); x.index_reduce(d.int(), y, d.float(), ScatterReduce::Mean);
+    x.expand_as(y); x.i((.., d.ints()));
 };
 
 #[test]

@@ -104,8 +104,8 @@ fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
         [x [2, 3]] [x.softmax(0), x.log_softmax(1)];
         [x [2, 4], w [4], b [4]] [x.layer_norm(4, w, b, 0.1), x.rms_norm(4, w, 0.1), x.layer_norm(4, None, None, 0.1)];
         [x [3, 2, 2], w [2], b [2]] x.batch_norm(None, w, b, BatchNormOptions::new().training(true).eps(0.1));
-        [q [2, 3, 2], k [2, 3, 2], v [2, 3, 1]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().causal(true));
-        [q [2, 2], k [3, 2], v [3, 2], mask [2, 3]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().mask(mask));
+        [q [2, 3, 2], k [2, 3, 2], v [2, 3, 1]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().is_causal(true));
+        [q [2, 2], k [3, 2], v [3, 2], mask [2, 3]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().attn_mask(mask));
         [x [3, 2, 1], w [8, 2], h [2, 2, 2], c [2, 2, 2]] both_ways(w).forward_with(x, &(h.clone(), c.clone()));
         [w [2], lr []] trained(optim::Sgd::new(unit(lr) * 0.1).momentum(0.9).nesterov(true).weight_decay(0.1), w);
         [w [2], lr []] [trained(optim::Adam::new(unit(lr) * 0.1).weight_decay(0.1), w), trained(optim::AdamW::new(0.1), w)];
@@ -143,7 +143,7 @@ fn fused_primitives_match_their_definitions() {
                 let (y, pullback) = vjp(&f, &x);
                 (f(&x), pullback.call(&y.map_tensors(Tensor::sin)))
             });
-            results.collect::<Vec<_>>().to(&cpu()).into_list()
+            results.collect::<Vec<_>>().to(cpu()).into_list()
         })
     });
     fused.iter().zip(&plain).for_each(|(fused, plain)| assert_near(fused, plain, 1e-11));

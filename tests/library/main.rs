@@ -11,6 +11,8 @@ mod process;
 mod profiling;
 mod programs;
 mod random;
+mod recovery;
+mod segments;
 #[path = "../cuda/stand_in.rs"]
 #[allow(dead_code, reason = "the CUDA tests use the rest")]
 mod stand_in;

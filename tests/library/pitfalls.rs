@@ -102,7 +102,7 @@ fn where_needs_an_inner_guard() {
 #[test]
 fn a_query_that_sees_no_key() {
     let point = (tensor([[1.0], [2.0]]), tensor([[0.0], [1.0]]), tensor([[10.0], [20.0]]));
-    let options = AttentionOptions::new().mask(&tensor([[true, true], [false, false]]));
+    let options = AttentionOptions::new().attn_mask(&tensor([[true, true], [false, false]]));
     let out = |(q, k, v): &(Tensor, Tensor, Tensor)| q.scaled_dot_product_attention_with(k, v, options.clone());
     assert_close(&out(&point), [[17.3105858], [0.0]]);
     for (dq, dk, dv) in [grad(|x| out(x).sum(), &point), jacfwd(|x| out(x).sum(), &point)] {

@@ -13,7 +13,7 @@ pub fn assert_close(actual: &Tensor, expected: impl IntoTensor) {
 pub fn assert_near(actual: &Tensor, expected: &Tensor, tolerance: f64) {
     let options = CloseOptions::new().rtol(tolerance).atol(tolerance).equal_nan(true);
     let close =
-        actual.shape() == expected.shape() && actual.to(DType::F64).allclose_with(&expected.to(DType::F64), options);
+        actual.shape() == expected.shape() && actual.to(DType::F64).allclose_with(expected.to(DType::F64), options);
     assert!(close, "got {actual:.9}, expected {expected:.9}");
 }
 

@@ -156,3 +156,37 @@ fn approximate_comparisons() {
     assert_ulps_eq!(x, tensor([1.0, 1000f32.next_up()]), max_ulps = 1);
     assert_ulps_ne!(x, tensor([1.0, 1000f32.next_up().next_up()]), max_ulps = 1);
 }
+
+#[test]
+fn a_bound_or_divisor_need_not_fit_the_dtype() {
+    let x = tensor([100u8]);
+    for result in [x.clamp(0, 256), x.clamp_min(-1), x.maximum(-1), x.minimum(1000), &x % 300, x.pow(257) + &x] {
+        assert_eq!((result.dtype(), result.item()), (DType::U8, 100.0));
+    }
+    assert_eq!((x.floor_divide(256).item(), tensor([5]).clamp_max(i64::MAX).item()), (0.0, 5.0));
+}
+
+#[test]
+fn integers_are_never_rounded_through_floats() {
+    let large = (1i64 << 60) + 1;
+    assert!(catch(|| arange(large, large - 1, 1)).is_err());
+    assert!(catch(|| tensor([[large]]).max_pool1d(1)).is_err());
+    assert_eq!(tensor([large as usize]).to_vec::<i64>(), [large]);
+}
+
+#[test]
+fn an_iterator_of_tensors_has_a_sum_and_a_product() {
+    let terms = [tensor([1, 2]), tensor(3), tensor([4, 5])];
+    assert_eq!(
+        (terms.iter().sum::<Tensor>(), terms.into_iter().product::<Tensor>()),
+        (tensor([8, 10]), tensor([12, 30]))
+    );
+    assert!(catch(|| Vec::<Tensor>::new().into_iter().sum::<Tensor>()).is_err());
+}
+
+#[test]
+fn a_default_dtype_is_only_for_floats() {
+    let made = || [tensor([1]), full([1], true), arange(0, 2, 1), randint(0..2, [1]), arange(0, 2, 0.5), tensor(1f32)];
+    let dtypes = with_default_device(&default_device().with_dtype(DType::F64), made).map(|x| x.dtype());
+    assert_eq!(dtypes, [DType::I32, DType::Bool, DType::I64, DType::I64, DType::F64, DType::F64]);
+}

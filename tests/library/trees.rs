@@ -96,7 +96,7 @@ fn casts_leave_integers_and_share_what_is_unchanged() {
         panic!("the variant changed")
     };
     assert_eq!((r#type.dtype(), scale.dtype()), (DType::BF16, DType::I32));
-    assert!(model.to(&default_device()).cast_floats(DType::F32).table.shares_buffer(&model.table));
+    assert!(model.to(default_device()).cast_floats(DType::F32).table.shares_buffer(&model.table));
 }
 
 #[test]
@@ -117,4 +117,17 @@ fn buffer_writes_reach_the_caller_through_maps_but_not_clones() {
     count(&model.detach());
     assert_eq!(model.calls.get(), tensor(3));
     assert_fails(|| vmap(|x| model.calls.set(x.clone()), &ones([2])), "Buffer::set: the tensor differs by example");
+}
+
+#[test]
+fn results_are_not_frozen_even_if_nothing_was_computed() {
+    let mut frozen = ones([2, 2]);
+    frozen.freeze("");
+    let x = &frozen;
+    for result in
+        [x.detach(), x.reshape([2, 2]), x.to(DType::F32), x.contiguous(), x.pow(1), x.expand([2, 2]), x.dropout(0.0)]
+    {
+        assert_eq!(grad(|x| x.sum(), &result), ones([2, 2]));
+    }
+    assert_eq!(grad(|(x,)| x.sum(), &(frozen,).to(DType::F64)).0.sum().item(), 0.0);
 }

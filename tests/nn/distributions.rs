@@ -102,3 +102,25 @@ fn importance_weights_turn_one_distribution_into_another() {
     assert_eq!((points.mean(), points.sample([5, 3]).shape()), (tensor([2.0, 3.0]), &[5, 3, 2][..]));
     assert_near(&points.effective_sample_size(), &tensor(8.0 / 3.0), 1e-12);
 }
+
+#[test]
+fn every_distribution_knows_its_shapes_and_can_be_boxed() {
+    use furnace::distributions::*;
+    let x = ones([4, 2]);
+    type Shape = &'static [usize];
+    let all: [(Box<dyn Distribution>, Shape, Shape); 7] = [
+        (Box::new(Normal::new(0, &x)), &[4, 2], &[]),
+        (Box::new(Gamma::new(&x, 1)), &[4, 2], &[]),
+        (Box::new(Bernoulli::new(&x)), &[4, 2], &[]),
+        (Box::new(Categorical::new(&x)), &[4], &[]),
+        (Box::new(Dirichlet::new(&x)), &[4], &[2]),
+        (Box::new(MultivariateNormal::new(&zeros([2]), &eye(2).expand([4, 2, 2]))), &[4], &[2]),
+        (Box::new(Independent::new(Dirichlet::new(&x), 1)), &[], &[4, 2]),
+    ];
+    for (distribution, batch, event) in all {
+        assert_eq!((&distribution.batch_shape()[..], &distribution.event_shape()[..]), (batch, event));
+        let draws = distribution.sample(&[3]);
+        assert_eq!(draws.shape(), [&[3], batch, event].concat());
+        assert_eq!(distribution.log_prob(&draws).shape(), [&[3], batch].concat());
+    }
+}

@@ -53,7 +53,7 @@ fn layers_without_recorded_cases_match_pytorch() {
 #[test]
 fn the_decoder_layer_matches_pytorch() {
     let (causal, padded) =
-        (AttentionMasks::new().causal(true), AttentionMasks::new().key_padding_mask(&wave(&[2, 5], 0).gt(0.9)));
+        (AttentionMasks::new().is_causal(true), AttentionMasks::new().key_padding_mask(&wave(&[2, 5], 0).gt(0.9)));
     for (norm_first, expected) in [(false, 0.31643438991560346), (true, 5.503746411408018)] {
         let mut layer = filled(nn::TransformerDecoderLayer::new(4, 2).dim_feedforward(6).norm_first(norm_first));
         layer.train(false);
@@ -65,7 +65,7 @@ fn the_decoder_layer_matches_pytorch() {
 fn both_attention_paths_agree_even_for_a_query_that_sees_nothing() {
     let (layer, x) = (filled(nn::MultiheadAttention::new(4, 2)), wave(&[3, 2, 4], 0));
     let masks =
-        AttentionMasks::new().causal(true).key_padding_mask(&tensor([[true, false, false], [false, true, false]]));
+        AttentionMasks::new().is_causal(true).key_padding_mask(&tensor([[true, false, false], [false, true, false]]));
     let fused = value_and_grad(|x| layer.forward_with(x, x, x, &masks).square().sum(), &x);
     let plain = value_and_grad(|x| layer.forward_with_weights(x, &x.clone(), x, &masks).0.square().sum(), &x);
     assert_near(&fused.0, &plain.0, 1e-12);
@@ -97,7 +97,7 @@ fn sequential_passes_buffer_writes_on_but_its_clone_is_independent() {
     assert_eq!((mean(&model), mean(&copy)), (tensor([0.5f32]), tensor([0.0f32])));
     assert!(model.same_structure(&copy) && model.get::<nn::Linear>(1).is_none());
     assert!(!model.same_structure(&nn::Sequential::new().func(|x| x * 3).layer(nn::BatchNorm1d::new(1))));
-    assert_eq!((nn::summary(&model).parameters(), nn::summary(&model).bytes()), (2, 24));
+    assert_eq!((nn::summary(&model).parameter_count(), nn::summary(&model).bytes()), (2, 24));
 }
 
 #[test]

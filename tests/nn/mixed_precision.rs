@@ -134,3 +134,11 @@ fn a_step_that_overflows_is_skipped_eagerly_and_compiled() {
     skips_exactly(optim::Adagrad::new(0.1).lr_decay(0.5).initial_accumulator_value(0.3));
     skips_exactly(optim::RmsProp::new(0.1).momentum(0.5));
 }
+
+#[test]
+fn a_scaler_survives_a_cast_of_the_whole_state() {
+    let (mut weight, mut sgd, mut scaler) = (ones([1]), optim::Sgd::new(0.25), optim::GradScaler::new()).to(DType::F16);
+    let gradient = grad(|weight| scaler.scale(&(weight * 0.5).sum()), &weight);
+    scaler.step(&mut sgd, &mut weight, &gradient);
+    assert!(scaler.current_scale().is_finite() && (weight.item() - 0.875).abs() < 1e-3, "{weight}");
+}

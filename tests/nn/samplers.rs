@@ -47,7 +47,7 @@ fn discrete_draws_have_their_probabilities() {
     #[track_caller]
     fn check(distribution: impl Distribution, outcomes: Tensor) {
         let outcomes = outcomes.unsqueeze(1);
-        assert_mean(&distribution.sample([DRAWS, 1]).eq(&outcomes), &distribution.log_prob(&outcomes).exp());
+        assert_mean(&distribution.sample(&[DRAWS, 1]).eq(&outcomes), &distribution.log_prob(&outcomes).exp());
     }
     manual_seed(0);
     check(Bernoulli::from_logits(tensor([-1.0, 2.0])), tensor([0, 1]));

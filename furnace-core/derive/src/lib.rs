@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Fields, Ident, LitStr, Member, Type, parse_macro_input, parse_quote};
+use syn::{Attribute, Data, DeriveInput, Fields, Ident, LitStr, Member, Type, parse_macro_input, parse_quote};
 
 /// Implements `Tree` for a struct or an enum whose fields are trees.
 ///
@@ -48,8 +48,12 @@ impl Variant {
                 None if fields.len() == 1 => Treatment::Flattened,
                 None => Treatment::Named(position.to_string()),
             };
-            for attribute in field.attrs.iter().filter(|attribute| attribute.path().is_ident("tree")) {
+            let mut is_marked = false;
+            for attribute in tree_attributes(&field.attrs) {
                 attribute.parse_nested_meta(|meta| {
+                    if std::mem::replace(&mut is_marked, true) {
+                        return Err(meta.error("a field takes only one of `static`, `flatten` and `rename`"));
+                    }
                     treatment = match meta.path.to_token_stream().to_string().as_str() {
                         "static" => Treatment::Static,
                         "flatten" => Treatment::Flattened,
@@ -110,6 +114,16 @@ impl Variant {
     }
 }
 
+fn tree_attributes(attributes: &[Attribute]) -> impl Iterator<Item = &Attribute> {
+    attributes.iter().filter(|attribute| attribute.path().is_ident("tree"))
+}
+
+/// Ignoring these would keep a later release from giving them a meaning.
+fn refuse_attributes(attributes: &[Attribute]) -> syn::Result<()> {
+    let refusal = |attribute| syn::Error::new_spanned(attribute, "`#[tree(..)]` belongs on a field");
+    tree_attributes(attributes).next().map(refusal).map_or(Ok(()), Err)
+}
+
 fn mentions(tokens: TokenStream, name: &Ident) -> bool {
     tokens.into_iter().any(|token| match token {
         proc_macro2::TokenTree::Ident(ident) => ident == *name,
@@ -119,11 +133,13 @@ fn mentions(tokens: TokenStream, name: &Ident) -> bool {
 }
 
 fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
+    refuse_attributes(&input.attrs)?;
     let variants = match &input.data {
         Data::Struct(data) => vec![Variant::parse(quote!(Self), &data.fields)?],
         Data::Enum(data) if !data.variants.is_empty() => {
-            let parse =
-                |syn::Variant { ident, fields, .. }: &syn::Variant| Variant::parse(quote!(Self::#ident), fields);
+            let parse = |syn::Variant { ident, fields, attrs, .. }: &syn::Variant| {
+                refuse_attributes(attrs).and_then(|()| Variant::parse(quote!(Self::#ident), fields))
+            };
             data.variants.iter().map(parse).collect::<syn::Result<_>>()?
         }
         _ => return Err(syn::Error::new(input.ident.span(), "only structs and enums with variants can derive `Tree`")),

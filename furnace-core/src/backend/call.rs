@@ -13,6 +13,7 @@ const MAX_OUTPUTS: usize = 3;
 ///
 /// Only Furnace makes these, so a backend can rely on them: shapes and dtypes are as the [`Op`] states, and every layout
 /// lies inside its buffer. Inputs may have any strides and offset, and may be empty. At least one output is not empty.
+#[derive(Debug)]
 pub struct Call<'a> {
     op: &'a Op,
     inputs: &'a [Input<'a>],
@@ -96,6 +97,11 @@ impl<'a> Call<'a> {
     pub fn tensor(&self, position: usize) -> RawTensor<'a> {
         let Input::Tensor(tensor) = self.inputs[position] else { panic!("the input is not a tensor") };
         tensor
+    }
+
+    /// The number of outputs.
+    pub fn output_count(&self) -> usize {
+        self.all_outputs().count()
     }
 
     /// The first `N` outputs.

@@ -2,19 +2,26 @@
 //!
 //! A [`Backend`] holds memory and runs primitives on raw tensors. Shape checks, promotion, views, differentiation and
 //! batching are all built once, above it.
+//!
+//! A backend that works today keeps working, because the contract grows by these rules:
+//! - A new field never changes what a call that exists today computes.
+//! - An operation never comes to need a new primitive, function or variant without a definition to fall back on. So answer
+//!   [`Outcome::Unsupported`] to whatever you do not know.
+//! - A *fused* primitive is only an offer. A later release may stop making it, in favour of another.
 
 mod call;
 pub(crate) mod collectives;
+pub(crate) mod fuser;
 mod op;
 pub(crate) mod recorder;
 
 pub use call::{Call, Input, Output, RawTensor};
 pub use op::*;
 
-use crate::Result;
 pub use crate::layout::Layout;
 pub use crate::memory::storage::Storage;
 pub use crate::primitives::elementwise::Elementwise;
+use crate::{DType, Device, Error, ErrorKind, Result};
 
 /// Raw tensor operations on one device. A backend that works in host memory needs only `name` and `run`.
 pub trait Backend: Send + Sync + 'static {
@@ -36,6 +43,13 @@ pub trait Backend: Send + Sync + 'static {
         Ok(host)
     }
 
+    /// [`upload`](Self::upload) for bytes that are not in a buffer yet.
+    fn upload_slice(&self, bytes: &[u8]) -> Result<Storage> {
+        let mut host = Storage::host(bytes.len())?;
+        host.as_mut_slice().expect("a new buffer has one owner").copy_from_slice(bytes);
+        self.upload(host)
+    }
+
     /// Gives a host buffer with the contents of one of the device's, once the work that writes it is done.
     fn download(&self, storage: &Storage) -> Result<Storage> {
         Ok(storage.clone())
@@ -52,6 +66,12 @@ pub trait Backend: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Whether to offer a fused primitive whose definition, if it is declined, would be slower than plain operations.
+    #[doc(hidden)]
+    fn has_kernel(&self, _op: &Op) -> bool {
+        true
+    }
+
     /// How Furnace's own backends replay a compiled function with one launch.
     #[doc(hidden)]
     fn recorder(&self) -> Option<&dyn recorder::Recorder> {
@@ -60,7 +80,7 @@ pub trait Backend: Send + Sync + 'static {
 
     /// How Furnace's own backends fuse work for `compile`. Without one, a compiled function runs primitive by primitive.
     #[doc(hidden)]
-    fn fuser(&self) -> Option<&dyn crate::compile::kernel::Fuser> {
+    fn fuser(&self) -> Option<&dyn fuser::Fuser> {
         None
     }
 
@@ -80,4 +100,9 @@ pub enum Outcome {
     /// The backend has no kernel for this call, and has written nothing. A fused primitive is then computed from its
     /// definition in plain operations; for any other this is an error.
     Unsupported,
+}
+
+#[cold]
+pub(crate) fn unsupported(op: &Op, device: Device, dtype: DType) -> Error {
+    Error::new(ErrorKind::Unsupported, op.name(), format_args!("{device} has no kernel for {op:?} giving {dtype}"))
 }

@@ -19,7 +19,8 @@ macro_rules! primitives {
         }
 
         impl Op {
-            /// The names of all variants.
+            /// The names of all variants, for the test that each has a checked derivative.
+            #[doc(hidden)]
             pub const NAMES: &'static [&'static str] = &[$(stringify!($name)),*];
 
             /// The name of this variant.
@@ -100,7 +101,7 @@ primitives! {
     /// `Sum` and `Prod` take floats or `i64`; the others take any dtype, and no empty dimension to reduce.
     Reduce {
         /// How elements are combined.
-        reduction: Reduction,
+        reduction: ReduceKind,
         /// Bit `d` is set if dimension `d` is reduced. `ArgMax` and `ArgMin` have one bit.
         dims: u64,
         /// Whether the output's shape keeps the reduced dimensions, with size 1.
@@ -349,6 +350,7 @@ pub enum Draw {
     /// Standard normal floats.
     Normal,
     /// `i64` values, uniform in `low..high`, which is not empty.
+    #[non_exhaustive]
     Integer {
         /// The least value.
         low: i64,
@@ -362,7 +364,7 @@ pub enum Draw {
 /// How [`Reduce`] combines elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Reduction {
+pub enum ReduceKind {
     /// The sum. Its rounding error must not grow in proportion to the number of elements.
     Sum,
     /// The product.
@@ -429,6 +431,7 @@ pub enum Structure {
     /// All of them.
     General,
     /// One triangle.
+    #[non_exhaustive]
     Triangular {
         /// Whether it is the upper one.
         upper: bool,

@@ -1,7 +1,7 @@
 //! What core needs from a device that works through a queue, and can replay a stretch of it with one launch.
 
 use super::{Backend, Call, Input, Op, Outcome, Output, RawTensor, Storage};
-use crate::dispatch::unsupported;
+use crate::backend::unsupported;
 use crate::{Device, Result, Scalar};
 
 /// A device that records launches, as CUDA does with graphs.

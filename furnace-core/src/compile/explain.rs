@@ -3,10 +3,10 @@
 use std::fmt::{self, Write};
 
 use super::graph::{Access, Graph, Node, Number, Source, Value, Work};
-use super::kernel::{Kernel, Register};
 use super::plan::Home;
 use super::replay::Program;
-use crate::profile::task_name;
+use crate::backend::fuser::{Kernel, Register};
+use crate::profile::Task;
 
 /// A function's graph as traced and after each pass, with its fused kernels and its memory plan. It prints as text.
 ///
@@ -178,5 +178,15 @@ impl fmt::Display for Explanation {
             writeln!(f, "return {results}")?;
         }
         write!(f, "== memory: {}", self.memory)
+    }
+}
+
+fn task_name(work: &Work) -> String {
+    match work {
+        Work::Primitive(op) => Task::Primitive(op).name(),
+        Work::Fused(fused) => Task::Fused(&fused.kernel).name(),
+        Work::Transfer => "transfer".to_owned(),
+        Work::Check(_) => "check".to_owned(),
+        Work::Effect(effect) => effect.name().to_owned(),
     }
 }

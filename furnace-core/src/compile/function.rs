@@ -1,7 +1,7 @@
 //! One compiled function: its programs by signature, and the passage of trees into and out of them.
 
 use std::panic::Location;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::Objective;
@@ -14,6 +14,7 @@ use super::signature::{LeafKind, Signature};
 use super::trace::{Captured, Trace, trace_of};
 use crate::dispatch::{Scope, independent_batches, innermost_level};
 use crate::error::{OrRaise, fail};
+use crate::lock;
 use crate::transforms::{nan, replay::is_replaying, without_finished};
 use crate::tree::buffer::Cell;
 use crate::tree::visit::{exchange_leaves, write_buffers};
@@ -110,10 +111,6 @@ impl<S> Drop for Rollback<'_, S> {
             *self.state = before;
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {

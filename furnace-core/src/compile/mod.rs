@@ -75,9 +75,11 @@ pub enum Objective {
 }
 
 /// The result of [`compile`]. It can be stored, and called from many threads. It keeps the 64 programs that it used last.
+#[must_use]
 pub struct Compiled<'f, I, O>(Function<'f, (), I, O>);
 
 /// The result of [`compile_mut`].
+#[must_use]
 pub struct CompiledMut<'f, S, I, O>(Function<'f, S, I, O>);
 
 impl<I: Tree, O: Tree> Compiled<'_, I, O> {
@@ -90,7 +92,6 @@ impl<I: Tree, O: Tree> Compiled<'_, I, O> {
     /// let x = randn([8, 8]);
     /// assert_eq!(compile(f).objective(Objective::Memory).call(&x), compile(f).call(&x));
     /// ```
-    #[must_use]
     pub fn objective(self, objective: Objective) -> Self {
         Compiled(self.0.with_objective(objective))
     }
@@ -118,7 +119,6 @@ impl<I: Tree, O: Tree> Compiled<'_, I, O> {
 
 impl<S: Tree, I: Tree, O: Tree> CompiledMut<'_, S, I, O> {
     /// As [`Compiled::objective`].
-    #[must_use]
     pub fn objective(self, objective: Objective) -> Self {
         CompiledMut(self.0.with_objective(objective))
     }

@@ -2,17 +2,19 @@
 
 use std::mem;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use smallvec::SmallVec;
 
 use super::graph::{Access, Formula, Graph, Node, Number, Value, Work};
-use super::kernel::Operands;
 use super::plan::{Home, Plan, plan};
 use super::stretch::{History, Stretch, stretches};
+use crate::backend::fuser::Operands;
+use crate::lock;
 
+use crate::backend::unsupported;
 use crate::backend::{Call, Input, Layout, Op, Outcome, Output, RawTensor, Storage};
-use crate::dispatch::{Arg, Args, Primitive, unsupported};
+use crate::dispatch::{Arg, Args, Primitive};
 use crate::primitives::effect;
 use crate::primitives::map::fold_numbers;
 use crate::tensor::{Content, Spec};
@@ -70,13 +72,12 @@ impl Program {
 
     /// Gives the scratch memory back to the pool, where other programs can use it.
     pub(super) fn release_workspace(&self) {
-        *self.workspace.lock().unwrap_or_else(PoisonError::into_inner) = Workspace::default();
+        *lock(&self.workspace) = Workspace::default();
     }
 
     /// Computes the results. Spare arguments are used up if that succeeds, and are as they were, or poisoned, if it fails.
     pub(super) fn replay(&self, arguments: &mut [Tensor], symbols: &[Scalar]) -> Result<Vec<Tensor>> {
-        let Workspace { mut memory, mut histories } =
-            mem::take(&mut *self.workspace.lock().unwrap_or_else(PoisonError::into_inner));
+        let Workspace { mut memory, mut histories } = mem::take(&mut *lock(&self.workspace));
         memory.resize(self.plan.homes.len(), None);
         histories.resize_with(self.stretches.len(), History::default);
         let homes = memory.len();
@@ -122,7 +123,7 @@ impl Program {
         {
             *memory = None;
         }
-        *self.workspace.lock().unwrap_or_else(PoisonError::into_inner) = Workspace { memory: run.memory, histories };
+        *lock(&self.workspace) = Workspace { memory: run.memory, histories };
         Ok(results)
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::graph::{Access, Graph, Value, Work};
-use super::kernel::Kernel;
 use super::passes::recompute::Rule;
 use super::passes::recompute::candidates::Candidates;
 use super::passes::recompute::features::product_flops;
@@ -13,6 +12,7 @@ use super::plan::Home;
 use super::replay::Program;
 use super::{CompiledMut, Objective, passes};
 use crate::backend::Op;
+use crate::backend::fuser::Kernel;
 use crate::error::OrRaise;
 use crate::{Tensor, Tree};
 

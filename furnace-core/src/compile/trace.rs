@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use smallvec::SmallVec;
 
@@ -14,6 +14,7 @@ use crate::backend::{Elementwise, Storage};
 use crate::defer::Defer;
 use crate::dispatch::{Arg, Level, Origin, Outputs, unpack};
 use crate::error::{OrRaise, ensure};
+use crate::lock;
 use crate::tensor::{Content, Spec};
 use crate::tree::buffer::Cell;
 use crate::{Scalar, Tensor};
@@ -71,7 +72,7 @@ impl Trace {
     }
 
     fn lock(&self) -> MutexGuard<'_, Recording> {
-        self.recording.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.recording)
     }
 
     pub(super) fn take_captured(&self) -> Vec<Captured> {

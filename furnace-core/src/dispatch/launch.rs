@@ -6,12 +6,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Arg, Origin, Outputs, Primitive};
-use crate::backend::{Call, Input, Op, Outcome};
+use crate::backend::{Call, Input, Op, Outcome, unsupported};
 use crate::compile::graph::Work;
 use crate::compile::trace::{may_be_traced, trace_of};
 use crate::error::{OrRaise, ensure, fail};
 use crate::tensor::{Content, Node, Spec};
-use crate::{DType, Device, Error, ErrorKind, Tensor, profile};
+use crate::{Device, Tensor, profile};
 
 /// The one device of all the inputs that are not numbers.
 #[inline]
@@ -109,11 +109,6 @@ pub(crate) fn launch_like<const N: usize>(
             unsupported(op, spec.device, spec.dtype).raise()
         }
     }
-}
-
-#[cold]
-pub(crate) fn unsupported(op: &Op, device: Device, dtype: DType) -> Error {
-    Error::new(ErrorKind::Unsupported, op.name(), format_args!("{device} has no kernel for {op:?} giving {dtype}"))
 }
 
 /// Runs `op`, or gives `None` if the backend declines it.

@@ -11,9 +11,7 @@ mod origin;
 use std::borrow::Cow;
 use std::ops::Deref;
 
-pub(crate) use launch::{
-    Like, device_of, launch, launch_fused, launch_fused_like, launch_in_place, launch_like, unsupported,
-};
+pub(crate) use launch::{Like, device_of, launch, launch_fused, launch_fused_like, launch_in_place, launch_like};
 pub(crate) use level::{Level, Scope, independent_batches, innermost_level, next_level_id, with_batches};
 pub(crate) use origin::{Origin, is_observed, observe, stop_observing};
 use smallvec::SmallVec;

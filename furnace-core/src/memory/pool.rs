@@ -1,9 +1,10 @@
 //! Which idle blocks are kept, where, and for how long.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::block::{Block, Class, FreeLists};
+use crate::lock;
 
 const THREAD_LIMIT: usize = 4 << 20;
 const DEFAULT_LIMIT: usize = if usize::BITS > 32 { 2 << 30 } else { 256 << 20 };
@@ -64,7 +65,7 @@ fn shared() -> MutexGuard<'static, SharedCache> {
         stats: Stats { used_bytes: 0, cached_bytes: 0, peak_bytes: 0, hits: 0, system_allocations: 0 },
         threads: Vec::new(),
     });
-    SHARED.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&SHARED)
 }
 
 /// Takes a block from the nearest cache that has one, or else from the system.

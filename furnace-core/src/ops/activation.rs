@@ -16,6 +16,14 @@ options! {
     }
 }
 
+options! {
+    /// Options of [`Tensor::embedding_with`].
+    EmbeddingOptions {
+        /// A row that gets no gradient. The default is none.
+        padding_idx: Option<i64> = None, |index: impl Int| Some(index.to_i64());
+    }
+}
+
 impl Tensor {
     /// Gives `x` where it is positive, and `negative_slope * x` elsewhere.
     #[track_caller]
@@ -93,12 +101,18 @@ impl Tensor {
         product + &*bias.autocast_low()
     }
 
-    /// Looks these integers up in the rows of `weight`. The row `padding_idx`, if there is one, gets no gradient.
+    /// Looks these integers up in the rows of `weight`.
     #[track_caller]
-    pub fn embedding(&self, weight: &Tensor, padding_idx: impl Into<Option<i64>>) -> Tensor {
+    pub fn embedding(&self, weight: &Tensor) -> Tensor {
+        self.embedding_with(weight, EmbeddingOptions::new())
+    }
+
+    /// [`embedding`](Self::embedding) with options.
+    #[track_caller]
+    pub fn embedding_with(&self, weight: &Tensor, options: EmbeddingOptions) -> Tensor {
         weight.expect_rank("embedding", 2..=2, "a weight [count, features]");
         let rows = weight.take_slices("embedding", 0, self);
-        let Some(padding) = padding_idx.into() else { return rows };
+        let Some(padding) = options.padding_idx else { return rows };
         let padding = weight.position("embedding", 0, padding);
         where_(&self.eq(padding).unsqueeze(-1), rows.detach(), rows)
     }

@@ -10,15 +10,15 @@ options! {
     /// Options of [`Tensor::scaled_dot_product_attention_with`].
     AttentionOptions {
         /// Bools that are true where a query may see a key, or floats that are added to the scores. It broadcasts to `[.., l, s]`.
-        mask: Option<Tensor> = None, |mask: &Tensor| Some(mask.clone());
+        attn_mask: Option<Tensor> = None, |mask: &Tensor| Some(mask.clone());
         /// Whether query `i` sees only the keys `0..=i`. The default is `false`.
-        causal: bool = false, |causal: bool| causal;
+        is_causal: bool = false, |causal: bool| causal;
         /// The factor of the scores. The default is `1 / sqrt(e)`.
         scale: Option<f64> = None, |scale: f64| Some(scale);
         /// Whether keys and values may have fewer heads, in dimension -3, than queries. The default is `false`.
         enable_gqa: bool = false, |enable: bool| enable;
         /// The probability of dropping each attention weight. Above 0, the default, all weights are held in memory.
-        dropout: f64 = 0.0, |p: f64| p;
+        dropout_p: f64 = 0.0, |p: f64| p;
     }
 }
 
@@ -63,19 +63,20 @@ impl Tensor {
             }
             batch = broadcast_shapes(NAME, &batch, &operand.shape()[..operand.ndim() - 2]);
         }
+        crate::backend::Layout::check_shape(&batch);
         let heads = [batch.iter().rev().skip(1).product(), batch.last().copied().unwrap_or(1)];
         let as_heads = |x: &Tensor| x.with_batch(&batch).reshaped(&[&heads, &x.shape()[x.ndim() - 2..]].concat());
         let scores = [&batch[..], &[self.size(-2), key.size(-2)]].concat();
-        let mask = match &options.mask {
+        let mask = match &options.attn_mask {
             Some(mask) => as_heads(&additive(mask, dtype).broadcast_to(NAME, &scores)),
             None => Tensor::number(0),
         };
         let [query, key, value] = operands.each_ref().map(as_heads);
         let attention = Attention {
             scale: options.scale.unwrap_or((self.size(-1).max(1) as f64).sqrt().recip()),
-            causal: options.causal,
+            causal: options.is_causal,
         };
-        let [output] = match options.dropout {
+        let [output] = match options.dropout_p {
             0.0 => unpack(apply(&attention, &mut [&query, &key, &value, &mask].map(Arg::Kept))),
             p => [attention.weights(&query, &key, &mask).dropout(p).matmul(&value).cast(dtype)],
         };

@@ -43,7 +43,12 @@ impl Device {
     pub fn arange(&self, start: impl Into<Scalar>, end: impl Into<Scalar>, step: impl Into<Scalar>) -> Tensor {
         let (start, end, step) = (start.into(), end.into(), step.into());
         let [from, to, by] = [start, end, step].map(Scalar::to::<f64>);
-        let valid = from.is_finite() && to.is_finite() && by != 0.0 && (to - from) * by.signum() >= 0.0;
+        // Large integers that differ can be one float.
+        let distance = match (start, end) {
+            (Scalar::Int(start), Scalar::Int(end)) => (i128::from(end) - i128::from(start)) as f64,
+            _ => to - from,
+        };
+        let valid = from.is_finite() && to.is_finite() && by != 0.0 && distance * by.signum() >= 0.0;
         ensure!(valid, Value, "arange", "steps of {step} do not lead from {start} to {end}");
         let (len, dtype) = match (start, end, step) {
             (Scalar::Int(start), Scalar::Int(end), Scalar::Int(step)) => {
@@ -70,7 +75,8 @@ impl Device {
 
     /// Makes a vector of `steps` evenly spaced values from `start` to `end`, both included.
     #[track_caller]
-    pub fn linspace(&self, start: f64, end: f64, steps: impl Int) -> Tensor {
+    pub fn linspace(&self, start: impl Into<Scalar>, end: impl Into<Scalar>, steps: impl Int) -> Tensor {
+        let [start, end] = [start.into(), end.into()].map(Scalar::to::<f64>);
         let steps = at_least("linspace", "number of steps", 0, steps);
         let step = if steps > 1 { (end - start) / (steps - 1) as f64 } else { 0.0 };
         let mut values = self.progression(DType::F32, steps, start.into(), step.into());
@@ -82,7 +88,13 @@ impl Device {
 
     /// Makes a vector of `base` raised to each value of [`linspace`](Self::linspace).
     #[track_caller]
-    pub fn logspace(&self, start: f64, end: f64, steps: impl Int, base: f64) -> Tensor {
+    pub fn logspace(
+        &self,
+        start: impl Into<Scalar>,
+        end: impl Into<Scalar>,
+        steps: impl Int,
+        base: impl Into<Scalar>,
+    ) -> Tensor {
         let wide = self.with_dtype(DType::F64);
         wide.full((), base).pow(wide.linspace(start, end, steps)).cast(self.dtype().unwrap_or(DType::F32))
     }

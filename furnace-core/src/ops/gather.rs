@@ -53,31 +53,51 @@ impl Tensor {
     }
 
     /// Gives the tensor with `src` written at the indices: with `dim` 1, `result[i, index[i, j]] = src[i, j]`.
+    #[must_use]
     #[track_caller]
     pub fn scatter(&self, dim: impl Int, index: &Tensor, src: impl Operand) -> Tensor {
-        let src = src.into_operand();
-        let src = src
-            .as_number()
-            .map_or_else(|| Tensor::clone(&src), |number| self.spec().with_shape(index.shape()).constant(number));
-        self.scattered(Scatter { dim: self.axis("scatter", dim), add: false, caller: "scatter" }, index, &src)
+        let source = self.source_like(index, src);
+        self.scattered(Scatter { dim: self.axis("scatter", dim), add: false, caller: "scatter" }, index, &source)
     }
 
     /// As [`scatter`](Self::scatter), adding instead of writing. Indices may repeat.
+    #[must_use]
     #[track_caller]
-    pub fn scatter_add(&self, dim: impl Int, index: &Tensor, src: &Tensor) -> Tensor {
-        self.scattered(Scatter { dim: self.axis("scatter_add", dim), add: true, caller: "scatter_add" }, index, src)
+    pub fn scatter_add(&self, dim: impl Int, index: &Tensor, src: impl Operand) -> Tensor {
+        let source = self.source_like(index, src);
+        self.scattered(Scatter { dim: self.axis("scatter_add", dim), add: true, caller: "scatter_add" }, index, &source)
     }
 
     /// Gives the tensor with slice `i` of `source` added to its slice `index[i]` along a dimension.
+    #[must_use]
     #[track_caller]
-    pub fn index_add(&self, dim: impl Int, index: &Tensor, source: &Tensor) -> Tensor {
+    pub fn index_add(&self, dim: impl Int, index: &Tensor, source: impl Operand) -> Tensor {
         let (dim, caller) = (self.axis("index_add", dim), "index_add");
+        let (index, source) = self.by_slices(caller, dim, index, source);
+        self.scattered(Scatter { dim, add: true, caller }, &index, &source)
+    }
+
+    /// A vector of indices and its source, as a scatter takes them.
+    #[track_caller]
+    pub(super) fn by_slices(&self, caller: &str, dim: usize, index: &Tensor, source: impl Operand) -> (Tensor, Tensor) {
         let index = self.slice_indices(caller, dim, index.expect_rank(caller, ..=1, "a vector of indices"));
-        self.scattered(Scatter { dim, add: true, caller }, &index, source.expect_shape(caller, "source", index.shape()))
+        let source = self.source_like(&index, source);
+        source.expect_shape(caller, "source", index.shape());
+        (index, source)
+    }
+
+    /// A tensor as it is, or a number once for each index.
+    #[track_caller]
+    pub(super) fn source_like(&self, index: &Tensor, source: impl Operand) -> Tensor {
+        let source = source.into_operand();
+        match source.as_number() {
+            Some(number) => self.spec().with_shape(index.shape()).constant(number),
+            None => source.into_owned(),
+        }
     }
 
     #[track_caller]
-    fn scattered(&self, scatter: Scatter, index: &Tensor, source: &Tensor) -> Tensor {
+    pub(super) fn scattered(&self, scatter: Scatter, index: &Tensor, source: &Tensor) -> Tensor {
         let (Scatter { dim, caller, .. }, index) = (scatter.clone(), index.as_indices(scatter.caller));
         let region = self.covered(caller, "input", Some(dim), &index);
         let source = source.part(source.covered(caller, "source", None, &index)).cast(self.dtype());
@@ -91,7 +111,7 @@ impl Tensor {
 
     /// The part that an index covers, which may be smaller than this tensor in every dimension but `indexed`.
     #[track_caller]
-    fn covered(&self, operation: &str, role: &str, indexed: Option<usize>, index: &Tensor) -> Spans {
+    pub(super) fn covered(&self, operation: &str, role: &str, indexed: Option<usize>, index: &Tensor) -> Spans {
         let (ours, theirs) = (self.shape(), index.shape());
         let fits =
             ours.len() == theirs.len() && (0..ours.len()).all(|dim| Some(dim) == indexed || theirs[dim] <= ours[dim]);
@@ -106,7 +126,7 @@ impl Tensor {
 
     #[track_caller]
     pub(super) fn part(&self, spans: Spans) -> Tensor {
-        if spans == whole(self.shape()) { self.clone() } else { self.view(&View::Slice(spans)) }
+        if spans == whole(self.shape()) { self.unchanged() } else { self.view(&View::Slice(spans)) }
     }
 
     #[track_caller]

@@ -78,7 +78,7 @@ impl Tensor {
             }
         };
         let new = Spatial { name, dims: old.len() }.each("output size", 1, &wanted);
-        let mut x = if resize.linear { self.widened() } else { self.clone() };
+        let mut x = if resize.linear { self.widened() } else { self.unchanged() };
         // The innermost dimension is the dearest to gather along, so it goes first, before the others have grown.
         for (position, (&old, &new)) in old.iter().zip(&new[3 - old.len()..]).enumerate().rev() {
             let step = match &resize.target {

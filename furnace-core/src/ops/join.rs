@@ -121,7 +121,7 @@ impl Tensor {
     /// Reverses the order along each of `dims`.
     #[track_caller]
     pub fn flip(&self, dims: impl Ints) -> Tensor {
-        let mut flipped = self.clone();
+        let mut flipped = self.unchanged();
         for dim in self.axes("flip", &dims.to_list()) {
             flipped = flipped.take_slices("flip", dim, &self.device().arange(self.shape()[dim] as i64 - 1, -1, -1));
         }
@@ -131,7 +131,7 @@ impl Tensor {
     /// Shifts along each of `dims`. What leaves at one end comes in at the other.
     #[track_caller]
     pub fn roll(&self, shifts: impl Ints, dims: impl Ints) -> Tensor {
-        let (shifts, dims, mut rolled) = (shifts.to_list(), dims.to_list(), self.clone());
+        let (shifts, dims, mut rolled) = (shifts.to_list(), dims.to_list(), self.unchanged());
         ensure!(
             shifts.len() == dims.len(),
             Shape,

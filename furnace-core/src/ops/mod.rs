@@ -3,6 +3,7 @@
 pub(crate) mod activation;
 pub(crate) mod attention;
 pub(crate) mod conv;
+pub(crate) mod convert;
 mod create;
 pub(crate) mod einsum;
 mod gather;
@@ -18,6 +19,7 @@ pub(crate) mod pointwise;
 pub(crate) mod pool;
 mod random;
 mod reduce;
+pub(crate) mod segment;
 mod shape;
 mod sort;
 pub(crate) mod statistics;

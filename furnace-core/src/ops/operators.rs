@@ -1,10 +1,11 @@
 //! Rust's operators, with tensors and numbers on either side.
 
-use std::ops;
+use std::{iter, ops};
 
+use crate::args::sealed::Operand as _;
 use crate::backend::Elementwise as E;
 use crate::dispatch::Arg;
-use crate::error::ensure;
+use crate::error::{ensure, fail};
 use crate::primitives::map::{binary, map_two, result_type, unary};
 use crate::{Operand, Tensor};
 
@@ -81,11 +82,7 @@ fn assign(function: E, target: &mut Tensor, other: &Tensor) {
     let (name, dtype) = (function.name(), target.dtype());
     if !dtype.is_floating_point() && (function == E::Div || other.dtype().kind() > dtype.kind()) {
         let result = if function == E::Div { other.dtype().or_float() } else { result_type([&*target, other]) };
-        crate::error::fail!(
-            DType,
-            name,
-            "cannot store {result} in {dtype}; assign the result instead, as in `x = x + y`"
-        );
+        fail!(DType, name, "cannot store {result} in {dtype}; assign the result instead, as in `x = x + y`");
     }
     if !other.is_number() && !other.layout().same_shape(target.layout()) {
         let (ours, theirs) = (target.shape(), other.shape());
@@ -123,4 +120,27 @@ prefix_operators! {
     Neg neg for &Tensor;
     Not not for Tensor;
     Not not for &Tensor;
+}
+
+/// The sum of no tensors is an error, because it would have no device.
+macro_rules! folds {
+    ($($trait:ident $method:ident $function:ident for $item:ty;)*) => {$(
+        impl<'a> iter::$trait<$item> for Tensor {
+            #[track_caller]
+            fn $method<I: Iterator<Item = $item>>(mut tensors: I) -> Tensor {
+                let Some(first) = tensors.next() else { fail!(Value, stringify!($method), "needs at least one tensor") };
+                let mut total = first.into_operand().into_owned();
+                for tensor in tensors {
+                    total = binary(E::$function, total, tensor);
+                }
+                total
+            }
+        }
+    )*};
+}
+folds! {
+    Sum sum Add for Tensor;
+    Sum sum Add for &'a Tensor;
+    Product product Mul for Tensor;
+    Product product Mul for &'a Tensor;
 }

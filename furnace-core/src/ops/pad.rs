@@ -8,7 +8,7 @@ use crate::primitives::view::{Span, View, Write, whole};
 use crate::{Scalar, Tensor, cat};
 
 /// What [`Tensor::pad_with`] fills in, shown for `1 2 3` padded by two at the start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum PadMode {
     /// `0 0 1 2 3`
@@ -42,7 +42,7 @@ impl Tensor {
             target[dim] = Span::new(before.max(0) as usize, len as usize);
             shape[dim] = usize::try_from(size + before + after).unwrap_or(usize::MAX);
         }
-        let cropped = if kept == whole(self.shape()) { self.clone() } else { self.view(&View::Slice(kept)) };
+        let cropped = if kept == whole(self.shape()) { self.unchanged() } else { self.view(&View::Slice(kept)) };
         if cropped.shape() == &shape[..] {
             return cropped;
         }
@@ -55,7 +55,7 @@ impl Tensor {
         if mode == PadMode::Zeros {
             return self.pad(pad, 0);
         }
-        let (pad, mut padded) = (pad.to_list(), self.clone());
+        let (pad, mut padded) = (pad.to_list(), self.unchanged());
         for (dim, before, after) in self.pairs(&pad).filter(|&(_, before, after)| before > 0 || after > 0) {
             let (size, amounts) = (self.shape()[dim], sizes("pad", [before.max(0), after.max(0)]));
             let (before, after) = (amounts[0], amounts[1]);

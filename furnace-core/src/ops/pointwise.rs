@@ -2,17 +2,16 @@
 
 use crate::args::{Int, at_least, options};
 use crate::backend::Elementwise as E;
-use crate::dispatch::apply_one;
 use crate::error::ensure;
-use crate::primitives::copy::{Cast, Transfer};
 use crate::primitives::map::{binary, result_type, ternary, unary};
-use crate::{DType, Device, Operand, Tensor};
+use crate::{DType, Operand, Tensor};
 
 macro_rules! methods {
     ($($(#[doc = $doc:literal])+ $name:ident($($other:ident)?) = $form:ident $function:ident;)*) => {
         impl Tensor {$(
             $(#[doc = $doc])+
             #[inline]
+            #[must_use]
             #[track_caller]
             pub fn $name(&self $(, $other: impl Operand)?) -> Tensor {
                 $form(E::$function, self $(, $other)?)
@@ -138,7 +137,7 @@ methods! {
 
 #[track_caller]
 fn round(function: E, x: &Tensor) -> Tensor {
-    if x.is_floating_point() { unary(function, x) } else { x.clone() }
+    if x.is_floating_point() { unary(function, x) } else { x.unchanged() }
 }
 
 #[track_caller]
@@ -168,35 +167,6 @@ pub fn where_(condition: &Tensor, a: impl Operand, b: impl Operand) -> Tensor {
     ternary(E::Where, condition.expect_bool("where", "condition"), a, b)
 }
 
-/// What [`Tensor::to`] converts to: a [`DType`], or a [`Device`] or a reference to one.
-pub trait Target: sealed::Target {}
-
-impl<T: sealed::Target> Target for T {}
-
-mod sealed {
-    pub trait Target {
-        fn parts(self) -> (Option<crate::Device>, Option<crate::DType>);
-    }
-}
-
-impl sealed::Target for DType {
-    fn parts(self) -> (Option<Device>, Option<DType>) {
-        (None, Some(self))
-    }
-}
-
-impl sealed::Target for Device {
-    fn parts(self) -> (Option<Device>, Option<DType>) {
-        (Some(self.without_dtype()), self.dtype())
-    }
-}
-
-impl sealed::Target for &Device {
-    fn parts(self) -> (Option<Device>, Option<DType>) {
-        (*self).parts()
-    }
-}
-
 options! {
     /// Options of [`Tensor::isclose_with`] and [`Tensor::allclose_with`].
     CloseOptions {
@@ -210,34 +180,6 @@ options! {
 }
 
 impl Tensor {
-    /// Casts to a dtype, or moves to a device. A handle with a dtype casts floats to it as well.
-    ///
-    /// If nothing changes, the result shares this tensor's buffer. Integers wrap, and floats are truncated to integers.
-    #[track_caller]
-    pub fn to(&self, target: impl Target) -> Tensor {
-        let (device, dtype) = target.parts();
-        let moved = match device {
-            Some(device) if !self.is_number() && device != self.device() => apply_one(&Transfer(device), [self]),
-            _ => self.clone(),
-        };
-        match dtype {
-            Some(dtype) if device.is_none() || (self.is_floating_point() && dtype.is_floating_point()) => {
-                moved.cast(dtype)
-            }
-            _ => moved,
-        }
-    }
-
-    /// Gives the tensor in row-major order without gaps, copying only if it is not.
-    #[track_caller]
-    pub fn contiguous(&self) -> Tensor {
-        if self.is_contiguous() {
-            self.clone()
-        } else {
-            apply_one(&Cast { dtype: self.dtype(), contiguous: true }, [self])
-        }
-    }
-
     /// Raises each element to a power.
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Tensor {
@@ -245,7 +187,7 @@ impl Tensor {
         // The products round more than once, which only the wider floats can afford.
         let wide = matches!(self.dtype(), DType::F32 | DType::F64) && !self.is_number();
         match wide.then(|| exponent.as_number()).flatten().map(|exponent| exponent.to::<f64>()) {
-            Some(1.0) => self.clone(),
+            Some(1.0) => self.unchanged(),
             Some(2.0) => self.square(),
             Some(3.0) => self.square() * self,
             Some(0.5) => self.sqrt(),
@@ -342,7 +284,7 @@ impl Tensor {
     #[track_caller]
     pub fn nan_to_num_with(&self, nan: f64, posinf: impl Into<Option<f64>>, neginf: impl Into<Option<f64>>) -> Tensor {
         if !self.is_floating_point() {
-            return self.clone();
+            return self.unchanged();
         }
         let largest = self.dtype().largest();
         let finite = ternary(E::ReplaceInf, self, posinf.into().unwrap_or(largest), neginf.into().unwrap_or(-largest));
@@ -352,6 +294,7 @@ impl Tensor {
     /// Limits each element to `min..=max`, giving `max` if `min` is the greater.
     ///
     /// The derivative at a bound is 0 if that is a number, and is shared equally with a bound that is a tensor.
+    #[must_use]
     #[track_caller]
     pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Tensor {
         let (min, max) = (min.into_operand(), max.into_operand());
@@ -363,6 +306,7 @@ impl Tensor {
     }
 
     /// Limits each element from below.
+    #[must_use]
     #[track_caller]
     pub fn clamp_min(&self, min: impl Operand) -> Tensor {
         let min = min.into_operand();
@@ -370,6 +314,7 @@ impl Tensor {
     }
 
     /// Limits each element from above.
+    #[must_use]
     #[track_caller]
     pub fn clamp_max(&self, max: impl Operand) -> Tensor {
         let max = max.into_operand();
@@ -381,11 +326,12 @@ impl Tensor {
     }
 
     /// Computes `x + weight * (end - x)`, exactly at both ends.
+    #[must_use]
     #[track_caller]
-    pub fn lerp(&self, end: &Tensor, weight: impl Operand) -> Tensor {
-        let weight = weight.into_operand();
-        let dtype = result_type([self, end, &*weight]).or_float();
-        let [start, end, weight] = [self, end, &*weight].map(|operand| operand.cast(dtype.accumulator()));
+    pub fn lerp(&self, end: impl Operand, weight: impl Operand) -> Tensor {
+        let (end, weight) = (end.into_operand(), weight.into_operand());
+        let dtype = result_type([self, &*end, &*weight]).or_float();
+        let [start, end, weight] = [self, &*end, &*weight].map(|operand| operand.cast(dtype.accumulator()));
         let (span, near_start) = (&end - &start, weight.lt(0.5));
         let result = match near_start.as_number() {
             Some(near_start) if near_start.to() => span * weight + start,
@@ -396,6 +342,7 @@ impl Tensor {
     }
 
     /// Gives the tensor with `value`, cast to its dtype, where `mask` is true.
+    #[must_use]
     #[track_caller]
     pub fn masked_fill(&self, mask: &Tensor, value: impl Operand) -> Tensor {
         let value = value.into_operand();
@@ -409,14 +356,14 @@ impl Tensor {
 
     /// Gives `true` where `|x - other| <= 1e-8 + 1e-5 * |other|`.
     #[track_caller]
-    pub fn isclose(&self, other: &Tensor) -> Tensor {
+    pub fn isclose(&self, other: impl Operand) -> Tensor {
         self.isclose_with(other, CloseOptions::new())
     }
 
     /// [`isclose`](Self::isclose) with other tolerances.
     #[track_caller]
-    pub fn isclose_with(&self, other: &Tensor, options: CloseOptions) -> Tensor {
-        let CloseOptions { rtol, atol, equal_nan } = options;
+    pub fn isclose_with(&self, other: impl Operand, options: CloseOptions) -> Tensor {
+        let (CloseOptions { rtol, atol, equal_nan }, other) = (options, &*other.into_operand());
         ensure!(
             rtol >= 0.0 && atol >= 0.0,
             Value,
@@ -425,7 +372,7 @@ impl Tensor {
         );
         let dtype = result_type([self, other]);
         let wide = if dtype.is_floating_point() { dtype.accumulator() } else { DType::F64 };
-        let (a, b) = (self.detach().cast(wide), other.detach().cast(wide));
+        let (a, b) = (self.detach().cast(wide), other.as_tensor(self.device(), wide).detach().cast(wide));
         let distance = (&a - &b).abs();
         let close = self.eq(other) | (distance.isfinite() & distance.le(b.abs() * rtol + atol));
         if equal_nan { close | (a.isnan() & b.isnan()) } else { close }
@@ -433,24 +380,14 @@ impl Tensor {
 
     /// Whether [`isclose`](Self::isclose) holds for all elements.
     #[track_caller]
-    pub fn allclose(&self, other: &Tensor) -> bool {
+    pub fn allclose(&self, other: impl Operand) -> bool {
         self.allclose_with(other, CloseOptions::new())
     }
 
     /// [`allclose`](Self::allclose) with other tolerances.
     #[track_caller]
-    pub fn allclose_with(&self, other: &Tensor, options: CloseOptions) -> bool {
+    pub fn allclose_with(&self, other: impl Operand, options: CloseOptions) -> bool {
         self.isclose_with(other, options).all().item_as()
-    }
-
-    /// A tensor as it is, or a number as a tensor of `dtype` without dimensions.
-    #[track_caller]
-    pub(crate) fn as_tensor(&self, device: Device, dtype: DType) -> Tensor {
-        if self.is_number() {
-            self.copy_into(crate::tensor::Spec { dtype, device, layout: crate::backend::Layout::SCALAR })
-        } else {
-            self.clone()
-        }
     }
 
     /// A divisor that is safe where the dividend is 0 too.

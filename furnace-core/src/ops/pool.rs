@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 
 use super::shape::spliced;
-use super::window::Spatial;
+use super::window::{LIMIT, Spatial};
 use crate::args::{Int, IntList, Ints, options};
 use crate::backend::{MaxPool, Scatter, SumPool, Window};
 use crate::dispatch::{Arg, apply, apply_one, unpack};
@@ -42,6 +42,8 @@ impl Spatial {
             self.name,
             "the padding must be at most half the kernel size"
         );
+        let taps = kernel.iter().fold(1, |taps: usize, &size| taps.saturating_mul(size));
+        ensure!(taps <= LIMIT, Value, self.name, "the kernel has more than {LIMIT} elements");
         let mut window = Window { image: self.sizes(x), count: [1; 3], kernel, stride, padding, dilation };
         self.count(&mut window, padding, options.ceil_mode);
         window
@@ -50,6 +52,10 @@ impl Spatial {
     #[track_caller]
     fn max_pool(self, input: &Tensor, kernel: &[i64], options: &PoolOptions) -> (Tensor, Tensor) {
         let x = self.batched(input);
+        if x.dtype() == DType::I64 {
+            let exact = x.ge(-(1i64 << 53)) & x.le(1i64 << 53);
+            exact.expect_all(self.name, "integers are pooled as `f64`, so they must lie within ±2⁵³");
+        }
         let wide = if x.is_floating_point() { x } else { x.cast(DType::F64) };
         let [values, indices] =
             unpack(apply(&MaxPool { window: self.pool_window(&wide, kernel, options) }, &mut [Arg::Kept(&wide)]));

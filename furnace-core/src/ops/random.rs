@@ -141,7 +141,7 @@ impl Tensor {
     fn drop_blocks(&self, operation: &str, p: f64, block_dims: usize) -> Tensor {
         ensure!((0.0..=1.0).contains(&p), Value, operation, "the probability must lie between 0 and 1, but is {p}");
         if p == 0.0 {
-            return self.expect_float(operation).clone();
+            return self.expect_float(operation).unchanged();
         }
         let blocks = &self.expect_float(operation).shape()[..self.ndim() - block_dims];
         let dropped = self.device().rand(blocks).lt(p).with_ones_at(blocks.len(), block_dims);

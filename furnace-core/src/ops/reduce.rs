@@ -1,7 +1,7 @@
 //! Reductions and running reductions.
 
 use crate::args::{Int, Ints};
-use crate::backend::{Reduce, Reduction, Scan, ScanKind};
+use crate::backend::{Reduce, ReduceKind, Scan, ScanKind};
 use crate::dispatch::apply_one;
 use crate::error::ensure;
 use crate::{DType, Tensor};
@@ -35,9 +35,9 @@ impl Over {
     }
 
     #[track_caller]
-    pub(super) fn reduce(self, reduction: Reduction, x: &Tensor) -> Tensor {
+    pub(super) fn reduce(self, reduction: ReduceKind, x: &Tensor) -> Tensor {
         if self.dims == 0 {
-            x.clone()
+            x.unchanged()
         } else {
             apply_one(&Reduce { reduction, dims: self.dims, keepdim: self.keepdim }, [x])
         }
@@ -45,7 +45,7 @@ impl Over {
 
     #[track_caller]
     pub(super) fn sum(self, x: &Tensor) -> Tensor {
-        self.reduce(Reduction::Sum, &x.cast(x.dtype().or_i64()).autocast_wide())
+        self.reduce(ReduceKind::Sum, &x.cast(x.dtype().or_i64()).autocast_wide())
     }
 
     #[track_caller]
@@ -54,7 +54,7 @@ impl Over {
     }
 
     #[track_caller]
-    fn extreme(self, operation: &str, reduction: Reduction, x: &Tensor) -> Tensor {
+    fn extreme(self, operation: &str, reduction: ReduceKind, x: &Tensor) -> Tensor {
         let shape = x.shape();
         ensure!(
             self.count(x) > 0,
@@ -67,12 +67,12 @@ impl Over {
 
     #[track_caller]
     pub(super) fn amax(self, x: &Tensor) -> Tensor {
-        self.extreme("amax", Reduction::Max, x)
+        self.extreme("amax", ReduceKind::Max, x)
     }
 
     #[track_caller]
     pub(super) fn amin(self, x: &Tensor) -> Tensor {
-        self.extreme("amin", Reduction::Min, x)
+        self.extreme("amin", ReduceKind::Min, x)
     }
 
     #[track_caller]
@@ -101,22 +101,22 @@ impl Over {
 
     #[track_caller]
     fn prod(self, x: &Tensor) -> Tensor {
-        self.reduce(Reduction::Prod, &x.cast(x.dtype().or_i64()).autocast_wide())
+        self.reduce(ReduceKind::Prod, &x.cast(x.dtype().or_i64()).autocast_wide())
     }
 
     #[track_caller]
     fn argmax(self, x: &Tensor) -> Tensor {
-        self.extreme("argmax", Reduction::ArgMax, x)
+        self.extreme("argmax", ReduceKind::ArgMax, x)
     }
 
     #[track_caller]
     fn argmin(self, x: &Tensor) -> Tensor {
-        self.extreme("argmin", Reduction::ArgMin, x)
+        self.extreme("argmin", ReduceKind::ArgMin, x)
     }
 
     /// The chosen elements, and their indices.
     #[track_caller]
-    fn pick(self, operation: &str, reduction: Reduction, x: &Tensor) -> (Tensor, Tensor) {
+    fn pick(self, operation: &str, reduction: ReduceKind, x: &Tensor) -> (Tensor, Tensor) {
         let (indices, dim) = (self.keeping().extreme(operation, reduction, x), self.dims.trailing_zeros());
         let values = x.gather(dim, &indices);
         if self.keepdim { (values, indices) } else { (values.squeeze(dim), indices.squeeze(dim)) }
@@ -124,12 +124,12 @@ impl Over {
 
     #[track_caller]
     fn max(self, x: &Tensor) -> (Tensor, Tensor) {
-        self.pick("max", Reduction::ArgMax, x)
+        self.pick("max", ReduceKind::ArgMax, x)
     }
 
     #[track_caller]
     fn min(self, x: &Tensor) -> (Tensor, Tensor) {
-        self.pick("min", Reduction::ArgMin, x)
+        self.pick("min", ReduceKind::ArgMin, x)
     }
 }
 
@@ -191,13 +191,13 @@ impl Tensor {
     /// Gives the largest element, or NaN if there is one. Ties share the derivative equally.
     #[track_caller]
     pub fn max(&self) -> Tensor {
-        self.over_all().extreme("max", Reduction::Max, self)
+        self.over_all().extreme("max", ReduceKind::Max, self)
     }
 
     /// Gives the smallest element, or NaN if there is one. Ties share the derivative equally.
     #[track_caller]
     pub fn min(&self) -> Tensor {
-        self.over_all().extreme("min", Reduction::Min, self)
+        self.over_all().extreme("min", ReduceKind::Min, self)
     }
 
     /// Gives whether any element is not zero.

@@ -75,7 +75,7 @@ impl Tensor {
     /// Swaps the last two dimensions, as PyTorch's `mT` does. A tensor with fewer is given back as it is.
     #[track_caller]
     pub fn t(&self) -> Tensor {
-        if self.ndim() < 2 { self.clone() } else { self.transpose(-2, -1) }
+        if self.ndim() < 2 { self.unchanged() } else { self.transpose(-2, -1) }
     }
 
     /// Reorders the dimensions: dimension `i` of the result is dimension `dims[i]` of this tensor.
@@ -93,7 +93,7 @@ impl Tensor {
 
     #[track_caller]
     pub(crate) fn permuted(&self, order: Dims) -> Tensor {
-        if order.is_sorted() { self.clone() } else { self.view(&View::Permute(order)) }
+        if order.is_sorted() { self.unchanged() } else { self.view(&View::Permute(order)) }
     }
 
     /// Moves dimensions to new places, keeping the order of the others.
@@ -118,6 +118,12 @@ impl Tensor {
             *wanted = size as i64;
         }
         self.broadcast_to("expand", &sizes("expand", &wanted[..]))
+    }
+
+    /// [`expand`](Self::expand) to the shape of `other`.
+    #[track_caller]
+    pub fn expand_as(&self, other: &Tensor) -> Tensor {
+        self.broadcast_to("expand_as", other.shape())
     }
 
     /// A broadcast that checks the shapes.
@@ -228,7 +234,7 @@ impl Tensor {
             return self.split(self.shape()[dim].div_ceil(chunks), dim);
         }
         let mut pieces = self.reserve("chunk", chunks);
-        pieces.resize(chunks, self.clone());
+        pieces.resize(chunks, self.unchanged());
         pieces
     }
 

@@ -15,15 +15,21 @@ use crate::primitives::index::Put;
 use crate::primitives::view::{Span, Spans, View, Write, whole};
 use crate::{DType, Operand, Tensor, where_};
 
-/// One entry of a subscript. Integers, ranges and tensors convert into it.
+/// One entry of a subscript. Integers, ranges, tensors, and slices or `Vec`s of positions convert into it.
 #[derive(Clone, Debug)]
 pub struct Index(Entry);
 
 #[derive(Clone, Debug)]
 enum Entry {
     At(i64),
-    Range { start: Option<i64>, end: Option<i64>, step: usize },
+    Range {
+        start: Option<i64>,
+        end: Option<i64>,
+        step: usize,
+    },
     Tensor(Tensor),
+    /// It becomes a tensor once the device is known.
+    List(Vec<i64>),
     NewAxis,
     Ellipsis,
 }
@@ -82,6 +88,9 @@ into_index! {
     [I: Int] RangeInclusive<I>, |range| Index::range(&range);
     [I: Int] RangeToInclusive<I>, |range| Index::range(&range);
     [] RangeFull, |range| Index::range::<i64>(&range);
+    [I: Int] &[I], |list| Index(Entry::List(list.iter().map(|at| at.to_i64()).collect()));
+    [I: Int] &Vec<I>, |list| Index::from(&list[..]);
+    [I: Int] Vec<I>, |list| Index::from(&list[..]);
     [] Tensor, |tensor| Index(Entry::Tensor(tensor));
     [] &Tensor, |tensor| Index(Entry::Tensor(tensor.clone()));
 }
@@ -91,7 +100,7 @@ type Entries = SmallVec<[Index; 4]>;
 /// A whole subscript: one [`Index`], or a tuple or `Vec` of them.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a subscript",
-    label = "use an integer, a range, a tensor, or a tuple of them"
+    label = "use an integer, a range, a tensor, a `Vec` of integers, or a tuple of them"
 )]
 pub trait Subscript: sealed::Subscript {}
 
@@ -176,6 +185,10 @@ impl Selection {
                 }
                 Entry::Tensor(indices) => {
                     tensors.push((shape.len(), checked(operation, &indices, sizes[dim])));
+                    shape.push(sizes[dim]);
+                }
+                Entry::List(list) => {
+                    tensors.push((shape.len(), checked(operation, &x.device().tensor(list), sizes[dim])));
                     shape.push(sizes[dim]);
                 }
                 Entry::NewAxis => shape.push(1),

@@ -6,7 +6,7 @@ use crate::backend::Window;
 use crate::error::ensure;
 
 /// Larger kernels, strides and paddings are refused, so that no product of two overflows.
-const LIMIT: usize = i32::MAX as usize;
+pub(super) const LIMIT: usize = i32::MAX as usize;
 
 /// An operation on images with `dims` spatial dimensions.
 #[derive(Clone, Copy)]

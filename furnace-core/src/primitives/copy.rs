@@ -126,7 +126,7 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn cast(&self, dtype: DType) -> Tensor {
         if self.dtype() == dtype || self.is_number() {
-            self.clone()
+            self.unchanged()
         } else {
             apply_one(&Cast { dtype, contiguous: false }, [self])
         }
@@ -155,6 +155,6 @@ impl Tensor {
     /// An untracked tensor with the strides of `layout`, copied only if it has others.
     #[track_caller]
     pub(crate) fn laid_out_as(&self, layout: &Layout) -> Tensor {
-        if self.layout().same_steps(layout) { self.clone() } else { self.copy_as(self.dtype(), layout.clone()) }
+        if self.layout().same_steps(layout) { self.unchanged() } else { self.copy_as(self.dtype(), layout.clone()) }
     }
 }

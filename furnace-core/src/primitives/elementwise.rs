@@ -50,7 +50,7 @@ macro_rules! elementwise {
         }
 
         impl Elementwise {
-            /// Every function, in the order of `function as usize`.
+            /// Every function.
             pub const ALL: &'static [Elementwise] = &[$(Self::$variant),*];
 
             /// The name of the operation, such as `"exp"`.

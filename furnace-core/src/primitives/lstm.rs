@@ -4,6 +4,7 @@ use smallvec::smallvec;
 
 use crate::backend::{Lstm, LstmBackward};
 use crate::dispatch::{Arg, Outputs, Primitive, Transform, apply, launch_fused, unpack};
+use crate::internal::equal_parts;
 use crate::transforms::tape::{Backward, Saved};
 use crate::{DType, Tensor, cat, stack, vjp};
 
@@ -13,7 +14,7 @@ const SHORTEST_SEQUENCE: usize = 3;
 /// One step of an LSTM, from the part of the gates that the input gives. It gives the new hidden tensor and cell, and the gates.
 #[track_caller]
 pub fn lstm_step(projected: &Tensor, weight: &Tensor, hidden: &Tensor, cell: &Tensor) -> (Tensor, Tensor, [Tensor; 4]) {
-    let gates = (hidden.linear(weight, None) + projected).chunk(4, -1);
+    let gates: [Tensor; 4] = equal_parts("lstm", &(hidden.linear(weight, None) + projected), -1);
     let [input, forget, candidate, output] =
         [gates[0].sigmoid(), gates[1].sigmoid(), gates[2].tanh(), gates[3].sigmoid()];
     let cell = &forget * cell + &input * &candidate;
@@ -32,8 +33,8 @@ pub fn lstm_sequence(
     let (&[time, batch, gates], dtype) = (projected.shape(), projected.dtype()) else { return None };
     let shapes = [[gates, gates / 4], [batch, gates / 4], [batch, gates / 4]];
     let fits = [weight, hidden, cell].iter().zip(shapes).all(|(x, shape)| x.dtype() == dtype && x.shape() == shape);
-    // A GPU has no kernel for it, and fuses the steps' work when they are compiled.
-    let has_kernel = matches!(dtype, DType::F32 | DType::F64) && projected.device().backend().recorder().is_none();
+    let has_kernel =
+        matches!(dtype, DType::F32 | DType::F64) && projected.device().backend().has_kernel(&Lstm { reverse }.into());
     (fits && has_kernel && time >= SHORTEST_SEQUENCE && projected.numel() > 0 && gates % 4 == 0).then(|| {
         let [hiddens, cell] = unpack(apply(&Lstm { reverse }, &mut [projected, weight, hidden, cell].map(Arg::Kept)));
         (hiddens, cell)

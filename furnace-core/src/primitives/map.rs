@@ -11,7 +11,7 @@ use crate::dispatch::{
     Arg, Args, Like, Outputs, Primitive, Tangents, apply, apply_all, device_of, launch_like, only, single,
 };
 use crate::dtype::Kind;
-use crate::error::{ensure, fail};
+use crate::error::fail;
 use crate::layout::Dims;
 use crate::tensor::Spec;
 use crate::transforms::batch::Batch;
@@ -88,10 +88,21 @@ fn needs_no_promotion(function: E, dtype: DType, inputs: &[Arg]) -> bool {
     match function.domain() {
         _ if is_widened(function, dtype) => false,
         Domain::Float => dtype.is_floating_point(),
-        Domain::Number if dtype.is_integer() => !inputs.iter().any(|input| input.is_floating_point()),
+        Domain::Number if dtype.is_integer() => {
+            wraps_harmlessly(function) && !inputs.iter().any(|input| input.is_floating_point())
+        }
         Domain::Number => dtype.is_floating_point(),
         _ => false,
     }
+}
+
+/// Whether wrapping an integer operand gives what wrapping the exact result would.
+#[inline(always)]
+fn wraps_harmlessly(function: E) -> bool {
+    !matches!(
+        function,
+        E::Clamp | E::Maximum | E::Minimum | E::FloorDiv | E::TruncDiv | E::Remainder | E::Fmod | E::Pow
+    )
 }
 
 /// Whether `autocast` takes the function out of 16 bits, whose range its results soon leave.
@@ -107,7 +118,7 @@ fn is_widened(function: E, dtype: DType) -> bool {
 fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
     let (name, condition) = (function.name(), usize::from(function == E::Where));
     let mut dtype = result_type(inputs[condition..].iter().map(|input| &**input));
-    let mut function = function;
+    let (mut function, mut narrowed) = (function, None);
     match (function.domain(), dtype.kind()) {
         _ if is_widened(function, dtype) => dtype = DType::F32,
         (Domain::Float, _) => dtype = dtype.or_float(),
@@ -115,15 +126,18 @@ fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
         (Domain::Number, Kind::Bool) => match function {
             E::Add => function = E::Or,
             E::Mul => function = E::And,
-            E::Abs | E::Sign | E::Relu => return Tensor::clone(&inputs[0]),
+            E::Abs | E::Sign | E::Relu => return inputs[0].unchanged(),
             E::Square => dtype = DType::I64,
             _ => fail!(DType, name, "does not take bools; use `!`, `&`, `|` or `^`, or cast with `.to(DType::I64)`"),
         },
-        // A number that the tensor's type cannot hold would wrap, and compare wrongly.
-        (Domain::Compare, Kind::Integer) => {
+        // A number that the tensor's type cannot hold would wrap first, and give a wrong result.
+        (domain, Kind::Integer)
+            if dtype != DType::I64 && (domain == Domain::Compare || !wraps_harmlessly(function)) =>
+        {
             let outside =
                 |input: &Arg| input.as_number().is_some_and(|number| !dtype.integer_range().contains(&number.to()));
             if inputs.iter().any(outside) {
+                narrowed = (domain != Domain::Compare).then_some(dtype);
                 dtype = DType::I64;
             }
         }
@@ -147,7 +161,11 @@ fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
             (None, Arg::Kept(input)) => Arg::Kept(input),
         });
     }
-    only(apply(&Map { function, dtype }, &mut promoted))
+    let result = only(apply(&Map { function, dtype }, &mut promoted));
+    match narrowed {
+        Some(dtype) => result.cast(dtype),
+        None => result,
+    }
 }
 
 /// Arithmetic on numbers alone, as rules and optimizers do on exponents, step counts and rates.
@@ -308,19 +326,5 @@ impl Primitive for Map {
             false => batch.input(input).clone(),
         };
         apply_all(self, &(0..batch.len()).map(align).collect::<SmallVec<[Tensor; 3]>>())
-    }
-}
-
-impl Tensor {
-    #[track_caller]
-    pub(crate) fn expect_bool(&self, operation: &str, role: &str) -> &Tensor {
-        let dtype = self.dtype();
-        ensure!(
-            dtype == DType::Bool,
-            DType,
-            operation,
-            "the {role} must be bools, but is {dtype}; compare it, as in `.ne(0)`"
-        );
-        self
     }
 }

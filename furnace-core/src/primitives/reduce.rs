@@ -2,7 +2,7 @@
 
 use super::scan::previous;
 use super::{one_tangent, tangent};
-use crate::backend::{Reduce, Reduction, Scan, ScanKind};
+use crate::backend::{Reduce, ReduceKind, Scan, ScanKind};
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all, apply_one, launch};
 use crate::layout::Dims;
 use crate::transforms::batch::Batch;
@@ -20,12 +20,12 @@ impl Reduce {
     }
 
     fn sum(&self, x: &Tensor, keepdim: bool) -> Tensor {
-        apply_one(&Reduce { reduction: Reduction::Sum, dims: self.dims, keepdim }, [x])
+        apply_one(&Reduce { reduction: ReduceKind::Sum, dims: self.dims, keepdim }, [x])
     }
 
     /// The derivative of the result by each element of `x`.
     fn partials(&self, x: &Tensor, y: &Tensor) -> Tensor {
-        if self.reduction == Reduction::Prod {
+        if self.reduction == ReduceKind::Prod {
             // The product of the others, without a division, so that zeros need no special case.
             let dim = self.dims.trailing_zeros() as usize;
             let [before, after] = [false, true].map(|reverse| {
@@ -43,12 +43,12 @@ impl Reduce {
 impl Primitive for Reduce {
     fn name(&self) -> &'static str {
         match self.reduction {
-            Reduction::Sum => "sum",
-            Reduction::Prod => "prod",
-            Reduction::Max => "amax",
-            Reduction::Min => "amin",
-            Reduction::ArgMax => "argmax",
-            Reduction::ArgMin => "argmin",
+            ReduceKind::Sum => "sum",
+            ReduceKind::Prod => "prod",
+            ReduceKind::Max => "amax",
+            ReduceKind::Min => "amin",
+            ReduceKind::ArgMax => "argmax",
+            ReduceKind::ArgMin => "argmin",
         }
     }
 
@@ -57,7 +57,7 @@ impl Primitive for Reduce {
         let kept = self.kept_shape(x.shape()).into_iter().enumerate();
         let shape: Dims = kept.filter(|&(dim, _)| self.keepdim || !self.reduces(dim)).map(|(_, size)| size).collect();
         let dtype =
-            if matches!(self.reduction, Reduction::ArgMax | Reduction::ArgMin) { DType::I64 } else { x.dtype() };
+            if matches!(self.reduction, ReduceKind::ArgMax | ReduceKind::ArgMin) { DType::I64 } else { x.dtype() };
         let spec = x.spec().with_shape(&shape).with_dtype(dtype);
         launch(self.name(), self.clone(), inputs, [spec])
     }
@@ -65,20 +65,20 @@ impl Primitive for Reduce {
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
         let dx = tangent(tangents, 0);
         one_tangent(match self.reduction {
-            Reduction::Sum => self.sum(dx, self.keepdim),
+            ReduceKind::Sum => self.sum(dx, self.keepdim),
             _ => self.sum(&(self.partials(&inputs[0], &outputs[0]) * dx), self.keepdim),
         })
     }
 
     fn saves(&self, _: usize) -> Saved {
-        if self.reduction == Reduction::Sum { Saved::NOTHING } else { Saved::ALL }
+        if self.reduction == ReduceKind::Sum { Saved::NOTHING } else { Saved::ALL }
     }
 
     fn vjp(&self, backward: &mut Backward) {
         let (cotangent, x, y) = (backward.take(0), backward.inputs(), backward.outputs());
         backward.give(0, |spec| {
             let spread = cotangent.reshaped(&self.kept_shape(spec.shape()));
-            if self.reduction == Reduction::Sum {
+            if self.reduction == ReduceKind::Sum {
                 spread.broadcast(spec.shape())
             } else {
                 self.partials(&x[0], &y[0]) * spread
@@ -105,7 +105,7 @@ impl Tensor {
         match broadcast.fold(0, |dims, dim| dims | 1 << dim) {
             0 => self.reshaped(shape),
             dims => {
-                apply_one(&Reduce { reduction: Reduction::Sum, dims, keepdim: added == 0 }, [&self]).reshaped(shape)
+                apply_one(&Reduce { reduction: ReduceKind::Sum, dims, keepdim: added == 0 }, [&self]).reshaped(shape)
             }
         }
     }

@@ -244,7 +244,7 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Tensor {
         Layout::check_shape(shape);
-        if self.shape() == shape { self.clone() } else { self.view(&View::Reshape(shape.into())) }
+        if self.shape() == shape { self.unchanged() } else { self.view(&View::Reshape(shape.into())) }
     }
 
     /// Inserts `count` dimensions of size 1 before `dim`.
@@ -257,7 +257,7 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn broadcast(&self, shape: &[usize]) -> Tensor {
         if self.shape() == shape {
-            return self.clone();
+            return self.unchanged();
         }
         self.with_ones_at(0, shape.len() - self.ndim()).view(&View::Expand(shape.into()))
     }
@@ -265,6 +265,6 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn sliced(&self, dim: usize, span: Span) -> Tensor {
         let mut spans = whole(self.shape());
-        if std::mem::replace(&mut spans[dim], span) == span { self.clone() } else { self.view(&View::Slice(spans)) }
+        if std::mem::replace(&mut spans[dim], span) == span { self.unchanged() } else { self.view(&View::Slice(spans)) }
     }
 }

@@ -1,8 +1,7 @@
 //! What a kernel must do at the least, counted from its operands.
 
+use crate::backend::fuser::Kernel;
 use crate::backend::{ConvPart, Input, Layout, Op, RawTensor};
-use crate::compile::graph::Work;
-use crate::compile::kernel::Kernel;
 use crate::dispatch::Origin;
 use crate::{DType, Device};
 
@@ -14,16 +13,6 @@ const WORTH_A_REMARK: usize = 4096;
 pub(crate) enum Task<'a> {
     Primitive(&'a Op),
     Fused(&'a Kernel),
-}
-
-pub(crate) fn task_name(work: &Work) -> String {
-    match work {
-        Work::Primitive(op) => Task::Primitive(op).name(),
-        Work::Fused(fused) => Task::Fused(&fused.kernel).name(),
-        Work::Transfer => "transfer".to_owned(),
-        Work::Check(_) => "check".to_owned(),
-        Work::Effect(effect) => effect.name().to_owned(),
-    }
 }
 
 fn tensors<'a>(inputs: &[Input<'a>]) -> impl Iterator<Item = RawTensor<'a>> {
@@ -38,7 +27,7 @@ pub(super) fn bytes_moved(inputs: &[Input], outputs: &[(DType, &Layout)]) -> usi
 }
 
 impl Task<'_> {
-    pub(super) fn name(self) -> String {
+    pub(crate) fn name(self) -> String {
         match self {
             Task::Primitive(Op::Map(map)) => map.function.name().to_owned(),
             Task::Primitive(Op::Reduce(reduce)) => format!("{:?}", reduce.reduction).to_lowercase(),
@@ -63,7 +52,7 @@ impl Task<'_> {
         let written = outputs[0].1.numel();
         match self {
             Task::Fused(kernel) => {
-                let product = |producer: &crate::compile::kernel::Producer| {
+                let product = |producer: &crate::backend::fuser::Producer| {
                     Task::Primitive(&producer.op).flops(&inputs[kernel.loads.len()..], &outputs[producer.output..])
                 };
                 kernel.len * kernel.instructions.len() + kernel.producer.as_ref().map_or(0, product)

@@ -6,7 +6,7 @@ mod report;
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-pub(crate) use cost::{Task, task_name};
+pub(crate) use cost::Task;
 pub use report::{Profile, ProfileRow};
 
 use crate::backend::{Input, Layout};

@@ -13,6 +13,7 @@ const SHOWN_ROWS: usize = 25;
 
 /// The result of [`profile`](crate::profile). It prints as a table by operation, a table by line, and remarks on memory traffic.
 #[derive(Clone)]
+#[must_use]
 pub struct Profile {
     events: Vec<Event>,
     start: Instant,

@@ -6,7 +6,7 @@ use crate::error::{OrRaise, ensure};
 use crate::layout::Dims;
 use crate::{DType, Device, Element, Tensor};
 
-/// An element, or arrays, slices or `Vec`s of them nested to any depth.
+/// An element, or arrays, slices or `Vec`s of them nested to any depth. `u16`, `u32` and `usize` become `i64`.
 pub trait IntoTensor: sealed::Nested {}
 
 impl<T: sealed::Nested + ?Sized> IntoTensor for T {}
@@ -53,6 +53,22 @@ macro_rules! nested_elements {
     )*};
 }
 nested_elements!(bool, u8, i8, i16, i32, i64, half::f16, half::bf16, f32, f64);
+
+macro_rules! nested_indices {
+    ($($index:ty),*) => {$(
+        impl Nested for $index {
+            type Element = i64;
+            const RANK: usize = 0;
+
+            fn measure(&self, _: &mut Dims) {}
+
+            fn write(&self, shape: &[usize], out: &mut [u8]) -> Result<(), (usize, usize)> {
+                (*self as i64).write(shape, out)
+            }
+        }
+    )*};
+}
+nested_indices!(u16, u32, usize);
 
 impl<T: Nested> Nested for [T] {
     type Element = T::Element;
@@ -125,7 +141,8 @@ impl Device {
     #[track_caller]
     pub fn from_slice<T: Element>(&self, elements: &[T], shape: impl crate::args::Ints) -> Tensor {
         let shape = crate::args::infer_shape("from_slice", &[elements.len()], &shape.to_list());
-        self.fill_host(T::DTYPE, Layout::contiguous(&shape), |out| out.copy_from_slice(bytemuck::cast_slice(elements)))
+        let layout = Layout::contiguous(&shape);
+        self.adopt(T::DTYPE, layout, self.backend().upload_slice(bytemuck::cast_slice(elements)).or_raise())
     }
 
     /// Makes a tensor by calling `f` with the index of each element, in row-major order.
@@ -152,7 +169,12 @@ impl Device {
     pub(crate) fn fill_host(&self, dtype: DType, layout: Layout, fill: impl FnOnce(&mut [u8])) -> Tensor {
         let mut host = Storage::host(layout.numel() * dtype.size()).or_raise();
         fill(host.as_mut_slice().expect("a new buffer has one owner"));
-        let storage = self.backend().upload(host).or_raise();
+        self.adopt(dtype, layout, self.backend().upload(host).or_raise())
+    }
+
+    #[inline]
+    #[track_caller]
+    fn adopt(&self, dtype: DType, layout: Layout, storage: Storage) -> Tensor {
         let tensor = Tensor::from_parts(Spec { dtype, device: self.without_dtype(), layout }, Content::Data(storage));
         match self.dtype() {
             Some(wanted) if wanted != dtype => tensor.cast(wanted),

@@ -1,7 +1,6 @@
 //! Checking derivatives against finite differences.
 
 use super::replay::Replay;
-use super::tape::is_differentiable;
 use super::{finite, forward::jvp, reverse::vjp};
 use crate::args::options;
 use crate::tree::{self, Point};
@@ -11,7 +10,7 @@ options! {
     /// Options of [`gradcheck_with`].
     GradcheckOptions {
         /// The highest order to check. The default is 3.
-        order: usize = 3, |order: usize| order;
+        order: usize = 3, |order: impl crate::Int| crate::args::at_least("gradcheck", "order", 0, order);
         /// Whether to check forward mode, which a `custom_vjp` does not have. The default is `true`.
         forward: bool = true, |forward: bool| forward;
         /// The step of the finite differences. The default is 1e-6.
@@ -57,7 +56,7 @@ pub fn gradcheck_with<T: Tree, O: Tree>(
                 x.clone_from(values.next().expect("there is a value for each trained leaf"));
             }
         });
-        tree::flatten(&replay.again(|| f(&input))).into_iter().filter(is_differentiable).collect()
+        tree::flatten(&replay.again(|| f(&input))).into_iter().filter(Tensor::is_differentiable).collect()
     };
     if point.is_empty() || Vec::is_empty(&flat(&point)) {
         return Err(Error::new(

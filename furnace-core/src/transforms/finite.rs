@@ -13,7 +13,6 @@
 
 use super::higher::{curl_of, divergence_of};
 use super::replay::Replay;
-use super::tape::is_differentiable;
 use super::{expect_like, zero_like};
 use crate::args::{Int, at_least};
 use crate::error::ensure;
@@ -42,7 +41,7 @@ fn along<T: Tree, O: Tree>(f: &dyn Fn(&T) -> O, input: &T, direction: &[Tensor],
         });
         replay.again(|| f(&moved))
     });
-    ahead.zip_tensors(&behind, |a, b| if is_differentiable(a) { (a - b) / (2.0 * step) } else { zero_like(a) })
+    ahead.zip_tensors(&behind, |a, b| if a.is_differentiable() { (a - b) / (2.0 * step) } else { zero_like(a) })
 }
 
 /// Estimates [`diff`](crate::diff).

@@ -2,7 +2,6 @@
 
 use std::mem;
 
-use super::tape::is_differentiable;
 use super::{expect_like, without_finished, zero_like};
 use crate::dispatch::{Arg, Args, Level, Outputs, Primitive, Scope, Tangents, interpret};
 use crate::tensor::Mark;
@@ -73,10 +72,10 @@ pub(crate) fn push(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg])
     let tangents: Tangents = inputs.iter().map(|input| tangent_of(input, level).cloned()).collect();
     let mut primals: Args = inputs.iter_mut().map(|input| input.unwrapped(level, false)).collect();
     let mut outputs = interpret(primitive, &mut primals);
-    if outputs.iter().any(is_differentiable) {
+    if outputs.iter().any(Tensor::is_differentiable) {
         let results = primitive.jvp(&primals, &outputs, &tangents);
         for (output, tangent) in outputs.iter_mut().zip(results) {
-            if let Some(tangent) = tangent.filter(|_| is_differentiable(output)) {
+            if let Some(tangent) = tangent.filter(|_| output.is_differentiable()) {
                 debug_assert_eq!((tangent.shape(), tangent.dtype()), (output.shape(), output.dtype()));
                 *output = Tensor::track(level.clone(), mem::replace(output, Tensor::VACANT), Mark::Tangent(tangent));
             }

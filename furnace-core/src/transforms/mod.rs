@@ -38,7 +38,7 @@ fn expect_like<T: Tree>(operation: &str, role: &str, values: &T, given: &T) -> V
     let mut leaves = tree::matching_leaves(operation, values, given);
     let (mut others, mut problem) = (leaves.iter_mut(), None);
     tree::inspect(values, &mut |leaf, value| {
-        let Some(other) = others.next().filter(|_| tape::is_differentiable(value)) else { return };
+        let Some(other) = others.next().filter(|_| value.is_differentiable()) else { return };
         if other.is_number() || other.shape() != value.shape() {
             let (found, expected) = (other.shape(), value.shape());
             problem.get_or_insert_with(|| {

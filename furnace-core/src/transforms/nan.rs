@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::panic::Location;
 use std::sync::LazyLock;
 
-use super::tape::{Backward, is_differentiable};
+use super::tape::Backward;
 use crate::Tensor;
 use crate::defer::set_for_now;
 use crate::dispatch::{Arg, Args, Outputs, Primitive, interpret, observe, stop_observing};
@@ -12,7 +12,8 @@ use crate::error::ensure;
 use crate::tensor::Mark;
 
 static EVERYWHERE: LazyLock<bool> = LazyLock::new(|| {
-    let on = std::env::var_os("FURNACE_DETECT_NAN").is_some_and(|value| !value.is_empty() && value != "0");
+    let value = std::env::var("FURNACE_DETECT_NAN").unwrap_or_default().trim().to_ascii_lowercase();
+    let on = !matches!(&*value, "" | "0" | "false" | "no" | "off");
     if !on {
         stop_observing();
     }
@@ -44,7 +45,7 @@ pub(crate) fn is_on() -> bool {
 }
 
 fn has_nan(tensor: &Tensor) -> bool {
-    if !is_differentiable(tensor) {
+    if !tensor.is_differentiable() {
         return tensor.as_number().is_some_and(|number| number.to::<f64>().is_nan());
     }
     let in_tangent = |mark: &Mark| matches!(mark, Mark::Tangent(tangent) if has_nan(tangent));

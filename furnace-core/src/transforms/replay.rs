@@ -1,11 +1,12 @@
 //! Running a function again as it ran the first time: with the same draws, the same default device, and `Buffer`s as it found them.
 
 use std::cell::RefCell;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::defer::Defer;
 use crate::device::{chosen_device, with_chosen_device};
 use crate::dispatch::next_level_id;
+use crate::lock;
 use crate::tree::buffer::Cell;
 use crate::{Device, Generator, Tensor};
 
@@ -29,10 +30,6 @@ pub(super) struct Replay {
     generator: Generator,
     device: Option<Device>,
     found: Arc<Mutex<Values>>,
-}
-
-fn lock(values: &Mutex<Values>) -> MutexGuard<'_, Values> {
-    values.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn with_layer<R>(values: Arc<Mutex<Values>>, is_rerun: bool, f: impl FnOnce() -> R) -> R {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::tape::{Cotangents, Edge, is_differentiable};
+use super::tape::{Cotangents, Edge};
 use super::{expect_like, without_finished};
 use crate::dispatch::{Level, Scope};
 use crate::error::{ensure, fail};
@@ -111,6 +111,7 @@ fn fill_gradients(input: &mut impl Tree, leaves: &[Option<Edge>], cotangents: &C
 }
 
 /// The second result of [`vjp`]. It keeps the values that the backward pass needs, and can be called any number of times.
+#[must_use]
 pub struct Pullback<T, O> {
     input: T,
     leaves: Vec<Option<Edge>>,
@@ -143,6 +144,7 @@ impl<T, O> fmt::Debug for Pullback<T, O> {
 }
 
 /// The result of [`Tensor::backward`]: a gradient for each `requires_grad` tensor.
+#[must_use]
 pub struct Gradients(Cotangents);
 
 impl Gradients {
@@ -184,6 +186,7 @@ impl Tensor {
     /// let w = furnace::tensor([1.0, 2.0]).requires_grad();
     /// assert_eq!((&w * &w).sum().backward().wrt(&w), furnace::tensor([2.0, 4.0]));
     /// ```
+    #[must_use]
     #[track_caller]
     pub fn requires_grad(&self) -> Tensor {
         self.expect_float("requires_grad").with_outermost(true)
@@ -215,9 +218,10 @@ impl Tensor {
     }
 
     /// Gives these values as a constant: no derivative, of any level, passes through the result.
+    #[must_use]
     pub fn detach(&self) -> Tensor {
         match self.tracked() {
-            None => self.clone(),
+            None => self.unchanged(),
             Some(Tracked { level, inner, mark: Mark::Batch }) => {
                 Tensor::track(level.clone(), inner.detach(), Mark::Batch)
             }
@@ -246,7 +250,7 @@ impl Tensor {
                 };
                 Tensor::track(level.clone(), inner.with_outermost(variable), mark)
             }
-            _ if variable && is_differentiable(tensor) => {
+            _ if variable && tensor.is_differentiable() => {
                 Tensor::track(Level::OUTERMOST, tensor.base().clone(), Mark::Edge(Edge::leaf(tensor)))
             }
             _ => tensor.base().clone(),

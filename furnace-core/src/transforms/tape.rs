@@ -16,6 +16,7 @@ use smallvec::{SmallVec, smallvec};
 use super::nan;
 use crate::Tensor;
 use crate::dispatch::{Arg, Args, KeptPrimitive, Level, Origin, Outputs, Primitive, Tangents, interpret, is_observed};
+use crate::lock;
 use crate::memory::Shared;
 use crate::tensor::{Mark, Spec};
 
@@ -124,7 +125,7 @@ pub(crate) fn record(primitive: &dyn Primitive, level: Level, inputs: &mut [Arg]
     }
     let mut outputs = interpret(primitive, &mut primals);
     // A number among the outputs never gets a cotangent, so any spec can hold its place.
-    let Some(filler) = outputs.iter().find(|output| is_differentiable(output)) else { return outputs };
+    let Some(filler) = outputs.iter().find(|output| output.is_differentiable()) else { return outputs };
     outputs.iter().for_each(|output| specs.push(if output.is_number() { filler } else { output }.spec().clone()));
     if saved != Saved::NOTHING {
         let mut keep = |bits, position, value: &Tensor| {
@@ -140,17 +141,11 @@ pub(crate) fn record(primitive: &dyn Primitive, level: Level, inputs: &mut [Arg]
     if let [output] = &mut outputs[..] {
         wrap(output, level, Edge { vertex, output: 0 });
     } else {
-        for (position, output) in outputs.iter_mut().enumerate().filter(|(_, output)| is_differentiable(output)) {
+        for (position, output) in outputs.iter_mut().enumerate().filter(|(_, output)| output.is_differentiable()) {
             wrap(output, level.clone(), Edge { vertex: vertex.clone(), output: position });
         }
     }
     outputs
-}
-
-/// Whether a value can have a derivative.
-#[inline]
-pub(crate) fn is_differentiable(value: &Tensor) -> bool {
-    value.node().is_some_and(|node| node.spec.dtype.is_floating_point())
 }
 
 /// The sums of the cotangents that have reached each vertex so far. After the pass, only the leaves' are left.
@@ -202,7 +197,7 @@ impl Cotangents {
                 let Vertex { step, outputs, .. } = vertex.get_mut().expect("it has one owner");
                 (step.get_mut().unwrap_or_else(PoisonError::into_inner), &*outputs)
             } else {
-                guard = vertex.step.lock().unwrap_or_else(PoisonError::into_inner);
+                guard = lock(&vertex.step);
                 (&mut *guard, &vertex.outputs)
             };
             let step = slot.as_ref().expect("only the pass that owns a graph releases it");

@@ -1,13 +1,14 @@
 //! State that a model updates while it runs.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::visit::{BufferWrites, Role};
 use super::{Tree, Visitor, VisitorMut};
 use crate::Tensor;
 use crate::compile::trace::Trace;
 use crate::dispatch::{Level, innermost_level, next_level_id};
+use crate::lock;
 use crate::transforms::replay;
 
 /// A tensor that `forward` may replace through `&self`, such as a running mean. It is saved and moved, but not trained.
@@ -36,7 +37,7 @@ pub(crate) struct Cell {
 
 impl Cell {
     fn lock(&self) -> MutexGuard<'_, Tensor> {
-        self.value.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.value)
     }
 
     pub(crate) fn is_older_than(&self, level_id: u64) -> bool {

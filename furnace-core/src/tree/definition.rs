@@ -1,8 +1,8 @@
 //! The `Tree` trait, and what is built directly on it.
 
-use super::visit::{self, BufferWrites, Leaf, Visitor, VisitorMut, inspect, update_unnamed};
+use super::visit::{self, BufferWrites, Leaf, Visitor, VisitorMut, inspect};
 use crate::error::{ensure, fail};
-use crate::{DType, Device, Tensor};
+use crate::{DType, Target, Tensor};
 
 /// A structure whose leaves are tensors, each with a dotted path such as `layers.0.weight`.
 ///
@@ -23,7 +23,8 @@ use crate::{DType, Device, Tensor};
 /// An implementation by hand passes each of the four required methods on to its fields, as the derived one does.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a `Tree`",
-    note = "add `#[derive(Tree)]` to it or, if it holds no tensors, mark the field `#[tree(static)]`"
+    note = "add `#[derive(Tree)]` to it or, if it holds no tensors, mark the field `#[tree(static)]`",
+    note = "a reference is not a tree; in a tuple that is a point, borrow every element or none"
 )]
 pub trait Tree: Sized {
     /// Shows each field to the visitor.
@@ -39,26 +40,23 @@ pub trait Tree: Sized {
     fn same_structure(&self, other: &Self) -> bool;
 
     /// Gives the tree with `f` applied to each tensor.
+    #[must_use]
     fn map_tensors(&self, mut f: impl FnMut(&Tensor) -> Tensor) -> Self {
-        map(self, &mut |_, tensor| f(tensor))
+        map(self, false, &mut |_, tensor| f(tensor))
     }
 
     /// Gives the tree with `f` applied to each tensor and its counterpart in `other`.
     ///
     /// # Panics
     /// If the two trees have different paths.
+    #[must_use]
     #[track_caller]
     fn zip_tensors(&self, other: &Self, mut f: impl FnMut(&Tensor, &Tensor) -> Tensor) -> Self {
-        let (mut others, mut result) = (matching_leaves("zip_tensors", self, other).into_iter(), self.mirror());
-        update_unnamed(&mut result, &mut |_, tensor| {
-            if let Some(other) = others.next().filter(|other| !other.is_number() && !tensor.is_number()) {
-                *tensor = f(tensor, &other);
-            }
-        });
-        result
+        zip("zip_tensors", self, other, false, &mut |_, ours, theirs| f(ours, theirs))
     }
 
     /// Lists the tensors with their paths, as PyTorch's `state_dict` does.
+    #[must_use]
     fn named_tensors(&self) -> Vec<(String, Tensor)> {
         let mut named = Vec::new();
         inspect(self, &mut |leaf, tensor| {
@@ -67,12 +65,21 @@ pub trait Tree: Sized {
         named
     }
 
-    /// Gives the tree on another device. If the handle has a dtype, floats are cast to it.
-    fn to(&self, device: &Device) -> Self {
-        convert(self, &|tensor| tensor.to(device))
+    /// Gives the tree on another device. A dtype, or a handle that has one, casts floats as [`cast_floats`](Self::cast_floats) does.
+    #[must_use]
+    #[track_caller]
+    fn to(&self, target: impl Target) -> Self {
+        match target.parts() {
+            (Some(device), dtype) => {
+                let handle = dtype.map_or(device, |dtype| device.with_dtype(dtype));
+                convert(self, &|tensor| tensor.to(handle))
+            }
+            (None, dtype) => self.cast_floats(dtype.expect("a target is a device or a dtype")),
+        }
     }
 
     /// Gives the tree with its floats cast to `dtype`. Integers and bools stay as they are.
+    #[must_use]
     #[track_caller]
     fn cast_floats(&self, dtype: DType) -> Self {
         ensure!(dtype.is_floating_point(), DType, "cast_floats", "{dtype} is not a float type");
@@ -80,13 +87,15 @@ pub trait Tree: Sized {
     }
 
     /// Gives the tree with [`Tensor::detach`] applied to each tensor.
+    #[must_use]
     fn detach(&self) -> Self {
         self.map_tensors(Tensor::detach)
     }
 
     /// Gives the tree with [`Tensor::requires_grad`] applied to each tensor that can be trained.
+    #[must_use]
     fn requires_grad(&self) -> Self {
-        map(self, &mut |leaf, tensor| if leaf.is_trained() { tensor.requires_grad() } else { tensor.clone() })
+        map(self, false, &mut |leaf, tensor| if leaf.is_trained() { tensor.requires_grad() } else { tensor.clone() })
     }
 
     /// Sets every [`Mode`](crate::Mode) in the tree: `true` for training, `false` for evaluation.
@@ -110,9 +119,34 @@ pub trait Tree: Sized {
     }
 }
 
-fn map<T: Tree>(tree: &T, f: &mut dyn FnMut(Leaf, &Tensor) -> Tensor) -> T {
+/// [`Tree::map_tensors`], where `f` also learns each tensor's path and role.
+#[must_use]
+pub fn map_with_leaf<T: Tree>(tree: &T, mut f: impl FnMut(Leaf, &Tensor) -> Tensor) -> T {
+    map(tree, true, &mut f)
+}
+
+/// [`Tree::zip_tensors`], where `f` also learns each tensor's path and its role in `tree`.
+///
+/// ```
+/// use furnace::prelude::*;
+///
+/// // A moving average of the weights, with the running statistics copied.
+/// let (average, mut model) = (nn::BatchNorm1d::new(1), nn::BatchNorm1d::new(1));
+/// model.weight = Some(tensor([3f32]));
+/// let average = furnace::tree::zip_with_leaf(&average, &model, |leaf, old, new| {
+///     if leaf.is_trained() { old.lerp(new, 0.25) } else { new.clone() }
+/// });
+/// assert_eq!(average.weight, Some(tensor([1.5f32])));
+/// ```
+#[must_use]
+#[track_caller]
+pub fn zip_with_leaf<T: Tree>(tree: &T, other: &T, mut f: impl FnMut(Leaf, &Tensor, &Tensor) -> Tensor) -> T {
+    zip("zip_with_leaf", tree, other, true, &mut f)
+}
+
+fn map<T: Tree>(tree: &T, named: bool, f: &mut dyn FnMut(Leaf, &Tensor) -> Tensor) -> T {
     let mut result = tree.mirror();
-    update_unnamed(&mut result, &mut |leaf, tensor| {
+    visit::update_leaves(&mut result, named, &mut |leaf, tensor| {
         if !tensor.is_number() {
             *tensor = f(leaf, tensor);
         }
@@ -120,9 +154,26 @@ fn map<T: Tree>(tree: &T, f: &mut dyn FnMut(Leaf, &Tensor) -> Tensor) -> T {
     result
 }
 
+#[track_caller]
+fn zip<T: Tree>(
+    operation: &str,
+    tree: &T,
+    other: &T,
+    named: bool,
+    f: &mut dyn FnMut(Leaf, &Tensor, &Tensor) -> Tensor,
+) -> T {
+    let (mut others, mut result) = (matching_leaves(operation, tree, other).into_iter(), tree.mirror());
+    visit::update_leaves(&mut result, named, &mut |leaf, tensor| {
+        if let Some(other) = others.next().filter(|other| !other.is_number() && !tensor.is_number()) {
+            *tensor = f(leaf, tensor, &other);
+        }
+    });
+    result
+}
+
 /// A map under which a `requires_grad` variable stays one, as the parameters of a PyTorch module do when it is moved.
 fn convert<T: Tree>(tree: &T, f: &dyn Fn(&Tensor) -> Tensor) -> T {
-    map(tree, &mut |_, tensor| {
+    map(tree, false, &mut |_, tensor| {
         let converted = f(tensor);
         let changed = converted.dtype() != tensor.dtype() || converted.device() != tensor.device();
         if changed && tensor.is_variable() && crate::dispatch::innermost_level().is_none() {
@@ -217,8 +268,13 @@ impl<T: Tree> Skeleton<T> {
 }
 
 /// The input of a transformation: a [`Tree`], or a tuple of references to trees, which stands for the tuple of trees.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a `Tree`, or a tuple of references to trees",
+    note = "add `#[derive(Tree)]` to your struct; in a tuple, borrow every element or none"
+)]
 pub trait Point<T>: sealed::Point<T> {}
 
+#[diagnostic::do_not_recommend]
 impl<T, P: sealed::Point<T>> Point<T> for P {}
 
 pub(crate) mod sealed {

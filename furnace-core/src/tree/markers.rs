@@ -10,11 +10,6 @@ use super::{Tree, Visitor, VisitorMut};
 pub struct Frozen<T>(pub T);
 
 impl<T> Frozen<T> {
-    /// Wraps a tree.
-    pub fn new(tree: T) -> Self {
-        Self(tree)
-    }
-
     /// Unwraps the tree.
     pub fn into_inner(self) -> T {
         self.0

@@ -1,4 +1,4 @@
-//! What an implementation of [`Tree`] by hand needs.
+//! Maps that know each tensor's path and role, and what an implementation of [`Tree`] by hand needs.
 
 pub(crate) mod buffer;
 mod containers;
@@ -7,5 +7,6 @@ pub(crate) mod markers;
 pub(crate) mod visit;
 
 pub(crate) use definition::{Point, Skeleton, Tree, flatten, matching_leaves, sealed};
-pub use visit::{Visitor, VisitorMut};
+pub use definition::{map_with_leaf, zip_with_leaf};
+pub use visit::{Leaf, Visitor, VisitorMut};
 pub(crate) use visit::{flatten_into, inspect, update, update_unnamed};

@@ -4,10 +4,9 @@ use std::fmt::{self, Write};
 
 use super::Tree;
 use crate::Tensor;
-use crate::transforms::tape::is_differentiable;
 
 /// What a tree does with a leaf.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     Parameter,
     Frozen,
@@ -15,7 +14,7 @@ pub(super) enum Role {
 }
 
 /// A leaf's place in its tree.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Leaf<'a> {
     path: &'a str,
     role: Role,
@@ -40,13 +39,20 @@ impl<'a> Leaf<'a> {
 
     /// Whether the path is `prefix` or lies under it.
     pub fn is_under(&self, prefix: &str) -> bool {
-        prefix.is_empty() || self.path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        strip_path(self.path, prefix).is_some()
     }
 
     /// Words for this leaf in an error message.
+    #[doc(hidden)]
     pub fn describe(&self) -> String {
         if self.path.is_empty() { "the tensor".to_owned() } else { format!("`{}`", self.path) }
     }
+}
+
+/// The rest of `name`, if it is at or under `path`.
+pub fn strip_path<'a>(name: &'a str, path: &str) -> Option<&'a str> {
+    let rest = name.strip_prefix(path)?;
+    if path.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('.') }
 }
 
 /// What becomes of a value that a visitor leaves in a `Buffer`.
@@ -87,7 +93,7 @@ impl Place {
 
     #[inline]
     fn leaf(&self, tensor: &Tensor) -> Leaf<'_> {
-        let trained = self.role == Role::Parameter && !tensor.is_frozen() && is_differentiable(tensor);
+        let trained = self.role == Role::Parameter && !tensor.is_frozen() && tensor.is_differentiable();
         Leaf { path: &self.path, role: self.role, trained }
     }
 }
@@ -105,8 +111,16 @@ pub struct VisitorMut<'a> {
     /// What to set every `Mode` to.
     pub(super) training: Option<bool>,
     pub(super) buffers: BufferWrites,
-    /// The paths in the file, while one is being loaded.
-    saved: Option<&'a [String]>,
+    saved: Option<Saved<'a>>,
+}
+
+/// The file that is being loaded.
+#[derive(Clone, Copy)]
+pub struct Saved<'a> {
+    /// Its paths.
+    pub paths: &'a [String],
+    /// The parts of the tree that are to stay as they are.
+    pub skipped: &'a [String],
 }
 
 macro_rules! visitors {
@@ -146,11 +160,9 @@ impl<'a> VisitorMut<'a> {
     /// While a file is being loaded, its paths under the present one, without that prefix. A tree whose leaves depend on
     /// what was saved, as an optimizer's do, makes them from these before it visits them.
     pub fn saved_paths(&self) -> Option<Vec<&'a str>> {
-        let prefix = &self.place.path;
-        let under = |path: &'a String| {
-            if prefix.is_empty() { Some(&**path) } else { path.strip_prefix(prefix)?.strip_prefix('.') }
-        };
-        Some(self.saved?.iter().filter_map(under).collect())
+        let (Saved { paths, skipped }, here) = (self.saved?, &self.place.path);
+        let under = |path: &'a String| strip_path(path, here).filter(|rest| !rest.is_empty() || here.is_empty());
+        skipped.iter().all(|path| strip_path(here, path).is_none()).then(|| paths.iter().filter_map(under).collect())
     }
 }
 
@@ -184,7 +196,11 @@ pub(crate) fn flatten_into(tree: &impl Tree, leaves: &mut Vec<Tensor>) {
 
 /// Lets `f` replace each leaf, without telling it the path. A leaf is frozen afterwards exactly if it was before.
 pub(crate) fn update_unnamed(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
-    tree.visit_mut(&mut VisitorMut::new(false, &mut keeping_frozen(f)));
+    update_leaves(tree, false, f);
+}
+
+pub(super) fn update_leaves(tree: &mut impl Tree, named: bool, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
+    tree.visit_mut(&mut VisitorMut::new(named, &mut keeping_frozen(f)));
 }
 
 /// Lets `f` replace each leaf. A leaf is frozen afterwards exactly if it was before.
@@ -193,7 +209,7 @@ pub fn update(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
 }
 
 /// [`update`], telling the tree which paths the file that is being loaded has.
-pub fn update_from(tree: &mut impl Tree, saved: Option<&[String]>, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
+pub fn update_from(tree: &mut impl Tree, saved: Option<Saved>, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
     tree.visit_mut(&mut VisitorMut { saved, ..VisitorMut::new(true, &mut keeping_frozen(f)) });
 }
 

@@ -3,7 +3,7 @@
 mod source;
 
 use furnace_core::Result;
-use furnace_core::backend::Reduction;
+use furnace_core::backend::ReduceKind;
 use furnace_core::internal::{Across, Kernel, Load, Operands, Runnable};
 use smallvec::SmallVec;
 
@@ -83,7 +83,7 @@ impl Runnable for Fused {
                 *words = [start.value, start.kind];
             }
             // Each block leaves its part of a reduction across rows, and another launch joins them.
-            let mut unfinished = SmallVec::<[(Reduction, &View, View); 4]>::new();
+            let mut unfinished = SmallVec::<[(ReduceKind, &View, View); 4]>::new();
             for ((word, output), store) in for_outputs.iter_mut().zip(&outputs).zip(&self.kernel.stores) {
                 *word = output.address();
                 if let Some((reduction, _)) =

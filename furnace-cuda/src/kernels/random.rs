@@ -54,7 +54,7 @@ pub(super) fn random(queue: &Queue, draw: Draw, output: &View, seed: &View, stre
             )
         }
         Draw::Normal => queue.launch(&NORMAL, &[dtype], queue.grid(count.div_ceil(2)), &draws),
-        Draw::Integer { low, high } => integers(output, low, high.abs_diff(low)),
+        Draw::Integer { low, high, .. } => integers(output, low, high.abs_diff(low)),
         Draw::Permutation => {
             // Keys of 64 bits tie too seldom to matter.
             let keys = queue.scratch(DType::I64, &output.shape)?;

@@ -1,6 +1,6 @@
 //! Reductions over any dimensions. They use no atomics, so their results repeat to the bit.
 
-use furnace_core::backend::Reduction;
+use furnace_core::backend::ReduceKind;
 use furnace_core::internal::Dims;
 use furnace_core::{DType, Result};
 
@@ -43,14 +43,14 @@ kernels! {
 }
 
 /// The parameter that picks a `Fold` of `reducers.cu`.
-pub(crate) fn fold_of(reduction: Reduction) -> Result<Parameter> {
-    let folds = [Reduction::Sum, Reduction::Prod, Reduction::Max, Reduction::Min];
+pub(crate) fn fold_of(reduction: ReduceKind) -> Result<Parameter> {
+    let folds = [ReduceKind::Sum, ReduceKind::Prod, ReduceKind::Max, ReduceKind::Min];
     let position = folds.iter().position(|&fold| fold == reduction).ok_or_else(|| super::no_kernel(&reduction))?;
     Ok(Parameter::Number(position as u8))
 }
 
 /// Reduces the dimensions whose bits are set in `dims`, into contiguous memory.
-pub(crate) fn reduce(queue: &Queue, reduction: Reduction, dims: u64, output: &View, x: &View) -> Result<()> {
+pub(crate) fn reduce(queue: &Queue, reduction: ReduceKind, dims: u64, output: &View, x: &View) -> Result<()> {
     let (mut x, mut dims) = (x.clone(), dims);
     if x.rank() > MAX_AXES {
         let (kept, reduced): (Dims, Dims) = (0..x.rank()).partition(|dim| dims >> dim & 1 == 0);
@@ -59,7 +59,7 @@ pub(crate) fn reduce(queue: &Queue, reduction: Reduction, dims: u64, output: &Vi
     }
     let kept: Dims = (0..x.rank()).map(|dim| if dims >> dim & 1 == 1 { 1 } else { x.shape[dim] }).collect();
     let (kernel, kind) = match reduction {
-        Reduction::ArgMax | Reduction::ArgMin => (&FIND, Parameter::flag(reduction == Reduction::ArgMax)),
+        ReduceKind::ArgMax | ReduceKind::ArgMin => (&FIND, Parameter::flag(reduction == ReduceKind::ArgMax)),
         _ => (&FOLD, fold_of(reduction)?),
     };
     launch(queue, kernel, &[kind, Parameter::Type(x.dtype)], dims, [&output.reshape(&kept), &x], 0, 0.0)

@@ -1,6 +1,6 @@
 //! Running sums, products and recurrences, and `nonzero`, which is a running count.
 
-use furnace_core::backend::{Reduction, Scan, ScanKind};
+use furnace_core::backend::{ReduceKind, Scan, ScanKind};
 use furnace_core::{DType, Result};
 
 use super::Team;
@@ -55,8 +55,8 @@ fn whole_lines(queue: &Queue, dim: usize, reverse: bool, [y, a, b]: [&View; 3]) 
 
 pub(super) fn scan(queue: &Queue, op: &Scan, y: &View, inputs: [&View; 2]) -> Result<()> {
     match op.kind {
-        ScanKind::Sum => running(queue, Reduction::Sum, op.dim, op.reverse, y, inputs[0]),
-        ScanKind::Prod => running(queue, Reduction::Prod, op.dim, op.reverse, y, inputs[0]),
+        ScanKind::Sum => running(queue, ReduceKind::Sum, op.dim, op.reverse, y, inputs[0]),
+        ScanKind::Prod => running(queue, ReduceKind::Prod, op.dim, op.reverse, y, inputs[0]),
         ScanKind::Recurrence => {
             let (arguments, index_type) = whole_lines(queue, op.dim, op.reverse, [y, inputs[0], inputs[1]])?;
             queue.launch(
@@ -70,7 +70,7 @@ pub(super) fn scan(queue: &Queue, op: &Scan, y: &View, inputs: [&View; 2]) -> Re
     }
 }
 
-fn running(queue: &Queue, reduction: Reduction, dim: usize, reverse: bool, y: &View, x: &View) -> Result<()> {
+fn running(queue: &Queue, reduction: ReduceKind, dim: usize, reverse: bool, y: &View, x: &View) -> Result<()> {
     let (mut arguments, index_type) = whole_lines(queue, dim, reverse, [y, x, y])?;
     let (count, length) = (arguments.lines.count as usize, arguments.length as usize);
     let size = if arguments.steps[0] == 1 { length.next_power_of_two().min(32) } else { 1 };
@@ -99,7 +99,7 @@ fn running(queue: &Queue, reduction: Reduction, dim: usize, reverse: bool, y: &V
 
 pub(super) fn nonzero(queue: &Queue, positions: &View, mask: &View) -> Result<()> {
     let (counts, length) = (queue.scratch(DType::I64, &mask.shape)?, mask.numel());
-    running(queue, Reduction::Sum, 0, false, &counts, mask)?;
+    running(queue, ReduceKind::Sum, 0, false, &counts, mask)?;
     let arguments = Compaction {
         output: positions.address(),
         room: positions.numel() as u64,

@@ -11,6 +11,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
+use crate::settings::cache_megabytes;
+
 const DEFAULT_MEGABYTES: u64 = 512;
 const EXTENSION: &str = "kernel";
 
@@ -38,8 +40,8 @@ fn default_folder() -> Option<PathBuf> {
 impl DiskCache {
     pub(super) fn shared() -> Option<&'static DiskCache> {
         static SHARED: LazyLock<Option<DiskCache>> = LazyLock::new(|| {
-            let megabytes = std::env::var("FURNACE_CUDA_CACHE_MB").ok().and_then(|text| text.trim().parse().ok());
-            let limit = megabytes.unwrap_or(DEFAULT_MEGABYTES).saturating_mul(1 << 20);
+            // Opening a device has refused a value that is not a number.
+            let limit = cache_megabytes().ok().flatten().unwrap_or(DEFAULT_MEGABYTES).saturating_mul(1 << 20);
             let folder = default_folder().filter(|_| limit > 0)?;
             Some(DiskCache { folder, limit, room: AtomicU64::new(0), writes: AtomicU64::new(0) })
         });

@@ -90,7 +90,7 @@ pub trait Dataset: Send + Sync {
     }
 
     /// Applies `f` to each example as it is fetched. Under a [`DataLoader`](super::DataLoader), what `f` draws at random
-    /// depends only on the loader's seed and position.
+    /// depends only on the loader's seed and position. The results are stacked, whatever this data set's own `batch` does.
     fn map<T: Tree + Send, F: Fn(Self::Item) -> T + Send + Sync>(self, f: F) -> Mapped<Self, F>
     where
         Self: Sized,
@@ -99,21 +99,26 @@ pub trait Dataset: Send + Sync {
     }
 }
 
-impl<D: Dataset + ?Sized> Dataset for Arc<D> {
-    type Item = D::Item;
+macro_rules! forward_dataset {
+    ($($pointer:ty),*) => {$(
+        impl<D: Dataset + ?Sized> Dataset for $pointer {
+            type Item = D::Item;
 
-    fn len(&self) -> usize {
-        D::len(self)
-    }
+            fn len(&self) -> usize {
+                D::len(self)
+            }
 
-    fn get(&self, index: usize) -> Result<D::Item> {
-        D::get(self, index)
-    }
+            fn get(&self, index: usize) -> Result<D::Item> {
+                D::get(self, index)
+            }
 
-    fn batch(&self, indices: &[usize]) -> Result<D::Item> {
-        D::batch(self, indices)
-    }
+            fn batch(&self, indices: &[usize]) -> Result<D::Item> {
+                D::batch(self, indices)
+            }
+        }
+    )*};
 }
+forward_dataset!(&D, Box<D>, Arc<D>);
 
 pub(super) fn permutation(len: usize, mut generator: Generator) -> Vec<usize> {
     generator.scope(|| cpu().randperm(len)).to_vec::<i64>().into_iter().map(|index| index as usize).collect()
@@ -129,6 +134,9 @@ fn collate<T: Tree>(indices: &[usize], examples: Vec<T>) -> Result<T> {
     let problem = |text: fmt::Arguments| Err(Error::new(ErrorKind::Shape, "batch", text));
     let Some(first) = examples.first() else { return problem(format_args!("a batch needs at least one example")) };
     let mut columns: Vec<Vec<Tensor>> = internal::flatten(first).into_iter().map(|leaf| vec![leaf]).collect();
+    if columns.iter().any(|column| internal::is_number(&column[0])) {
+        return problem(format_args!("an example holds a generator or an optimizer, which cannot be stacked"));
+    }
     for (index, example) in indices.iter().zip(&examples).skip(1) {
         if !example.same_structure(first) {
             return problem(format_args!(
@@ -155,6 +163,7 @@ fn collate<T: Tree>(indices: &[usize], examples: Vec<T>) -> Result<T> {
 
 /// Some of the examples of another data set. See [`Dataset::subset`] and [`Dataset::random_split`].
 #[derive(Debug)]
+#[must_use]
 pub struct Subset<D> {
     whole: Arc<D>,
     indices: Arc<[usize]>,
@@ -198,6 +207,7 @@ impl<D: Dataset> Dataset for Subset<D> {
 
 /// A data set with a function applied to each example. See [`Dataset::map`].
 #[derive(Clone)]
+#[must_use]
 pub struct Mapped<D, F> {
     source: D,
     f: F,

@@ -22,10 +22,10 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// checked. Requests follow the system's certificates and the usual proxy variables.
 ///
 /// ```no_run
-/// use furnace::data::{Download, LabelledImages, Split};
+/// use furnace::data::{Download, LabeledImages, Split};
 ///
 /// Download::mnist().fetch("data/mnist")?;
-/// let training = LabelledImages::mnist("data/mnist", Split::Train)?;
+/// let training = LabeledImages::mnist("data/mnist", Split::Train)?;
 /// # furnace::Result::<()>::Ok(())
 /// ```
 #[derive(Clone, Debug)]

@@ -18,7 +18,7 @@ const ENDINGS: &[&str] =
 /// Images under `root/cat`, `root/dog` and so on, at any depth. An example is what [`load_image`] gives, and an `i64` label.
 ///
 /// Classes are numbered in the order of their names. Hidden files and files that are not images are passed over. An image is
-/// read when it is asked for, so give the loader threads to [`prefetch`](super::DataLoader::prefetch) with.
+/// read when it is asked for, so give the loader [threads](super::DataLoader::num_workers) to prefetch with.
 #[derive(Clone, Debug)]
 pub struct ImageFolder {
     classes: Vec<String>,

@@ -1,5 +1,6 @@
 //! Dealing a data set out in batches.
 
+use std::iter::FusedIterator;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
@@ -20,7 +21,9 @@ pub struct Position {
 
 impl Position {
     /// The position before batch `batch` of epoch `epoch`, both counted from 0.
-    pub fn new(epoch: usize, batch: usize) -> Position {
+    #[track_caller]
+    pub fn new(epoch: impl Int, batch: impl Int) -> Position {
+        let (epoch, batch) = (at_least("Position", "epoch", 0, epoch), at_least("Position", "batch", 0, batch));
         Position { epoch: internal::operand(epoch), batch: internal::operand(batch) }
     }
 
@@ -97,18 +100,17 @@ struct Worker<T> {
 
 /// Gives a data set in batches, epoch after epoch.
 ///
-/// As an iterator it gives the rest of the present epoch and then `None`, whereupon the next epoch starts. So each
-/// `for batch in &mut loader` is one epoch. Its batches depend only on its seed and its [`Position`], however many threads
-/// make them, and it leaves the thread's random generator alone.
+/// Each `for batch in &mut loader` gives the rest of the present epoch. The batches depend only on the seed and the
+/// [`Position`], however many threads make them, and the loader leaves the thread's random generator alone.
 ///
 /// ```
 /// use furnace::data::{DataLoader, TensorDataset};
 ///
 /// let make = || DataLoader::new(TensorDataset::new(furnace::arange(0, 10, 1)), 2).shuffle(7);
 /// let (mut first, mut resumed) = (make(), make());
-/// first.next();
+/// first.next_batch();
 /// resumed.seek(&first.position());
-/// assert_eq!(resumed.next().unwrap()?, first.next().unwrap()?);
+/// assert_eq!(resumed.next_batch().unwrap()?, first.next_batch().unwrap()?);
 /// # furnace::Result::<()>::Ok(())
 /// ```
 pub struct DataLoader<D: Dataset> {
@@ -149,7 +151,9 @@ impl<D: Dataset> DataLoader<D> {
 
     /// Has this many threads make batches ahead of time, two each. With 0, the default, each is made when it is asked for.
     #[must_use]
-    pub fn prefetch(self, threads: usize) -> Self {
+    #[track_caller]
+    pub fn num_workers(self, threads: impl Int) -> Self {
+        let threads = at_least("num_workers", "number of threads", 0, threads);
         self.with(|settings| settings.threads = threads)
     }
 
@@ -210,6 +214,14 @@ impl<D: Dataset> DataLoader<D> {
         (self.epoch, self.batch) = (position.epoch(), position.batch());
     }
 
+    fn remaining(&self) -> usize {
+        self.batches_per_epoch().saturating_sub(self.batch)
+    }
+
+    fn start_next_epoch(&mut self) {
+        self.seek(&Position::new(self.epoch + 1, 0));
+    }
+
     fn stop(&mut self) {
         self.running = None;
         // A worker ends when it finds that nobody listens. Batches that nobody asked for may fail unnoticed.
@@ -219,6 +231,23 @@ impl<D: Dataset> DataLoader<D> {
 }
 
 impl<D: Dataset + 'static> DataLoader<D> {
+    /// Gives the rest of the present epoch, as `for batch in &mut loader` does.
+    pub fn batches(&mut self) -> Batches<'_, D> {
+        Batches(Held::Borrowed(self))
+    }
+
+    /// Gives the next batch, or `None` at the end of an epoch, whereupon the next one starts. Unlike a `for` loop, it leaves
+    /// the loader free to tell its [`position`](Self::position) between batches. After an error it goes on with the next batch.
+    pub fn next_batch(&mut self) -> Option<Result<D::Item>> {
+        if self.remaining() == 0 {
+            self.start_next_epoch();
+            return None;
+        }
+        let epoch = self.running.clone().unwrap_or_else(|| self.start());
+        self.batch += 1;
+        Some(if self.workers.is_empty() { epoch.batch(self.batch - 1) } else { self.receive() })
+    }
+
     fn start(&mut self) -> Arc<Epoch<D>> {
         let (len, Settings { batch_size, shuffle, threads, shard, .. }) = (self.dataset.len(), self.settings);
         let key = mix(shuffle.unwrap_or(0), self.epoch);
@@ -231,7 +260,12 @@ impl<D: Dataset + 'static> DataLoader<D> {
             let (epoch, (sender, batches)) = (epoch.clone(), sync_channel(1));
             let numbers = (first..remaining.end).step_by(threads);
             let work = move || drop(numbers.map(|number| epoch.batch(number)).try_for_each(|batch| sender.send(batch)));
-            self.workers.push(Worker { batches, thread: thread::spawn(work) });
+            // If the system has no more threads, each batch is made when it is asked for.
+            let Ok(thread) = thread::Builder::new().spawn(work) else {
+                self.stop();
+                break;
+            };
+            self.workers.push(Worker { batches, thread });
         }
         self.running.insert(epoch).clone()
     }
@@ -249,28 +283,69 @@ impl<D: Dataset + 'static> DataLoader<D> {
     }
 }
 
-impl<D: Dataset + 'static> Iterator for DataLoader<D> {
-    /// After an error, the loader goes on with the next batch.
+/// The rest of one epoch of a [`DataLoader`]. If it has given every batch when it is dropped, the next epoch starts.
+#[derive(Debug)]
+#[must_use]
+pub struct Batches<'a, D: Dataset>(Held<'a, D>);
+
+#[derive(Debug)]
+enum Held<'a, D: Dataset> {
+    Borrowed(&'a mut DataLoader<D>),
+    Owned(DataLoader<D>),
+}
+
+impl<D: Dataset + 'static> Iterator for Batches<'_, D> {
     type Item = Result<D::Item>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.batch >= self.batches_per_epoch() {
-            self.seek(&Position::new(self.epoch + 1, 0));
-            return None;
-        }
-        let epoch = self.running.clone().unwrap_or_else(|| self.start());
-        self.batch += 1;
-        Some(if self.workers.is_empty() { epoch.batch(self.batch - 1) } else { self.receive() })
+        let loader = match &mut self.0 {
+            Held::Borrowed(loader) => loader,
+            Held::Owned(loader) => loader,
+        };
+        if loader.remaining() == 0 { None } else { loader.next_batch() }
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let remaining = self.batches_per_epoch().saturating_sub(self.batch);
+        let remaining = match &self.0 {
+            Held::Borrowed(loader) => loader.remaining(),
+            Held::Owned(loader) => loader.remaining(),
+        };
         (remaining, Some(remaining))
     }
 }
 
-/// The length is the number of batches left in the present epoch.
-impl<D: Dataset + 'static> ExactSizeIterator for DataLoader<D> {}
+impl<D: Dataset + 'static> ExactSizeIterator for Batches<'_, D> {}
+
+impl<D: Dataset + 'static> FusedIterator for Batches<'_, D> {}
+
+/// Not `next`, because `zip` and `take` stop without asking for the `None`.
+impl<D: Dataset> Drop for Batches<'_, D> {
+    fn drop(&mut self) {
+        if let Held::Borrowed(loader) = &mut self.0
+            && loader.remaining() == 0
+        {
+            loader.start_next_epoch();
+        }
+    }
+}
+
+impl<'a, D: Dataset + 'static> IntoIterator for &'a mut DataLoader<D> {
+    type Item = Result<D::Item>;
+    type IntoIter = Batches<'a, D>;
+
+    fn into_iter(self) -> Batches<'a, D> {
+        self.batches()
+    }
+}
+
+impl<D: Dataset + 'static> IntoIterator for DataLoader<D> {
+    type Item = Result<D::Item>;
+    type IntoIter = Batches<'static, D>;
+
+    fn into_iter(self) -> Batches<'static, D> {
+        Batches(Held::Owned(self))
+    }
+}
 
 impl<D: Dataset> Drop for DataLoader<D> {
     fn drop(&mut self) {

@@ -8,16 +8,16 @@ use flate2::bufread::MultiGzDecoder;
 use furnace_core::{DType, ErrorKind, Result, Tensor};
 use furnace_device::cpu;
 
-use super::{LabelledImages, Split};
+use super::{LabeledImages, Split};
 use crate::io::limits::check_inflation;
 use crate::io::problem::{Outcome, Problem, about, malformed, require};
 
-const OPERATION: &str = "LabelledImages::mnist";
+const OPERATION: &str = "LabeledImages::mnist";
 
-impl LabelledImages {
+impl LabeledImages {
     /// Reads a folder with files such as `train-images-idx3-ubyte` and `t10k-labels-idx1-ubyte`, gzipped or not. They may
     /// also be in `raw`, `MNIST/raw` or `FashionMNIST/raw` under it, where torchvision puts them.
-    pub fn mnist(folder: impl AsRef<Path>, split: Split) -> Result<LabelledImages> {
+    pub fn mnist(folder: impl AsRef<Path>, split: Split) -> Result<LabeledImages> {
         let prefix = if split == Split::Train { "train" } else { "t10k" };
         let folder = folder.as_ref();
         let (images, labels) = about(OPERATION, folder, || {
@@ -28,7 +28,7 @@ impl LabelledImages {
             let labels = read_idx(&labels, 1)?.to(DType::I64);
             let (found, wanted) = (labels.numel(), pixels.size(0));
             require!(found == wanted, "it has {found} labels, but {} has {wanted} images", images.display());
-            Ok(LabelledImages { pixels, labels })
+            Ok(LabeledImages { pixels, labels })
         })
     }
 }

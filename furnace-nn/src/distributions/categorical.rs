@@ -3,7 +3,7 @@
 use furnace_core::internal::{broadcast_shapes, ensure, expect_all, operand, sizes};
 use furnace_core::{DType, Ints, Operand, Tensor, Tree};
 
-use super::interface::distribution;
+use super::interface::{distribution, of_numbers, of_vectors};
 use super::support::{drawn_shape, guarded, log_or_impossible, parameters, vectors, weighted};
 
 /// Probabilities as they were given, so that neither form loses digits to the other.
@@ -13,11 +13,18 @@ enum Odds {
     Logits { logits: Tensor },
 }
 
+impl Odds {
+    fn given(&self) -> &Tensor {
+        let (Odds::Probs { probs: given } | Odds::Logits { logits: given }) = self;
+        given
+    }
+}
+
 /// The distribution of a float that is 1 with some probability, and otherwise 0.
 #[derive(Clone, Debug, Tree)]
 pub struct Bernoulli(Odds);
 
-distribution!(Bernoulli);
+distribution!(Bernoulli, |this| of_numbers(this.0.given()));
 
 impl Bernoulli {
     /// Makes it from the probability of 1.
@@ -101,7 +108,7 @@ impl Bernoulli {
 #[derive(Clone, Debug, Tree)]
 pub struct Categorical(Odds);
 
-distribution!(Categorical);
+distribution!(Categorical, |this| (of_vectors(this.0.given()).0, [0; 0]));
 
 impl Categorical {
     /// Makes it from weights `[..batch, classes]`, which need not add up to 1.

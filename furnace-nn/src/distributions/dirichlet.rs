@@ -4,7 +4,7 @@ use furnace_core::internal::operand;
 use furnace_core::{Ints, Operand, Tensor, Tree, stack};
 
 use super::gamma::log_standard_gamma;
-use super::interface::distribution;
+use super::interface::{distribution, of_numbers, of_vectors};
 use super::support::{drawn_shape, expect_event, expect_positive, guarded, narrowed, parameters, vectors};
 
 /// The distribution of vectors of positive shares that add up to 1.
@@ -13,7 +13,7 @@ pub struct Dirichlet {
     concentration: Tensor,
 }
 
-distribution!(Dirichlet, reparameterized);
+distribution!(Dirichlet, reparameterized, |this| of_vectors(&this.concentration));
 
 impl Dirichlet {
     /// Makes it from `[..batch, shares]`.
@@ -81,7 +81,7 @@ pub struct Beta {
     concentration0: Tensor,
 }
 
-distribution!(Beta, reparameterized);
+distribution!(Beta, reparameterized, |this| of_numbers(&this.concentration1));
 
 impl Beta {
     /// Makes it from the parameters often called alpha and beta.

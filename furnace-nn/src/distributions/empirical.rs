@@ -25,7 +25,7 @@ pub struct Empirical {
     choice: Categorical,
 }
 
-distribution!(Empirical);
+distribution!(Empirical, |this| this.samples.shape()[1..].split_at(0));
 
 impl Empirical {
     /// Gives each of the samples `[count, ..event]` the same weight.

@@ -4,7 +4,7 @@ use furnace_core::internal::operand;
 use furnace_core::{DType, Ints, Operand, Tensor, Tree, custom_jvp, where_};
 
 use super::incomplete_gamma::{log_quantile_slope, regularized_lower};
-use super::interface::distribution;
+use super::interface::{distribution, of_numbers};
 use super::support::{drawn_shape, expect_positive, guarded, narrowed, parameters, standard_exponential};
 
 /// The distribution of the wait for an event that comes at a steady rate.
@@ -13,7 +13,7 @@ pub struct Exponential {
     rate: Tensor,
 }
 
-distribution!(Exponential, reparameterized);
+distribution!(Exponential, reparameterized, |this| of_numbers(&this.rate));
 
 impl Exponential {
     /// Makes it from the inverse of its mean.
@@ -74,7 +74,7 @@ pub struct Gamma {
     rate: Tensor,
 }
 
-distribution!(Gamma, reparameterized);
+distribution!(Gamma, reparameterized, |this| of_numbers(&this.rate));
 
 impl Gamma {
     /// Makes it from the shape and the inverse of the scale.

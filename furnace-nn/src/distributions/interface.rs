@@ -1,11 +1,17 @@
 //! What all distributions can do.
 
-use furnace_core::{Ints, Tensor};
+use furnace_core::Tensor;
 
-/// A distribution. Its methods are also inherent ones, so this is needed only in generic code.
+/// A distribution. Ours have `sample` and `log_prob` as inherent methods too, which take a shape in any form.
 pub trait Distribution {
+    /// The shape of the independent draws in one sample.
+    fn batch_shape(&self) -> Vec<usize>;
+
+    /// The shape of one value.
+    fn event_shape(&self) -> Vec<usize>;
+
     /// Draws `[..shape, ..batch, ..event]`, with no derivative.
-    fn sample(&self, shape: impl Ints) -> Tensor;
+    fn sample(&self, shape: &[usize]) -> Tensor;
 
     /// The logarithm of the density, or of the probability, of each value.
     fn log_prob(&self, value: &Tensor) -> Tensor;
@@ -14,15 +20,68 @@ pub trait Distribution {
 /// A distribution whose draws can be differentiated by its parameters.
 pub trait Reparameterized: Distribution {
     /// Draws `[..shape, ..batch, ..event]`, so that the derivative of a mean of draws estimates that of the expectation.
-    fn rsample(&self, shape: impl Ints) -> Tensor;
+    fn rsample(&self, shape: &[usize]) -> Tensor;
 }
 
-/// Implements the traits by the inherent methods, and gives a type with `rsample` its `sample`.
-macro_rules! distribution {
-    ($name:ident) => {
-        impl super::Distribution for $name {
+macro_rules! forward_distribution {
+    ($($pointer:ty),*) => {$(
+        impl<D: Distribution + ?Sized> Distribution for $pointer {
+            fn batch_shape(&self) -> Vec<usize> {
+                D::batch_shape(self)
+            }
+
+            fn event_shape(&self) -> Vec<usize> {
+                D::event_shape(self)
+            }
+
             #[track_caller]
-            fn sample(&self, shape: impl furnace_core::Ints) -> Tensor {
+            fn sample(&self, shape: &[usize]) -> Tensor {
+                D::sample(self, shape)
+            }
+
+            #[track_caller]
+            fn log_prob(&self, value: &Tensor) -> Tensor {
+                D::log_prob(self, value)
+            }
+        }
+
+        impl<D: Reparameterized + ?Sized> Reparameterized for $pointer {
+            #[track_caller]
+            fn rsample(&self, shape: &[usize]) -> Tensor {
+                D::rsample(self, shape)
+            }
+        }
+    )*};
+}
+forward_distribution!(&D, Box<D>);
+
+/// The batch and event shapes of a distribution of numbers.
+pub(super) fn of_numbers(parameter: &Tensor) -> (&[usize], &[usize]) {
+    (parameter.shape(), &[])
+}
+
+/// The batch and event shapes of a distribution of vectors.
+pub(super) fn of_vectors(parameter: &Tensor) -> (&[usize], &[usize]) {
+    parameter.shape().split_at(parameter.ndim() - 1)
+}
+
+/// Implements the traits by the inherent methods, and gives a type with `rsample` its `sample`. The closure gives the batch
+/// and event shapes.
+macro_rules! distribution {
+    ($name:ident, |$this:ident| $shapes:expr) => {
+        impl super::Distribution for $name {
+            fn batch_shape(&self) -> Vec<usize> {
+                let $this = self;
+                $shapes.0.to_vec()
+            }
+
+            fn event_shape(&self) -> Vec<usize> {
+                let $this = self;
+                $shapes.1.to_vec()
+            }
+
+            #[track_caller]
+            fn sample(&self, shape: &[usize]) -> Tensor {
                 $name::sample(self, shape)
             }
 
@@ -32,8 +91,8 @@ macro_rules! distribution {
             }
         }
     };
-    ($name:ident, reparameterized) => {
-        super::interface::distribution!($name);
+    ($name:ident, reparameterized, |$this:ident| $shapes:expr) => {
+        super::interface::distribution!($name, |$this| $shapes);
 
         impl $name {
             /// Draws as [`rsample`](Self::rsample) does, but with no derivative.
@@ -45,7 +104,7 @@ macro_rules! distribution {
 
         impl super::Reparameterized for $name {
             #[track_caller]
-            fn rsample(&self, shape: impl furnace_core::Ints) -> Tensor {
+            fn rsample(&self, shape: &[usize]) -> Tensor {
                 $name::rsample(self, shape)
             }
         }
@@ -63,7 +122,7 @@ macro_rules! location_scale {
             scale: Tensor,
         }
 
-        super::interface::distribution!($name, reparameterized);
+        super::interface::distribution!($name, reparameterized, |this| super::interface::of_numbers(&this.loc));
 
         impl $name {
             $(#[doc = $new_doc])+

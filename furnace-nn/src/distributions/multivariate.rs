@@ -4,7 +4,7 @@ use furnace_core::internal::{broadcast_shapes, ensure, expect_all, fail};
 use furnace_core::linalg::{self, TriangularOptions};
 use furnace_core::{CloseOptions, Ints, Tensor, Tree};
 
-use super::interface::distribution;
+use super::interface::{distribution, of_vectors};
 use super::support::{HALF_LOG_TAU, drawn_shape, expect_event, expect_finite, vectors};
 
 const NAME: &str = "MultivariateNormal";
@@ -17,7 +17,7 @@ pub struct MultivariateNormal {
     scale_tril: Tensor,
 }
 
-distribution!(MultivariateNormal, reparameterized);
+distribution!(MultivariateNormal, reparameterized, |this| of_vectors(&this.loc));
 
 /// Gives the two in one dtype, the mean with the whole batch shape.
 #[track_caller]
@@ -35,7 +35,7 @@ impl MultivariateNormal {
     #[track_caller]
     pub fn new(loc: &Tensor, covariance_matrix: &Tensor) -> MultivariateNormal {
         let (loc, covariance) = matched(loc, "covariance_matrix", covariance_matrix);
-        let symmetric = covariance.isclose_with(&covariance.transpose(-2, -1), CloseOptions::new().atol(1e-6));
+        let symmetric = covariance.isclose_with(covariance.transpose(-2, -1), CloseOptions::new().atol(1e-6));
         expect_all(&symmetric, NAME, "`covariance_matrix` must be symmetric");
         match linalg::try_cholesky(&covariance) {
             Ok(scale_tril) => MultivariateNormal { loc, scale_tril },

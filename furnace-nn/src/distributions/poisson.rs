@@ -4,7 +4,7 @@ use furnace_core::internal::{expect_all, fail, operand};
 use furnace_core::{Generator, Ints, Operand, Tensor, Tree};
 use rand_distr::Distribution as _;
 
-use super::interface::distribution;
+use super::interface::{distribution, of_numbers};
 use super::support::{drawn_shape, guarded, parameters};
 
 /// The distribution of the number of events that come at a steady rate. Counts are floats.
@@ -13,7 +13,7 @@ pub struct Poisson {
     rate: Tensor,
 }
 
-distribution!(Poisson);
+distribution!(Poisson, |this| of_numbers(&this.rate));
 
 impl Poisson {
     /// Makes it from its mean.

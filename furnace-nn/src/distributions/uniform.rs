@@ -3,7 +3,7 @@
 use furnace_core::internal::{expect_all, operand};
 use furnace_core::{Ints, Operand, Tensor, Tree, where_};
 
-use super::interface::distribution;
+use super::interface::{distribution, of_numbers};
 use super::support::{drawn_shape, expect_finite, parameters};
 
 /// The uniform distribution on `[low, high)`.
@@ -13,7 +13,7 @@ pub struct Uniform {
     high: Tensor,
 }
 
-distribution!(Uniform, reparameterized);
+distribution!(Uniform, reparameterized, |this| of_numbers(&this.low));
 
 impl Uniform {
     /// Makes it from its two ends.

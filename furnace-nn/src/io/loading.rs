@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use furnace_core::internal::{self, Leaf};
+use furnace_core::internal::{self, Leaf, Saved, strip_path};
 use furnace_core::{Result, Tensor, Tree};
 
 use super::formats;
@@ -72,12 +72,6 @@ impl LoadOptions {
     }
 }
 
-/// The rest of `name`, if it is at or under `path`.
-fn strip_path<'a>(name: &'a str, path: &str) -> Option<&'a str> {
-    let rest = name.strip_prefix(path)?;
-    if path.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('.') }
-}
-
 /// What a partial load left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -104,7 +98,10 @@ pub fn load_with(path: impl AsRef<Path>, tree: &mut impl Tree, options: LoadOpti
     about("load", path.as_ref(), || {
         let mut matching = Matching::new(path.as_ref(), options)?;
         let (names, mut loaded): (Vec<String>, _) = (matching.unused.keys().cloned().collect(), tree.mirror());
-        internal::update_from(&mut loaded, Some(&names), &mut |leaf, tensor| matching.fill(leaf, tensor));
+        let skipped = matching.options.skipped.clone();
+        internal::update_from(&mut loaded, Some(Saved { paths: &names, skipped: &skipped }), &mut |leaf, tensor| {
+            matching.fill(leaf, tensor)
+        });
         let report = matching.finish()?;
         *tree = loaded;
         Ok(report)

@@ -5,13 +5,21 @@ use furnace_core::{Tensor, Tree};
 use crate::Module;
 
 /// An elementwise function, as an option of a layer or as a layer of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Tree)]
+#[derive(Clone, Copy, Debug, PartialEq, Tree)]
 #[non_exhaustive]
 pub enum Activation {
     /// [`Tensor::relu`]
     Relu,
     /// [`Tensor::gelu`]
     Gelu,
+    /// [`Tensor::gelu_tanh`]
+    GeluTanh,
+    /// [`Tensor::leaky_relu`], with this slope
+    LeakyRelu(f64),
+    /// [`Tensor::elu`], with this `alpha`
+    Elu(f64),
+    /// [`Tensor::softplus`]
+    Softplus,
     /// [`Tensor::silu`]
     Silu,
     /// [`Tensor::sigmoid`]
@@ -23,9 +31,13 @@ pub enum Activation {
 impl Module for Activation {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        match self {
+        match *self {
             Activation::Relu => x.relu(),
             Activation::Gelu => x.gelu(),
+            Activation::GeluTanh => x.gelu_tanh(),
+            Activation::LeakyRelu(slope) => x.leaky_relu(slope),
+            Activation::Elu(alpha) => x.elu(alpha),
+            Activation::Softplus => x.softplus(),
             Activation::Silu => x.silu(),
             Activation::Sigmoid => x.sigmoid(),
             Activation::Tanh => x.tanh(),

@@ -1,6 +1,6 @@
 //! Multi-head attention.
 
-use furnace_core::internal::{at_least, ensure, fail, options};
+use furnace_core::internal::{at_least, attention_weights, ensure, equal_parts, fail, options};
 use furnace_core::{AttentionOptions, DType, Int, Tensor, Tree, where_};
 use furnace_device::zeros;
 
@@ -20,7 +20,7 @@ options! {
         /// A mask `[batch, keys]`.
         key_padding_mask: Option<Tensor> = None, |mask: &Tensor| Some(mask.clone());
         /// Whether query `i` sees only the keys `0..=i`. The default is `false`.
-        causal: bool = false, |causal: bool| causal;
+        is_causal: bool = false, |causal: bool| causal;
     }
 }
 
@@ -67,7 +67,7 @@ impl AttentionMasks {
 /// use furnace::prelude::*;
 ///
 /// let (attention, x) = (nn::MultiheadAttention::new(8, 2).batch_first(true), randn([3, 5, 8]));
-/// let (output, weights) = attention.forward_with_weights(&x, &x, &x, &nn::AttentionMasks::new().causal(true));
+/// let (output, weights) = attention.forward_with_weights(&x, &x, &x, &nn::AttentionMasks::new().is_causal(true));
 /// assert_eq!(output.shape(), [3, 5, 8]);
 /// assert_eq!(weights.i((0, 0, 0)), tensor([1.0f32, 0.0, 0.0, 0.0, 0.0]));
 /// ```
@@ -168,8 +168,8 @@ impl MultiheadAttention {
     #[track_caller]
     pub fn forward_with(&self, query: &Tensor, key: &Tensor, value: &Tensor, masks: &AttentionMasks) -> Tensor {
         let [query, key, value] = self.split_heads([query, key, value]);
-        let options = AttentionOptions::new().causal(masks.causal).dropout(self.dropout.active_probability());
-        let options = masks.combined(&query, &key).iter().fold(options, AttentionOptions::mask);
+        let options = AttentionOptions::new().is_causal(masks.is_causal).dropout_p(self.dropout.active_probability());
+        let options = masks.combined(&query, &key).iter().fold(options, AttentionOptions::attn_mask);
         self.join_heads(&query.scaled_dot_product_attention_with(&key, &value, options))
     }
 
@@ -184,15 +184,8 @@ impl MultiheadAttention {
         masks: &AttentionMasks,
     ) -> (Tensor, Tensor) {
         let [query, key, value] = self.split_heads([query, key, value]);
-        let mut scores = (&query / (query.size(-1) as f64).sqrt()).matmul(&key.transpose(-2, -1));
-        if let Some(mask) = masks.combined(&query, &key) {
-            scores += mask;
-        }
-        if masks.causal {
-            scores += query.like().full([query.size(-2), key.size(-2)], f64::NEG_INFINITY).triu(1);
-        }
-        let blind = scores.eq(f64::NEG_INFINITY).all_keepdim(-1);
-        let weights = self.dropout.forward(&scores.masked_fill(&blind, 0).softmax(-1).masked_fill(&blind, 0));
+        let mask = masks.combined(&query, &key);
+        let weights = self.dropout.forward(&attention_weights(&query, &key, mask.as_ref(), masks.is_causal));
         (self.join_heads(&weights.matmul(&value)), weights)
     }
 
@@ -228,13 +221,14 @@ impl MultiheadAttention {
         let weights = match (&self.in_proj_weight, [&self.q_proj_weight, &self.k_proj_weight, &self.v_proj_weight]) {
             // Self-attention needs only one product.
             (Some(packed), _) if inputs.iter().all(|&input| std::ptr::eq(input, inputs[0])) => {
-                return inputs[0].linear(packed, self.in_proj_bias.as_ref()).chunk(3, -1);
+                return equal_parts::<3>(NAME, &inputs[0].linear(packed, self.in_proj_bias.as_ref()), -1).into();
             }
-            (Some(packed), _) => packed.chunk(3, 0),
+            (Some(packed), _) => equal_parts::<3>(NAME, packed, 0).to_vec(),
             (None, [Some(query), Some(key), Some(value)]) => vec![query.clone(), key.clone(), value.clone()],
             _ => fail!(Value, NAME, "needs `in_proj_weight`, or all three separate weights"),
         };
-        let biases = self.in_proj_bias.as_ref().map_or_else(Vec::new, |packed| packed.chunk(3, 0));
+        let biases =
+            self.in_proj_bias.as_ref().map_or_else(Vec::new, |packed| equal_parts::<3>(NAME, packed, 0).to_vec());
         let mut projected = Vec::new();
         for (role, input) in inputs.iter().enumerate() {
             projected.push(input.linear(&weights[role], biases.get(role)));

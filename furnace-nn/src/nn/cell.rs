@@ -1,6 +1,6 @@
 //! One step of a recurrent network.
 
-use furnace_core::internal::{at_least, ensure, lstm_step};
+use furnace_core::internal::{at_least, ensure, equal_parts, lstm_step};
 use furnace_core::{Int, Tensor, Tree};
 
 use super::Activation;
@@ -21,11 +21,6 @@ pub(super) struct Weights<'a> {
     pub(super) weight_hh: &'a Tensor,
     pub(super) bias_ih: Option<&'a Tensor>,
     pub(super) bias_hh: Option<&'a Tensor>,
-}
-
-#[track_caller]
-fn gates<const N: usize>(packed: &Tensor) -> [Tensor; N] {
-    packed.chunk(N, -1).try_into().expect("the hidden size is at least 1")
 }
 
 impl Recurrence {
@@ -77,8 +72,9 @@ impl Recurrence {
                 (state[0], state[1], _) = lstm_step(projected, weights.weight_hh, &state[0], &state[1]);
             }
             Recurrence::Gru => {
-                let [reset_x, update_x, new_x] = gates(projected);
-                let [reset_h, update_h, new_h] = gates(&state[0].linear(weights.weight_hh, weights.bias_hh));
+                let [reset_x, update_x, new_x] = equal_parts("recurrent cell", projected, -1);
+                let [reset_h, update_h, new_h] =
+                    equal_parts("recurrent cell", &state[0].linear(weights.weight_hh, weights.bias_hh), -1);
                 let new = ((reset_x + reset_h).sigmoid() * new_h + new_x).tanh();
                 state[0] = (&state[0] - &new) * (update_x + update_h).sigmoid() + new;
             }

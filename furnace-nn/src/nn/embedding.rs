@@ -1,7 +1,7 @@
 //! The table of vectors.
 
 use furnace_core::internal::{at_least, ensure, int};
-use furnace_core::{Int, Tensor, Tree};
+use furnace_core::{EmbeddingOptions, Int, Tensor, Tree};
 
 use super::parameter::normal;
 use crate::Module;
@@ -42,6 +42,7 @@ impl Embedding {
 impl Module for Embedding {
     #[track_caller]
     fn forward(&self, indices: &Tensor) -> Tensor {
-        indices.embedding(&self.weight, self.padding_idx)
+        let options = self.padding_idx.into_iter().fold(EmbeddingOptions::new(), EmbeddingOptions::padding_idx);
+        indices.embedding_with(&self.weight, options)
     }
 }

@@ -53,12 +53,12 @@ pub fn summary(model: &impl Tree) -> Summary {
 
 impl Summary {
     /// The number of elements outside buffers.
-    pub fn parameters(&self) -> usize {
+    pub fn parameter_count(&self) -> usize {
         self.trained + self.frozen
     }
 
     /// The number of elements that an optimizer updates.
-    pub fn trained_parameters(&self) -> usize {
+    pub fn trained_parameter_count(&self) -> usize {
         self.trained
     }
 
@@ -75,6 +75,6 @@ impl fmt::Display for Summary {
         for [path, shape, dtype, count, role] in &self.rows {
             writeln!(f, "{path:paths$}  {shape:shapes$}  {dtype:dtypes$}  {count:>counts$}  {role}")?;
         }
-        write!(f, "{} parameters, {} of them trained; {} bytes", self.parameters(), self.trained, self.bytes)
+        write!(f, "{} parameters, {} of them trained; {} bytes", self.parameter_count(), self.trained, self.bytes)
     }
 }

@@ -3,7 +3,8 @@
 use furnace_core::internal::sqrt_flat_at_zero;
 use furnace_core::{Operand, Tree};
 
-use super::engine::{Engine, Kind, Setting, Update, optimizer, slot, with_decay};
+use super::engine::{Engine, Kind, Setting, Update, slot, with_decay};
+use super::interface::optimizer;
 
 static KIND: Kind = Kind {
     name: "Adagrad",

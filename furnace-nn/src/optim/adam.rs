@@ -3,7 +3,8 @@
 use furnace_core::internal::{adam_step, sqrt_flat_at_zero};
 use furnace_core::{Operand, Tree};
 
-use super::engine::{Engine, Kind, Setting, Update, optimizer, slot};
+use super::engine::{Engine, Kind, Setting, Update, slot};
+use super::interface::optimizer;
 
 macro_rules! adam {
     ($(#[doc = $doc:literal])+ $name:ident, decoupled: $decoupled:literal, $(#[doc = $decay_doc:literal])+ decay: $decay:literal) => {

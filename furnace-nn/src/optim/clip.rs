@@ -1,8 +1,16 @@
 //! Limiting gradients.
 
-use furnace_core::internal::{ensure, inspect, update};
+use furnace_core::internal::{ensure, inspect, options, update};
 use furnace_core::{NormOptions, Tensor, Tree, stack};
 use furnace_device::zeros;
+
+options! {
+    /// Options of [`clip_grad_norm_with`].
+    ClipOptions {
+        /// The order of the norm, which may be infinite. The default is 2.
+        norm_type: f64 = 2.0, |order: f64| order;
+    }
+}
 
 /// Scales all the gradients by one factor, so that their joint Euclidean norm is at most `max_norm`. Gives the norm before.
 ///
@@ -15,12 +23,13 @@ use furnace_device::zeros;
 /// ```
 #[track_caller]
 pub fn clip_grad_norm(gradients: &mut impl Tree, max_norm: f64) -> Tensor {
-    clip_grad_norm_with(gradients, max_norm, 2.0)
+    clip_grad_norm_with(gradients, max_norm, ClipOptions::new())
 }
 
-/// [`clip_grad_norm`] with a norm of another order, which may be infinite.
+/// [`clip_grad_norm`] with options.
 #[track_caller]
-pub fn clip_grad_norm_with(gradients: &mut impl Tree, max_norm: f64, norm_type: f64) -> Tensor {
+pub fn clip_grad_norm_with(gradients: &mut impl Tree, max_norm: f64, options: ClipOptions) -> Tensor {
+    let ClipOptions { norm_type } = options;
     ensure!(max_norm >= 0.0, Value, "clip_grad_norm", "`max_norm` must be at least 0, but is {max_norm}");
     ensure!(norm_type > 0.0, Value, "clip_grad_norm", "`norm_type` must be more than 0, but is {norm_type}");
     let norm = |x: &Tensor| x.to(x.dtype().accumulator()).norm_with(NormOptions::new().ord(norm_type));

@@ -5,26 +5,6 @@ use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{DType, Operand, Tensor, Tree, where_};
 use smallvec::SmallVec;
 
-/// An optimizer that takes a step from a gradient. Its main methods are also inherent ones, so this is needed only in generic code.
-pub trait Optimizer: Tree {
-    /// Updates `model` from its gradient.
-    fn step<T: Tree>(&mut self, model: &mut T, gradients: &T);
-
-    /// Takes the step only if `condition`, one bool, is true. Furnace's optimizers do so without reading it, so that it
-    /// works inside `compile_mut` and does not wait for a GPU.
-    fn step_if<T: Tree>(&mut self, model: &mut T, gradients: &T, condition: &Tensor) {
-        if condition.item_as() {
-            self.step(model, gradients);
-        }
-    }
-
-    /// The learning rate of the parameters that are in no group.
-    fn current_lr(&self) -> f64;
-
-    /// Changes the learning rate. A group with a rate of its own keeps its ratio to the one that the optimizer was made with.
-    fn set_lr(&mut self, lr: impl Operand);
-}
-
 /// A hyperparameter's name, default and range.
 pub(super) struct Setting {
     pub(super) name: &'static str,
@@ -52,6 +32,20 @@ pub(super) struct Kind {
     pub(super) settings: &'static [Setting],
     /// The names of the tensors that it may keep for each parameter.
     pub(super) slots: &'static [&'static str],
+}
+
+/// What one kind of optimizer does with a parameter.
+pub(super) trait Rule {
+    fn update(&self, update: Update);
+
+    /// Raises an error if these settings do not go together.
+    fn check(&self, _settings: &[Tensor]) {}
+}
+
+impl<F: Fn(Update)> Rule for F {
+    fn update(&self, update: Update) {
+        self(update);
+    }
 }
 
 /// The settings of the parameters under a path. `None` leaves one as it is outside.
@@ -109,17 +103,13 @@ pub(super) fn with_decay(gradient: &Tensor, parameter: &Tensor, decay: &Tensor) 
 }
 
 /// Updates, and then puts the parameter and its state back unless `condition` holds.
-fn update_if(
-    condition: &Tensor,
-    Update { parameter, gradient, step, settings, slots }: Update,
-    update: &impl Fn(Update),
-) {
+fn update_if(condition: &Tensor, Update { parameter, gradient, step, settings, slots }: Update, rule: &impl Rule) {
     let (old_parameter, mut old_slots) = (parameter.clone(), slots.to_vec());
-    update(Update { parameter, gradient, step, settings, slots });
+    rule.update(Update { parameter, gradient, step, settings, slots });
     if slots.iter().zip(&old_slots).any(|(new, old)| new.is_some() && old.is_none()) {
         // An update of zeros by zeros makes the missing state, and leaves it as it starts.
         let (zeros, mut fresh) = (gradient.zeros_like(), vec![None; slots.len()]);
-        update(Update { parameter: &mut zeros.clone(), gradient: &zeros, step, settings, slots: &mut fresh });
+        rule.update(Update { parameter: &mut zeros.clone(), gradient: &zeros, step, settings, slots: &mut fresh });
         old_slots = old_slots.into_iter().zip(fresh).map(|(old, fresh)| old.or(fresh)).collect();
     }
     *parameter = where_(condition, &*parameter, old_parameter);
@@ -210,16 +200,25 @@ impl Engine {
 
     /// Checks everything before anything is changed, so that a caught mistake leaves the model as it was.
     #[track_caller]
-    fn prepare<T: Tree>(&mut self, model: &T, gradients: &T) -> Vec<Tensor> {
+    fn prepare<T: Tree>(&mut self, model: &T, gradients: &T, rule: &impl Rule) -> Vec<Tensor> {
         let (name, slots) = (self.kind.name, self.kind.slots.len());
         let leaves = internal::matching_leaves(name, model, gradients);
         let (mut gradients, mut trained, mut problem) = (leaves.iter(), 0, None);
-        let mut unused: Vec<&str> = self.groups[1..].iter().map(|group| &*group.path).collect();
+        let mut unused: Vec<usize> = (1..self.groups.len()).collect();
+        let (mut settings, mut misplaced) = (Vec::new(), None);
         internal::inspect(model, &mut |leaf, parameter| {
-            unused.retain(|path| !leaf.is_under(path));
+            unused.retain(|&group| !leaf.is_under(&self.groups[group].path));
             let Some(gradient) = gradients.next().filter(|_| leaf.is_trained()) else {
                 return trained += Self::resting(&self.states, trained, leaf);
             };
+            if settings.is_empty() || self.groups.len() > 1 {
+                self.resolve(leaf, &mut settings);
+                rule.check(&settings);
+            }
+            let mut devices = settings.iter().filter(|x| !internal::is_number(x)).chain([gradient]).map(Tensor::device);
+            if let Some(other) = devices.find(|device| *device != parameter.device()) {
+                misplaced = Some((leaf.describe(), parameter.device(), other));
+            }
             let known =
                 self.states[trained..].iter().position(|state| state.path == leaf.path()).map(|found| trained + found);
             let position = known.unwrap_or_else(|| {
@@ -247,20 +246,27 @@ impl Engine {
         if let Some(problem) = problem {
             fail!(Shape, name, "{problem}");
         }
-        ensure!(unused.is_empty(), Value, name, "the model has no tensor under the group `{}`", unused[0]);
+        if let Some((leaf, own, other)) = misplaced {
+            fail!(
+                Device,
+                name,
+                "{leaf} is on {own}, but its gradient or a setting is on {other}; move that with `.to(&device)`"
+            );
+        }
+        ensure!(
+            unused.is_empty(),
+            Value,
+            name,
+            "the model has no tensor under the group `{}`",
+            self.groups[unused[0]].path
+        );
         leaves
     }
 
     #[track_caller]
-    pub(super) fn step<T: Tree>(
-        &mut self,
-        model: &mut T,
-        gradients: &T,
-        condition: Option<&Tensor>,
-        update: impl Fn(Update),
-    ) {
+    pub(super) fn step<T: Tree>(&mut self, model: &mut T, gradients: &T, condition: Option<&Tensor>, rule: impl Rule) {
         let condition = condition.map(|condition| condition.reshape(()).to(DType::Bool));
-        let gradients = self.prepare(model, gradients);
+        let gradients = self.prepare(model, gradients, &rule);
         let (mut gradients, mut position, mut settings) = (gradients.iter(), 0, Vec::new());
         internal::update(model, &mut |leaf, parameter| {
             let Some(gradient) = gradients.next().filter(|_| leaf.is_trained()) else {
@@ -289,11 +295,11 @@ impl Engine {
             let arguments = Update { parameter, gradient, step: &exact, settings: &settings, slots: &mut state.slots };
             state.step = match &condition {
                 None => {
-                    update(arguments);
+                    rule.update(arguments);
                     step
                 }
                 Some(condition) => {
-                    update_if(&condition.to(device), arguments, &update);
+                    update_if(&condition.to(device), arguments, &rule);
                     state.step.to(device) + condition.to(device).to(DType::I64)
                 }
             };
@@ -378,88 +384,3 @@ impl std::fmt::Debug for Engine {
         f.debug_map().entries(names.zip(self.groups[0].settings.iter().flatten())).finish()
     }
 }
-
-/// Gives a struct with an `engine` field and an `update` method the interface that all these optimizers have, and a builder
-/// method for each named setting. Other fields are options of the whole optimizer.
-macro_rules! optimizer {
-    ($name:ident { $($(#[doc = $doc:literal])+ $setting:ident = $position:expr;)* }) => {
-        impl $name {
-            /// Sets the learning rate, as `new` does. It is for use in [`group`](Self::group).
-            #[must_use]
-            #[track_caller]
-            pub fn lr(mut self, lr: impl furnace_core::Operand) -> Self {
-                self.engine.configure(0, lr);
-                self
-            }
-
-            $(
-                $(#[doc = $doc])+
-                #[must_use]
-                #[track_caller]
-                pub fn $setting(mut self, $setting: impl furnace_core::Operand) -> Self {
-                    self.engine.configure($position, $setting);
-                    self
-                }
-            )*
-
-            /// Gives the parameters at `path` or under it the hyperparameters that `configure` sets. Where groups overlap, the
-            /// later one wins.
-            #[must_use]
-            #[track_caller]
-            pub fn group(mut self, path: &str, configure: impl FnOnce(Self) -> Self) -> Self {
-                let mut group = self.clone();
-                group.engine = self.engine.blank();
-                let mut group = configure(group);
-                let configured = std::mem::replace(&mut group.engine, self.engine.clone());
-                let same = furnace_core::Tree::same_structure(&group, &self);
-                furnace_core::internal::ensure!(same, Value, stringify!($name), "a switch holds for the whole optimizer; set it outside the group");
-                self.engine.add_group(path, configured);
-                self
-            }
-
-            /// Updates `model` from its gradient, in place where no other tensor shares a weight's buffer.
-            ///
-            /// Enclosing transformations differentiate through the step. The graph of `requires_grad` is cut, and
-            /// its variables stay variables.
-            #[track_caller]
-            pub fn step<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T) {
-                let update = self.update();
-                self.engine.step(model, gradients, None, update);
-            }
-
-            /// The learning rate of the parameters that are in no group.
-            pub fn current_lr(&self) -> f64 {
-                self.engine.lr().item()
-            }
-
-            /// Changes the learning rate. A group with a rate of its own keeps its ratio to the one given to `new`.
-            #[track_caller]
-            pub fn set_lr(&mut self, lr: impl furnace_core::Operand) {
-                self.engine.set_lr(lr);
-            }
-        }
-
-        impl super::Optimizer for $name {
-            #[track_caller]
-            fn step<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T) {
-                $name::step(self, model, gradients);
-            }
-
-            #[track_caller]
-            fn step_if<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T, condition: &furnace_core::Tensor) {
-                let update = self.update();
-                self.engine.step(model, gradients, Some(condition), update);
-            }
-
-            fn current_lr(&self) -> f64 {
-                $name::current_lr(self)
-            }
-
-            #[track_caller]
-            fn set_lr(&mut self, lr: impl furnace_core::Operand) {
-                $name::set_lr(self, lr);
-            }
-        }
-    };
-}
-pub(super) use optimizer;

@@ -1,9 +1,8 @@
 //! Optimizers, with PyTorch's names and defaults.
 //!
 //! An optimizer is a `Tree`, so it can be saved and moved, and its step is differentiable ([`Lbfgs`] aside).
-//! Each hyperparameter is a number or
-//! a tensor with one element. State is kept by path, and is made by the first step or by loading. Leaves that are frozen,
-//! in a `Buffer` or not floats are skipped, and the state of 16-bit weights is kept in `f32`.
+//! Each hyperparameter is a number or a tensor with one element. State is kept by path, and is made by the first step or by
+//! loading. Leaves that are frozen, in a `Buffer` or not floats are skipped, and the state of 16-bit weights is kept in `f32`.
 //!
 //! ```
 //! use furnace::prelude::*;
@@ -19,6 +18,7 @@ mod adagrad;
 mod adam;
 mod clip;
 mod engine;
+mod interface;
 mod lbfgs;
 mod line_search;
 mod rmsprop;
@@ -28,8 +28,8 @@ mod sgd;
 
 pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
-pub use clip::{clip_grad_norm, clip_grad_norm_with, clip_grad_value};
-pub use engine::Optimizer;
+pub use clip::{ClipOptions, clip_grad_norm, clip_grad_norm_with, clip_grad_value};
+pub use interface::Optimizer;
 pub use lbfgs::{Lbfgs, Minimum, minimize, minimize_with};
 pub use rmsprop::RmsProp;
 pub use scaler::GradScaler;

@@ -3,7 +3,8 @@
 use furnace_core::internal::sqrt_flat_at_zero;
 use furnace_core::{Operand, Tree};
 
-use super::engine::{Engine, Kind, Setting, Update, is_zero, optimizer, slot, with_decay};
+use super::engine::{Engine, Kind, Setting, Update, is_zero, slot, with_decay};
+use super::interface::optimizer;
 
 static KIND: Kind = Kind {
     name: "RmsProp",
@@ -56,7 +57,7 @@ impl RmsProp {
                 unreachable!("these are the kind's settings and slots")
             };
             let (gradient, square) = (with_decay(gradient, parameter, decay), slot(square, parameter, 0.0));
-            *square = square.lerp(&gradient.square(), 1 - alpha);
+            *square = square.lerp(gradient.square(), 1 - alpha);
             let mut spread = square.clone();
             if centered {
                 let mean = slot(mean, parameter, 0.0);

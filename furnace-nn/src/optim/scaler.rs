@@ -97,13 +97,19 @@ impl GradScaler {
 
     /// The present factor.
     pub fn current_scale(&self) -> f64 {
-        self.scale.item()
+        self.factor().item()
+    }
+
+    /// A cast of the whole training state to `f16` makes the first factor infinite, and no backing off would mend that.
+    fn factor(&self) -> Tensor {
+        let wide = self.scale.dtype().accumulator();
+        if wide == self.scale.dtype() { self.scale.0.clone() } else { self.scale.nan_to_num().to(wide) }
     }
 
     /// The loss times the factor, in at least `f32`.
     #[track_caller]
     pub fn scale(&self, loss: &Tensor) -> Tensor {
-        loss.to(loss.dtype().accumulator()) * self.scale.0.to(loss.device())
+        loss.to(loss.dtype().accumulator()) * self.factor().to(loss.device())
     }
 
     /// Updates `model` from the gradients of a scaled loss, unless one is not finite, and then adjusts the factor.
@@ -121,21 +127,21 @@ impl GradScaler {
         gradients: &T,
         adjust: impl FnOnce(&mut T) -> R,
     ) -> R {
-        let (mut gradients, device) = (gradients.mirror(), self.scale.device());
+        let (mut gradients, factor, device) = (gradients.mirror(), self.factor(), self.scale.device());
         let mut finite = device.with_dtype(DType::Bool).ones(());
         update(&mut gradients, &mut |leaf, gradient| {
             if leaf.is_trained() {
-                *gradient = (gradient.to(gradient.dtype().accumulator()) / self.scale.0.to(gradient.device()))
-                    .to(gradient.dtype());
+                *gradient =
+                    (gradient.to(gradient.dtype().accumulator()) / factor.to(gradient.device())).to(gradient.dtype());
                 finite = &finite & gradient.isfinite().all().to(device);
             }
         });
         let result = adjust(&mut gradients);
         optimizer.step_if(model, &gradients, &finite);
-        let (streak, grown) = ((&self.growth_tracker + 1) * &finite, &*self.scale * self.growth_factor);
+        let (streak, grown) = ((&self.growth_tracker + 1) * &finite, &factor * self.growth_factor);
         let is_due = streak.ge(self.growth_interval);
-        let kept = where_(&(&is_due & grown.isfinite()), &grown, &*self.scale);
-        *self.scale = where_(&finite, &kept, &*self.scale * self.backoff_factor);
+        let kept = where_(&(&is_due & grown.isfinite()), &grown, &factor);
+        *self.scale = where_(&finite, &kept, &factor * self.backoff_factor);
         self.growth_tracker = streak.masked_fill(&is_due, 0);
         result
     }

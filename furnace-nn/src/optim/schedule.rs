@@ -58,8 +58,8 @@ impl<S: Schedule> LrScheduler<S> {
     }
 
     /// The number of steps so far.
-    pub fn position(&self) -> u64 {
-        self.steps.item_as::<i64>().unsigned_abs()
+    pub fn position(&self) -> usize {
+        self.steps.item_as::<i64>().try_into().unwrap_or(0)
     }
 
     fn lr(&self) -> Tensor {

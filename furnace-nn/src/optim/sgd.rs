@@ -1,9 +1,10 @@
 //! Stochastic gradient descent.
 
 use furnace_core::internal::{ensure, sgd_step};
-use furnace_core::{Operand, Tree};
+use furnace_core::{Operand, Tensor, Tree};
 
-use super::engine::{Engine, Kind, Setting, Update, is_zero, optimizer, slot};
+use super::engine::{Engine, Kind, Rule, Setting, Update, is_zero, slot};
+use super::interface::optimizer;
 
 static KIND: Kind = Kind {
     name: "Sgd",
@@ -46,19 +47,26 @@ impl Sgd {
         Sgd { nesterov, ..self }
     }
 
-    fn update(&self) -> impl Fn(Update) + use<> {
-        let nesterov = self.nesterov;
-        move |Update { parameter, gradient, step, settings, slots }| {
-            let [lr, momentum, dampening, decay] = settings else { unreachable!("these are the kind's settings") };
-            let dampened = furnace_core::internal::is_number(dampening) && !is_zero(dampening);
-            ensure!(
-                !nesterov || !(is_zero(momentum) || dampened),
-                Value,
-                "Sgd",
-                "Nesterov needs a momentum, and no dampening"
-            );
-            let buffer = (!is_zero(momentum)).then(|| slot(&mut slots[0], parameter, 0.0));
-            sgd_step(parameter, gradient, buffer, [step, lr, momentum, dampening, decay], nesterov);
-        }
+    fn update(&self) -> Descent {
+        Descent { nesterov: self.nesterov }
+    }
+}
+
+struct Descent {
+    nesterov: bool,
+}
+
+impl Rule for Descent {
+    fn update(&self, Update { parameter, gradient, step, settings, slots }: Update) {
+        let [lr, momentum, dampening, decay] = settings else { unreachable!("these are the kind's settings") };
+        let buffer = (!is_zero(momentum)).then(|| slot(&mut slots[0], parameter, 0.0));
+        sgd_step(parameter, gradient, buffer, [step, lr, momentum, dampening, decay], self.nesterov);
+    }
+
+    fn check(&self, settings: &[Tensor]) {
+        let [_, momentum, dampening, _] = settings else { unreachable!("these are the kind's settings") };
+        let dampened = || furnace_core::internal::is_number(dampening) && !is_zero(dampening);
+        let fits = !self.nesterov || !(is_zero(momentum) || dampened());
+        ensure!(fits, Value, "Sgd", "Nesterov needs a momentum, and no dampening");
     }
 }

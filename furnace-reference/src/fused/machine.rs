@@ -19,8 +19,8 @@ use super::program::{Access, LINE, Place, Program, Reduction, Work, period};
 use super::uncached::{finish_writing_through, write_through};
 use crate::cast::Element;
 use crate::map::Source;
-use crate::matmul::prefetch;
 use crate::parallel;
+use crate::simd::prefetch;
 use crate::view::{Scratch, View};
 
 enum Loaded<'a> {
@@ -184,7 +184,8 @@ impl<'a> Machine<'a> {
                 // SAFETY: as above.
                 place => Source::Run(unsafe { slice::from_raw_parts(place, len * usize::from(size)) }),
             };
-            let sources = [source(step.sources[0]), source(step.sources[1]), source(step.sources[2])];
+            let source = |slot: usize| step.sources[slot].map_or(Source::Output, source);
+            let sources = [source(0), source(1), source(2)];
             // SAFETY: a target is an output or a register, and no source overlaps it.
             let target = unsafe { slice::from_raw_parts_mut(target, len * usize::from(step.target.size)) };
             match (step.work, sources[0]) {

@@ -17,12 +17,10 @@ use smallvec::SmallVec;
 
 use self::machine::Machine;
 use self::program::Program;
+use crate::matmul::Epilogue;
 use crate::reduce::{Around, reduce_middle};
 use crate::view::{Scratch, with_real};
 use crate::{Cpu, matmul, parallel, window};
-
-/// Goes on with a finished run of a product's result, while that is still in the cache.
-pub(crate) type Epilogue<'a> = &'a (dyn Fn(&mut [u8]) -> Result<()> + Sync);
 
 impl Fuser for Cpu {
     fn prepare(&self, kernel: &Kernel) -> Result<Box<dyn Runnable>> {

@@ -57,7 +57,8 @@ pub(super) enum Access {
 pub(super) struct Step {
     pub(super) work: Work,
     pub(super) target: Place,
-    pub(super) sources: [Place; 3],
+    /// The first is always there.
+    pub(super) sources: [Option<Place>; 3],
 }
 
 #[derive(Clone, Copy)]
@@ -109,7 +110,7 @@ impl Program {
         let is_huge = |store: &Store| {
             store.reduce.is_none() && len * instructions[store.instruction].result.size() >= UNCACHED_BYTES
         };
-        let writes_through = cfg!(target_arch = "x86_64") && producer.is_none() && stores.iter().any(is_huge);
+        let writes_through = cfg!(x86_kernels) && producer.is_none() && stores.iter().any(is_huge);
         let mut registers = 0;
         let access = |(load, is_cast): (Load, bool)| match load.axes[..] {
             [(_, 1)] => (load, Access::Contiguous),
@@ -136,8 +137,7 @@ impl Program {
                 Register::Load(load) => place(load, loads[load].0.dtype, loads[load].1 == Access::Repeated),
                 Register::Result(result) => places[result],
             };
-            let sources =
-                std::array::from_fn(|slot| source(instruction.operands.get(slot).unwrap_or(&instruction.operands[0])));
+            let sources = std::array::from_fn(|slot| instruction.operands.get(slot).map(source));
             // A stored value is computed straight into its output.
             let stored = stores_of[position]
                 .iter()
@@ -157,7 +157,7 @@ impl Program {
                 steps.push(Step {
                     work: Work::WriteThrough,
                     target: place(output, instruction.result, false),
-                    sources: [target; 3],
+                    sources: [Some(target), None, None],
                 });
             }
             places.push(target);
@@ -165,7 +165,7 @@ impl Program {
             for &output in &stores_of[position] {
                 let Some((reduction, across)) = stores[output].reduce else { continue };
                 let folder = Folder::new(reduction, instruction.result).ok_or_else(|| no_kernel(&reduction))?;
-                steps.push(Step { work: Work::Reduce(reductions.len()), target, sources: [target; 3] });
+                steps.push(Step { work: Work::Reduce(reductions.len()), target, sources: [Some(target), None, None] });
                 reductions.push(Reduction { output, across, folder });
             }
             for operand in instruction.operands.iter().chain([&Register::Result(position)]) {

@@ -1,7 +1,7 @@
 //! Writing past the caches, which spares reading each line of a result in before it is overwritten.
 #![allow(unsafe_code)]
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(x86_kernels)]
 use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
 
 /// Copies between slices of one length.
@@ -10,7 +10,7 @@ use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
 /// This thread must call [`finish_writing_through`] before anything else touches the target.
 #[inline]
 pub(super) unsafe fn write_through(target: &mut [u8], source: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(x86_kernels)]
     {
         let (head, vectors, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(target);
         let (first, rest) = source.split_at(head.len());
@@ -22,12 +22,12 @@ pub(super) unsafe fn write_through(target: &mut [u8], source: &[u8]) {
             unsafe { _mm_stream_si128(vector, bytemuck::cast(bytes)) };
         }
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(not(x86_kernels))]
     target.copy_from_slice(source);
 }
 
 pub(super) fn finish_writing_through() {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(x86_kernels)]
     // SAFETY: every x86-64 processor has the instruction.
     unsafe {
         _mm_sfence();

@@ -27,7 +27,7 @@ pub(crate) fn solve(op: &Solve, call: &mut Call) -> Result<()> {
                 (Some(caller), Some(k)) => Err(matrix.error(caller, format_args!("is singular: pivot {k} is zero"))),
                 _ => Ok(()),
             };
-            if let Structure::Triangular { upper, unit } = op.structure {
+            if let Structure::Triangular { upper, unit, .. } = op.structure {
                 if !unit {
                     check(a)?;
                 }

@@ -178,25 +178,27 @@ fn float_power<T: Real>(output: &mut [u8], sources: &Sources<'_>) -> Result<(), 
     tile(output, sources)
 }
 
+/// Makes a tile function of elements `T`, which have this bound, from an expression in single ones.
+macro_rules! in_every_tier {
+    ($bound:path, $first:ty, $arity:literal, |$a:ident, $b:ident, $c:tt| $result:expr) => {{
+        vectorized!(
+            fn tile<T: $bound>(output: &mut [u8], sources: &Sources<'_>) -> Result<(), ZeroDivisor> {
+                map_elements::<$first, T, _, 32>(output, first::<$arity>(sources), |$a, $b, $c| $result);
+                Ok(())
+            }
+        );
+        tile::<T>
+    }};
+}
+
 /// The functions that only compare or choose.
 fn any_dtype<T: Ordered>(function: Elementwise) -> Option<Kernel> {
-    macro_rules! in_every_tier {
-        ($first:ty, $arity:literal, |$a:ident, $b:ident, $c:tt| $result:expr) => {{
-            vectorized!(
-                fn tile<T: Ordered>(output: &mut [u8], sources: &Sources<'_>) -> Result<(), ZeroDivisor> {
-                    map_elements::<$first, T, _, 32>(output, first::<$arity>(sources), |$a, $b, $c| $result);
-                    Ok(())
-                }
-            );
-            tile::<T>
-        }};
-    }
     let tile: Tile = match function {
-        Elementwise::Eq => in_every_tier!(T, 2, |a, b, _| u8::from(a == b)),
-        Elementwise::Ne => in_every_tier!(T, 2, |a, b, _| u8::from(a != b)),
-        Elementwise::Lt => in_every_tier!(T, 2, |a, b, _| u8::from(a < b)),
-        Elementwise::Le => in_every_tier!(T, 2, |a, b, _| u8::from(a <= b)),
-        Elementwise::Where => in_every_tier!(u8, 3, |condition, a, b| if condition != 0 { a } else { b }),
+        Elementwise::Eq => in_every_tier!(Ordered, T, 2, |a, b, _| u8::from(a == b)),
+        Elementwise::Ne => in_every_tier!(Ordered, T, 2, |a, b, _| u8::from(a != b)),
+        Elementwise::Lt => in_every_tier!(Ordered, T, 2, |a, b, _| u8::from(a < b)),
+        Elementwise::Le => in_every_tier!(Ordered, T, 2, |a, b, _| u8::from(a <= b)),
+        Elementwise::Where => in_every_tier!(Ordered, u8, 3, |condition, a, b| if condition != 0 { a } else { b }),
         _ => return None,
     };
     Some(Kernel { tile, grain: LIGHT })
@@ -234,6 +236,11 @@ trait Integer: Pod + PrimInt + WrappingAdd + WrappingSub + WrappingMul + Wrappin
 impl<T: Pod + PrimInt + WrappingAdd + WrappingSub + WrappingMul + WrappingNeg> Integer for T {}
 
 fn integer<T: Integer>(function: Elementwise) -> Option<Kernel> {
+    macro_rules! arithmetic {
+        ($method:ident) => {
+            Kernel { tile: in_every_tier!(Integer, T, 2, |a, b, _| a.$method(&b)), grain: LIGHT }
+        };
+    }
     macro_rules! dividing {
         (|$quotient:tt, $rest:tt, $divisor:tt| $result:expr) => {
             Kernel {
@@ -249,9 +256,9 @@ fn integer<T: Integer>(function: Elementwise) -> Option<Kernel> {
         Elementwise::Square => on_elements!(T, |x| x.wrapping_mul(&x)),
         Elementwise::Relu => on_elements!(T, |x| x.max(T::zero())),
         Elementwise::Not => on_elements!(T, |x| !x),
-        Elementwise::Add => on_elements!(T, |a, b| a.wrapping_add(&b)),
-        Elementwise::Sub => on_elements!(T, |a, b| a.wrapping_sub(&b)),
-        Elementwise::Mul => on_elements!(T, |a, b| a.wrapping_mul(&b)),
+        Elementwise::Add => arithmetic!(wrapping_add),
+        Elementwise::Sub => arithmetic!(wrapping_sub),
+        Elementwise::Mul => arithmetic!(wrapping_mul),
         Elementwise::Maximum => on_elements!(T, |a, b| a.max(b)),
         Elementwise::Minimum => on_elements!(T, |a, b| a.min(b)),
         Elementwise::And => on_elements!(T, |a, b| a & b),

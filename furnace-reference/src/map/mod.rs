@@ -48,16 +48,9 @@ pub(crate) fn map(op: &Map, call: &mut Call<'_>) -> Result<()> {
 impl ZeroDivisor {
     #[cold]
     fn during(self, op: &Map) -> Error {
-        use furnace_core::backend::Elementwise::{FloorDiv, Fmod, Remainder};
-        let operation = match op.function {
-            FloorDiv => "floor_divide",
-            Remainder => "remainder",
-            Fmod => "fmod",
-            _ => "div",
-        };
         Error::new(
             ErrorKind::Value,
-            operation,
+            op.function.name(),
             "integer division by zero; cast to a float dtype to get infinity or NaN",
         )
     }

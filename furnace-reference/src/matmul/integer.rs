@@ -55,19 +55,33 @@ fn multiply_by_dots<T: Word>(out: &mut MatMut<T>, a: Mat<T>, b: Mat<T>) {
 
 vectorized!(
     /// The last strip and the last panel are padded with any values, whose products are dropped.
-    fn multiply_strip<T: Word>(out: &mut MatMut<T>, strip: &[[T; ROWS]], panels: &[[T; COLS]]) {
+    fn multiply_strip<T: Word>(out: &mut MatMut<T>, strip: &[[T; ROWS]], panels: &[[T; COLS]])
+    where
+        V: Vector<Elem = f32>,
+    {
         for (panel, cols) in panels.chunks_exact(strip.len()).zip(blocks(out.cols(), COLS)) {
-            let mut sums = [[T::zero(); COLS]; ROWS];
-            for (factors, terms) in strip.iter().zip(panel) {
-                for (factor, sums) in factors.iter().zip(&mut sums) {
-                    for (sum, term) in sums.iter_mut().zip(terms) {
-                        *sum = sum.wrapping_add(&factor.wrapping_mul(term));
-                    }
+            // With AVX-512 the compiler would vectorise a loop over the rows or the terms, with gathers, instead of each row.
+            // So the rows are named, and the loop over the terms has a barrier.
+            let [mut first, mut second, mut third, mut fourth] = [[T::zero(); COLS]; ROWS];
+            for (&[a, b, c, d], terms) in strip.iter().zip(panel) {
+                if V::LANES == 16 {
+                    std::hint::black_box(());
                 }
+                add_multiple(&mut first, a, terms);
+                add_multiple(&mut second, b, terms);
+                add_multiple(&mut third, c, terms);
+                add_multiple(&mut fourth, d, terms);
             }
-            for (row, sums) in (0..out.rows()).zip(sums) {
+            for (row, sums) in (0..out.rows()).zip([first, second, third, fourth]) {
                 out.row(row)[cols.clone()].copy_from_slice(&sums[..cols.len()]);
             }
         }
     }
 );
+
+#[inline(always)]
+fn add_multiple<T: Word>(sums: &mut [T; COLS], factor: T, terms: &[T; COLS]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum = sum.wrapping_add(&factor.wrapping_mul(term));
+    }
+}

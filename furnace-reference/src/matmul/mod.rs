@@ -14,16 +14,18 @@ use furnace_core::{DType, Result};
 
 pub(crate) use panels::{PANEL_MULTIPLE, Packed};
 pub(crate) use product::{multiply, multiply_panels};
-pub(crate) use tile::{TILE_ROWS, prefetch};
+pub(crate) use tile::TILE_ROWS;
 pub(crate) use transpose::{copy, copy_rows};
 pub(crate) use vector::{dot, rotate};
 
-use crate::fused::Epilogue;
 use crate::matrix::{Mat, MatMut};
 use crate::operand::Operand;
 use crate::parallel;
 use crate::simd::Real;
 use crate::view::Widened;
+
+/// Goes on with a finished run of a product's result, while that is still in the cache.
+pub(crate) type Epilogue<'a> = &'a (dyn Fn(&mut [u8]) -> Result<()> + Sync);
 
 /// What a product does to the elements that are already in its result.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use super::Update;
 use super::panels::{Panels, panel_width};
 use crate::matrix::{Mat, MatMut};
-use crate::simd::{Real, Vector, vectorized};
+use crate::simd::{Real, Vector, prefetch, vectorized};
 
 /// The rows of a full tile. Its columns are one panel, and together they fill three quarters of the registers.
 pub(crate) const TILE_ROWS: usize = 6;
@@ -220,16 +220,5 @@ impl<T: Real> Tile<T> {
                 self.update.apply(target, sum);
             }
         }
-    }
-}
-
-/// Asks for a cache line now, so that it arrives while the sums are running.
-#[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub(crate) fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction, and it faults at no address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
 }

@@ -28,7 +28,7 @@ pub(crate) fn random(op: &Random, call: &mut Call<'_>) -> Result<()> {
     let [output] = call.outputs();
     match op.draw {
         Draw::Uniform | Draw::Normal => with_real!(output.dtype(), floats(op.draw, &section, output))?,
-        Draw::Integer { low, high } => {
+        Draw::Integer { low, high, .. } => {
             parallel::for_each_chunk(output.into_slice::<i64>(), SECTION, |index, values| {
                 let mut integers = Integers::new(section(index), values.len());
                 values.fill_with(|| low.wrapping_add_unsigned(integers.below(high.abs_diff(low))));

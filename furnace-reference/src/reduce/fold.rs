@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use furnace_core::DType;
-use furnace_core::backend::Reduction;
+use furnace_core::backend::ReduceKind;
 
 use crate::math::{maximum, minimum};
 use crate::simd::{Mask, Real, Vector, vectorized};
@@ -20,7 +20,7 @@ pub(crate) struct Folder {
 
 impl Folder {
     /// `ArgMax` and `ArgMin` get the folder that finds the extreme value.
-    pub(crate) fn new(reduction: Reduction, dtype: DType) -> Option<Self> {
+    pub(crate) fn new(reduction: ReduceKind, dtype: DType) -> Option<Self> {
         macro_rules! integers {
             ($type:ty, $combine:expr) => {
                 Self {
@@ -45,12 +45,12 @@ impl Folder {
             };
         }
         Some(match reduction {
-            Reduction::Sum if dtype == DType::I64 => integers!(i64, i64::wrapping_add),
-            Reduction::Prod if dtype == DType::I64 => integers!(i64, i64::wrapping_mul),
-            Reduction::Sum => Self::floats::<Sum>(dtype)?,
-            Reduction::Prod => Self::floats::<Product>(dtype)?,
-            Reduction::Max | Reduction::ArgMax => extreme!(Largest, Ord::max),
-            Reduction::Min | Reduction::ArgMin => extreme!(Smallest, Ord::min),
+            ReduceKind::Sum if dtype == DType::I64 => integers!(i64, i64::wrapping_add),
+            ReduceKind::Prod if dtype == DType::I64 => integers!(i64, i64::wrapping_mul),
+            ReduceKind::Sum => Self::floats::<Sum>(dtype)?,
+            ReduceKind::Prod => Self::floats::<Product>(dtype)?,
+            ReduceKind::Max | ReduceKind::ArgMax => extreme!(Largest, Ord::max),
+            ReduceKind::Min | ReduceKind::ArgMin => extreme!(Smallest, Ord::min),
             _ => return None,
         })
     }

@@ -9,7 +9,7 @@ mod fold;
 
 use std::cmp::Reverse;
 
-use furnace_core::backend::{Call, Reduce, Reduction};
+use furnace_core::backend::{Call, Reduce, ReduceKind};
 use furnace_core::{DType, Result};
 use smallvec::SmallVec;
 
@@ -41,7 +41,7 @@ pub(crate) fn reduce(op: &Reduce, call: &mut Call<'_>) -> Result<()> {
     let folder = Folder::new(op.reduction, dtype).ok_or_else(|| no_kernel(op))?;
     let [output] = call.outputs();
     let target = output.into_slice();
-    if matches!(op.reduction, Reduction::ArgMax | Reduction::ArgMin) {
+    if matches!(op.reduction, ReduceKind::ArgMax | ReduceKind::ArgMin) {
         return arg::locate_extremes(
             folder,
             input,
@@ -50,7 +50,7 @@ pub(crate) fn reduce(op: &Reduce, call: &mut Call<'_>) -> Result<()> {
         );
     }
     if input.layout().numel() == 0 {
-        fill(target, view.dtype, i64::from(op.reduction == Reduction::Prod).into());
+        fill(target, view.dtype, i64::from(op.reduction == ReduceKind::Prod).into());
         return Ok(());
     }
 
@@ -102,7 +102,7 @@ pub(crate) fn sum_middle<T: Real>(values: &[T], around: Around, target: &mut [T]
         target.fill(T::zero());
         return Ok(());
     }
-    let folder = Folder::new(Reduction::Sum, if T::IS_DOUBLE { DType::F64 } else { DType::F32 }).expect("floats add");
+    let folder = Folder::new(ReduceKind::Sum, if T::IS_DOUBLE { DType::F64 } else { DType::F32 }).expect("floats add");
     reduce_middle(folder, bytemuck::cast_slice(values), around, bytemuck::cast_slice_mut(target))
 }
 

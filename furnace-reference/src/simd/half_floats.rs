@@ -6,7 +6,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 pub(crate) fn widen_f16(target: &mut [f32], source: &[f16]) {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(x86_kernels)]
     if super::tier::has_avx2() {
         // SAFETY: that tier includes F16C.
         return unsafe { f16c::widen(target, source) };
@@ -15,7 +15,7 @@ pub(crate) fn widen_f16(target: &mut [f32], source: &[f16]) {
 }
 
 pub(crate) fn narrow_to_f16(target: &mut [f16], source: &[f32]) {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(x86_kernels)]
     if super::tier::has_avx2() {
         // SAFETY: that tier includes F16C.
         return unsafe { f16c::narrow(target, source) };
@@ -23,7 +23,7 @@ pub(crate) fn narrow_to_f16(target: &mut [f16], source: &[f32]) {
     target.convert_from_f32_slice(source);
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(x86_kernels)]
 mod f16c {
     use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
 

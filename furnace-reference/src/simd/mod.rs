@@ -7,14 +7,16 @@
 mod half_floats;
 mod pair;
 mod portable;
+mod prefetch;
 mod span;
 mod tier;
 mod vector;
-#[cfg(target_arch = "x86_64")]
+#[cfg(x86_kernels)]
 mod x86;
 
 pub(crate) use half_floats::{narrow_to_f16, widen_f16};
 pub(crate) use pair::Pair;
+pub(crate) use prefetch::prefetch;
 pub(crate) use span::{Span, for_each_span, sum_spans};
 pub use tier::instruction_set;
 pub(crate) use tier::{choose_tier, dispatch};

@@ -16,7 +16,7 @@ const UNCHOSEN: u8 = u8::MAX;
 static CHOSEN: AtomicU8 = AtomicU8::new(UNCHOSEN);
 
 fn best_available() -> usize {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(x86_kernels)]
     {
         use std::arch::is_x86_feature_detected as has;
         if has!("avx2") && has!("fma") && has!("f16c") && has!("bmi1") && has!("bmi2") && has!("popcnt") {
@@ -61,7 +61,7 @@ fn chosen() -> u8 {
     CHOSEN.load(Ordering::Relaxed)
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(x86_kernels)]
 pub(super) fn has_avx2() -> bool {
     chosen() >= 1
 }
@@ -75,14 +75,14 @@ pub fn instruction_set() -> &'static str {
 
 /// Calls the one of three copies of a kernel that belongs to the chosen tier. See [`vectorized!`](super::vectorized).
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+#[cfg_attr(not(x86_kernels), expect(unused_variables))]
 pub(crate) fn dispatch<T: Tiers, Args, Output>(
     args: Args,
     portable: impl FnOnce(PhantomData<T::Portable>, Args) -> Output,
     avx2: impl FnOnce(PhantomData<T::Avx2>, Args) -> Output,
     avx512: impl FnOnce(PhantomData<T::Avx512>, Args) -> Output,
 ) -> Output {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(x86_kernels)]
     match chosen() {
         // SAFETY: `best_available` found every feature that the function enables.
         1 => return unsafe { with_avx2(avx2, args) },
@@ -99,13 +99,13 @@ fn with_baseline<V, Args, Output>(kernel: impl FnOnce(PhantomData<V>, Args) -> O
     kernel(PhantomData, args)
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(x86_kernels)]
 #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,popcnt")]
 fn with_avx2<V, Args, Output>(kernel: impl FnOnce(PhantomData<V>, Args) -> Output, args: Args) -> Output {
     kernel(PhantomData, args)
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(x86_kernels)]
 #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,popcnt,avx512f,avx512dq,avx512bw,avx512vl")]
 fn with_avx512<V, Args, Output>(kernel: impl FnOnce(PhantomData<V>, Args) -> Output, args: Args) -> Output {
     kernel(PhantomData, args)

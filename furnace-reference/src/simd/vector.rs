@@ -6,9 +6,9 @@ use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, MulAssign, Neg, Not, Sub
 use bytemuck::Pod;
 
 use super::portable;
-#[cfg(target_arch = "x86_64")]
+#[cfg(x86_kernels)]
 use super::x86::{avx2, avx512};
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(x86_kernels))]
 use super::{portable as avx2, portable as avx512};
 
 /// `f32` or `f64`: the types that kernels compute in.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::runs::{Rows, Slide, add_rows};
 use super::{channels_last, depthwise};
-use crate::fused::Epilogue;
+use crate::matmul::Epilogue;
 use crate::matmul::{Packed, TILE_ROWS, Update, copy, copy_rows, multiply, multiply_panels, task_count};
 use crate::matrix::{Mat, MatMut, blocks};
 use crate::operand::Temp;

@@ -55,7 +55,7 @@ struct CausalBlock(nn::TransformerEncoderLayer);
 
 impl Module for CausalBlock {
     fn forward(&self, x: &Tensor) -> Tensor {
-        self.0.forward_with(x, &nn::AttentionMasks::new().causal(true))
+        self.0.forward_with(x, &nn::AttentionMasks::new().is_causal(true))
     }
 }
 

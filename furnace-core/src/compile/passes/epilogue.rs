@@ -2,9 +2,10 @@
 
 use super::fuse::is_elementwise;
 use super::{lower, readers};
+use crate::backend::fuser::{Kernel, Producer};
 use crate::backend::{ConvPart, Op};
 use crate::compile::graph::{Graph, Node, Value, Work};
-use crate::compile::kernel::{self, Kernel, Producer};
+use crate::compile::kernel;
 use crate::{DType, Result};
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {

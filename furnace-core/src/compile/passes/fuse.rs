@@ -4,9 +4,9 @@
 //! comes before every outside reader, and the group can run where its last member stood.
 
 use super::{lower, readers};
-use crate::backend::{Layout, Op, Reduction};
+use crate::backend::fuser::{Across, MAX_ROW};
+use crate::backend::{Layout, Op, ReduceKind};
 use crate::compile::graph::{Graph, Node};
-use crate::compile::kernel::{Across, MAX_ROW};
 use crate::{DType, Result};
 
 /// Once other work has written this much, a group's inputs have left the cache, and waiting longer only keeps them alive.
@@ -45,13 +45,13 @@ pub(super) fn is_elementwise(graph: &Graph, node: &Node) -> bool {
 }
 
 /// How a reduction of a whole buffer lies in memory, and its row length, if a kernel can do it.
-pub(super) fn as_reduction(graph: &Graph, node: &Node) -> Option<(Reduction, Across, Option<usize>)> {
+pub(super) fn as_reduction(graph: &Graph, node: &Node) -> Option<(ReduceKind, Across, Option<usize>)> {
     let (Op::Reduce(reduce), read) = (node.op()?, node.reads().next()?) else { return None };
     let (layout, buffer) = (&read.layout, &graph.buffers[read.buffer]);
     let whole = layout.is_dense() && layout.numel() == buffer.numel;
     if !whole
         || !matches!(buffer.dtype, DType::F32 | DType::F64)
-        || matches!(reduce.reduction, Reduction::ArgMax | Reduction::ArgMin)
+        || matches!(reduce.reduction, ReduceKind::ArgMax | ReduceKind::ArgMin)
     {
         return None;
     }

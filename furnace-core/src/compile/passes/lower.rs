@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::fuse::as_reduction;
+use crate::backend::fuser::{Instruction, Kernel, Load, Register, Store};
 use crate::backend::{Elementwise, Layout, Op};
 use crate::compile::graph::{BufferId, Graph, Node, Value, Work};
-use crate::compile::kernel::{self, Instruction, Kernel, Load, Register, Store};
+use crate::compile::kernel;
 use crate::{DType, Result};
 
 /// The lengths and strides with which `read` is broadcast over the memory order of `written`.

@@ -8,7 +8,9 @@ mod table;
 use std::collections::VecDeque;
 use std::path::Path;
 
+use furnace_core::Int;
 use furnace_core::Result;
+use furnace_core::internal::at_least;
 use furnace_core::internal::options;
 
 pub use table::Table;
@@ -26,11 +28,11 @@ options! {
         /// Whether the first line, after any that are skipped, names the columns. Setting it ends the search for a title.
         header: Option<bool> = None, |header: bool| Some(header);
         /// How many lines stand above the table. Setting it ends the search for a title.
-        skip_lines: Option<usize> = None, |lines: usize| Some(lines);
+        skip_lines: Option<usize> = None, |lines: impl Int| Some(at_least("skip_lines", "number of lines", 0, lines));
         /// How many rows below the header to leave out, such as one of units. The default is 0.
-        skip_rows: usize = 0, |rows: usize| rows;
+        skip_rows: usize = 0, |rows: impl Int| at_least("skip_rows", "number of rows", 0, rows);
         /// How many rows at the end to leave out, such as one of totals.
-        skip_footer: Option<usize> = None, |rows: usize| Some(rows);
+        skip_footer: Option<usize> = None, |rows: impl Int| Some(at_least("skip_footer", "number of rows", 0, rows));
         /// Whether numbers are written like `1.234,5` rather than `1,234.5`.
         decimal_comma: Option<bool> = None, |decimal_comma: bool| Some(decimal_comma);
         /// The value of a cell that is empty, or says `NA`, `n/a`, `null`, `none`, `?` or `-`. By default that is an error.

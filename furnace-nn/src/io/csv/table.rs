@@ -232,7 +232,7 @@ impl Table {
             if dtype.is_floating_point() { narrow.isinf().ne(wide.isinf()) } else { narrow.to(DType::I64).ne(&wide) };
         let lost = lost.to_vec::<bool>().iter().position(|&lost| lost);
         require!(lost.is_none(), "{}; ask for a wider dtype with `column_as`", unfit(lost.unwrap_or(0)));
-        Ok(narrow.to(default_device()))
+        Ok(narrow.to(default_device().with_dtype(dtype)))
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::candidates::{Candidates, Schedule};
-use super::is_on_cpu;
+use super::has_unlimited_kernels;
 use crate::Result;
 use crate::compile::graph::{BufferId, Graph, Node, Value};
 use crate::compile::passes::dead;
@@ -86,7 +86,7 @@ impl Candidates {
                 (recomputed[candidate.buffer], chain[number]) = (true, len);
             }
         }
-        let (schedule, may_inline) = (&self.schedule, is_on_cpu(graph));
+        let (schedule, may_inline) = (&self.schedule, has_unlimited_kernels(graph));
         let mut rewriter =
             Rewriter { graph, schedule, recomputed, may_inline, now: 0, stored: HashMap::new(), steps: Vec::new() };
         for (now, members) in schedule.steps.iter().enumerate() {

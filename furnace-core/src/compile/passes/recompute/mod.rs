@@ -13,6 +13,7 @@ use candidates::Candidates;
 use policy::Weights;
 
 use super::fuse;
+use crate::Device;
 use crate::Result;
 use crate::compile::Objective;
 use crate::compile::graph::Graph;
@@ -37,7 +38,7 @@ pub(super) fn run(graph: &mut Graph, rule: Rule) -> Result<Vec<Vec<usize>>> {
     let (objective, weights) = match rule {
         Rule::Shipped(objective) => {
             // The memory objective starts from the kernels that speed would have, so that sums add in the same order.
-            if !(LEARNED_BY_DEFAULT && is_on_cpu(graph)) {
+            if !(LEARNED_BY_DEFAULT && has_unlimited_kernels(graph)) {
                 by_hand::run(graph)?;
                 if objective == Objective::Speed {
                     return Ok(fuse::groups(graph));
@@ -53,7 +54,9 @@ pub(super) fn run(graph: &mut Graph, rule: Rule) -> Result<Vec<Vec<usize>>> {
     candidates.apply(graph, &mask)
 }
 
-/// The weights are fitted to the CPU's timings, and only its kernels may grow to any length.
-fn is_on_cpu(graph: &Graph) -> bool {
-    graph.buffers.iter().all(|buffer| buffer.device.name() == "cpu")
+/// Whether kernels may grow to any length. Only the CPU's may, and the weights are fitted to its timings.
+fn has_unlimited_kernels(graph: &Graph) -> bool {
+    let is_unlimited =
+        |device: Device| device.backend().fuser().is_some_and(|fuser| fuser.largest_group() == usize::MAX);
+    graph.buffers.iter().all(|buffer| is_unlimited(buffer.device))
 }

@@ -22,21 +22,21 @@ pub enum Split {
 /// An example is an image of `[channels, height, width]` floats from 0 to 1 and an `i64` label, on the default device.
 ///
 /// ```no_run
-/// use furnace::data::{DataLoader, LabelledImages, Split};
+/// use furnace::data::{DataLoader, LabeledImages, Split};
 ///
-/// let training = LabelledImages::mnist("data/fashion-mnist", Split::Train)?;
+/// let training = LabeledImages::mnist("data/fashion-mnist", Split::Train)?;
 /// for batch in DataLoader::new(training, 64).shuffle(0) {
 ///     let (images, labels) = batch?;
 /// }
 /// # furnace::Result::<()>::Ok(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct LabelledImages {
+pub struct LabeledImages {
     pub(super) pixels: Tensor,
     pub(super) labels: Tensor,
 }
 
-impl LabelledImages {
+impl LabeledImages {
     /// All the images, as `[examples, channels, height, width]` of `u8` on the CPU.
     pub fn pixels(&self) -> &Tensor {
         &self.pixels
@@ -48,7 +48,7 @@ impl LabelledImages {
     }
 }
 
-impl Dataset for LabelledImages {
+impl Dataset for LabeledImages {
     type Item = (Tensor, Tensor);
 
     fn len(&self) -> usize {
@@ -60,7 +60,7 @@ impl Dataset for LabelledImages {
     }
 
     fn batch(&self, indices: &[usize]) -> Result<Self::Item> {
-        check_indices("LabelledImages", indices, self.len())?;
+        check_indices("LabeledImages", indices, self.len())?;
         Ok((from_bytes(&rows(&self.pixels, indices)), rows(&self.labels, indices).to(default_device())))
     }
 }
