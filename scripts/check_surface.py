@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares the public surface, as rustdoc shows it, with docs/surface.txt. With --update it rewrites that file.
 
-Run `cargo doc --no-deps --all-features` first. A line that goes or changes breaks users, unless it only widens a bound.
+Run `cargo doc --workspace --no-deps --features download,image,mpi,ndarray` first. A line that goes or changes breaks users, unless it only widens a bound.
 """
 
 import difflib
@@ -47,7 +47,9 @@ def surface() -> list[str]:
     features = tomllib.loads((ROOT / "Cargo.toml").read_text(encoding="utf-8"))["features"]
     lines = {f"feature {name}" for name in features} | {f"default feature {name}" for name in features["default"]}
     prelude = (PAGES / "prelude/index.html").read_text(encoding="utf-8")
-    names = re.findall(r'id="reexport\.(\w+)|<dt><a class="\w+" href="[^"]*" title="\w+ furnace::prelude::(\w+)', prelude)
+    names = re.findall(
+        r'id="reexport\.(\w+)|<dt><a class="\w+" href="[^"]*" title="\w+ furnace::prelude::(\w+)', prelude
+    )
     lines |= {f"prelude {reexported or inlined}" for reexported, inlined in names}
     for file in PAGES.rglob("*.*.html"):
         path = "::".join([*file.parent.relative_to(PAGES).parts, file.name.split(".")[1]])
