@@ -26,9 +26,9 @@ fn new_state() -> State {
 #[test]
 fn a_training_step_is_one_graph_launch_and_follows_the_cpu() {
     alone(|| {
-        let (mut on_cpu, mut on_gpu) = (new_state().to(&cpu()), new_state().to(&gpu()));
+        let (mut on_cpu, mut on_gpu) = (new_state().to(cpu()), new_state().to(gpu()));
         let data = (cpu().randint(0..11, [12, 6]), cpu().randint(0..5, [12, 6]));
-        let (uploaded, step, stand_in) = (data.to(&gpu()), compile_mut(train), stand_in());
+        let (uploaded, step, stand_in) = (data.to(gpu()), compile_mut(train), stand_in());
         let (mut losses, mut expected) = (Vec::new(), Vec::new());
         for batch in 0..12 {
             // The batch lies elsewhere each time, the losses are kept, and the rate and the step count change.

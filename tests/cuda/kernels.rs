@@ -8,7 +8,7 @@ use crate::support::{assert_matches, gpu};
 #[track_caller]
 fn agrees(what: &str, inputs: &[Tensor], tolerance: f64, f: impl Fn(&Vec<Tensor>) -> Vec<Tensor> + Send + Sync) {
     let what = format!("{what} of {:?}", inputs.iter().map(|x| (x.dtype(), x.shape())).collect::<Vec<_>>());
-    let (expected, inputs) = (f(&inputs.to_vec()), inputs.to_vec().to(&gpu()));
+    let (expected, inputs) = (f(&inputs.to_vec()), inputs.to_vec().to(gpu()));
     let eager = f(&inputs);
     assert!(eager.iter().all(|result| result.device() == gpu()));
     assert_matches(&what, &eager, &expected, tolerance);
@@ -171,7 +171,7 @@ fn softmax_and_norms() {
             });
             agrees("batch norm", &[inputs[0].clone(), inputs[3].clone()], tolerance(dtype), |x| {
                 let normalize = |x: &Vec<Tensor>| {
-                    let mut layer = nn::BatchNorm1d::new(shape[1]).cast_floats(dtype).to(&x[0].device());
+                    let mut layer = nn::BatchNorm1d::new(shape[1]).cast_floats(dtype).to(x[0].device());
                     layer.weight = Some(x[1].clone());
                     layer.forward(&x[0])
                 };
@@ -264,7 +264,7 @@ fn updates_agree(optimizer: impl optim::Optimizer + Send + Sync) {
         compile_mut(|(weights, optimizer): &mut (Vec<Tensor>, _), gradients| {
             optim::Optimizer::step(optimizer, weights, gradients)
         }),
-        weights.to(&gpu()),
+        weights.to(gpu()),
     );
     let (mut on_cpu, mut on_gpu) = ((weights.clone(), optimizer.mirror()), (gradients.clone(), optimizer.mirror()));
     for _ in 0..4 {

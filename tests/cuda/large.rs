@@ -44,7 +44,7 @@ fn convolution_and_attention_in_several_passes() {
                 let (value, pullback) = vjp(f, inputs);
                 [pullback.call(&value), vec![value]].concat()
             };
-            assert_matches(what, &results(&inputs.to(&gpu())), &results(&inputs), 1e-11);
+            assert_matches(what, &results(&inputs.to(gpu())), &results(&inputs), 1e-11);
         };
         let normal = |shape: [usize; 4]| cpu().with_dtype(DType::F64).randn(shape);
         agrees("conv2d", vec![normal([33, 16, 130, 130]), normal([4, 16, 3, 3])], |x| x[0].conv2d(&x[1], None));
