@@ -5,7 +5,6 @@ use std::time::Duration;
 use furnace::prelude::*;
 use furnace_core::internal::tuning::{Rule, Variant, Weights};
 
-use crate::plot::{self, Plot};
 use crate::{corpus, measure};
 
 /// What is added to the memory policy's score for stopping, to make it recompute less or more.
@@ -20,7 +19,8 @@ pub struct Trade {
     pub peak_bytes: [usize; 2],
     /// The part of it that the plan accounts for.
     pub planned_bytes: [usize; 2],
-    pub svg: String,
+    /// Those ratios for the speed objective, for the memory objective, and then for each shift.
+    pub points: Vec<[f64; 2]>,
 }
 
 /// The most that the pool has in use during a run.
@@ -57,11 +57,6 @@ pub fn measure(weights: &Weights) -> Trade {
     println!("stop's shift  peak memory  time");
     SHIFTS.iter().zip(&points[2..]).for_each(|(shift, [peak, time])| println!("{shift:12} {peak:12.3} {time:5.3}"));
 
-    let as_rows = |points: &[[f64; 2]]| tensor(points.concat()).reshape((-1, 2));
-    let plot = Plot::new("The gpt step, relative to the speed objective", "peak memory", "time")
-        .line("Pareto frontier", &as_rows(&pareto(points.clone())))
-        .dots("other scores for stopping", &as_rows(&points[2..]))
-        .dots("the two objectives", &as_rows(&points[..2]));
     let ([memory, time], planned_bytes) = (points[1], [0, 1].map(|which| variants[which].planned_bytes()));
-    Trade { memory, time, peak_bytes: [peaks[0], peaks[1]], planned_bytes, svg: plot::to_svg(&[plot]) }
+    Trade { memory, time, peak_bytes: [peaks[0], peaks[1]], planned_bytes, points }
 }

@@ -1,11 +1,9 @@
 //! Learns the compiler's choice between keeping a value and computing it again. `docs/tuning.md` has the method.
 
+mod chart;
 mod corpus;
 mod frontier;
 mod measure;
-#[allow(dead_code, reason = "the examples use the rest")]
-#[path = "../../examples/support/plot.rs"]
-mod plot;
 mod policy;
 mod report;
 mod score;

@@ -13,7 +13,7 @@ use crate::search::{self, EXHAUSTIVE_UP_TO};
 use crate::statistics::{correlation, interval, mean};
 use crate::timing::Turns;
 use crate::train::GraphGame;
-use crate::{Outcome, frontier, table};
+use crate::{Outcome, chart, frontier, table};
 
 const BUDGET_PER_GRAPH: Duration = Duration::from_millis(1100);
 
@@ -98,7 +98,7 @@ pub fn run() -> Outcome {
     let findings: Vec<Finding> =
         corpus::problems(Split::HeldOut).iter().map(|problem| examine(problem, &score, &speed)).collect();
     let trade = frontier::measure(&memory);
-    crate::write(crate::FRONTIER, &trade.svg)?;
+    crate::write(crate::FRONTIER, &chart::frontier_svg(&trade.points)?)?;
 
     let mean_of =
         |findings: &[Finding], value: &dyn Fn(&Finding) -> f64| mean(&findings.iter().map(value).collect::<Vec<_>>());

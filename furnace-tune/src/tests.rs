@@ -9,7 +9,7 @@ use crate::policy::{self, Game};
 use crate::score::{Counts, Score};
 use crate::table::{self, Row};
 use crate::timing::Turns;
-use crate::{frontier, report, search, statistics};
+use crate::{chart, frontier, report, search, statistics};
 
 fn all_problems() -> impl Iterator<Item = Problem> {
     [Split::Training, Split::HeldOut].into_iter().flat_map(corpus::problems)
@@ -178,4 +178,14 @@ fn the_statistics_match_worked_examples() {
     // A variant that was lucky in one half of the rounds is no headroom.
     assert_eq!(report::fastest_gain(&[Turns(vec![2.0, 2.0]), Turns(vec![1.0, 2.0])]), 0.0);
     assert_eq!(report::fastest_gain(&[Turns(vec![2.0, 2.0]), Turns(vec![1.0, 1.0])]), 2f64.ln());
+}
+
+#[test]
+fn the_chart_marks_every_point_and_joins_only_the_frontier() {
+    let svg = chart::frontier_svg(&[[1.0, 1.0], [0.7, 1.1], [0.8, 1.2], [0.6, 1.3]]).unwrap();
+    let in_colour = |colour| svg.lines().filter(move |line| line.contains(colour));
+    // One more of each is in the legend.
+    assert_eq!(["#009E73", "#D55E00"].map(|colour| in_colour(colour).count()), [3, 3]);
+    let line = in_colour("#0072B2").find(|line| line.starts_with("<polyline")).unwrap();
+    assert_eq!(line.matches(',').count(), 3);
 }
