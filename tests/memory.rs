@@ -15,6 +15,8 @@ fn pool() {
         tensors_may_be_dropped_on_another_thread();
         the_cache_is_bounded();
         a_backward_pass_releases_as_it_goes();
+        a_weight_with_many_uses_has_one_gradient();
+        what_outlives_a_gradient_keeps_no_activations();
         attention_needs_memory_linear_in_the_sequence();
         the_memory_objective_lowers_the_peak_and_keeps_the_bits();
         memory_stays_flat_for_100_000_steps_of_changing_shapes();
@@ -35,6 +37,27 @@ fn a_steady_training_step_asks_the_system_for_nothing() {
     let mut counts = std::iter::repeat_with(|| steps(20)).take(10).collect::<Vec<_>>();
     counts.dedup();
     assert!(counts.len() <= 3 && counts[counts.len() - 1] - counts[0] <= 8 * furnace::num_threads(), "{counts:?}");
+}
+
+fn a_weight_with_many_uses_has_one_gradient() {
+    let weight = randn([512, 512]) / 20;
+    memory::empty_cache();
+    let before = stats().used_bytes;
+    drop(grad(|weight| (0..100).fold(ones([1, 512]), |x, _| x.linear(weight, None).tanh()).sum(), &weight));
+    assert!(stats().peak_bytes - before < 5 << 20, "{:?}", stats());
+}
+
+fn what_outlives_a_gradient_keeps_no_activations() {
+    let (before, mut kept) = (stats().used_bytes, Vec::new());
+    for (steps, size) in [(1, 1 << 18), (2000, 64)] {
+        let mut f = |w: &Tensor| {
+            kept.push((0..steps).fold(ones([size]), |x, _| (x * w).sin()).mean());
+            w.square()
+        };
+        drop(grad(&mut f, &tensor(0.5f32)));
+        drop(vjp(&mut f, &tensor(0.5f32)));
+    }
+    assert!(stats().used_bytes.saturating_sub(before) < 200 << 10, "{:?}", stats());
 }
 
 fn dropped_outputs_free_their_graph() {

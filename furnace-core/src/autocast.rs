@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 
 use crate::defer::{Defer, set_for_now};
 use crate::dispatch::{Origin, is_observed, observe};
@@ -10,8 +11,18 @@ use crate::{DType, Tensor};
 
 thread_local! {
     static CHOSEN: Cell<Option<DType>> = const { Cell::new(None) };
-    /// The tensors that the innermost scope has lowered, each with its cast.
-    static CASTS: RefCell<Vec<(Tensor, Tensor)>> = const { RefCell::new(Vec::new()) };
+    static CASTS: RefCell<Casts> = RefCell::default();
+}
+
+/// Casting this many elements pays for looking at one entry of the [`Casts`].
+const ELEMENTS_PER_LOOK: usize = 16;
+
+/// The tensors that the innermost scope has lowered.
+#[derive(Default)]
+struct Casts {
+    /// Each tensor and its cast, by the tensor's address.
+    known: HashMap<usize, (Tensor, Tensor)>,
+    looks_paid_for: usize,
 }
 
 /// Runs `f` in mixed precision on this thread, on any device. `dtype` is `BF16` or `F16`, or `F32` to turn it off.
@@ -87,15 +98,20 @@ impl Tensor {
 
     #[track_caller]
     fn cast_once(&self, dtype: DType) -> Tensor {
-        let mut casts = CASTS.take();
-        // Nobody can ask again for a tensor that only this list still has, such as an activation.
-        casts.retain(|(original, _)| !original.is_unique());
-        let known = casts.iter().position(|(original, _)| original.is_same(self)).unwrap_or_else(|| {
-            casts.push((self.clone(), self.cast(dtype)));
-            casts.len() - 1
+        let address = self.address();
+        if let Some(cast) = CASTS.with_borrow(|casts| Some(casts.known.get(&address)?.1.clone())) {
+            return cast;
+        }
+        CASTS.with_borrow_mut(|Casts { known, looks_paid_for }| {
+            *looks_paid_for += 2 + self.numel() / ELEMENTS_PER_LOOK;
+            if *looks_paid_for > known.len() {
+                // Nobody can ask again for a tensor that only this table still has, such as an activation.
+                known.retain(|_, (original, _)| !original.is_unique());
+                *looks_paid_for = 0;
+            }
         });
-        let cast = casts[known].1.clone();
-        CASTS.set(casts);
+        let cast = self.cast(dtype);
+        CASTS.with_borrow_mut(|casts| casts.known.insert(address, (self.clone(), cast.clone())));
         cast
     }
 }

@@ -4,6 +4,9 @@ use std::fmt;
 
 use half::{bf16, f16};
 
+use crate::Scalar;
+use crate::error::ensure;
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -134,6 +137,15 @@ impl DType {
         }
     }
 
+    /// The smallest positive value of a float type that has all its digits.
+    pub(crate) const fn smallest_normal(self) -> f64 {
+        match self {
+            Self::F16 => f16::MIN_POSITIVE.to_f64_const(),
+            Self::BF16 | Self::F32 => f32::MIN_POSITIVE as f64,
+            _ => f64::MIN_POSITIVE,
+        }
+    }
+
     /// The distance from 1 to the next value of a float type.
     pub(crate) const fn epsilon(self) -> f64 {
         match self {
@@ -154,6 +166,28 @@ impl DType {
             Self::I32 => i32::MIN as i64..=i32::MAX as i64,
             _ => i64::MIN..=i64::MAX,
         }
+    }
+
+    /// The range in which it holds every integer.
+    pub(crate) fn exact_integers(self) -> std::ops::RangeInclusive<i64> {
+        let limit = (2.0 / self.epsilon()) as i64;
+        if self.is_floating_point() { -limit..=limit } else { self.integer_range() }
+    }
+
+    /// Refuses a number that would wrap around in this dtype.
+    #[track_caller]
+    pub(crate) fn expect_holds(self, operation: &str, number: Scalar) {
+        let range = self.integer_range();
+        let holds = match number {
+            Scalar::Float(value) => value.trunc() >= *range.start() as f64 && value < *range.end() as f64 + 1.0,
+            _ => range.contains(&number.to()),
+        };
+        ensure!(
+            holds || !self.is_integer(),
+            Value,
+            operation,
+            "{self} holds only {range:?}, but got {number}; use a wider dtype"
+        );
     }
 }
 

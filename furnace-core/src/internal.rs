@@ -7,6 +7,7 @@ pub use crate::backend::fuser::{
 };
 pub use crate::backend::recorder::{Recorder, Recording, run_on_host};
 pub use crate::device::{chosen_device, with_chosen_device};
+pub use crate::dispatch::batches_of;
 pub use crate::error::{OrRaise, ensure, fail};
 pub use crate::layout::{Dims, MAX_RANK};
 pub use crate::primitives::effect::{Effect, perform};

@@ -21,6 +21,7 @@ mod primitives;
 mod profile;
 mod random;
 mod scalar;
+mod tape;
 mod tensor;
 mod transforms;
 pub mod tree;

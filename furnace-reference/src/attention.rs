@@ -1,7 +1,8 @@
 //! Attention, a block of queries and keys at a time, so that the full matrix of scores never exists.
 //!
 //! The forward pass keeps a running maximum and sum for each query, and rescales its output when a later block raises the
-//! maximum. The backward pass computes each block's probabilities again, from the saved log-sum-exp.
+//! maximum. The backward pass computes each block's probabilities again, from the saved log-sum-exp. Where
+//! that is too large to hold their total, as on a row that is masked with -1e9, it finds the maximum and the sum again first.
 
 use std::ops::Range;
 
@@ -20,6 +21,8 @@ const KEY_BLOCK: usize = 4 * PANEL_MULTIPLE;
 const MAX_QUERY_BLOCK: usize = 96;
 /// Rows of scores are padded to a multiple of this, which is whole vectors in every tier.
 const PADDING: usize = 16;
+/// The rounding of a larger log-sum-exp would show in the weights.
+const LARGEST_LOGSUMEXP: f64 = 64.0;
 
 pub(crate) fn forward(&Attention { scale, causal, .. }: &Attention, call: &mut Call) -> Result<()> {
     fn run<T: Real>(call: &mut Call, scale: f64, causal: bool) -> Result<()> {
@@ -176,7 +179,7 @@ impl<'a, T: Real> Inputs<'a, T> {
         for rows in blocks(out.rows(), self.query_block()) {
             let (queries, mut out) = (first + rows.start..first + rows.end, out.block(rows.clone(), ..));
             let query = self.scaled_queries(head, queries.clone(), &mut query_buffer);
-            let mut running = [Running { max: T::neg_infinity(), sum: T::zero() }; MAX_QUERY_BLOCK];
+            let mut running = [Running::start(); MAX_QUERY_BLOCK];
             for keys in self.key_blocks(&queries) {
                 let block = Block { head, queries: queries.clone(), keys: keys.clone() };
                 let mut weights = self.scores(&block, query, &key_t, &mut score_buffer);
@@ -197,6 +200,32 @@ impl<'a, T: Real> Inputs<'a, T> {
         Ok(())
     }
 
+    /// For a block of queries, what turns scores into probabilities: `exp(score - max) / sum`.
+    fn totals(
+        &self,
+        head: usize,
+        queries: &Range<usize>,
+        query: Mat<T>,
+        key_t: &Factor<T>,
+        logsumexp: Mat<T>,
+        score_buffer: &mut [T],
+    ) -> [Running<T>; MAX_QUERY_BLOCK] {
+        let mut totals = [Running::start(); MAX_QUERY_BLOCK];
+        if queries.clone().all(|query| logsumexp.at(query, 0).abs() <= T::of(LARGEST_LOGSUMEXP)) {
+            for (total, query) in totals.iter_mut().zip(queries.clone()) {
+                *total = Running { max: logsumexp.at(query, 0), sum: T::one() };
+            }
+            return totals;
+        }
+        for keys in self.key_blocks(queries) {
+            let block = Block { head, queries: queries.clone(), keys };
+            let mut scores = self.scores(&block, query, key_t, score_buffer);
+            exponentiate_running(self, &block, &mut scores, &mut totals, &mut MatMut::new(&mut [], queries.len(), 0));
+        }
+        // A query that sees no key has scores of -inf, which give probabilities of 0.
+        totals.map(|total| if total.sum.is_zero() { Running { max: T::zero(), sum: T::one() } } else { total })
+    }
+
     fn backward(&self, head: usize, [dout, out, logsumexp]: [Mat<T>; 3], mut gradients: [MatMut<T>; 3]) -> Result<()> {
         gradients.iter_mut().for_each(|gradient| gradient.fill(T::zero()));
         let [mut dquery, mut dkey, mut dvalue] = gradients;
@@ -215,13 +244,15 @@ impl<'a, T: Real> Inputs<'a, T> {
             let (dout, mut means) = (dout_rows.view(), [T::zero(); MAX_QUERY_BLOCK]);
             dot_each_row(&mut means[..count], dout, out_rows.view());
 
+            let totals = self.totals(head, &queries, query, &key_t, logsumexp, &mut score_buffer);
+
             let mut dquery = dquery.block(queries.clone(), ..);
             for keys in self.key_blocks(&queries) {
                 let block = Block { head, queries: queries.clone(), keys: keys.clone() };
                 let mut weights = self.scores(&block, query, &key_t, &mut score_buffer);
                 let mut dscores = MatMut::new(&mut dscore_buffer, count, weights.cols());
                 value_t.multiply(dscores.block(.., ..keys.len()), dout, 0..self.value_len, keys.clone(), Update::Set);
-                softmax_backward(self, &block, &mut weights, &mut dscores, logsumexp, &means);
+                softmax_backward(self, &block, &mut weights, &mut dscores, &totals, &means);
                 let (weights, dscores) =
                     (weights.view().block(.., ..keys.len()), dscores.view().block(.., ..keys.len()));
                 multiply(dvalue.block(keys.clone(), ..), weights.t(), dout, Update::Add);
@@ -246,6 +277,12 @@ struct Block {
 struct Running<T> {
     max: T,
     sum: T,
+}
+
+impl<T: Real> Running<T> {
+    fn start() -> Self {
+        Running { max: T::neg_infinity(), sum: T::zero() }
+    }
 }
 
 /// The keys or values of one head, as the right operand of products. They are packed if several blocks of queries read them.
@@ -330,7 +367,7 @@ vectorized!(
         block: &Block,
         scores: &mut MatMut<T>,
         gradient: &mut MatMut<T>,
-        logsumexp: Mat<T>,
+        totals: &[Running<T>],
         means: &[T],
     ) where
         V: Vector<Elem = T>,
@@ -340,9 +377,10 @@ vectorized!(
             let (gradient, hidden_gradient) = gradient.row(row).split_at_mut(seen.len());
             hidden.fill(T::zero());
             hidden_gradient.fill(T::zero());
-            let shift = V::splat(logsumexp.at(query, 0));
+            let Running { max, sum } = totals[row];
+            let (shift, scale) = (V::splat(max), V::splat(sum.recip()));
             for (scores, gradient) in seen.chunks_exact_mut(V::LANES).zip(gradient.chunks_exact_mut(V::LANES)) {
-                let weights = exp(V::load(scores) - shift);
+                let weights = exp(V::load(scores) - shift) * scale;
                 weights.store(scores);
                 (weights * (V::load(gradient) - V::splat(mean))).store(gradient);
             }

@@ -3,8 +3,9 @@
 //! Both directions are two steps: some sums for each channel, and then an affine map with coefficients for each channel.
 
 use furnace_core::Result;
-use furnace_core::backend::{BatchNorm, BatchNormBackward, Call, RawTensor};
+use furnace_core::backend::{BatchNorm, BatchNormBackward, Call, Outcome, RawTensor};
 
+use crate::layer_norm::is_moderate;
 use crate::parallel;
 use crate::reduce::{Around, sum_middle};
 use crate::simd::{Real, Span, Vector, for_each_span, sum_spans, vectorized};
@@ -12,15 +13,15 @@ use crate::view::{Buffer, Scratch, View, Widened, vector_or_number, widened, wit
 
 const TASK_ELEMENTS: usize = 16384;
 
-pub(crate) fn forward(op: &BatchNorm, call: &mut Call<'_>) -> Result<()> {
+pub(crate) fn forward(op: &BatchNorm, call: &mut Call<'_>) -> Result<Outcome> {
     with_real!(call.tensor(0).dtype(), run_forward(op, call))
 }
 
-pub(crate) fn backward(op: &BatchNormBackward, call: &mut Call<'_>) -> Result<()> {
+pub(crate) fn backward(op: &BatchNormBackward, call: &mut Call<'_>) -> Result<Outcome> {
     with_real!(call.tensor(0).dtype(), run_backward(op, call))
 }
 
-fn run_forward<T: Real>(op: &BatchNorm, call: &mut Call<'_>) -> Result<()> {
+fn run_forward<T: Real>(op: &BatchNorm, call: &mut Call<'_>) -> Result<Outcome> {
     let x = call.tensor(0);
     let (batch, dtype) = (Batch::of(x), x.dtype().accumulator());
     let weight = vector_or_number(call.input(1), batch.channels, dtype)?;
@@ -42,18 +43,24 @@ fn run_forward<T: Real>(op: &BatchNorm, call: &mut Call<'_>) -> Result<()> {
         variance[channel] = (variance[channel] / batch.count() - drift * drift).abs();
         scale[channel] = weight.get::<T>()[channel] / (variance[channel] + T::of(op.eps)).sqrt();
     }
+    if !variance.iter().all(|&variance| is_moderate(variance + T::of(op.eps))) {
+        return Ok(Outcome::Unsupported);
+    }
     let mut y = Widened::blank(y)?;
     batch.affine(y.get_mut(), x, [mean, scale, bias.get()], None);
     y.finish();
-    Ok(())
+    Ok(Outcome::Done)
 }
 
-fn run_backward<T: Real>(op: &BatchNormBackward, call: &mut Call<'_>) -> Result<()> {
+fn run_backward<T: Real>(op: &BatchNormBackward, call: &mut Call<'_>) -> Result<Outcome> {
     let x = call.tensor(1);
     let (batch, dtype) = (Batch::of(x), x.dtype().accumulator());
     let (dy, x) = (in_memory_order(call.tensor(0))?, in_memory_order(x)?);
     let weight = vector_or_number(call.input(2), batch.channels, dtype)?;
     let (mean, variance) = (widened(call.tensor(3))?, widened(call.tensor(4))?);
+    if !variance.get::<T>().iter().all(|&variance| is_moderate(variance + T::of(op.eps))) {
+        return Ok(Outcome::Unsupported);
+    }
     let [dx, dweight, dbias] = call.outputs();
     let mut outputs = [Widened::blank(dx)?, Widened::blank(dweight)?, Widened::blank(dbias)?];
     let [dx, dweight, dbias] = outputs.each_mut().map(Widened::get_mut::<T>);
@@ -71,7 +78,7 @@ fn run_backward<T: Real>(op: &BatchNormBackward, call: &mut Call<'_>) -> Result<
     }
     batch.affine(dx, x.get(), [mean.get(), scale, shift], Some((dy.get(), gain)));
     outputs.into_iter().for_each(Widened::finish);
-    Ok(())
+    Ok(Outcome::Done)
 }
 
 fn in_memory_order(tensor: RawTensor<'_>) -> Result<Buffer<'_>> {

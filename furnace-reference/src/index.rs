@@ -26,7 +26,7 @@ pub(crate) fn gather(op: &Gather, call: &mut Call) -> Result<()> {
 
 fn gather_bits<T: Pod + Send + Sync>(call: &mut Call, op: &Gather) -> Result<()> {
     let (x, index) = (Operand::<T>::new(call.tensor(0))?, Operand::new(call.tensor(1))?);
-    let walk = Walk::new(&index, x.shape, &x.strides, &index.strides, op.dim, op.caller);
+    let walk = Walk::new(&index, x.shape, &x.strides, &index.strides, op.dim, (op.caller, op.caller_dim));
     let [out] = call.outputs();
     let (out, x, reverses) = (out.into_slice::<T>(), x.data(), walk.reverses());
     let tasks = blocks(out.len(), TASK_SIZE).zip(out.chunks_mut(TASK_SIZE));
@@ -66,7 +66,7 @@ pub(crate) fn scatter(op: &Scatter, call: &mut Call) -> Result<()> {
 fn scatter_with<T: Pod + Send + Sync>(call: &mut Call, op: &Scatter, combine: impl Fn(T, T) -> T) -> Result<()> {
     let (index, source) = (Operand::new(call.tensor(1))?, Operand::<T>::new(call.tensor(2))?);
     let layout = call.outputs::<1>()[0].layout().clone();
-    let walk = Walk::new(&index, layout.shape(), layout.strides(), &source.strides, op.dim, op.caller);
+    let walk = Walk::new(&index, layout.shape(), layout.strides(), &source.strides, op.dim, (op.caller, op.caller_dim));
     if call.tensor(2).dtype().size() == size_of::<T>() {
         movement::convert(call)?;
         let [out] = call.outputs();
@@ -102,10 +102,10 @@ struct Walk<'a> {
     outer: SmallVec<[Line; 6]>,
     /// The length of a whole line, and the steps along it.
     steps: Line,
-    dim: usize,
     dim_size: usize,
     dim_stride: usize,
-    caller: &'static str,
+    /// The operation and the dimension to name in an error.
+    blamed: (&'static str, usize),
 }
 
 /// A length, with a position (or a step) in each of the three tensors. The indexed dimension counts for nothing in `indexed`.
@@ -140,7 +140,7 @@ impl<'a> Walk<'a> {
         strides: &[usize],
         source: &[usize],
         dim: usize,
-        caller: &'static str,
+        blamed: (&'static str, usize),
     ) -> Self {
         let mut outer = SmallVec::<[Line; 6]>::new();
         for d in (0..shape.len()).rev().filter(|&d| index.shape[d] != 1) {
@@ -153,7 +153,7 @@ impl<'a> Walk<'a> {
             }
         }
         let steps = if outer.is_empty() { Line { len: 1, index: 0, indexed: 0, source: 0 } } else { outer.remove(0) };
-        Walk { indices: index.data(), outer, steps, dim, dim_size: shape[dim], dim_stride: strides[dim], caller }
+        Walk { indices: index.data(), outer, steps, dim_size: shape[dim], dim_stride: strides[dim], blamed }
     }
 
     /// Whether a line is one index and one contiguous row, as in an embedding.
@@ -213,8 +213,8 @@ impl<'a> Walk<'a> {
 
     #[cold]
     fn out_of_range(&self, index: i64) -> Error {
-        let Walk { dim, dim_size, .. } = self;
+        let Walk { blamed: (caller, dim), dim_size, .. } = self;
         let problem = format_args!("index {index} is out of range for dimension {dim} of size {dim_size}");
-        Error::new(ErrorKind::Index, self.caller, problem)
+        Error::new(ErrorKind::Index, caller, problem)
     }
 }

@@ -1,7 +1,7 @@
 //! Layer and RMS normalisation, a row at a time.
 
 use furnace_core::Result;
-use furnace_core::backend::{Call, LayerNorm, LayerNormBackward};
+use furnace_core::backend::{Call, LayerNorm, LayerNormBackward, Outcome};
 
 use crate::parallel;
 use crate::reduce::{Around, sum_middle};
@@ -10,7 +10,12 @@ use crate::view::{Scratch, Widened, vector_or_number, widened, with_real};
 
 const TASK_ELEMENTS: usize = 8192;
 
-pub(crate) fn forward(op: &LayerNorm, call: &mut Call<'_>) -> Result<()> {
+/// Whether a variance is one that the kernels' squares and powers can take. They leave the others to the definition, which scales.
+pub(crate) fn is_moderate<T: Real>(variance: T) -> bool {
+    (T::min_positive_value().sqrt()..T::max_value().sqrt()).contains(&variance)
+}
+
+pub(crate) fn forward(op: &LayerNorm, call: &mut Call<'_>) -> Result<Outcome> {
     with_real!(call.tensor(0).dtype(), run_forward(op, call))
 }
 
@@ -18,7 +23,7 @@ pub(crate) fn backward(op: &LayerNormBackward, call: &mut Call<'_>) -> Result<()
     with_real!(call.tensor(0).dtype(), run_backward(op, call))
 }
 
-fn run_forward<T: Real>(op: &LayerNorm, call: &mut Call<'_>) -> Result<()> {
+fn run_forward<T: Real>(op: &LayerNorm, call: &mut Call<'_>) -> Result<Outcome> {
     let x = call.tensor(0);
     let (len, dtype) = (x.layout().shape().last().copied().unwrap_or(1), x.dtype().accumulator());
     let (weight, bias) = (vector_or_number(call.input(1), len, dtype)?, vector_or_number(call.input(2), len, dtype)?);
@@ -28,7 +33,7 @@ fn run_forward<T: Real>(op: &LayerNorm, call: &mut Call<'_>) -> Result<()> {
     if len == 0 {
         mean.fill(if op.center { T::nan() } else { T::zero() });
         rstd.fill(T::nan());
-        return Ok(());
+        return Ok(Outcome::Done);
     }
     let rows = TASK_ELEMENTS.div_ceil(len);
     let tasks = y.get_mut().chunks_mut(rows * len).zip(x.get().chunks(rows * len));
@@ -36,7 +41,8 @@ fn run_forward<T: Real>(op: &LayerNorm, call: &mut Call<'_>) -> Result<()> {
         forward_rows(op, [y, mean, rstd], [x, weight.get(), bias.get()]);
     });
     y.finish();
-    Ok(())
+    // The range is its own reciprocal, or nearly.
+    Ok(if rstd.iter().all(|&rstd| is_moderate(rstd * rstd)) { Outcome::Done } else { Outcome::Unsupported })
 }
 
 vectorized!(

@@ -1,18 +1,20 @@
 //! An LSTM over a whole sequence.
 //!
 //! Examples never meet, so each thread takes some through all the steps and waits for nobody. The weight is packed once.
+//!
+//! What is kept of each gate is not its value but the exponential that gives it, because a saturated value has lost its slope.
 
 use std::ops::Range;
 
 use furnace_core::Result;
 use furnace_core::backend::{Call, Lstm, LstmBackward};
 
-use crate::math::{sigmoid, tanh};
+use crate::math::{exp, tanh, tanh_growth};
 use crate::matmul::{Packed, Update, copy, multiply_panels, task_count};
 use crate::matrix::{Mat, MatMut, blocks};
 use crate::operand::Operand;
 use crate::parallel;
-use crate::simd::{Pair, Real, for_each_span, vectorized};
+use crate::simd::{Pair, Real, Vector, for_each_span, vectorized};
 use crate::view::{widened, with_real};
 
 /// The sizes of a call, and how its examples are shared out.
@@ -89,6 +91,29 @@ fn run_forward<T: Real>(op: &Lstm, call: &mut Call<'_>) -> Result<()> {
     Ok(())
 }
 
+/// An activation and its derivative.
+struct Gate<V> {
+    value: V,
+    slope: V,
+}
+
+impl<V: Vector> Gate<V> {
+    /// From `exp(-x)`.
+    #[inline(always)]
+    fn sigmoid(decay: V) -> Self {
+        let value = V::of(1.0) / (V::of(1.0) + decay);
+        // The minimum gives 1 where an infinity meets 0.
+        Gate { value, slope: value * (decay * value).min(V::of(1.0)) }
+    }
+
+    /// From [`tanh_growth`].
+    #[inline(always)]
+    fn tanh(growth: V) -> Self {
+        let share = V::of(1.0) / (growth.abs() + V::of(2.0));
+        Gate { value: growth * share, slope: share * share.mul_add(V::of(-4.0), V::of(4.0)) }
+    }
+}
+
 /// The `N` equal parts of a row.
 #[inline(always)]
 fn split<T, const N: usize>(row: &mut [T]) -> [&mut [T]; N] {
@@ -113,7 +138,7 @@ vectorized!(
                     #[inline(always)]
                     |span| {
                         let sum = span.load::<Pair<V>>(values) + span.load(projected);
-                        span.store(if gate == 2 { tanh(sum) } else { sigmoid(sum) }, values);
+                        span.store(if gate == 2 { tanh_growth(sum) } else { exp(-sum) }, values);
                     },
                 );
             }
@@ -122,11 +147,13 @@ vectorized!(
                 size,
                 #[inline(always)]
                 |span| {
-                    let cell = span.load::<Pair<V>>(forget) * span.load(cells)
-                        + span.load::<Pair<V>>(input) * span.load(candidate);
+                    let input = Gate::<Pair<V>>::sigmoid(span.load(input)).value;
+                    let forget = Gate::<Pair<V>>::sigmoid(span.load(forget)).value;
+                    let output = Gate::<Pair<V>>::sigmoid(span.load(output)).value;
+                    let cell = forget * span.load(cells) + input * Gate::tanh(span.load(candidate)).value;
                     span.store(cell, cells);
                     span.store(cell, kept_cells);
-                    span.store(span.load::<Pair<V>>(output) * tanh(cell), hiddens);
+                    span.store(output * tanh(cell), hiddens);
                 },
             );
         }
@@ -173,7 +200,7 @@ vectorized!(
     where
         V: Vector<Elem = T>,
     {
-        let (size, one) = (cells_before.cols(), V::of(1.0));
+        let size = cells_before.cols();
         for (row, (dcells, dgates)) in dcells.chunks_exact_mut(size).zip(dgates.chunks_exact_mut(4 * size)).enumerate()
         {
             let (kept, before, [dinput, dforget, dcandidate, doutput]) =
@@ -182,16 +209,18 @@ vectorized!(
                 size,
                 #[inline(always)]
                 |span| {
-                    let (input, forget) = (span.load::<V>(kept), span.load::<V>(&kept[size..]));
-                    let (candidate, output) = (span.load::<V>(&kept[2 * size..]), span.load::<V>(&kept[3 * size..]));
-                    let squashed = tanh(span.load::<V>(&kept[4 * size..]));
+                    let input = Gate::<V>::sigmoid(span.load(kept));
+                    let forget = Gate::<V>::sigmoid(span.load(&kept[size..]));
+                    let candidate = Gate::<V>::tanh(span.load(&kept[2 * size..]));
+                    let output = Gate::<V>::sigmoid(span.load(&kept[3 * size..]));
+                    let squashed = Gate::<V>::tanh(tanh_growth(span.load(&kept[4 * size..])));
                     let dhidden = span.load::<V>(&arriving[0][row * size..]) + span.load(&arriving[1][row * size..]);
-                    let dcell = (dhidden * output).mul_add(squashed.mul_add(-squashed, one), span.load(dcells));
-                    span.store(dcell * candidate * (input * (one - input)), dinput);
-                    span.store(dcell * span.load(before) * (forget * (one - forget)), dforget);
-                    span.store(dcell * input * candidate.mul_add(-candidate, one), dcandidate);
-                    span.store(dhidden * squashed * (output * (one - output)), doutput);
-                    span.store(dcell * forget, dcells);
+                    let dcell = (dhidden * output.value).mul_add(squashed.slope, span.load(dcells));
+                    span.store(dcell * candidate.value * input.slope, dinput);
+                    span.store(dcell * span.load(before) * forget.slope, dforget);
+                    span.store(dcell * input.value * candidate.slope, dcandidate);
+                    span.store(dhidden * squashed.value * output.slope, doutput);
+                    span.store(dcell * forget.value, dcells);
                 },
             );
         }

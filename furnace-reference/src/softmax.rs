@@ -3,10 +3,10 @@
 use furnace_core::Result;
 use furnace_core::backend::{Call, Softmax, SoftmaxBackward};
 
-use crate::math::{self, exp};
+use crate::math::{exp, log1p};
 use crate::parallel;
 use crate::reduce::Around;
-use crate::simd::{Real, for_each_span, sum_spans, vectorized};
+use crate::simd::{Mask, Real, Vector, for_each_span, sum_spans, vectorized};
 use crate::view::{Dims, Scratch, View, dense_strides, with_real};
 
 pub(crate) fn forward(op: &Softmax, call: &mut Call<'_>) -> Result<()> {
@@ -67,6 +67,21 @@ fn along<T: Real>(dim: usize, call: &mut Call<'_>, kernel: Kernel<'_, T>) -> Res
     )
 }
 
+/// The weight of a score less the largest, as two terms: the weight unless it is the largest's, and 1 if it is.
+///
+/// The logarithm of their total is accurate only if that 1 is never added to a tiny rest.
+#[inline(always)]
+fn rest_and_peak<V: Vector>(shifted: V) -> [V; 2] {
+    let is_peak = shifted.eq(V::zero());
+    [V::select(is_peak, V::zero(), exp(shifted)), V::select(is_peak, V::of(1.0), V::zero())]
+}
+
+/// The output above which a class is so likely that the usual formula for its gradient cancels. Since the gradients add up to
+/// 0, it then gets minus the sum of the others'.
+fn confident_above<T: Real>(log: bool) -> T {
+    T::of(if log { 0.75f64.ln() } else { 0.75 })
+}
+
 vectorized!(
     fn forward_rows<T: Real>(y: &mut [T], x: &[T], len: usize, log: bool)
     where
@@ -89,19 +104,26 @@ vectorized!(
             for (((sum, &peak), y), x) in
                 sums.as_mut().iter_mut().zip(peaks.as_ref()).zip(y.chunks_mut(len)).zip(x.chunks(len))
             {
-                [*sum] = sum_spans(
-                    len,
-                    #[inline(always)]
-                    |span| {
-                        let weight = exp(span.load_or::<V>(x, peak) - V::splat(peak));
-                        if !log {
+                if log {
+                    let [rest, peaks] = sum_spans(
+                        len,
+                        #[inline(always)]
+                        |span| rest_and_peak(span.load_or::<V>(x, peak) - V::splat(peak)),
+                    );
+                    *sum = rest + (peaks - T::one());
+                } else {
+                    [*sum] = sum_spans(
+                        len,
+                        #[inline(always)]
+                        |span| {
+                            let weight = exp(span.load_or::<V>(x, peak) - V::splat(peak));
                             span.store(weight, y);
-                        }
-                        [weight]
-                    },
-                );
+                            [weight]
+                        },
+                    );
+                }
             }
-            let totals = if log { math::log(V::from_array(sums)) } else { V::of(1.0) / V::from_array(sums) }.to_array();
+            let totals = if log { log1p(V::from_array(sums)) } else { V::of(1.0) / V::from_array(sums) }.to_array();
             for (((&total, &peak), y), x) in
                 totals.as_ref().iter().zip(peaks.as_ref()).zip(y.chunks_mut(len)).zip(x.chunks(len))
             {
@@ -129,7 +151,9 @@ vectorized!(
     where
         V: Vector<Elem = T>,
     {
+        let confident = confident_above::<T>(log);
         for ((dx, dy), y) in dx.chunks_mut(len).zip(dy.chunks(len)).zip(y.chunks(len)) {
+            let mut largest = V::splat(confident);
             if log {
                 let [sum] = sum_spans(
                     len,
@@ -140,7 +164,9 @@ vectorized!(
                     len,
                     #[inline(always)]
                     |span| {
-                        span.store(exp(span.load::<V>(y)).mul_add(V::splat(-sum), span.load(dy)), dx);
+                        let y = span.load_or::<V>(y, confident);
+                        largest = y.max(largest);
+                        span.store(exp(y).mul_add(V::splat(-sum), span.load(dy)), dx);
                     },
                 );
             } else {
@@ -153,7 +179,24 @@ vectorized!(
                     len,
                     #[inline(always)]
                     |span| {
-                        span.store(span.load::<V>(y) * (span.load::<V>(dy) - V::splat(sum)), dx);
+                        let y = span.load::<V>(y);
+                        largest = y.max(largest);
+                        span.store(y * (span.load::<V>(dy) - V::splat(sum)), dx);
+                    },
+                );
+            }
+            if largest.gt(V::splat(confident)).any() {
+                let [others] = sum_spans(
+                    len,
+                    #[inline(always)]
+                    |span| [V::select(span.load::<V>(y).gt(V::splat(confident)), V::zero(), span.load(dx))],
+                );
+                for_each_span::<V>(
+                    len,
+                    #[inline(always)]
+                    |span| {
+                        let is_confident = span.load::<V>(y).gt(V::splat(confident));
+                        span.store(V::select(is_confident, V::splat(-others), span.load(dx)), dx);
                     },
                 );
             }
@@ -171,17 +214,19 @@ vectorized!(
                 inner,
                 #[inline(always)]
                 |span| {
-                    let (mut peak, mut sum) = (V::of(f64::NEG_INFINITY), V::zero());
+                    let (mut peak, mut rest, mut more_peaks) = (V::of(f64::NEG_INFINITY), V::zero(), V::of(-1.0));
                     for row in 0..len {
                         peak = peak.max(span.load(&x[row * inner..]));
                     }
                     for row in 0..len {
                         let shifted = span.load::<V>(&x[row * inner..]) - peak;
-                        let weight = exp(shifted);
-                        span.store(if log { shifted } else { weight }, &mut y[row * inner..]);
-                        sum += weight;
+                        let [weight, is_peak] = rest_and_peak(shifted);
+                        span.store(if log { shifted } else { weight + is_peak }, &mut y[row * inner..]);
+                        rest += weight;
+                        more_peaks += is_peak;
                     }
-                    let total = if log { math::log(sum) } else { V::of(1.0) / sum };
+                    rest += more_peaks;
+                    let total = if log { log1p(rest) } else { V::of(1.0) / (V::of(1.0) + rest) };
                     for row in 0..len {
                         let value = span.load::<V>(&y[row * inner..]);
                         span.store(if log { value - total } else { value * total }, &mut y[row * inner..]);
@@ -207,9 +252,17 @@ vectorized!(
                         let dy = span.load::<V>(&dy[row * inner..]);
                         sum += if log { dy } else { dy * span.load(&y[row * inner..]) };
                     }
+                    let (confident, mut others) = (V::splat(confident_above(log)), V::zero());
                     for row in 0..len {
                         let (dy, y) = (span.load::<V>(&dy[row * inner..]), span.load::<V>(&y[row * inner..]));
-                        span.store(if log { exp(y).mul_add(-sum, dy) } else { y * (dy - sum) }, &mut dx[row * inner..]);
+                        let gradient = if log { exp(y).mul_add(-sum, dy) } else { y * (dy - sum) };
+                        others += V::select(y.gt(confident), V::zero(), gradient);
+                        span.store(gradient, &mut dx[row * inner..]);
+                    }
+                    for row in 0..len {
+                        let is_confident = span.load::<V>(&y[row * inner..]).gt(confident);
+                        let gradient = V::select(is_confident, -others, span.load(&dx[row * inner..]));
+                        span.store(gradient, &mut dx[row * inner..]);
                     }
                 },
             );

@@ -10,6 +10,7 @@ mod matmul;
 mod naive;
 mod norms;
 mod reductions;
+mod sweep;
 mod threads;
 mod tiers;
 mod windows;

@@ -85,18 +85,16 @@ fn smooth_functions_have_no_kink_at_zero() {
 }
 
 #[test]
-fn where_needs_an_inner_guard() {
-    let x = tensor([-4.0, 0.0, 9.0]);
-    let (unguarded, line) = (|x: &Tensor| where_(&x.gt(0), x.sqrt(), 0).sum(), line!());
-    assert_close(&grad(unguarded, &x), [f64::NAN, f64::NAN, 1.0 / 6.0]);
-    assert_close(&jacfwd(unguarded, &x), [0.0, 0.0, 1.0 / 6.0]);
-    assert_gradient(|x| where_(&x.gt(0), where_(&x.gt(0), x, 1).sqrt(), 0).sum(), &x, [0.0, 0.0, 1.0 / 6.0]);
-    for (x, pass) in [(x.clone(), "its result"), (x.i(1..), "its backward pass")] {
+fn nan_detection_names_the_pass_and_the_line() {
+    let (f, line) = (|x: &Tensor| x.sqrt().square().sum(), line!());
+    for (x, pass) in [(tensor(-4.0), "its result"), (tensor(0.0), "its backward pass")] {
         assert_fails(
-            || detect_nan(|| grad(unguarded, &x)),
+            || detect_nan(|| grad(f, &x)),
             &format!("sqrt: made a NaN in {pass}, called at {}:{line}:", file!()),
         );
     }
+    // What is masked out makes no NaN.
+    assert_close(&detect_nan(|| grad(|x| where_(&x.gt(0), x.sqrt(), 0).sum(), &tensor([0.0, 9.0]))), [0.0, 1.0 / 6.0]);
 }
 
 #[test]

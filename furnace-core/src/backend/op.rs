@@ -127,6 +127,8 @@ primitives! {
         dim: usize,
         /// The operation to name in an error.
         caller: &'static str,
+        /// The dimension to name in an error, as the caller counts it.
+        caller_dim: usize,
     }
 
     /// `[base, index, source] -> [result]`: the base, with `result[i, index[i, j, k], k] = source[i, j, k]` for `dim` 1.
@@ -141,6 +143,8 @@ primitives! {
         add: bool,
         /// The operation to name in an error.
         caller: &'static str,
+        /// The dimension to name in an error, as the caller counts it.
+        caller_dim: usize,
     }
 
     /// `[x] -> [order]`: the `i64` indices that sort `x`, of any dtype, along its last dimension.
@@ -202,7 +206,7 @@ primitives! {
         transposed: bool,
     }
 
-    /// *Fused.* `[x] -> [y]`: softmax, or its logarithm.
+    /// *Fused.* `[x] -> [y]`: softmax, or its logarithm, which keeps its relative accuracy near 0.
     Softmax {
         /// The dimension over which the probabilities sum to 1.
         dim: usize,
@@ -257,6 +261,7 @@ primitives! {
     /// The shapes are `[batch, heads, l, e]`, `[batch, heads, s, e]`, `[batch, heads, s, v]` and `[batch, heads, l, s]`; the mask
     /// is often broadcast, or is the number 0. The output `[batch, heads, l, v]` lies in memory as `[batch, l, heads, v]`.
     /// `logsumexp` is `[batch, heads, l, 1]`, in the accumulator dtype. For a query that sees no key, both are 0.
+    /// A large `logsumexp` has lost digits, so the backward pass cannot get weights that add up to 1 from it alone.
     Attention {
         /// The factor of the scores.
         scale: f64,
@@ -278,7 +283,7 @@ primitives! {
     ///
     /// `projected`, `[time, batch, 4 * size]`, is what the input and the biases add to the gates input, forget, candidate and
     /// output. The weight is `[4 * size, size]`, and the first state `[batch, size]`. `kept`, `[time, batch, 5 * size]`, has each
-    /// step's activated gates and then its cell. No size is 0.
+    /// step's activated gates and then its cell, unless the backend runs [`LstmBackward`] too and prefers another form. No size is 0.
     Lstm {
         /// Whether to run from the last step to the first.
         reverse: bool,
@@ -323,7 +328,10 @@ primitives! {
     /// `[a] -> [l]`: the lower Cholesky factor, with zeros above, from the lower triangle of `[.., n, n]`.
     ///
     /// A matrix that is not positive definite is an error of kind `Numerical`.
-    Cholesky {}
+    Cholesky {
+        /// If set, that is no error. The factor's diagonal is then positive before the first pivot that is not, and NaN from there on.
+        lenient: bool,
+    }
 
     /// `[a] -> [q, r]`: the reduced QR factors `[.., m, k]` and `[.., k, n]`, where `k` is the lesser of `m` and `n`.
     Qr {}

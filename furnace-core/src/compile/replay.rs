@@ -14,7 +14,7 @@ use crate::lock;
 
 use crate::backend::unsupported;
 use crate::backend::{Call, Input, Layout, Op, Outcome, Output, RawTensor, Storage};
-use crate::dispatch::{Arg, Args, Primitive};
+use crate::dispatch::{Arg, Args, Primitive, single};
 use crate::primitives::effect;
 use crate::primitives::map::fold_numbers;
 use crate::tensor::{Content, Spec};
@@ -296,7 +296,6 @@ impl Run<'_> {
     fn by_definition(&mut self, node: &Node) -> Result<()> {
         let (op, info) =
             (node.op().expect("only primitives are declined"), &self.program.graph.buffers[node.outputs[0].buffer]);
-        let Some(fused) = as_fused(op) else { return Err(unsupported(op, info.device, info.dtype)) };
         let tensor = |value: &Value| match value {
             Value::Output(output) => self.tensor(&Value::Tensor(node.outputs[*output].clone())),
             other => self.tensor(other),
@@ -304,7 +303,12 @@ impl Run<'_> {
         let inputs: Vec<Tensor> = node.inputs.iter().map(tensor).collect();
         let copies: Vec<Tensor> = crate::catch(|| {
             let _origin = node.origin.enter();
-            let results = fused.definition(&inputs.iter().map(Arg::Kept).collect::<Args>());
+            let operands: Args = inputs.iter().map(Arg::Kept).collect();
+            let results = match (op, as_fused(op)) {
+                (Op::Map(map), _) => single(map.declined(&operands)),
+                (_, Some(fused)) => fused.definition(&operands),
+                (_, None) => unsupported(op, info.device, info.dtype).raise(),
+            };
             results
                 .iter()
                 .zip(&node.outputs)

@@ -30,6 +30,8 @@ struct Recording {
     /// The number of arguments so far. Captured `Buffer`s come after the function's own.
     arguments: usize,
     captured: Vec<Captured>,
+    /// The position among those of each cell, by its address.
+    captured_at: HashMap<usize, usize>,
     /// The buffer of each constant, by its address.
     constants: HashMap<usize, BufferId>,
 }
@@ -211,10 +213,11 @@ impl Trace {
 
     /// Reads a captured `Buffer`, whose real value is `outside`, and replaces what the trace sees in it if `new` is given.
     pub(crate) fn exchange(self: &Arc<Self>, cell: &Arc<Cell>, outside: &Tensor, new: Option<Tensor>) -> Tensor {
-        let known = self.lock().captured.iter().position(|captured| Arc::ptr_eq(&captured.cell, cell));
+        let known = self.lock().captured_at.get(&Arc::as_ptr(cell).addr()).copied();
         let position = known.unwrap_or_else(|| {
             let before = self.argument(outside, false);
-            let captured = &mut self.lock().captured;
+            let Recording { captured, captured_at, .. } = &mut *self.lock();
+            captured_at.insert(Arc::as_ptr(cell).addr(), captured.len());
             captured.push(Captured { cell: cell.clone(), now: before.clone(), before });
             captured.len() - 1
         });

@@ -91,23 +91,9 @@ pub(crate) fn launch_in_place<const N: usize>(
     specs: [Spec; N],
     donors: [u8; N],
 ) -> [Tensor; N] {
-    launch_like(&op, inputs, std::array::from_fn(|position| Like::Spec(&specs[position])), donors)
-}
-
-#[inline(always)]
-#[track_caller]
-pub(crate) fn launch_like<const N: usize>(
-    op: &Op,
-    inputs: &mut [Arg],
-    specs: [Like; N],
-    donors: [u8; N],
-) -> [Tensor; N] {
-    match try_launch(op, inputs, specs, donors) {
+    match try_launch(&op, inputs, specs.each_ref().map(Like::Spec), donors) {
         Some(outputs) => outputs,
-        None => {
-            let spec = specs[0].resolve(inputs);
-            unsupported(op, spec.device, spec.dtype).raise()
-        }
+        None => unsupported(&op, specs[0].device, specs[0].dtype).raise(),
     }
 }
 
@@ -116,7 +102,12 @@ pub(crate) fn launch_like<const N: usize>(
 /// Bit `i` of an output's `donors` says that it may take over the buffer of input `i`.
 #[inline(always)]
 #[track_caller]
-fn try_launch<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Like; N], donors: [u8; N]) -> Option<[Tensor; N]> {
+pub(crate) fn try_launch<const N: usize>(
+    op: &Op,
+    inputs: &mut [Arg],
+    specs: [Like; N],
+    donors: [u8; N],
+) -> Option<[Tensor; N]> {
     if inputs.iter().any(|input| may_be_traced(input))
         && let Some(outputs) = record(op, inputs, specs, donors)
     {
@@ -199,7 +190,7 @@ fn exchange<const N: usize>(inputs: &mut [Arg], outputs: &mut [Tensor; N], reuse
 #[inline(always)]
 fn can_donate(input: &Arg, output: &Spec) -> bool {
     let Arg::Spare(tensor) = input else { return false };
-    let Some(Node { spec, frozen: false, content: Content::Data(storage) }) = tensor.node() else { return false };
+    let Some(Node { spec, frozen: false, content: Content::Data(storage), .. }) = tensor.node() else { return false };
     let fits = || spec.dtype == output.dtype && spec.layout.offset() == 0 && spec.layout.same_steps(&output.layout);
     tensor.is_unique() && storage.is_unique() && (std::ptr::eq(spec, output) || fits())
 }

@@ -11,17 +11,18 @@ mod origin;
 use std::borrow::Cow;
 use std::ops::Deref;
 
-pub(crate) use launch::{Like, device_of, launch, launch_fused, launch_fused_like, launch_in_place, launch_like};
+pub(crate) use launch::{Like, device_of, launch, launch_fused, launch_fused_like, launch_in_place, try_launch};
+pub use level::batches_of;
 pub(crate) use level::{Level, Scope, independent_batches, innermost_level, next_level_id, with_batches};
 pub(crate) use origin::{Origin, is_observed, observe, stop_observing};
 use smallvec::SmallVec;
 
 use crate::Tensor;
 use crate::error::fail;
+use crate::tape::{self, Backward, Linearity, Masking, Saved};
 use crate::tensor::{Content, Mark};
 use crate::transforms::batch::Batch;
-use crate::transforms::tape::{Backward, Saved};
-use crate::transforms::{batch, forward, nan, tape};
+use crate::transforms::{batch, forward, nan};
 
 pub(crate) type Outputs = SmallVec<[Tensor; 1]>;
 /// A derivative for each input or output. `None` is zero.
@@ -95,6 +96,12 @@ pub(crate) trait Primitive: Boxed + Send + Sync {
     #[track_caller]
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs;
 
+    /// For a primitive that changes a part of its first input and whose rules do not read that, such as `set`: the same for a
+    /// batch of this size. Every transformation lets it work in place.
+    fn as_update(&self, _batch_size: usize) -> Option<KeptPrimitive> {
+        None
+    }
+
     /// Where this is false, the transformation goes through the definition instead.
     fn has_rule(&self, _transform: Transform) -> bool {
         true
@@ -108,13 +115,23 @@ pub(crate) trait Primitive: Boxed + Send + Sync {
 
     /// The outputs' tangents. It is not called if no output is a float.
     #[track_caller]
-    fn jvp(&self, _inputs: &[Arg], _outputs: &[Tensor], _tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, _inputs: &[Arg], _outputs: &[Tensor], _tangents: &mut [Option<Tensor>]) -> Tangents {
         no_rule(self.name(), "forward derivative")
     }
 
     /// What `vjp` will read to give a cotangent to the input at `wanted`.
     fn saves(&self, _wanted: usize) -> Saved {
         Saved::NOTHING
+    }
+
+    /// What `vjp` does with a cotangent's mask.
+    fn masking(&self, _inputs: &[Arg]) -> Masking {
+        Masking::Ignored
+    }
+
+    /// How the outputs depend on the inputs that are `varied`.
+    fn linearity(&self, _varied: &[bool]) -> Linearity {
+        Linearity::Nonlinear(self.name())
     }
 
     /// Gives a cotangent to each input that wants one.

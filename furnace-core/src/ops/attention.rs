@@ -4,7 +4,7 @@ use crate::args::{broadcast_shapes, options};
 use crate::backend::Attention;
 use crate::dispatch::{Arg, apply, unpack};
 use crate::error::ensure;
-use crate::{DType, Tensor};
+use crate::{DType, Tensor, where_};
 
 options! {
     /// Options of [`Tensor::scaled_dot_product_attention_with`].
@@ -60,6 +60,14 @@ impl Tensor {
                     "{fewer} key or value heads do not divide the query's {heads}"
                 );
                 *operand = operand.repeat_interleave(heads / fewer.max(1), -3);
+            } else if self.ndim() > 2 && operand.ndim() > 2 {
+                let (heads, fewer) = (self.size(-3), operand.size(-3));
+                ensure!(
+                    fewer < 2 || heads <= fewer || !heads.is_multiple_of(fewer),
+                    Shape,
+                    NAME,
+                    "the query has {heads} heads, but the key or value has {fewer}; to share them, set `enable_gqa(true)`"
+                );
             }
             batch = broadcast_shapes(NAME, &batch, &operand.shape()[..operand.ndim() - 2]);
         }
@@ -87,8 +95,18 @@ impl Tensor {
 #[track_caller]
 fn additive(mask: &Tensor, dtype: DType) -> Tensor {
     if mask.dtype() == DType::Bool {
-        crate::where_(mask, mask.device().with_dtype(dtype).zeros(()), f64::NEG_INFINITY)
-    } else {
-        mask.expect_float(NAME).cast(dtype)
+        return where_(mask, mask.device().with_dtype(dtype).zeros(()), f64::NEG_INFINITY);
     }
+    ensure!(
+        mask.is_floating_point(),
+        DType,
+        NAME,
+        "the mask is {}; make it bools that are true where a query may see a key, as with `.ne(0)`",
+        mask.dtype()
+    );
+    if mask.dtype().largest() <= dtype.largest() {
+        return mask.cast(dtype);
+    }
+    // A finite mask stays finite, or a row that is masked throughout would come to see no key.
+    where_(&mask.isinf(), mask, mask.clamp(-dtype.largest(), dtype.largest())).cast(dtype)
 }

@@ -1,7 +1,7 @@
 //! The same values in another dtype, on another device or in another order in memory.
 
 use crate::dispatch::apply_one;
-use crate::primitives::copy::{Cast, Transfer};
+use crate::primitives::copy::Transfer;
 use crate::{DType, Device, Tensor};
 
 /// What [`Tensor::to`] converts to: a [`DType`], or a [`Device`] or a reference to one.
@@ -57,11 +57,26 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn contiguous(&self) -> Tensor {
-        if self.is_contiguous() {
-            self.unchanged()
-        } else {
-            apply_one(&Cast { dtype: self.dtype(), contiguous: true }, [self])
+        if self.is_contiguous() { self.unchanged() } else { self.copied() }
+    }
+
+    /// Casts to `dtype`. Unlike [`to`](Self::to), it refuses an integer that `dtype` cannot hold.
+    #[track_caller]
+    pub(crate) fn narrowed(&self, operation: &str, dtype: DType) -> Tensor {
+        if let Some(number) = self.as_number() {
+            dtype.expect_holds(operation, number);
+        } else if dtype.is_integer() && self.dtype().is_integer() && self.dtype().promote(dtype) != dtype {
+            let range = dtype.integer_range();
+            let requirement = format!("{dtype} holds only {range:?}, but a value lies outside; use a wider dtype");
+            (self.ge(range.start()) & self.le(range.end())).expect_all(operation, &requirement);
         }
+        self.cast(dtype)
+    }
+
+    /// What is to be written into a tensor of `dtype`. A single value must fit; a whole tensor is cast as by [`to`](Self::to).
+    #[track_caller]
+    pub(crate) fn as_fill(&self, operation: &str, dtype: DType) -> Tensor {
+        if self.ndim() == 0 && dtype.is_integer() { self.narrowed(operation, dtype) } else { self.cast(dtype) }
     }
 
     /// A tensor as it is, or a number as a tensor of `dtype` without dimensions.

@@ -29,7 +29,13 @@ impl Device {
 
     #[track_caller]
     fn filled(&self, shape: &[usize], value: Scalar) -> Tensor {
-        Tensor::number(value).copy_into(self.spec(value.default_dtype(), shape))
+        let spec = self.spec(value.default_dtype(), shape);
+        // As in PyTorch, `u8` takes a negative number for its bits.
+        let is_bit_pattern = spec.dtype == DType::U8 && (-255.0..0.0).contains(&value.to::<f64>());
+        if !is_bit_pattern {
+            spec.dtype.expect_holds("full", value);
+        }
+        Tensor::number(value).copy_into(spec)
     }
 
     #[inline]
@@ -54,17 +60,42 @@ impl Device {
             (Scalar::Int(start), Scalar::Int(end), Scalar::Int(step)) => {
                 (end.abs_diff(start).div_ceil(step.unsigned_abs()), DType::I64)
             }
-            _ => (((to - from) / by).ceil() as u64, DType::F32),
+            _ if distance.is_infinite() => ((to / by - from / by).ceil() as u64, DType::F32),
+            _ => ((distance / by).ceil() as u64, DType::F32),
         };
+        if len > 0 {
+            let last = match (start, step) {
+                (Scalar::Int(start), Scalar::Int(step)) => {
+                    (i128::from(start) + i128::from(len - 1) * i128::from(step)).into()
+                }
+                _ => Scalar::Float(from + (len - 1) as f64 * by),
+            };
+            self.expect_holds("arange", [start, last]);
+        }
         self.progression(dtype, usize::try_from(len).unwrap_or(usize::MAX), start, step)
     }
 
     #[track_caller]
     fn progression(&self, default: DType, len: usize, start: Scalar, step: Scalar) -> Tensor {
+        // The distance from the start may overflow where no value does. Halving and doubling are exact.
+        if (step.to::<f64>() * len.saturating_sub(1) as f64).is_infinite() && step.to::<f64>().is_finite() {
+            let [start, step] = [start, step].map(|number| Tensor::number(number.to::<f64>() / 2.0));
+            let spec = self.with_dtype(DType::F64).spec(default, &[len]);
+            let [halves] = launch_in_place(Arange {}.into(), &mut [&start, &step].map(Arg::Kept), [spec], [0]);
+            return (halves * 2).cast(self.dtype().unwrap_or(default));
+        }
         let inputs = [start, step].map(Tensor::number);
         let [values] =
             launch_in_place(Arange {}.into(), &mut inputs.each_ref().map(Arg::Kept), [self.spec(default, &[len])], [0]);
         values
+    }
+
+    /// Refuses the ends of a range that would wrap around in this handle's dtype.
+    #[track_caller]
+    fn expect_holds(&self, operation: &str, ends: [Scalar; 2]) {
+        for end in ends {
+            self.dtype().unwrap_or(DType::F64).expect_holds(operation, end);
+        }
     }
 
     /// The `i64` vector `0, 1, .., len - 1`.
@@ -78,7 +109,13 @@ impl Device {
     pub fn linspace(&self, start: impl Into<Scalar>, end: impl Into<Scalar>, steps: impl Int) -> Tensor {
         let [start, end] = [start.into(), end.into()].map(Scalar::to::<f64>);
         let steps = at_least("linspace", "number of steps", 0, steps);
-        let step = if steps > 1 { (end - start) / (steps - 1) as f64 } else { 0.0 };
+        self.expect_holds("linspace", [start.into(), end.into()]);
+        let step = match (steps.saturating_sub(1) as f64, end - start) {
+            // With two values, the last is set below.
+            (0.0 | 1.0, _) => 0.0,
+            (gaps, distance) if distance.is_infinite() => end / gaps - start / gaps,
+            (gaps, distance) => distance / gaps,
+        };
         let mut values = self.progression(DType::F32, steps, start.into(), step.into());
         if steps > 1 {
             values.set(-1, end);

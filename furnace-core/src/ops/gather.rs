@@ -5,8 +5,10 @@ use crate::args::{Int, at_least, broadcast_shapes};
 use crate::backend::{Gather, Nonzero, Scatter};
 use crate::dispatch::{Arg, apply_one, launch, only};
 use crate::error::ensure;
+use crate::layout::Dims;
 use crate::primitives::index::Put;
 use crate::primitives::view::{Span, Spans, View, Write, whole};
+use crate::transforms::batch::prepend;
 use crate::{DType, Operand, Tensor, stack};
 
 impl Tensor {
@@ -14,10 +16,7 @@ impl Tensor {
     #[track_caller]
     pub fn gather(&self, dim: impl Int, index: &Tensor) -> Tensor {
         let (dim, index) = (self.axis("gather", dim), index.as_indices("gather"));
-        apply_one(
-            &Gather { dim, caller: "gather" },
-            [&self.part(self.covered("gather", "input", Some(dim), &index)), &index],
-        )
+        apply_one(&Gather::new("gather", dim), [&self.part(self.covered("gather", "input", Some(dim), &index)), &index])
     }
 
     /// As [`gather`](Self::gather), where the tensor and the indices broadcast in the other dimensions.
@@ -27,8 +26,18 @@ impl Tensor {
         let dim = self.axis(name, dim);
         ensure!(ours.len() == theirs.len(), Shape, name, "the indices {theirs:?} need as many dimensions as {ours:?}");
         let others = broadcast_shapes(name, &spliced(ours, dim..dim + 1, &[1]), &spliced(theirs, dim..dim + 1, &[1]));
-        let spread = |x: &Tensor| x.broadcast(&spliced(&others, dim..dim + 1, &[x.shape()[dim]]));
-        apply_one(&Gather { dim, caller: name }, [&spread(self), &spread(&indices.as_indices(name))])
+        let index = indices.as_indices(name).broadcast(&spliced(&others, dim..dim + 1, &[theirs[dim]]));
+        // The indices that share a part of the tensor go side by side. Repeating that part would repeat its gradient too.
+        let shared: Dims = (0..ours.len()).filter(|&other| other != dim && ours[other] != others[other]).collect();
+        let gather = Gather::new(name, dim);
+        if shared.is_empty() {
+            return apply_one(&gather, [self, &index]);
+        }
+        let leading: Dims = (0..shared.len()).collect();
+        let grouped = index.movedim(&shared[..], &leading[..]);
+        let count = grouped.shape()[..shared.len()].iter().product();
+        let each = grouped.reshaped(&prepend(count, &spliced(ours, dim..dim + 1, &[theirs[dim]])));
+        gather.pick_for_each(self, &each).reshaped(grouped.shape()).movedim(&leading[..], &shared[..])
     }
 
     /// Picks the slices along a dimension that a vector of indices names.
@@ -41,7 +50,7 @@ impl Tensor {
     /// The slices at `index`, whose dimensions take the place of `dim`.
     #[track_caller]
     pub(crate) fn take_slices(&self, caller: &'static str, dim: usize, index: &Tensor) -> Tensor {
-        let picked = apply_one(&Gather { dim, caller }, [self, &self.slice_indices(caller, dim, index)]);
+        let picked = apply_one(&Gather::new(caller, dim), [self, &self.slice_indices(caller, dim, index)]);
         picked.reshaped(&spliced(self.shape(), dim..dim + 1, index.shape()))
     }
 
@@ -56,16 +65,16 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn scatter(&self, dim: impl Int, index: &Tensor, src: impl Operand) -> Tensor {
-        let source = self.source_like(index, src);
-        self.scattered(Scatter { dim: self.axis("scatter", dim), add: false, caller: "scatter" }, index, &source)
+        let source = self.source_like("scatter", index, src);
+        self.scattered(Gather::new("scatter", self.axis("scatter", dim)).scatter(false), index, &source)
     }
 
     /// As [`scatter`](Self::scatter), adding instead of writing. Indices may repeat.
     #[must_use]
     #[track_caller]
     pub fn scatter_add(&self, dim: impl Int, index: &Tensor, src: impl Operand) -> Tensor {
-        let source = self.source_like(index, src);
-        self.scattered(Scatter { dim: self.axis("scatter_add", dim), add: true, caller: "scatter_add" }, index, &source)
+        let source = self.source_like("scatter_add", index, src);
+        self.scattered(Gather::new("scatter_add", self.axis("scatter_add", dim)).scatter(true), index, &source)
     }
 
     /// Gives the tensor with slice `i` of `source` added to its slice `index[i]` along a dimension.
@@ -74,24 +83,27 @@ impl Tensor {
     pub fn index_add(&self, dim: impl Int, index: &Tensor, source: impl Operand) -> Tensor {
         let (dim, caller) = (self.axis("index_add", dim), "index_add");
         let (index, source) = self.by_slices(caller, dim, index, source);
-        self.scattered(Scatter { dim, add: true, caller }, &index, &source)
+        self.scattered(Gather::new(caller, dim).scatter(true), &index, &source)
     }
 
     /// A vector of indices and its source, as a scatter takes them.
     #[track_caller]
     pub(super) fn by_slices(&self, caller: &str, dim: usize, index: &Tensor, source: impl Operand) -> (Tensor, Tensor) {
         let index = self.slice_indices(caller, dim, index.expect_rank(caller, ..=1, "a vector of indices"));
-        let source = self.source_like(&index, source);
+        let source = self.source_like(caller, &index, source);
         source.expect_shape(caller, "source", index.shape());
         (index, source)
     }
 
     /// A tensor as it is, or a number once for each index.
     #[track_caller]
-    pub(super) fn source_like(&self, index: &Tensor, source: impl Operand) -> Tensor {
+    pub(super) fn source_like(&self, operation: &str, index: &Tensor, source: impl Operand) -> Tensor {
         let source = source.into_operand();
         match source.as_number() {
-            Some(number) => self.spec().with_shape(index.shape()).constant(number),
+            Some(number) => {
+                self.dtype().expect_holds(operation, number);
+                self.spec().with_shape(index.shape()).constant(number)
+            }
             None => source.into_owned(),
         }
     }
@@ -101,8 +113,8 @@ impl Tensor {
         let (Scatter { dim, caller, .. }, index) = (scatter.clone(), index.as_indices(scatter.caller));
         let region = self.covered(caller, "input", Some(dim), &index);
         let source = source.part(source.covered(caller, "source", None, &index)).cast(self.dtype());
-        let written =
-            apply_one(&Put { scatter, size: self.shape()[dim] }, [&self.part(region.clone()), &index, &source]);
+        let base = self.part(region.clone());
+        let written = apply_one(&Put { scatter, shape: base.shape().into() }, [&base, &index, &source]);
         if written.shape() == self.shape() {
             return written;
         }
@@ -175,7 +187,10 @@ impl Tensor {
     pub fn one_hot(&self, num_classes: impl Int) -> Tensor {
         let (index, size) =
             (self.as_indices("one_hot").unsqueeze(-1), at_least("one_hot", "number of classes", 0, num_classes));
-        let put = Put { scatter: Scatter { dim: self.ndim(), add: false, caller: "one_hot" }, size };
+        let put = Put {
+            scatter: Gather::new("one_hot", self.ndim()).scatter(false),
+            shape: spliced(index.shape(), self.ndim()..index.ndim(), &[size]),
+        };
         if size == 0 {
             ensure!(self.numel() == 0, Index, "one_hot", "there are no classes; give at least one");
         }
@@ -185,7 +200,7 @@ impl Tensor {
 
 /// The index along each dimension of `shape`, for row-major positions.
 #[track_caller]
-pub(super) fn unravel(positions: &Tensor, shape: &[usize]) -> Vec<Tensor> {
+pub(crate) fn unravel(positions: &Tensor, shape: &[usize]) -> Vec<Tensor> {
     let (mut indices, mut rest) = (Vec::new(), positions.clone());
     for &size in shape.iter().skip(1).rev() {
         let quotient = rest.trunc_divide(size.max(1));

@@ -2,6 +2,7 @@
 //!
 //! Every function takes matrices in the last two dimensions, with any leading ones. Integers are cast to `f32`, and 16-bit
 //! floats are computed in it. A function that can fail on its values panics, and has a `try_` form that returns the error.
+//! Its `_ex` form reports on each matrix of a batch instead, and so works inside `vmap` and `compile` too.
 //!
 //! ```
 //! use furnace::{linalg, tensor};
@@ -16,7 +17,7 @@ use crate::backend::{Cholesky, Eigh, Qr, Solve, Structure, Svd};
 use crate::dispatch::{Arg, Primitive, apply, apply_one, unpack};
 use crate::error::ensure;
 use crate::primitives::solve::Determinant;
-use crate::{ErrorKind, Result, Tensor, catch, stack};
+use crate::{DType, ErrorKind, Result, Tensor, catch, stack, where_};
 
 options! {
     /// Options of [`solve_triangular`].
@@ -65,10 +66,15 @@ fn solve_system(operation: &'static str, structure: Structure, a: &Tensor, b: &T
         .cast(dtype)
 }
 
+#[track_caller]
+fn holds_vectors(a: &Tensor, b: &Tensor) -> bool {
+    b.ndim() == 1 || b.shape() == &square("solve", a).shape()[..a.ndim() - 1]
+}
+
 /// Solves `a x = b`. `b` is taken as vectors if it has one dimension, or the shape of `a` without its last size.
 #[track_caller]
 pub fn solve(a: &Tensor, b: &Tensor) -> Tensor {
-    if b.ndim() == 1 || b.shape() == &square("solve", a).shape()[..a.ndim() - 1] {
+    if holds_vectors(a, b) {
         solve_system("solve", Structure::General, a, &b.unsqueeze(-1)).squeeze(-1)
     } else {
         solve_system("solve", Structure::General, a, b)
@@ -110,7 +116,7 @@ pub fn slogdet(a: &Tensor) -> (Tensor, Tensor) {
 /// Gives the lower triangular `l` with `l lᵀ = a`, from the lower triangle of a positive definite `a`.
 #[track_caller]
 pub fn cholesky(a: &Tensor) -> Tensor {
-    let [lower] = factor(&Cholesky {}, square("cholesky", a));
+    let [lower] = factor(&Cholesky { lenient: false }, square("cholesky", a));
     lower
 }
 
@@ -177,4 +183,98 @@ try_forms! {
     try_cholesky = cholesky(a) -> Tensor, "a matrix is not positive definite";
     try_eigh = eigh(a) -> (Tensor, Tensor), "the iteration does not converge";
     try_svd = svd(a) -> (Tensor, Tensor, Tensor), "the iteration does not converge";
+}
+
+/// Runs a function on the matrices whose `info` is 0, and gives NaN for the others. Those get no derivative, and spoil none.
+struct Members {
+    info: Tensor,
+}
+
+impl Members {
+    /// An `info` of 1 where `has_failed`.
+    #[track_caller]
+    fn failing(has_failed: Tensor) -> Members {
+        Members { info: has_failed.cast(DType::I32) }
+    }
+
+    #[track_caller]
+    fn nonsingular(operation: &str, a: &Tensor) -> Members {
+        let (sign, _) = slogdet(&square(operation, a).detach());
+        Members::failing(sign.abs().ne(1) | !a.isfinite().all_dim([-2, -1]))
+    }
+
+    #[track_caller]
+    fn finite(operation: &str, a: &Tensor) -> Members {
+        Members::failing(!a.expect_rank(operation, 2.., "matrices").isfinite().all_dim([-2, -1]))
+    }
+
+    /// Which members have failed, to broadcast against results with so many dimensions of their own.
+    #[track_caller]
+    fn failed(&self, own_dims: usize) -> Tensor {
+        self.info.ne(0).with_ones_at(self.info.ndim(), own_dims)
+    }
+
+    /// The matrices, with each failed one replaced by a harmless diagonal matrix without ties.
+    #[track_caller]
+    fn sound(&self, a: &Tensor) -> Tensor {
+        let a = a.cast(a.dtype().or_float());
+        let diagonal = a.like().eye([a.size(-2), a.size(-1)]) * a.like().arange(1, a.size(-1) + 1, 1);
+        where_(&self.failed(2), diagonal, a)
+    }
+
+    #[track_caller]
+    fn marked(&self, result: Tensor, own_dims: usize) -> Tensor {
+        result.masked_fill(&self.failed(own_dims), f64::NAN)
+    }
+}
+
+/// As [`cholesky`], with an `i32` for each matrix: 0, or the order of the first leading minor that is not positive definite.
+///
+/// In all the `_ex` forms, the results of a failed matrix are NaN and have no derivative.
+///
+/// ```
+/// use furnace::{linalg, tensor};
+///
+/// let (lower, info) = linalg::cholesky_ex(&tensor([[[4.0]], [[-4.0]]]));
+/// assert_eq!((lower.i(0).item(), info), (2.0, tensor([0, 1])));
+/// ```
+#[track_caller]
+pub fn cholesky_ex(a: &Tensor) -> (Tensor, Tensor) {
+    let lenient = Cholesky { lenient: true };
+    let [trial] = factor(&lenient, &square("cholesky_ex", a).detach().widened());
+    let good_pivots = trial.diagonal(0, -2, -1).gt(0).sum_dim(-1);
+    let members = Members { info: where_(&good_pivots.eq(a.size(-1)), 0, &good_pivots + 1).cast(DType::I32) };
+    let [lower] = factor(&lenient, &members.sound(a));
+    (members.marked(lower, 2), members.info)
+}
+
+/// As [`inv`], with an `i32` for each matrix: 0, or 1 if it is singular or not finite.
+#[track_caller]
+pub fn inv_ex(a: &Tensor) -> (Tensor, Tensor) {
+    let members = Members::nonsingular("inv_ex", a);
+    (members.marked(inv(&members.sound(a)), 2), members.info)
+}
+
+/// As [`solve`], with an `i32` for each matrix of `a`: 0, or 1 if it is singular or not finite.
+#[track_caller]
+pub fn solve_ex(a: &Tensor, b: &Tensor) -> (Tensor, Tensor) {
+    let members = Members::nonsingular("solve_ex", &a.cast(a.dtype().promote(b.dtype())));
+    let own_dims = if holds_vectors(a, b) { 1 } else { 2 };
+    (members.marked(solve(&members.sound(a), b), own_dims), members.info)
+}
+
+/// As [`eigh`], with an `i32` for each matrix: 0, or 1 if its lower triangle is not finite.
+#[track_caller]
+pub fn eigh_ex(a: &Tensor) -> (Tensor, Tensor, Tensor) {
+    let members = Members::finite("eigh_ex", &square("eigh_ex", a).tril(0));
+    let (values, vectors) = eigh(&members.sound(a));
+    (members.marked(values, 1), members.marked(vectors, 2), members.info)
+}
+
+/// As [`svd`], with an `i32` for each matrix: 0, or 1 if it is not finite.
+#[track_caller]
+pub fn svd_ex(a: &Tensor) -> (Tensor, Tensor, Tensor, Tensor) {
+    let members = Members::finite("svd_ex", a);
+    let (u, s, vh) = svd(&members.sound(a));
+    (members.marked(u, 2), members.marked(s, 1), members.marked(vh, 2), members.info)
 }

@@ -90,7 +90,7 @@ impl Loss {
     #[track_caller]
     fn reduce_weighted(&self, losses: Tensor) -> Tensor {
         let Some(weight) = &self.options.weight else { return self.reduce(losses) };
-        self.reduce(weight.broadcast_to(self.name, self.input.shape()) * losses)
+        self.reduce(weight.broadcast_to(self.name, self.input.shape()).times_maskable(&losses))
     }
 
     #[track_caller]
@@ -102,22 +102,29 @@ impl Loss {
     #[track_caller]
     fn by_class(&self, x: &Tensor) -> Tensor {
         let (Some(weight), dim) = (&self.options.weight, self.class_dim()) else { return x.clone() };
-        x * weight
-            .expect_shape(self.name, "weight", &[x.shape()[dim]])
-            .cast(x.dtype())
-            .with_ones_at(1, x.ndim() - dim - 1)
+        let weight = weight.expect_shape(self.name, "weight", &[x.shape()[dim]]).cast(x.dtype());
+        weight.with_ones_at(1, x.ndim() - dim - 1).times_maskable(x)
     }
 
     /// The negative log-likelihood of class indices.
     #[track_caller]
     fn of_classes(&self, log_probabilities: &Tensor, target: &Tensor, smoothing: f64) -> Tensor {
         let (dim, shape) = (self.class_dim(), self.input.shape());
+        let has_classes_last = shape.len() > 2 && target.shape() == &shape[..shape.len() - 1];
+        ensure!(
+            !has_classes_last || target.shape() == &spliced(shape, dim..dim + 1, &[])[..],
+            Shape,
+            self.name,
+            "the classes go in dimension 1, but the input {shape:?} has them last, beside the target {:?}; use `.movedim(-1, 1)` on the input",
+            target.shape()
+        );
         let target = target.expect_shape(self.name, "target", &spliced(shape, dim..dim + 1, &[])).as_indices(self.name);
         let ignored = target.eq(self.options.ignore_index.unwrap_or(-100));
         let (index, weighted) = (target.masked_fill(&ignored, 0), self.by_class(log_probabilities));
-        let mut picked = apply_one(&Gather { dim, caller: self.name }, [&weighted, &index.unsqueeze(dim)]).squeeze(dim);
+        let mut picked = apply_one(&Gather::new(self.name, dim), [&weighted, &index.unsqueeze(dim)]).squeeze(dim);
         if smoothing > 0.0 {
-            picked = picked * (1.0 - smoothing) + weighted.mean_dim(dim) * smoothing;
+            let spread = weighted.mean_dim(dim) * smoothing;
+            picked = if smoothing < 1.0 { picked * (1.0 - smoothing) + spread } else { spread };
         }
         let losses = where_(&ignored, 0, -picked);
         if self.options.reduction != Reduction::Mean {
@@ -174,7 +181,7 @@ impl Loss {
             "a float target holds probabilities, so {theirs:?} must be {ours:?}; cast class indices to `I64`"
         );
         let probabilities = self.matching(target) * (1.0 - smoothing) + smoothing / ours[dim] as f64;
-        self.reduce(-(probabilities * self.by_class(&log_probabilities)).sum_dim(dim))
+        self.reduce(-probabilities.times_maskable(&self.by_class(&log_probabilities)).sum_dim(dim))
     }
 
     #[track_caller]
@@ -184,30 +191,29 @@ impl Loss {
             self.name,
             "predictions must lie between 0 and 1; for logits use `binary_cross_entropy_with_logits`",
         );
-        // As in PyTorch, logarithms stop at -100. Guarding their inputs keeps the derivatives at 0 and 1 finite.
-        let (zero, one) = (x.eq(0), x.eq(1));
-        let log = x.masked_fill(&zero, 1).log().masked_fill(&zero, -100).clamp_min(-100);
-        let log_complement = (-x).masked_fill(&one, 0).log1p().masked_fill(&one, -100);
+        // As in PyTorch, logarithms stop at -100.
+        let (log, log_complement) = (x.log().clamp_min(-100), (-x).log1p().clamp_min(-100));
         self.reduce_weighted((&target - 1) * log_complement - target * log)
     }
 
     #[track_caller]
     fn binary_cross_entropy_with_logits(self, target: &Tensor) -> Tensor {
         let (x, target) = (&self.input, self.matching(target));
-        let mut positive = &target * (-x).logaddexp(0);
-        if let Some(weight) = &self.options.pos_weight {
-            positive *= weight.broadcast_to(self.name, x.shape());
-        }
-        self.reduce_weighted((1 - target) * x.logaddexp(0) + positive)
+        let positive_weight = match &self.options.pos_weight {
+            Some(weight) => &target * weight.broadcast_to(self.name, x.shape()),
+            None => target.clone(),
+        };
+        let positive = positive_weight.times_maskable(&(-x).logaddexp(0));
+        self.reduce_weighted((1 - target).times_maskable(&x.logaddexp(0)) + positive)
     }
 
     #[track_caller]
     fn kl_div(self, target: &Tensor) -> Tensor {
         let (x, target) = (&self.input, self.matching(target));
         self.reduce(if self.options.log_target == Some(true) {
-            target.exp() * (&target - x)
+            (target.exp() * (&target - x)).masked_fill(&target.eq(f64::NEG_INFINITY), 0)
         } else {
-            target.xlogy(&target) - &target * x
+            target.xlogy(&target) - target.times_maskable(x)
         })
     }
 }

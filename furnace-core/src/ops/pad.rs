@@ -31,7 +31,8 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn pad(&self, pad: impl Ints, value: impl Into<Scalar>) -> Tensor {
-        let pad = pad.to_list();
+        let (pad, value) = (pad.to_list(), value.into());
+        self.dtype().expect_holds("pad", value);
         let (mut kept, mut target, mut shape) =
             (whole(self.shape()), whole(self.shape()), Dims::from_slice(self.shape()));
         for (dim, before, after) in self.pairs(&pad) {
@@ -55,9 +56,12 @@ impl Tensor {
         if mode == PadMode::Zeros {
             return self.pad(pad, 0);
         }
-        let (pad, mut padded) = (pad.to_list(), self.unchanged());
+        let pad = pad.to_list();
+        let crop = |x: &Tensor| x.pad(pad.iter().map(|&amount| amount.min(0)).collect::<Vec<_>>(), 0);
+        // As in PyTorch, what is cropped does not wrap around, but it is reflected and replicated.
+        let mut padded = if mode == PadMode::Circular { crop(self) } else { self.unchanged() };
         for (dim, before, after) in self.pairs(&pad).filter(|&(_, before, after)| before > 0 || after > 0) {
-            let (size, amounts) = (self.shape()[dim], sizes("pad", [before.max(0), after.max(0)]));
+            let (size, amounts) = (padded.shape()[dim], sizes("pad", [before.max(0), after.max(0)]));
             let (before, after) = (amounts[0], amounts[1]);
             let limit = match mode {
                 PadMode::Reflect => size.saturating_sub(1),
@@ -81,7 +85,7 @@ impl Tensor {
             };
             padded = cat([head, padded, tail], dim);
         }
-        padded.pad(pad.iter().map(|&amount| amount.min(0)).collect::<Vec<_>>(), 0)
+        if mode == PadMode::Circular { padded } else { crop(&padded) }
     }
 
     /// Each padded dimension, with the amounts before and after it.

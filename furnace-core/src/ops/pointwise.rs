@@ -153,14 +153,13 @@ fn logical(function: E, a: &Tensor, b: impl Operand) -> Tensor {
 
 /// Takes `a` where `condition` is true, and `b` elsewhere. Either may be a number.
 ///
-/// In reverse mode, a NaN or infinite derivative of the side not taken still gives NaN, as in PyTorch and JAX. Guard the
-/// input of such a function too:
+/// The side not taken has no part in any derivative, even where it is NaN or has an infinite slope:
 ///
 /// ```
 /// use furnace::{grad, tensor, where_};
 ///
-/// let safe_sqrt = |x: &furnace::Tensor| where_(&x.gt(0), where_(&x.gt(0), x, 1).sqrt(), 0).sum();
-/// assert_eq!(grad(safe_sqrt, &tensor([-4.0, 0.0, 4.0])), tensor([0.0, 0.0, 0.25]));
+/// let gradient = grad(|x| where_(&x.gt(0), x.sqrt(), 0).sum(), &tensor([-4.0, 0.0, 4.0]));
+/// assert_eq!(gradient, tensor([0.0, 0.0, 0.25]));
 /// ```
 #[track_caller]
 pub fn where_(condition: &Tensor, a: impl Operand, b: impl Operand) -> Tensor {
@@ -241,10 +240,9 @@ impl Tensor {
     #[track_caller]
     pub fn logit(&self) -> Tensor {
         let x = self.widened();
-        // Near a half the quotient is near 1, where its logarithm would lose digits. Each side's input is guarded.
+        // Near a half the quotient is near 1, where its logarithm would lose digits.
         let central = x.gt(0.25) & x.lt(0.75);
-        let (inner, outer) = (where_(&central, &x, 0.5), x.masked_fill(&central, 0.5));
-        where_(&central, (inner * 2 - 1).atanh() * 2, (&outer / (1 - &outer)).log()).cast(self.dtype().or_float())
+        where_(&central, (&x * 2 - 1).atanh() * 2, (&x / (1 - &x)).log()).cast(self.dtype().or_float())
     }
 
     /// Computes [`logit`](Self::logit) of `x` clamped to `eps..=1 - eps`.
@@ -332,13 +330,20 @@ impl Tensor {
         let (end, weight) = (end.into_operand(), weight.into_operand());
         let dtype = result_type([self, &*end, &*weight]).or_float();
         let [start, end, weight] = [self, &*end, &*weight].map(|operand| operand.cast(dtype.accumulator()));
-        let (span, near_start) = (&end - &start, weight.lt(0.5));
-        let result = match near_start.as_number() {
-            Some(near_start) if near_start.to() => span * weight + start,
-            Some(_) => span * (weight - 1) + end,
-            None => where_(&near_start, &weight, &weight - 1) * span + where_(&near_start, start, end),
+        let near_start = weight.lt(0.5);
+        let (origin, share) = match near_start.as_number() {
+            Some(near_start) if near_start.to() => (start.clone(), weight),
+            Some(_) => (end.clone(), weight - 1),
+            None => (where_(&near_start, &start, &end), where_(&near_start, &weight, &weight - 1)),
         };
-        result.cast(dtype)
+        let span = &end - &start;
+        if span.is_seen_finite() {
+            return (span * share + origin).cast(dtype);
+        }
+        // The distance between two finite ends may overflow, but half of it does not.
+        let half_span = end * 0.5 - start * 0.5;
+        let step = where_(&span.isinf(), half_span * &share * 2, span * share);
+        (step + origin).cast(dtype)
     }
 
     /// Gives the tensor with `value`, cast to its dtype, where `mask` is true.
@@ -348,8 +353,10 @@ impl Tensor {
         let value = value.into_operand();
         let value = match self.dtype() {
             DType::Bool if value.is_number() => Tensor::number(value.item_as::<bool>()),
-            dtype if dtype.is_integer() && value.is_number() => Tensor::number(value.item_as::<i64>()),
-            dtype => value.cast(dtype),
+            dtype if dtype.is_integer() && value.is_number() => {
+                Tensor::number(value.narrowed("masked_fill", dtype).item_as::<i64>())
+            }
+            dtype => value.as_fill("masked_fill", dtype),
         };
         ternary(E::Where, mask.expect_bool("masked_fill", "mask"), value, self)
     }
@@ -399,7 +406,12 @@ impl Tensor {
     /// The square root, with a derivative of 0 instead of infinity at 0.
     #[track_caller]
     pub(crate) fn sqrt_flat_at_zero(&self) -> Tensor {
-        let zero = self.eq(0);
-        self.masked_fill(&zero, 1).sqrt().masked_fill(&zero, 0)
+        self.sqrt().masked_fill(&self.eq(0), 0)
+    }
+
+    /// The product with a logarithm, or with another term that an infinity masks out: 0 where the factor is 0, even then.
+    #[track_caller]
+    pub(crate) fn times_maskable(&self, term: &Tensor) -> Tensor {
+        if term.is_seen_finite() { self * term } else { self * term.masked_fill(&(self.eq(0) & term.isinf()), 0) }
     }
 }

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use super::shape::spliced;
 use super::window::{LIMIT, Spatial};
 use crate::args::{Int, IntList, Ints, options};
-use crate::backend::{MaxPool, Scatter, SumPool, Window};
+use crate::backend::{Gather, MaxPool, SumPool, Window};
 use crate::dispatch::{Arg, apply, apply_one, unpack};
 use crate::error::ensure;
 use crate::primitives::index::Put;
@@ -95,11 +95,8 @@ impl Spatial {
             self.batched(&indices.expect_shape(self.name, "tensor of indices", input.shape()).as_indices(self.name));
         let shape = spliced(x.shape(), 2..x.ndim(), &sizes[3 - self.dims..]);
         crate::backend::Layout::check_shape(&shape);
-        let put = Put { scatter: Scatter { dim: 2, add: false, caller: self.name }, size: sizes.iter().product() };
-        self.like_input(
-            &apply_one(&put, [&Tensor::number(0), &indices.flatten(2, -1), &x.flatten(2, -1)]).reshaped(&shape),
-            input,
-        )
+        let put = Put { scatter: Gather::new(self.name, 2).scatter(false), shape };
+        self.like_input(&apply_one(&put, [&Tensor::number(0), &indices.flatten(2, -1), &x.flatten(2, -1)]), input)
     }
 
     #[track_caller]

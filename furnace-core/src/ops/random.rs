@@ -6,7 +6,7 @@ use crate::args::{Int, Ints, at_least, sizes};
 use crate::backend::Draw;
 use crate::compile::graph::Work;
 use crate::compile::trace::trace_of;
-use crate::dispatch::Arg;
+use crate::dispatch::{Arg, batches_of};
 use crate::error::ensure;
 use crate::random::draw;
 use crate::{DType, Device, Error, ErrorKind, Tensor, where_};
@@ -54,7 +54,7 @@ impl Device {
     #[track_caller]
     fn narrowed(&self, operation: &str, values: Tensor, least: i64, most: i64) -> Tensor {
         let dtype = self.dtype().unwrap_or(DType::I64);
-        let fits = dtype.integer_range().contains(&least) && dtype.integer_range().contains(&most);
+        let fits = dtype.exact_integers().contains(&least) && dtype.exact_integers().contains(&most);
         ensure!(fits, Value, operation, "{dtype} cannot hold all of {least}..={most}; use a wider dtype");
         values.cast(dtype)
     }
@@ -64,24 +64,28 @@ impl Tensor {
     /// Draws uniform floats with this tensor's shape, dtype and device.
     #[track_caller]
     pub fn rand_like(&self) -> Tensor {
+        let _batches = batches_of(&[self]);
         self.like().rand(self.shape())
     }
 
     /// Draws standard normal floats with this tensor's shape, dtype and device.
     #[track_caller]
     pub fn randn_like(&self) -> Tensor {
+        let _batches = batches_of(&[self]);
         self.like().randn(self.shape())
     }
 
     /// Draws integers from a range, with this tensor's shape, dtype and device.
     #[track_caller]
     pub fn randint_like<I: Int>(&self, range: Range<I>) -> Tensor {
+        let _batches = batches_of(&[self]);
         self.like().randint(range, self.shape())
     }
 
     /// Draws 1 with each of these probabilities, and otherwise 0.
     #[track_caller]
     pub fn bernoulli(&self) -> Tensor {
+        let _batches = batches_of(&[self]);
         let probabilities = self.expect_float("bernoulli").detach().widened();
         (probabilities.ge(0) & probabilities.le(1)).expect_all("bernoulli", "probabilities must lie between 0 and 1");
         probabilities.rand_like().lt(probabilities).cast(self.dtype())
@@ -90,7 +94,7 @@ impl Tensor {
     /// Draws `count` indices from each row of weights in the last dimension. Weights need not sum to 1.
     #[track_caller]
     pub fn multinomial(&self, count: impl Int, replacement: bool) -> Tensor {
-        let name = "multinomial";
+        let (name, _batches) = ("multinomial", batches_of(&[self]));
         let (weights, count) = (self.expect_float(name).detach().cast(DType::F64), at_least(name, "count", 0, count));
         let classes = weights.expect_rank(name, 1.., "a dimension of weights").size(-1);
         ensure!(classes > 0, Shape, name, "the rows of {:?} have no weights", self.shape());
@@ -102,11 +106,12 @@ impl Tensor {
             .ge(needed)
             .expect_all(name, &format!("each row needs at least {needed} positive weights"));
         if !replacement {
-            // Exponential clocks with these rates ring in the order of a draw without replacement.
-            let times = (-(-weights.rand_like()).log1p() / &weights).masked_fill(&weights.eq(0), f64::INFINITY);
-            return times.topk_smallest(count, -1).1;
+            // Exponential clocks with these rates ring in the order of a draw without replacement. A time could overflow, but
+            // its logarithm cannot.
+            let log_times = (-(-weights.rand_like()).log1p()).log() - weights.log();
+            return log_times.masked_fill(&weights.eq(0), f64::INFINITY).topk_smallest(count, -1).1;
         }
-        let bounds = weights.cumsum(-1);
+        let bounds = (&weights / weights.amax_keepdim(-1)).cumsum(-1);
         let shape = [&self.shape()[..self.ndim() - 1], &[count]].concat();
         let targets = bounds.like().rand(&shape) * bounds.narrow(-1, classes - 1, 1);
         // A binary search, for all draws at once, for the number of bounds that are not above the target.
@@ -143,6 +148,7 @@ impl Tensor {
         if p == 0.0 {
             return self.expect_float(operation).unchanged();
         }
+        let _batches = batches_of(&[self]);
         let blocks = &self.expect_float(operation).shape()[..self.ndim() - block_dims];
         let dropped = self.device().rand(blocks).lt(p).with_ones_at(blocks.len(), block_dims);
         self.masked_fill(&dropped, 0) * if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }

@@ -4,11 +4,13 @@ use crate::args::{Int, Ints};
 use crate::backend::{Reduce, ReduceKind, Scan, ScanKind};
 use crate::dispatch::apply_one;
 use crate::error::ensure;
+use crate::layout::Dims;
+use crate::primitives::logsumexp::LogSumExp;
 use crate::{DType, Tensor};
 
 /// The dimensions that a reduction runs over.
 #[derive(Clone, Copy)]
-pub(super) struct Over {
+pub(crate) struct Over {
     dims: u64,
     pub(super) keepdim: bool,
 }
@@ -16,7 +18,7 @@ pub(super) struct Over {
 impl Over {
     /// `None` is all dimensions.
     #[track_caller]
-    pub(super) fn new(operation: &str, x: &Tensor, dims: Option<&[i64]>, keepdim: bool) -> Over {
+    pub(crate) fn new(operation: &str, x: &Tensor, dims: Option<&[i64]>, keepdim: bool) -> Over {
         let dims = dims.map_or_else(|| (0..x.ndim()).collect(), |dims| x.axes(operation, dims));
         Over { dims: dims.iter().fold(0, |bits, dim| bits | 1 << dim), keepdim }
     }
@@ -30,7 +32,7 @@ impl Over {
     }
 
     /// How many elements go into each result.
-    pub(super) fn count(self, x: &Tensor) -> usize {
+    pub(crate) fn count(self, x: &Tensor) -> usize {
         (0..x.ndim()).filter(|&dim| self.has(dim)).map(|dim| x.shape()[dim]).product()
     }
 
@@ -91,10 +93,21 @@ impl Over {
         if self.count(x) == 0 {
             return self.sum(&wide).log().cast(x.dtype().or_float());
         }
-        let largest = self.keeping().amax(&wide.detach());
-        let shift = largest.masked_fill(&largest.isinf(), 0);
-        let log = self.sum(&(wide - &shift).exp()).log();
-        (shift.reshaped(log.shape()) + log).cast(x.dtype().or_float())
+        let (reduced, kept): (Dims, Dims) = (0..x.ndim()).partition(|&dim| self.has(dim));
+        let result = match reduced[..] {
+            [] => wide,
+            [dim] => apply_one(&LogSumExp { dim }, [&wide]),
+            _ => {
+                let rows = wide.permuted(kept.iter().chain(&reduced).copied().collect()).flatten(kept.len(), -1);
+                apply_one(&LogSumExp { dim: kept.len() }, [&rows])
+            }
+        };
+        result.reshaped(&self.result_shape(x)).cast(x.dtype().or_float())
+    }
+
+    pub(super) fn result_shape(self, x: &Tensor) -> Dims {
+        let dims = (0..x.ndim()).filter(|&dim| self.keepdim || !self.has(dim));
+        dims.map(|dim| if self.has(dim) { 1 } else { x.shape()[dim] }).collect()
     }
 
     // The rest run over exactly one dimension.

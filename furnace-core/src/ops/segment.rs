@@ -1,7 +1,7 @@
 //! Reducing the values that share an index, as a graph network does over each node's edges.
 
 use crate::args::{Int, at_least, options};
-use crate::backend::Scatter;
+use crate::backend::Gather;
 use crate::{DType, Operand, Tensor, where_};
 
 /// How [`Tensor::scatter_reduce`] combines the values that meet.
@@ -38,7 +38,7 @@ impl Tensor {
         let needed =
             if index.numel() == 0 { 0 } else { index.max().item_as::<i64>().saturating_add(1).max(1) as usize };
         let counts = index.like().zeros([needed.max(least)]);
-        counts.scattered(Scatter { dim: 0, add: true, caller }, &index, &index.spec().constant(1))
+        counts.scattered(Gather::new(caller, 0).scatter(true), &index, &index.spec().constant(1))
     }
 
     /// As [`scatter_add`](Self::scatter_add), with a choice of how values that meet are combined.
@@ -59,7 +59,7 @@ impl Tensor {
         reduce: ScatterReduce,
         options: ScatterOptions,
     ) -> Tensor {
-        let (caller, source) = ("scatter_reduce", self.source_like(index, src));
+        let (caller, source) = ("scatter_reduce", self.source_like("scatter_reduce", index, src));
         let (dim, index) = (self.axis(caller, dim), index.as_indices(caller));
         let source = source.part(source.covered(caller, "source", None, &index));
         Segments { caller, dim, index }.reduce(self, &source, reduce, options)
@@ -106,7 +106,7 @@ struct Segments {
 impl Segments {
     #[track_caller]
     fn scatter(&self, base: &Tensor, index: &Tensor, source: &Tensor, add: bool) -> Tensor {
-        base.scattered(Scatter { dim: self.dim, add, caller: self.caller }, index, source)
+        base.scattered(Gather::new(self.caller, self.dim).scatter(add), index, source)
     }
 
     #[track_caller]

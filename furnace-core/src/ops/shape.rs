@@ -294,6 +294,6 @@ impl Tensor {
 }
 
 /// `shape` with some of its sizes replaced by others.
-pub(super) fn spliced(shape: &[usize], replaced: std::ops::Range<usize>, with: &[usize]) -> Dims {
+pub(crate) fn spliced(shape: &[usize], replaced: std::ops::Range<usize>, with: &[usize]) -> Dims {
     shape[..replaced.start].iter().chain(with).chain(&shape[replaced.end..]).copied().collect()
 }

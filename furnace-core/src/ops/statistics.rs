@@ -1,10 +1,10 @@
 //! Variances, norms and covariances.
 
 use super::reduce::{Over, along_dims};
-use crate::Tensor;
 use crate::args::{IntList, Ints, options};
 use crate::error::ensure;
 use crate::primitives::view::Span;
+use crate::{Tensor, where_};
 
 options! {
     /// Options of [`Tensor::var_with`] and [`Tensor::std_with`].
@@ -42,28 +42,97 @@ options! {
     }
 }
 
+/// A sum of squares, as `value / scale²`, so that neither part overflows or underflows.
+pub(crate) struct Squares {
+    /// The terms that were squared: the given ones, times the scale.
+    pub(crate) terms: Tensor,
+    /// These two keep the reduced dimensions. The scale is a constant, and is the number 1 unless the values need another.
+    pub(crate) sum: Tensor,
+    pub(crate) scale: Tensor,
+}
+
 impl Over {
-    /// In the accumulator dtype.
+    /// The sum of the squares of floats of at least 32 bits. Small terms are scaled up by at most `largest_scale`.
+    #[track_caller]
+    pub(crate) fn squares(self, x: &Tensor, largest_scale: f64) -> Squares {
+        let (over, epsilon) = (self.keeping(), x.dtype().epsilon());
+        // The range is narrow enough for the powers in higher derivatives too.
+        let least = if largest_scale < epsilon.recip() { 0.0 } else { epsilon.powi(2) };
+        let sum = over.sum(&x.square());
+        if x.numel() == 0 || sum.is_seen_to(|sum| (least..epsilon.powi(-2)).contains(&sum)) {
+            return Squares { terms: x.clone(), sum, scale: Tensor::number(1) };
+        }
+        let scale = Over::scale_to_one(&over.amax(&x.detach().abs())).clamp_max(largest_scale.max(1.0));
+        let terms = x * &scale;
+        Squares { sum: over.sum(&terms.square()), terms, scale }
+    }
+
+    /// A finite factor that brings a magnitude near 1. It is exactly 1 for one that is moderate.
+    #[track_caller]
+    fn scale_to_one(magnitude: &Tensor) -> Tensor {
+        let (epsilon, least) = (magnitude.dtype().epsilon(), magnitude.dtype().smallest_normal());
+        let is_extreme = (magnitude.gt(0) & magnitude.lt(epsilon)) | magnitude.gt(epsilon.recip());
+        where_(&is_extreme, magnitude.clamp(least, least.recip()).reciprocal(), 1)
+    }
+
+    /// The [`squares`](Self::squares) of the deviations from the mean.
+    #[track_caller]
+    fn deviations(self, x: &Tensor, largest_scale: f64) -> Squares {
+        let mut x = x.widened();
+        if x.numel() == 0 {
+            return self.squares(&x, 1.0);
+        }
+        // Measuring from the first element makes the variance of equal values exactly 0.
+        let reduced = (0..x.ndim()).filter(|&dim| self.has(dim));
+        let first = reduced.fold(x.detach(), |first, dim| first.sliced(dim, Span::new(0, 1)));
+        let shifted = &x - &first;
+        let mean = self.keeping().mean(&shifted);
+        if mean.is_seen_to(|mean| mean.abs() < x.dtype().largest().sqrt()) {
+            return self.squares(&(shifted - mean), largest_scale);
+        }
+        // Differences and their sum can overflow too. A power of two shrinks them exactly.
+        let is_huge = self.keeping().amax(&x.detach().abs()).gt(x.dtype().largest().sqrt());
+        let shrink = where_(&is_huge, x.like().full((), 0.5f64.powi(50)), 1);
+        x = x * &shrink - first * &shrink;
+        let squares = self.squares(&(&x - self.keeping().mean(&x)), largest_scale);
+        let floor = x.dtype().smallest_normal() / 2.0;
+        let scale = (&shrink * &squares.scale).clamp_min(floor);
+        let adjustment = &scale / shrink / &squares.scale;
+        Squares { terms: squares.terms * &adjustment, sum: squares.sum * adjustment.square(), scale }
+    }
+
+    /// The divisor of a variance.
+    fn degrees_of_freedom(self, x: &Tensor, correction: f64) -> f64 {
+        (self.count(x) as f64 - correction).max(0.0)
+    }
+
     #[track_caller]
     fn variance(self, x: &Tensor, correction: f64) -> Tensor {
-        let mut x = x.widened();
-        if x.numel() > 0 {
-            // Measuring from the first element makes the variance of equal values exactly 0.
-            let reduced = (0..x.ndim()).filter(|&dim| self.has(dim));
-            x = &x - reduced.fold(x.detach(), |first, dim| first.sliced(dim, Span::new(0, 1)));
-        }
-        let (mean, count) = (self.keeping().mean(&x), self.count(&x));
-        self.sum(&(x - mean).square()) / (count as f64 - correction).max(0.0)
+        // If the squares underflow, so does the result.
+        let Squares { sum, scale, .. } = self.deviations(x, 1.0);
+        self.finish(unscaled(unscaled(sum / self.degrees_of_freedom(x, correction), &scale), &scale), x)
+    }
+
+    #[track_caller]
+    fn deviation(self, x: &Tensor, correction: f64) -> Tensor {
+        let Squares { sum, scale, .. } = self.deviations(x, f64::INFINITY);
+        self.finish(unscaled((sum / self.degrees_of_freedom(x, correction)).sqrt_flat_at_zero(), &scale), x)
+    }
+
+    /// Gives a result that kept its dimensions the shape and the dtype that it is to have.
+    #[track_caller]
+    fn finish(self, result: Tensor, x: &Tensor) -> Tensor {
+        result.reshaped(&self.result_shape(x)).cast(x.dtype().or_float())
     }
 
     #[track_caller]
     fn var(self, x: &Tensor) -> Tensor {
-        self.variance(x, 1.0).cast(x.dtype().or_float())
+        self.variance(x, 1.0)
     }
 
     #[track_caller]
     fn std(self, x: &Tensor) -> Tensor {
-        self.variance(x, 1.0).sqrt_flat_at_zero().cast(x.dtype().or_float())
+        self.deviation(x, 1.0)
     }
 
     #[track_caller]
@@ -73,22 +142,41 @@ impl Over {
 
     #[track_caller]
     fn norm_of_order(self, x: &Tensor, ord: f64) -> Tensor {
-        let wide = x.widened();
+        let (over, wide) = (self.keeping(), x.widened());
         let norm = match ord {
-            2.0 => self.sum(&wide.square()).sqrt_flat_at_zero(),
-            1.0 => self.sum(&wide.abs()),
-            0.0 => self.sum(&wide.ne(0)),
-            f64::INFINITY => self.amax(&wide.abs()),
-            f64::NEG_INFINITY => self.amin(&wide.abs()),
+            2.0 => {
+                let Squares { sum, scale, .. } = self.squares(&wide, f64::INFINITY);
+                unscaled(sum.sqrt_flat_at_zero(), &scale)
+            }
+            1.0 => over.sum(&wide.abs()),
+            0.0 => over.sum(&wide.ne(0)),
+            f64::INFINITY => over.amax(&wide.abs()),
+            f64::NEG_INFINITY => over.amin(&wide.abs()),
+            _ => over.norm_by_powers(&wide.abs(), ord),
+        };
+        self.finish(norm, x)
+    }
+
+    #[track_caller]
+    fn norm_by_powers(self, magnitudes: &Tensor, ord: f64) -> Tensor {
+        // In units of the element with the greatest power, no power overflows.
+        let unit = match magnitudes.numel() {
+            0 => Tensor::number(1),
             _ => {
-                // Zeros are guarded on the way in and out, where the powers have no finite derivative.
-                let powers = wide.abs().nonzero_or_one().pow(ord).masked_fill(&wide.eq(0), 0f64.powf(ord));
-                let total = self.sum(&powers);
-                total.nonzero_or_one().pow(1.0 / ord).masked_fill(&total.eq(0), 0f64.powf(1.0 / ord))
+                let leader = if ord > 0.0 { self.amax(&magnitudes.detach()) } else { self.amin(&magnitudes.detach()) };
+                where_(&(leader.gt(0) & leader.isfinite()), leader, 1)
             }
         };
-        norm.cast(x.dtype().or_float())
+        // At zero the powers have no finite derivative, so it is taken to be 0.
+        let flat_power = |x: Tensor, exponent: f64| x.pow(exponent).masked_fill(&x.eq(0), 0f64.powf(exponent));
+        flat_power(self.sum(&flat_power(magnitudes / &unit, ord)), 1.0 / ord) * unit
     }
+}
+
+/// Undoes the scale of some [`Squares`].
+#[track_caller]
+pub(crate) fn unscaled(x: Tensor, scale: &Tensor) -> Tensor {
+    if scale.is_number() { x } else { x / scale }
 }
 
 along_dims! {
@@ -108,7 +196,7 @@ impl Tensor {
     #[track_caller]
     pub fn var_with(&self, options: VarOptions) -> Tensor {
         let over = Over::new("var", self, options.dims.as_deref(), options.keepdim);
-        over.variance(self, options.correction).cast(self.dtype().or_float())
+        over.variance(self, options.correction)
     }
 
     /// Gives the standard deviation of all elements, with Bessel's correction. Its derivative at equal values is 0.
@@ -121,7 +209,7 @@ impl Tensor {
     #[track_caller]
     pub fn std_with(&self, options: VarOptions) -> Tensor {
         let over = Over::new("std", self, options.dims.as_deref(), options.keepdim);
-        over.variance(self, options.correction).sqrt_flat_at_zero().cast(self.dtype().or_float())
+        over.deviation(self, options.correction)
     }
 
     /// Gives the Euclidean norm of all elements. Its derivative at zero is 0.
@@ -150,11 +238,9 @@ impl Tensor {
 
     #[track_caller]
     fn standardize_over(&self, over: Over) -> Tensor {
-        let x = self.widened();
-        let variance = over.variance(&x, if over.count(&x) > 1 { 1.0 } else { 0.0 });
-        ((&x - over.mean(&x)) / variance.nonzero_or_one().sqrt())
-            .masked_fill(&variance.eq(0), 0)
-            .cast(self.dtype().or_float())
+        let Squares { terms, sum, .. } = over.deviations(self, f64::INFINITY);
+        let variance = sum / over.count(self).saturating_sub(1).max(1);
+        (terms / variance.sqrt()).masked_fill(&variance.eq(0), 0).cast(self.dtype().or_float())
     }
 
     /// Gives the covariance matrix of the rows, whose columns are observations.
@@ -186,14 +272,19 @@ impl Tensor {
         }
         let lost = options.aweights.map_or_else(|| Tensor::number(1), |aweights| (&weights * aweights).sum() / &total);
         let centered = &x - (&x * &weights).sum_keepdim(1) / &total;
-        let covariance = centered.matmul(&(&centered * weights).t()) / (total - lost * options.correction).clamp_min(0);
+        // Dividing first keeps the sum of the products from overflowing where their mean does not.
+        let divisor = (total - lost * options.correction).clamp_min(0);
+        let shrink = divisor.detach().clamp_min(1);
+        let covariance = centered.matmul(&(&centered * (weights / &shrink)).t()) / (divisor / shrink);
         covariance.squeeze_all().cast(self.dtype().or_float())
     }
 
     /// Gives the matrix of Pearson correlations between the rows, whose columns are observations.
     #[track_caller]
     pub fn corrcoef(&self) -> Tensor {
-        let covariance = self.expect_rank("corrcoef", ..=2, "[variables, observations]").widened().cov();
+        let rows = self.expect_rank("corrcoef", ..=2, "[variables, observations]").with_ones_at(0, 2 - self.ndim());
+        // Correlations do not depend on the rows' scales.
+        let covariance = Over::new("corrcoef", &rows, Some(&[1]), true).deviations(&rows, f64::INFINITY).terms.cov();
         let deviations = if covariance.ndim() == 0 { covariance.sqrt() } else { covariance.diagonal(0, 0, 1).sqrt() };
         let correlation = covariance / &deviations / deviations.with_ones_at(deviations.ndim(), deviations.ndim());
         // Rounding can step past 1, which is no reason to lose the derivative.

@@ -1,5 +1,6 @@
 //! Python's subscripts: `x.i(index)` reads and `x.set(index, value)` writes.
 
+use std::borrow::Cow;
 use std::ops::{Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
 use smallvec::SmallVec;
@@ -7,8 +8,8 @@ use smallvec::SmallVec;
 use super::gather::unravel;
 use super::shape::spliced;
 use crate::args::{Int, at_least, broadcast_shapes};
-use crate::backend::Scatter;
-use crate::dispatch::Arg;
+use crate::backend::{Gather, Layout};
+use crate::dispatch::{Arg, apply_one};
 use crate::error::ensure;
 use crate::layout::Dims;
 use crate::primitives::index::Put;
@@ -153,6 +154,20 @@ struct Lookup {
     index: Tensor,
 }
 
+impl Lookup {
+    /// The shape of what it selects.
+    fn shape(&self) -> Dims {
+        spliced(&self.merged, self.dim..self.dim + 1, self.index.shape())
+    }
+
+    /// An index for each selected element, along the merged dimension.
+    #[track_caller]
+    fn spread_index(&self) -> Tensor {
+        let column = self.index.ravel().with_ones_at(1, self.merged.len() - self.dim - 1);
+        column.broadcast(&spliced(&self.merged, self.dim..self.dim + 1, &[self.index.numel()]))
+    }
+}
+
 impl Selection {
     #[track_caller]
     fn new(operation: &'static str, x: &Tensor, entries: Entries) -> Selection {
@@ -184,11 +199,11 @@ impl Selection {
                     shape.extend_from_slice(if covered.is_empty() { &[1] } else { covered });
                 }
                 Entry::Tensor(indices) => {
-                    tensors.push((shape.len(), checked(operation, &indices, sizes[dim])));
+                    tensors.push((shape.len(), checked(operation, &indices, dim, sizes[dim])));
                     shape.push(sizes[dim]);
                 }
                 Entry::List(list) => {
-                    tensors.push((shape.len(), checked(operation, &x.device().tensor(list), sizes[dim])));
+                    tensors.push((shape.len(), checked(operation, &x.device().tensor(list), dim, sizes[dim])));
                     shape.push(sizes[dim]);
                 }
                 Entry::NewAxis => shape.push(1),
@@ -222,6 +237,36 @@ impl Selection {
         })
     }
 
+    /// A dimension of `x` and an index along it, with which one gather or scatter on `x` itself reaches the selected elements.
+    /// Its cost then follows from their number. It is `None` where going through a copy of the slice costs about as little.
+    #[track_caller]
+    fn direct(&self, x: &Tensor, lookup: &Lookup) -> Option<(usize, Tensor)> {
+        if self.spans == whole(x.shape()) && x.shape() == &self.shape[..] && lookup.order.is_sorted() {
+            return Some((lookup.dim, lookup.spread_index()));
+        }
+        let is_sparse = lookup.index.numel() < lookup.merged[lookup.dim] / 8;
+        (is_sparse && x.ndim() > 0).then(|| (0, self.positions(x, lookup).ravel()))
+    }
+
+    /// The row-major position in `x` of each selected element.
+    #[track_caller]
+    fn positions(&self, x: &Tensor, lookup: &Lookup) -> Tensor {
+        let sliced = View::Slice(self.spans.clone()).of(&Layout::contiguous(x.shape()));
+        let layout = sliced.and_then(|sliced| View::Reshape(self.shape.clone()).of(&sliced));
+        let layout = layout.expect("adding and removing dimensions of size 1 gives a view");
+        let others = lookup.order.iter().filter(|dim| self.tensors.iter().all(|(indexed, _)| indexed != *dim));
+        let (count, rank) = (lookup.merged.len() - 1, lookup.index.ndim());
+
+        let by_tensors: Tensor = self.tensors.iter().map(|(dim, index)| index * layout.strides()[*dim]).sum();
+        let mut positions = (by_tensors + layout.offset()).with_ones_at(rank, count - lookup.dim);
+        for (place, &dim) in others.enumerate() {
+            let later = count - place - 1 + if place < lookup.dim { rank } else { 0 };
+            positions =
+                positions + (x.device().indices(self.shape[dim]) * layout.strides()[dim]).with_ones_at(1, later);
+        }
+        positions
+    }
+
     #[track_caller]
     fn view(&self, x: &Tensor) -> Tensor {
         x.part(self.spans.clone()).reshaped(&self.shape)
@@ -230,11 +275,13 @@ impl Selection {
 
 /// Resolves negative indices, and fails on any that is out of range, before anything is written.
 #[track_caller]
-fn checked(operation: &'static str, indices: &Tensor, size: usize) -> Tensor {
+fn checked(operation: &'static str, indices: &Tensor, dim: usize, size: usize) -> Tensor {
     let indices = indices.as_indices(operation);
     let resolved = where_(&(indices.lt(0) & indices.ge(-(size as i64))), &indices + size, &indices);
     // Looking them up in zeros checks them on the device, and adding the result keeps that from being optimised away.
-    indices.spec().with_shape(&[size]).constant(0).take_slices(operation, 0, &resolved) + resolved
+    let zeros = indices.spec().with_shape(&[size]).constant(0);
+    let gather = Gather { caller_dim: dim, ..Gather::new(operation, 0) };
+    apply_one(&gather, [&zeros, &resolved.ravel()]).reshaped(resolved.shape()) + resolved
 }
 
 impl Tensor {
@@ -258,12 +305,15 @@ impl Tensor {
     #[track_caller]
     fn subscript(&self, entries: Entries) -> Tensor {
         let selection = Selection::new("index", self, entries);
-        match selection.lookup("index") {
-            Some(Lookup { order, merged, dim, index }) => {
-                selection.view(self).permuted(order).reshaped(&merged).take_slices("index", dim, &index)
+        let Some(lookup) = selection.lookup("index") else { return selection.view(self) };
+        let picked = match selection.direct(self, &lookup) {
+            Some((dim, index)) => apply_one(&Gather::new("index", dim), [self, &index]),
+            None => {
+                let merged = selection.view(self).permuted(lookup.order.clone()).reshaped(&lookup.merged);
+                apply_one(&Gather::new("index", lookup.dim), [&merged, &lookup.spread_index()])
             }
-            None => selection.view(self),
-        }
+        };
+        picked.reshaped(&lookup.shape())
     }
 
     /// Writes `value`, broadcast and cast, to what [`i`](Self::i) would select. It is differentiable, and other tensors that
@@ -277,7 +327,15 @@ impl Tensor {
     #[track_caller]
     pub fn set(&mut self, index: impl Subscript, value: impl Operand) {
         let frozen = self.is_frozen();
-        *self = self.written(index.entries(), &value.into_operand().cast(self.dtype()));
+        let value = match value.into_operand() {
+            // As in `x.set(1, x.i(0))`. The view would keep the buffer from being written in place.
+            Cow::Owned(part) if !part.is_number() && part.numel() < self.numel() && part.shares_buffer(self) => {
+                part.copied()
+            }
+            value => value.into_owned(),
+        };
+        let value = value.as_fill("set", self.dtype());
+        *self = self.written(index.entries(), &value);
         self.set_frozen(frozen);
     }
 
@@ -300,19 +358,19 @@ impl Tensor {
         let region = match selection.lookup("set") {
             None if value.is_number() => value.clone(),
             None => fit(&selection.shape).broadcast_to("set", &selection.shape),
-            Some(Lookup { order, merged, dim, index }) => {
-                let selected = spliced(&merged, dim..dim + 1, index.shape());
+            Some(lookup) => {
+                let selected = lookup.shape();
                 let value = fit(&selected).as_tensor(self.device(), self.dtype()).broadcast_to("set", &selected);
-                let put = Put { scatter: Scatter { dim, add: false, caller: "set" }, size: merged[dim] };
-                if selection.spans == whole(self.shape()) && self.shape() == &merged[..] && order.is_sorted() {
-                    let index = self.slice_indices("set", dim, &index);
-                    return put.in_place(self, &index, &value.reshaped(index.shape()));
+                let put = |base: &mut Tensor, dim: usize, index: Tensor| {
+                    let put = Put { scatter: Gather::new("set", dim).scatter(false), shape: base.shape().into() };
+                    put.in_place(base, &index, &value.reshaped(index.shape()))
+                };
+                if let Some((dim, index)) = selection.direct(self, &lookup) {
+                    return put(self, dim, index);
                 }
-                let permuted = selection.view(self).permuted(order.clone());
-                let mut base = permuted.reshaped(&merged);
-                let index = base.slice_indices("set", dim, &index);
-                let written = put.in_place(&mut base, &index, &value.reshaped(index.shape()));
-                written.reshaped(permuted.shape()).permuted(crate::primitives::view::inverse(&order))
+                let permuted = selection.view(self).permuted(lookup.order.clone());
+                let written = put(&mut permuted.reshaped(&lookup.merged), lookup.dim, lookup.spread_index());
+                written.reshaped(permuted.shape()).permuted(crate::primitives::view::inverse(&lookup.order))
             }
         };
         let sizes: Dims = selection.spans.iter().map(|span| span.len).collect();

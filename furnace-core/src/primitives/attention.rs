@@ -4,9 +4,9 @@ use smallvec::smallvec;
 
 use crate::backend::{Attention, AttentionBackward, Layout, SoftmaxBackward};
 use crate::dispatch::{Arg, Outputs, Primitive, Transform, apply, apply_one, launch_fused};
+use crate::tape::{Backward, Saved};
 use crate::tensor::Spec;
 use crate::transforms::batch::Batch;
-use crate::transforms::tape::{Backward, Saved};
 use crate::{DType, Tensor};
 
 /// Heads inside the sequence, so that joining the heads afterwards is a view.

@@ -5,8 +5,8 @@ use crate::Tensor;
 use crate::backend::{Conv, ConvPart, Layout};
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_one, launch, single};
 use crate::layout::Dims;
+use crate::tape::{Backward, Linearity, Saved};
 use crate::transforms::batch::Batch;
-use crate::transforms::tape::{Backward, Saved};
 
 /// `[outer, inner, ..]` with the last sizes of `spatial`, for a tensor of `rank` dimensions.
 pub(super) fn image_shape(outer: usize, inner: usize, spatial: [usize; 3], rank: usize) -> Dims {
@@ -39,7 +39,7 @@ impl Primitive for Conv {
         launch(self.name(), self.clone(), inputs, [spec])
     }
 
-    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         bilinear_jvp(self, inputs, tangents)
     }
 
@@ -55,6 +55,10 @@ impl Primitive for Conv {
             let operand = |part| if part == self.solve_for { &cotangent } else { &inputs[1 - input] };
             backward.give(input, |_| apply_one(&transposed, transposed.input_parts().map(operand)));
         }
+    }
+
+    fn linearity(&self, varied: &[bool]) -> Linearity {
+        super::bilinear(self, varied)
     }
 
     fn batch(&self, batch: &Batch) -> Outputs {

@@ -1,16 +1,16 @@
 //! Primitives that only move elements: casts, moves between devices, and joining.
 
 use super::view::Span;
-use super::{one_tangent, tangent};
+use super::{moves_elements, one_tangent, tangent};
 use crate::backend::{Cat, Convert, Layout};
 use crate::compile::graph::Work;
 use crate::compile::trace::trace_of;
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all, apply_one, launch, launch_in_place, single};
 use crate::error::OrRaise;
 use crate::layout::Dims;
+use crate::tape::Backward;
 use crate::tensor::{Content, Spec};
 use crate::transforms::batch::Batch;
-use crate::transforms::tape::Backward;
 use crate::{DType, Device, Tensor};
 
 /// A copy in `dtype`.
@@ -31,14 +31,17 @@ impl Primitive for Cast {
         single(x.copy_as(self.dtype, if self.contiguous { Layout::contiguous(x.shape()) } else { x.layout().packed() }))
     }
 
-    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
-        one_tangent(tangent(tangents, 0).cast(self.dtype))
+    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
+        one_tangent(apply_one(self, [tangent(tangents, 0)]))
     }
 
     fn vjp(&self, backward: &mut Backward) {
-        let cotangent = backward.take(0);
-        backward.give(0, |spec| cotangent.cast(spec.dtype));
+        if let Some(cotangent) = backward.try_take_wide(0) {
+            backward.give(0, |spec| cotangent.cast(spec.dtype));
+        }
     }
+
+    moves_elements!();
 }
 
 /// A copy on another device.
@@ -73,14 +76,16 @@ impl Primitive for Transfer {
         })
     }
 
-    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         one_tangent(tangent(tangents, 0).to(self.0))
     }
 
     fn vjp(&self, backward: &mut Backward) {
-        let cotangent = backward.take(0);
-        backward.give(0, |spec| cotangent.to(spec.device));
+        let cotangent = backward.take_masked(0);
+        backward.give(0, |spec| cotangent.rearranged(|x| x.to(spec.device)));
     }
+
+    moves_elements!();
 }
 
 /// Joins tensors along `dim`, in which they have these sizes.
@@ -102,18 +107,20 @@ impl Primitive for Join {
         launch(self.name(), Cat { dim: self.dim }, inputs, [spec])
     }
 
-    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         let pieces = inputs.iter().zip(tangents).map(|(x, dx)| dx.clone().unwrap_or_else(|| x.spec().constant(0)));
         apply_all(self, &pieces.collect::<Vec<_>>()).into_iter().map(Some).collect()
     }
 
     fn vjp(&self, backward: &mut Backward) {
-        let (cotangent, mut start) = (backward.take(0), 0);
+        let (cotangent, mut start) = (backward.take_masked(0).simplified(), 0);
         for (input, &size) in self.sizes.iter().enumerate() {
-            backward.give(input, |_| cotangent.sliced(self.dim, Span::new(start, size)));
+            backward.give(input, |_| cotangent.clone().rearranged(|x| x.sliced(self.dim, Span::new(start, size))));
             start += size;
         }
     }
+
+    moves_elements!();
 
     fn batch(&self, batch: &Batch) -> Outputs {
         apply_all(&Join { dim: self.dim + 1, sizes: self.sizes.clone() }, &batch.all())
@@ -136,6 +143,12 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn widened(&self) -> Tensor {
         self.cast(self.dtype().or_float().accumulator())
+    }
+
+    /// The tensor in a buffer of its own.
+    #[track_caller]
+    pub(crate) fn copied(&self) -> Tensor {
+        apply_one(&Cast { dtype: self.dtype(), contiguous: true }, [self])
     }
 
     /// A copy of an untracked tensor, with a dense layout of the same shape.

@@ -7,8 +7,8 @@ use crate::compile::graph::Work;
 use crate::compile::trace::{Trace, trace_of};
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all};
 use crate::error::OrRaise;
+use crate::tape::{Backward, Linearity};
 use crate::transforms::batch::Batch;
-use crate::transforms::tape::Backward;
 use crate::{Result, Tensor};
 
 /// Work that others can observe, so `compile` never removes it, merges it or reorders it against other effects.
@@ -78,7 +78,7 @@ impl Primitive for Perform {
         }
     }
 
-    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         let dense = inputs.iter().zip(tangents).map(|(x, dx)| dx.clone().unwrap_or_else(|| x.spec().constant(0)));
         let mut results = Tangents::from_elem(None, inputs.len());
         self.derivative(dense.collect(), false).for_each(|(position, tangent)| results[position] = Some(tangent));
@@ -88,6 +88,10 @@ impl Primitive for Perform {
     fn vjp(&self, backward: &mut Backward) {
         let cotangents = (0..backward.input_count()).map(|output| backward.take(output)).collect();
         self.derivative(cotangents, true).for_each(|(position, cotangent)| backward.give(position, |_| cotangent));
+    }
+
+    fn linearity(&self, varied: &[bool]) -> Linearity {
+        super::linear_in_all(varied)
     }
 
     fn batch(&self, batch: &Batch) -> Outputs {

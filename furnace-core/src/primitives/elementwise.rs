@@ -4,9 +4,9 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
 
-use super::map::{binary, ternary};
+use super::map::{binary, ternary, unary};
 use crate::Tensor;
-use crate::transforms::tape::Saved;
+use crate::tape::Saved;
 
 /// The dtypes that a function takes and gives.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,23 +110,23 @@ elementwise! {
     Log10 "log10" Float [|d, x, _| d / (x * LN_10)]
     Log1p "log1p" Float [|d, x, _| d / (x + 1)]
     Sqrt "sqrt" Float [|d, _, y| d / (y * 2)]
-    Rsqrt "rsqrt" Float [|d, _, y| d * (y.square() * y * -0.5)]
+    Rsqrt "rsqrt" Float [|d, _, y| d * (y * -0.5 * y.square())]
     Sin "sin" Float [|d, x, _| d * x.cos()]
     Cos "cos" Float [|d, x, _| -d * x.sin()]
     Tan "tan" Float [|d, _, y| d * (y.square() + 1)]
     Asin "asin" Float [|d, x, _| d * one_minus_square(x).rsqrt()]
     Acos "acos" Float [|d, x, _| -d * one_minus_square(x).rsqrt()]
-    Atan "atan" Float [|d, x, _| d / (x.square() + 1)]
+    Atan "atan" Float [|d, x, _| d * x.hypot(1).reciprocal().square()]
     Sinh "sinh" Float [|d, x, _| d * x.cosh()]
     Cosh "cosh" Float [|d, x, _| d * x.sinh()]
-    Tanh "tanh" Float [|d, _, y| binary(E::TanhBackward, d, y)]
+    Tanh "tanh" Float [|d, x, _| d * unary(E::TanhSlope, x)]
     Asinh "asinh" Float [|d, x, _| d / x.hypot(1)]
-    Acosh "acosh" Float [|d, x, _| d * ((x - 1) * (x + 1)).rsqrt()]
+    Acosh "acosh" Float [|d, x, _| d * ((x - 1).rsqrt() * (x + 1).rsqrt())]
     Atanh "atanh" Float [|d, x, _| d / one_minus_square(x)]
     Erf "erf" Float [|d, x, _| d * ((-x.square()).exp() * FRAC_2_SQRT_PI)]
     Erfc "erfc" Float [|d, x, _| d * ((-x.square()).exp() * -FRAC_2_SQRT_PI)]
     Erfinv "erfinv" Float [|d, _, y| d * (y.square().exp() / FRAC_2_SQRT_PI)]
-    Sigmoid "sigmoid" Float [|d, _, y| binary(E::SigmoidBackward, d, y)]
+    Sigmoid "sigmoid" Float [|d, x, _| d * unary(E::SigmoidSlope, x)]
     Lgamma "lgamma" Float [|d, x, _| d * x.digamma()]
     Digamma "digamma" Float [|d, x, _| d * binary(E::Polygamma, x, 1)]
     Gelu "gelu" Float [|d, x, _| binary(E::GeluBackward, d, x)]
@@ -163,10 +163,10 @@ elementwise! {
 
     /// Of `(g, y)`: 0 where `y <= 0`, otherwise `g`.
     ReluBackward "relu_backward" Float [|d, _, y, _| binary(E::ReluBackward, d, y)]
-    /// Of `(g, y)`: `g * (1 - y * y)`.
+    /// Of `(g, y)`: `g * (1 - y * y)`, best without rounding the square, which would cancel near 1.
     TanhBackward "tanh_backward" Float [|d, _, y, _| binary(E::TanhBackward, d, y), |d, g, y, _| d * g * y * -2]
-    /// Of `(g, y)`: `g * y * (1 - y)`.
-    SigmoidBackward "sigmoid_backward" Float [|d, _, y, _| binary(E::SigmoidBackward, d, y), |d, g, y, _| d * g * (y * -2 + 1)]
+    /// Of `(g, y)`: `g * y * (1 - y)`. Only the definitions of the slopes below use it, so it needs no rules.
+    SigmoidBackward "sigmoid_backward" Float []
     /// Of `(g, x)`: `g` times the derivative at `x`.
     GeluBackward "gelu_backward" Float [|d, _, x, _| binary(E::GeluBackward, d, x), |d, g, x, _| d * g * gelu_curvature(x)]
     /// Of `(g, x)`: `g` times the derivative at `x`.
@@ -180,11 +180,59 @@ elementwise! {
     ReplaceInf "nan_to_num" Float [|d, x, _, _, _| d.masked_fill(&x.isinf(), 0)]
     /// Of `(x, low, high)`, where the bounds are numbers: `minimum(maximum(x, low), high)`.
     Clamp "clamp" Number [|d, x, low, high, _| ternary(E::Where, x.gt(low) & x.lt(high), d, 0)]
+
+    /// *Fused.* The derivative of `tanh`, which keeps its relative accuracy where `1 - tanh²` would cancel.
+    TanhSlope "tanh_slope" Float [|d, x, y| d * (y * x.tanh() * -2)]
+    /// *Fused.* The derivative of `sigmoid`, likewise.
+    SigmoidSlope "sigmoid_slope" Float [|d, x, y| d * (y * (x * -0.5).tanh())]
 }
 
-/// Accurate near 1, where `1 - x²` cancels.
+impl Elementwise {
+    /// For a function that chooses among its inputs, the elements where it does not pass over this one.
+    pub(crate) fn taken(self, input: usize, values: &[&Tensor]) -> Option<Tensor> {
+        Some(match (self, input, values) {
+            (E::Where, 1, [condition, ..]) => Tensor::clone(condition),
+            (E::Where, 2, [condition, ..]) => !*condition,
+            (E::Relu, _, [_, y]) | (E::ReluBackward, _, [_, y, _]) => !y.le(0),
+            (E::Clamp, _, [x, low, high, _]) => x.gt(low) & x.lt(high),
+            (E::ReplaceInf, _, [x, ..]) => !x.isinf(),
+            (E::Maximum, 0, [a, b, _]) | (E::Minimum, 1, [a, b, _]) => !a.lt(b),
+            (E::Maximum, 1, [a, b, _]) | (E::Minimum, 0, [a, b, _]) => !b.lt(a),
+            _ => return None,
+        })
+    }
+
+    /// Whether its rules do nothing but put zeros where an input is not [`taken`](Self::taken).
+    pub(crate) fn only_chooses(self) -> bool {
+        matches!(self, E::Where | E::Relu | E::ReluBackward | E::Clamp | E::ReplaceInf)
+    }
+
+    /// Whether its slopes are finite whatever its inputs are.
+    pub(crate) fn has_bounded_slopes(self) -> bool {
+        self.only_chooses() || matches!(self, E::Neg | E::Abs | E::Add | E::Sub | E::Maximum | E::Minimum)
+    }
+
+    /// Whether its rules can work in 16 bits: none has an intermediate result that could overflow or lose its digits.
+    pub(crate) fn has_one_step_rules(self) -> bool {
+        self.has_bounded_slopes()
+            || self.partials().is_empty()
+            || matches!(self, E::Mul | E::Square | E::Gelu | E::GeluTanh | E::Silu)
+    }
+
+    /// A fused function in terms of the others, for a backend that declines it. It is never differentiated.
+    pub(crate) fn definition(self, x: &Tensor) -> Option<Tensor> {
+        // The smaller of the two sigmoids is the accurate one.
+        let sigmoid_slope = |x: Tensor| binary(E::SigmoidBackward, 1, (-x.abs()).sigmoid());
+        match self {
+            E::SigmoidSlope => Some(sigmoid_slope(x.widened()).cast(x.dtype())),
+            E::TanhSlope => Some((sigmoid_slope(x.widened() * 2) * 4).cast(x.dtype())),
+            _ => None,
+        }
+    }
+}
+
 fn one_minus_square(x: &Tensor) -> Tensor {
-    (1 - x) * (x + 1)
+    binary(E::TanhBackward, 1, x)
 }
 
 /// Where the exponent is 0 this is 0, also for a base of 0.
@@ -220,20 +268,24 @@ fn share_of_first(a: &Tensor, b: &Tensor) -> Tensor {
     difference.masked_fill(&(a.eq(b) & difference.isnan()), 0).sigmoid()
 }
 
+/// Beyond this, the curvatures below are 0 in every dtype. Clamping to it keeps that 0 from meeting an infinite power.
+const FLAT: f64 = 1000.0;
+
 fn gelu_curvature(x: &Tensor) -> Tensor {
-    let square = x.square();
+    let square = x.clamp(-FLAT, FLAT).square();
     (&square * -0.5).exp() * (2 - square) / (2.0 * PI).sqrt()
 }
 
 fn gelu_tanh_curvature(x: &Tensor) -> Tensor {
     let (scale, cubic) = ((2.0 / PI).sqrt(), 0.044715);
+    let x = x.clamp(-FLAT, FLAT);
     let square = x.square();
-    let tanh = ((&square * cubic + 1) * x * scale).tanh();
+    let inner = (&square * cubic + 1) * &x * scale;
     let slope = (&square * (3.0 * cubic) + 1) * scale;
-    binary(E::TanhBackward, square * (3.0 * cubic * scale) - x * &tanh * slope.square() + slope, &tanh)
+    (square * (3.0 * cubic * scale) - x * inner.tanh() * slope.square() + slope) * unary(E::TanhSlope, inner)
 }
 
 fn silu_curvature(x: &Tensor) -> Tensor {
-    let sigmoid = x.sigmoid();
-    binary(E::SigmoidBackward, (&sigmoid * -2 + 1) * x + 2, &sigmoid)
+    let x = x.clamp(-FLAT, FLAT);
+    (2 - &x * (&x * 0.5).tanh()) * unary(E::SigmoidSlope, x)
 }

@@ -4,12 +4,12 @@
 
 use smallvec::smallvec;
 
-use super::{one_tangent, tangent, transpose_jvp};
-use crate::Tensor;
+use super::{one_tangent, tangent};
 use crate::backend::{Cholesky, Eigh, Qr, Solve, Structure, Svd};
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply, apply_one, launch, unpack};
+use crate::tape::{Backward, Saved};
 use crate::tensor::Spec;
-use crate::transforms::tape::{Backward, Saved};
+use crate::{DType, Tensor, vjp, where_};
 
 /// The spec of `a` with its last two sizes replaced.
 fn with_tail(a: &Tensor, tail: &[usize]) -> Spec {
@@ -28,21 +28,66 @@ fn solve_lower(lower: &Tensor, b: &Tensor) -> Tensor {
     apply_one(&Solve { structure: Structure::Triangular { upper: false, unit: false }, caller: None }, [lower, b])
 }
 
-/// `1 / (values[j] - values[i])` at `[i, j]`, and 0 on the diagonal.
-fn inverse_gaps(values: &Tensor) -> Tensor {
+/// `1 / (values[j] - values[i])` at `[i, j]`, and 0 on the diagonal and in the columns that are `unused`.
+fn inverse_gaps(values: &Tensor, unused: &Unused) -> Tensor {
     let gaps = values.unsqueeze(-2) - values.unsqueeze(-1);
-    let diagonal = gaps.diagonal_mask();
-    gaps.masked_fill(&diagonal, 1).reciprocal().masked_fill(&diagonal, 0)
+    let skipped = gaps.diagonal_mask() | unused.among(&gaps);
+    gaps.masked_fill(&skipped, 1).reciprocal().masked_fill(&skipped, 0)
 }
 
-macro_rules! reverse_by_transposing {
+/// Which eigenvectors or singular vectors nothing depends on, as bools `[.., 1, k]`. Forward mode cannot know that.
+///
+/// A vector whose value ties with another has an infinite derivative, which must not spoil the gradient if it is not used.
+struct Unused(Option<Tensor>);
+
+impl Unused {
+    /// From the cotangents of some matrices with the vectors as their columns.
+    fn of(cotangents: impl IntoIterator<Item = Tensor>) -> Unused {
+        Unused(cotangents.into_iter().map(|d| d.eq(0).all_keepdim(-2)).reduce(|a, b| a & b))
+    }
+
+    /// Where a divisor, with a column for each vector, is 0 but does not matter.
+    fn among(&self, divisor: &Tensor) -> Tensor {
+        self.0.as_ref().map_or(Tensor::number(false), |unused| unused & divisor.eq(0))
+    }
+}
+
+/// A factorisation, by its forward rule.
+trait Factorization {
+    /// The outputs' tangents.
+    fn tangents(&self, a: &Tensor, outputs: &[Tensor], da: &Tensor, unused: &Unused) -> Tangents;
+
+    fn unused(&self, _cotangents: &[Option<Tensor>]) -> Unused {
+        Unused(None)
+    }
+}
+
+/// The reverse rule, as the transpose of the forward rule.
+fn transpose(factorization: &impl Factorization, backward: &mut Backward) {
+    let (a, outputs) = (&backward.inputs()[0], backward.outputs());
+    let cotangents: Vec<Option<Tensor>> = (0..outputs.len()).map(|output| backward.try_take(output)).collect();
+    let unused = factorization.unused(&cotangents);
+    // Leaving out the outputs that nobody used also leaves out their singularities.
+    let linear = |da: &Tensor| -> Vec<Tensor> {
+        let tangents = factorization.tangents(a, outputs, da, &unused).into_iter().zip(&cotangents);
+        tangents.filter_map(|(tangent, cotangent)| cotangent.as_ref().and(tangent)).collect()
+    };
+    let given: Vec<Tensor> = cotangents.iter().flatten().cloned().collect();
+    backward.give(0, |spec| vjp(linear, &spec.constant(0)).1.call(&given));
+}
+
+macro_rules! derivatives_of_a_factorization {
     () => {
+        fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
+            self.tangents(&inputs[0], outputs, tangent(tangents, 0), &Unused(None))
+        }
+
         fn saves(&self, _: usize) -> Saved {
             Saved::ALL
         }
 
         fn vjp(&self, backward: &mut Backward) {
-            transpose_jvp(self, backward);
+            transpose(self, backward);
         }
     };
 }
@@ -54,16 +99,18 @@ impl Primitive for Cholesky {
 
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         let spec = inputs[0].spec().with_shape(inputs[0].shape());
-        launch(self.name(), Cholesky {}, inputs, [spec])
+        launch(self.name(), self.clone(), inputs, [spec])
     }
 
-    fn jvp(&self, _: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    derivatives_of_a_factorization!();
+}
+
+impl Factorization for Cholesky {
+    fn tangents(&self, _: &Tensor, outputs: &[Tensor], da: &Tensor, _: &Unused) -> Tangents {
         let lower = &outputs[0];
-        let whitened = solve_lower(lower, &solve_lower(lower, &symmetric_part(tangent(tangents, 0))).t());
+        let whitened = solve_lower(lower, &solve_lower(lower, &symmetric_part(da)).t());
         one_tangent(lower.matmul(&((whitened.tril(0) + whitened.tril(-1)) * 0.5)))
     }
-
-    reverse_by_transposing!();
 }
 
 impl Primitive for Qr {
@@ -77,8 +124,12 @@ impl Primitive for Qr {
         launch(self.name(), Qr {}, inputs, specs)
     }
 
-    fn jvp(&self, _: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
-        let (q, r, da) = (&outputs[0], &outputs[1], tangent(tangents, 0));
+    derivatives_of_a_factorization!();
+}
+
+impl Factorization for Qr {
+    fn tangents(&self, _: &Tensor, outputs: &[Tensor], da: &Tensor, _: &Unused) -> Tangents {
+        let (q, r) = (&outputs[0], &outputs[1]);
         // `q` depends only on the leading columns.
         let leading = |x: &Tensor| x.narrow(-1, 0, q.size(-1)).t();
         let da_over_r = solve_lower(&leading(r), &leading(da)).t();
@@ -86,10 +137,11 @@ impl Primitive for Qr {
         let below = projected.tril(-1);
         let rotation = &below - below.t();
         let dr = (q.t().matmul(da) - rotation.matmul(r)).triu(0);
-        smallvec![Some(q.matmul(&(rotation - projected)) + da_over_r), Some(dr)]
+        // A square `q` spans everything, so no part of the change lies outside it.
+        let dq =
+            if q.size(-2) == q.size(-1) { q.matmul(&rotation) } else { q.matmul(&(rotation - projected)) + da_over_r };
+        smallvec![Some(dq), Some(dr)]
     }
-
-    reverse_by_transposing!();
 }
 
 impl Primitive for Eigh {
@@ -106,15 +158,21 @@ impl Primitive for Eigh {
         }
     }
 
-    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
-        let full = || apply(&Eigh { vectors: true }, &mut [Arg::Kept(&inputs[0])]);
+    derivatives_of_a_factorization!();
+}
+
+impl Factorization for Eigh {
+    fn tangents(&self, a: &Tensor, outputs: &[Tensor], da: &Tensor, unused: &Unused) -> Tangents {
+        let full = || apply(&Eigh { vectors: true }, &mut [Arg::Kept(a)]);
         let [values, vectors] = unpack(if self.vectors { outputs.into() } else { full() });
-        let projected = vectors.t().matmul(&symmetric_part(tangent(tangents, 0))).matmul(&vectors);
-        let dvectors = self.vectors.then(|| vectors.matmul(&(inverse_gaps(&values) * &projected)));
+        let projected = vectors.t().matmul(&symmetric_part(da)).matmul(&vectors);
+        let dvectors = self.vectors.then(|| vectors.matmul(&(inverse_gaps(&values, unused) * &projected)));
         smallvec![Some(projected.diagonal(0, -2, -1)), dvectors]
     }
 
-    reverse_by_transposing!();
+    fn unused(&self, cotangents: &[Option<Tensor>]) -> Unused {
+        Unused::of(cotangents.get(1).cloned().flatten())
+    }
 }
 
 impl Primitive for Svd {
@@ -131,29 +189,38 @@ impl Primitive for Svd {
         }
     }
 
-    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
-        let full = || apply(&Svd { vectors: true }, &mut [Arg::Kept(&inputs[0])]);
+    derivatives_of_a_factorization!();
+}
+
+impl Factorization for Svd {
+    fn tangents(&self, a: &Tensor, outputs: &[Tensor], da: &Tensor, unused: &Unused) -> Tangents {
+        let full = || apply(&Svd { vectors: true }, &mut [Arg::Kept(a)]);
         let [s, u, vh] = unpack(if self.vectors { outputs.into() } else { full() });
-        let da = tangent(tangents, 0);
         let projected = u.t().matmul(da).matmul(&vh.t());
         let ds = projected.diagonal(0, -2, -1);
         if !self.vectors {
             return one_tangent(ds);
         }
-        let (gaps, s) = (inverse_gaps(&s.square()), s.unsqueeze(-2));
+        // `1 / (s[j]² - s[i]²)` is taken in two factors, because a square could overflow.
+        let (gaps, s) = (inverse_gaps(&s, unused), s.unsqueeze(-2));
+        let share = &s / (&s + s.t()).nonzero_or_one();
+        let divisor = where_(&unused.among(&s).as_tensor(s.device(), DType::Bool), 1, &s);
         // The rule for the right vectors is that for the left vectors of the transpose.
         let rotate = |left: &Tensor, right: &Tensor, da: &Tensor, projected: &Tensor| {
-            let scaled = projected * &s;
+            let scaled = projected * &share;
             let within = left.matmul(&(&gaps * (&scaled + scaled.t())));
             if left.size(-2) == left.size(-1) {
                 within
             } else {
-                within + (da.matmul(right) - left.matmul(projected)) / &s
+                within + (da.matmul(right) - left.matmul(projected)) / &divisor
             }
         };
         let (du, dv) = (rotate(&u, &vh.t(), da, &projected), rotate(&vh.t(), &u, &da.t(), &projected.t()));
         smallvec![Some(ds), Some(du), Some(dv.t())]
     }
 
-    reverse_by_transposing!();
+    fn unused(&self, cotangents: &[Option<Tensor>]) -> Unused {
+        let [_, du, dvh] = cotangents else { return Unused(None) };
+        Unused::of(du.iter().cloned().chain(dvh.iter().map(Tensor::t)))
+    }
 }

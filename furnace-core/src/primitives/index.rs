@@ -1,14 +1,67 @@
 //! Reading and writing at indices, and finding indices.
 
-use super::{one_tangent, tangent};
-use crate::backend::{ArgSort, Gather, Scatter};
+use super::view::{View, launch_update};
+use super::{moves_elements, one_tangent, tangent};
+use crate::backend::{ArgSort, Gather, Layout, Scatter};
 use crate::dispatch::{
-    Arg, Outputs, Primitive, Tangents, apply, apply_all, apply_one, device_of, launch, launch_in_place, only,
+    Arg, Boxed, KeptPrimitive, Outputs, Primitive, Tangents, apply, apply_all, apply_one, device_of, launch, only,
+    single,
 };
+use crate::error::OrRaise;
 use crate::layout::Dims;
-use crate::transforms::batch::Batch;
-use crate::transforms::tape::{Backward, Saved};
+use crate::ops::gather::unravel;
+use crate::ops::shape::spliced;
+use crate::tape::{Backward, Saved};
+use crate::transforms::batch::{Batch, prepend};
 use crate::{DType, Tensor};
+
+/// The shape with as many dimensions from `dim` on merged as leaves `rank`.
+///
+/// A gather or a scatter indexes such a merged dimension when its index has a lower rank than the tensor. Reshaping first would
+/// do the same, but the reshape's gradient is a whole tensor, however few elements are picked.
+fn merged(shape: &[usize], dim: usize, rank: usize) -> Dims {
+    let dims = dim..dim + 1 + shape.len() - rank;
+    spliced(shape, dims.clone(), &[shape[dims].iter().product()])
+}
+
+impl Gather {
+    pub(crate) fn new(caller: &'static str, dim: usize) -> Gather {
+        Gather { dim, caller, caller_dim: dim }
+    }
+
+    /// The scatter to the same places.
+    pub(crate) fn scatter(&self, add: bool) -> Scatter {
+        Scatter { dim: self.dim, add, caller: self.caller, caller_dim: self.caller_dim }
+    }
+
+    /// A view of `x` with the rank of `index`, and the index into that.
+    #[track_caller]
+    fn merge(&self, x: &Tensor, index: &Tensor) -> [Tensor; 2] {
+        let shape = merged(x.shape(), self.dim, index.ndim());
+        if View::Reshape(shape.clone()).of(x.layout()).is_some() || 8 * index.numel() > x.numel() {
+            return [x.reshaped(&shape), index.clone()];
+        }
+        // Rather than copy it all for a few elements, index the stretch of memory that those dimensions span.
+        let dims = self.dim..self.dim + 1 + x.ndim() - index.ndim();
+        let (sizes, strides) = (&x.shape()[dims.clone()], &x.strides()[dims.clone()]);
+        let offsets = unravel(index, sizes).into_iter().zip(strides).map(|(place, stride)| place * stride).sum();
+        let extent = 1 + sizes.iter().zip(strides).map(|(size, stride)| (size - 1) * stride).sum::<usize>();
+        let stretch = Layout::new(
+            &spliced(x.shape(), dims.clone(), &[extent]),
+            &spliced(x.strides(), dims, &[1]),
+            x.layout().offset(),
+        );
+        [x.with_layout(stretch), offsets]
+    }
+
+    /// Picks from `x` for an index with one more leading dimension, without repeating `x` along that.
+    #[track_caller]
+    pub(crate) fn pick_for_each(&self, x: &Tensor, indices: &Tensor) -> Tensor {
+        let (dim, count, len) = (self.dim, indices.shape()[0], indices.shape()[self.dim + 1]);
+        let index = indices.movedim(0, dim).flatten(dim, dim + 1);
+        apply_one(self, [x, &index]).unflatten(dim, [count, len]).movedim(dim, 0)
+    }
+}
 
 impl Primitive for Gather {
     fn name(&self) -> &'static str {
@@ -16,11 +69,14 @@ impl Primitive for Gather {
     }
 
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        if inputs[0].ndim() > inputs[1].ndim() {
+            return self.evaluate(&mut self.merge(&inputs[0], &inputs[1]).each_ref().map(Arg::Kept));
+        }
         let spec = inputs[0].spec().with_shape(inputs[1].shape());
         launch(self.caller, self.clone(), inputs, [spec])
     }
 
-    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         one_tangent(apply_one(self, [tangent(tangents, 0), &inputs[1]]))
     }
 
@@ -29,23 +85,27 @@ impl Primitive for Gather {
     }
 
     fn vjp(&self, backward: &mut Backward) {
-        let (cotangent, index, Gather { dim, caller }) = (backward.take(0), &backward.inputs()[1], self.clone());
-        backward.accumulate(0, |sum, spec| {
-            Put { scatter: Scatter { dim, add: true, caller }, size: spec.shape()[dim] }
-                .in_place(sum, index, &cotangent)
-        });
+        let (cotangent, index) = (backward.take_masked(0), &backward.inputs()[1]);
+        let Some(spec) = backward.wanted(0) else { return };
+        let put = Put { scatter: self.scatter(true), shape: spec.shape().into() };
+        backward.give_part(0, cotangent, None, &|sum, part| put.in_place(sum, index, part));
     }
 
+    moves_elements!();
+
     fn batch(&self, batch: &Batch) -> Outputs {
+        if !batch.is_batched(0) {
+            return single(self.pick_for_each(batch.input(0), batch.input(1)));
+        }
         apply_all(&Gather { dim: self.dim + 1, ..*self }, &batch.all())
     }
 }
 
-/// A scatter that knows the size of its indexed dimension, so that the base can be a number.
+/// A scatter that knows the shape of its result, so that the base can be a number.
 #[derive(Clone)]
 pub(crate) struct Put {
     pub(crate) scatter: Scatter,
-    pub(crate) size: usize,
+    pub(crate) shape: Dims,
 }
 
 impl Put {
@@ -63,16 +123,34 @@ impl Primitive for Put {
 
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         device_of(self.name(), inputs);
-        let mut shape = Dims::from_slice(inputs[1].shape());
-        shape[self.scatter.dim] = self.size;
+        let shape = merged(&self.shape, self.scatter.dim, inputs[1].ndim());
         let spec = inputs[2].spec().with_shape(&shape);
-        Outputs::from_buf(launch_in_place(self.scatter.clone().into(), inputs, [spec], [1]))
+        if shape == self.shape || inputs[0].is_number() {
+            return single(launch_update(self.scatter.clone().into(), inputs, spec).reshaped(&self.shape));
+        }
+        let [base, index, source] = inputs else { unreachable!("a scatter has three inputs") };
+        // The merged view must be the buffer's only owner, so a spare base lets go of it, and gets it back after a failure.
+        let mut flat = base.reshaped(&shape);
+        if let Arg::Spare(base) = base {
+            **base = Tensor::VACANT;
+        }
+        let operands = &mut [Arg::Spare(&mut flat), Arg::Kept(index), Arg::Kept(source)];
+        let outcome = crate::catch(|| launch_update(self.scatter.clone().into(), operands, spec));
+        if let (Err(_), Arg::Spare(base)) = (&outcome, base) {
+            **base = flat.reshaped(&self.shape);
+        }
+        single(outcome.or_raise().reshaped(&self.shape))
     }
 
-    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
-        let base = tangents[0].clone().unwrap_or(Tensor::number(0));
-        let source = tangents[2].clone().unwrap_or_else(|| inputs[2].spec().constant(0));
-        one_tangent(apply_one(self, [&base, &inputs[1], &source]))
+    fn as_update(&self, size: usize) -> Option<KeptPrimitive> {
+        let scatter = Scatter { dim: self.scatter.dim + 1, ..self.scatter };
+        Some(Put { scatter, shape: prepend(size, &self.shape) }.boxed())
+    }
+
+    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
+        let mut base = tangents[0].take().unwrap_or(Tensor::number(0));
+        let source = tangents[2].take().unwrap_or_else(|| inputs[2].spec().constant(0));
+        one_tangent(self.in_place(&mut base, &inputs[1], &source))
     }
 
     fn saves(&self, _: usize) -> Saved {
@@ -80,21 +158,19 @@ impl Primitive for Put {
     }
 
     fn vjp(&self, backward: &mut Backward) {
-        let (mut cotangent, index, Scatter { dim, add, caller }) =
-            (backward.take(0), &backward.inputs()[1], self.scatter.clone());
-        backward.give(2, |_| apply_one(&Gather { dim, caller }, [&cotangent, index]));
-        backward.give(0, |spec| match add {
-            true => cotangent,
-            false => self.in_place(&mut cotangent, index, &spec.with_shape(index.shape()).constant(0)),
-        });
+        let (cotangent, index) = (backward.take_masked(0).simplified(), &backward.inputs()[1]);
+        let Scatter { dim, add, caller, caller_dim } = self.scatter;
+        let pick = |d: &Tensor| apply_one(&Gather { dim, caller, caller_dim }, [d, index]);
+        backward.give(2, |_| cotangent.clone().rearranged(pick));
+        let clear = |d: &mut Tensor, zero: Tensor| {
+            let zeros = zero.as_tensor(d.device(), d.dtype()).broadcast(index.shape());
+            self.in_place(d, index, &zeros)
+        };
+        let wants_mask = backward.wants_mask(0);
+        backward.give(0, |_| if add { cotangent } else { cotangent.without_part(wants_mask, &clear) });
     }
 
-    fn batch(&self, batch: &Batch) -> Outputs {
-        apply_all(
-            &Put { scatter: Scatter { dim: self.scatter.dim + 1, ..self.scatter }, size: self.size },
-            &batch.all(),
-        )
-    }
+    moves_elements!();
 }
 
 impl Primitive for ArgSort {

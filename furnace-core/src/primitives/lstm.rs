@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use crate::backend::{Lstm, LstmBackward};
 use crate::dispatch::{Arg, Outputs, Primitive, Transform, apply, launch_fused, unpack};
 use crate::internal::equal_parts;
-use crate::transforms::tape::{Backward, Saved};
+use crate::tape::{Backward, Saved};
 use crate::{DType, Tensor, cat, stack, vjp};
 
 /// A shorter sequence does not repay laying the weight out for its products.

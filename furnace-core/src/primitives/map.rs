@@ -5,17 +5,17 @@ use smallvec::SmallVec;
 use super::elementwise::{Domain, Elementwise as E};
 use super::sum_terms;
 use crate::args::{Operand, broadcast_shapes};
-use crate::backend::{Layout, Map};
+use crate::backend::{Layout, Map, unsupported};
 use crate::compile::trace::trace_of;
 use crate::dispatch::{
-    Arg, Args, Like, Outputs, Primitive, Tangents, apply, apply_all, device_of, launch_like, only, single,
+    Arg, Args, Like, Outputs, Primitive, Tangents, Transform, apply, apply_all, device_of, only, single, try_launch,
 };
 use crate::dtype::Kind;
-use crate::error::fail;
+use crate::error::{OrRaise, fail};
 use crate::layout::Dims;
+use crate::tape::{Backward, Cotangent, Linearity, Masking, Saved};
 use crate::tensor::Spec;
 use crate::transforms::batch::Batch;
-use crate::transforms::tape::{Backward, Saved};
 use crate::{DType, Scalar, Tensor};
 
 #[inline]
@@ -99,10 +99,8 @@ fn needs_no_promotion(function: E, dtype: DType, inputs: &[Arg]) -> bool {
 /// Whether wrapping an integer operand gives what wrapping the exact result would.
 #[inline(always)]
 fn wraps_harmlessly(function: E) -> bool {
-    !matches!(
-        function,
-        E::Clamp | E::Maximum | E::Minimum | E::FloorDiv | E::TruncDiv | E::Remainder | E::Fmod | E::Pow
-    )
+    matches!(function, E::Neg | E::Abs | E::Sign | E::Square | E::Relu | E::Add | E::Sub | E::Mul)
+        || function.domain() == Domain::Bits
 }
 
 /// Whether `autocast` takes the function out of 16 bits, whose range its results soon leave.
@@ -118,7 +116,7 @@ fn is_widened(function: E, dtype: DType) -> bool {
 fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
     let (name, condition) = (function.name(), usize::from(function == E::Where));
     let mut dtype = result_type(inputs[condition..].iter().map(|input| &**input));
-    let (mut function, mut narrowed) = (function, None);
+    let mut function = function;
     match (function.domain(), dtype.kind()) {
         _ if is_widened(function, dtype) => dtype = DType::F32,
         (Domain::Float, _) => dtype = dtype.or_float(),
@@ -130,28 +128,17 @@ fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
             E::Square => dtype = DType::I64,
             _ => fail!(DType, name, "does not take bools; use `!`, `&`, `|` or `^`, or cast with `.to(DType::I64)`"),
         },
-        // A number that the tensor's type cannot hold would wrap first, and give a wrong result.
-        (domain, Kind::Integer)
-            if dtype != DType::I64 && (domain == Domain::Compare || !wraps_harmlessly(function)) =>
-        {
-            let outside =
-                |input: &Arg| input.as_number().is_some_and(|number| !dtype.integer_range().contains(&number.to()));
-            if inputs.iter().any(outside) {
-                narrowed = (domain != Domain::Compare).then_some(dtype);
-                dtype = DType::I64;
-            }
-        }
         _ => {}
     }
+    let is_comparison = function.domain() == Domain::Compare;
+    let working = working_dtype(function, dtype, &inputs[condition..]);
     let mut casts: [Option<Tensor>; 3] = [None, None, None];
     for (input, cast) in inputs.iter().zip(&mut casts).skip(condition) {
-        *cast = match dtype {
-            _ if !input.is_number() => (input.dtype() != dtype).then(|| input.cast(dtype)),
-            // As in PyTorch, `x.eq(0.1)` holds where `x` is the nearest value to 0.1.
-            DType::F16 if function.domain() == Domain::Compare => Some(Tensor::number(input.item_as::<half::f16>())),
-            DType::BF16 if function.domain() == Domain::Compare => Some(Tensor::number(input.item_as::<half::bf16>())),
-            _ => None,
-        };
+        if is_comparison && dtype != dtype.accumulator() && input.dtype() != dtype {
+            *cast = Some(rounded_within_range(input, dtype).cast(working));
+        } else if !input.is_number() && input.dtype() != working {
+            *cast = Some(input.cast(working));
+        }
     }
     let mut promoted = Args::new();
     for (input, cast) in inputs.iter_mut().zip(&mut casts) {
@@ -161,11 +148,50 @@ fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
             (None, Arg::Kept(input)) => Arg::Kept(input),
         });
     }
-    let result = only(apply(&Map { function, dtype }, &mut promoted));
-    match narrowed {
-        Some(dtype) => result.cast(dtype),
-        None => result,
+    let result = only(apply(&Map { function, dtype: working }, &mut promoted));
+    match working {
+        _ if is_comparison || working == dtype => result,
+        // Like the products that it stands for, a power wraps.
+        DType::I64 if function != E::Pow => result.narrowed(name, dtype),
+        _ => result.cast(dtype),
     }
+}
+
+/// The dtype to compute a result of `dtype` in. It is wider where an operand would not survive the cast.
+fn working_dtype(function: E, dtype: DType, operands: &[Arg]) -> DType {
+    let is_wider = |operand: &Arg| !operand.is_number() && operand.dtype().promote(dtype) != dtype;
+    if dtype != dtype.accumulator() {
+        // Rounding before a choice gives what rounding after it does.
+        let chooses = matches!(function, E::Where | E::Maximum | E::Minimum);
+        let is_inexact = |operand: &Arg| is_wider(operand) || (!operand.is_number() && operand.dtype().is_integer());
+        if !chooses && operands.iter().any(is_inexact) {
+            return dtype.accumulator();
+        }
+    } else if dtype.is_integer() && dtype != DType::I64 && !wraps_harmlessly(function) {
+        let is_outside =
+            |operand: &Arg| operand.as_number().is_some_and(|number| !dtype.integer_range().contains(&number.to()));
+        if operands.iter().any(|operand| is_wider(operand) || is_outside(operand)) {
+            return DType::I64;
+        }
+    }
+    dtype
+}
+
+/// An operand of a comparison with 16-bit floats. As in PyTorch, `x.eq(0.1)` holds where `x` is the nearest value to 0.1. But
+/// what lies beyond their range does not become 0 or infinite.
+#[track_caller]
+fn rounded_within_range(operand: &Tensor, dtype: DType) -> Tensor {
+    if operand.is_number() {
+        let rounded: f64 = if dtype == DType::F16 {
+            operand.item_as::<half::f16>().into()
+        } else {
+            operand.item_as::<half::bf16>().into()
+        };
+        return if rounded == 0.0 || rounded.is_infinite() { operand.clone() } else { Tensor::number(rounded) };
+    }
+    let wide = operand.detach().cast(DType::F32);
+    let rounded = wide.cast(dtype).cast(DType::F32);
+    ternary(E::Where, rounded.eq(0) | rounded.isinf(), wide, rounded)
 }
 
 /// Arithmetic on numbers alone, as rules and optimizers do on exponents, step counts and rates.
@@ -262,8 +288,33 @@ impl Map {
         let donors = if self.can_fail() { 0 } else { 0b111 };
         // A `Map` owns nothing, so looking for something to drop in the `Op` would be wasted.
         let op = std::mem::ManuallyDrop::new(self.clone().into());
-        let [output] = launch_like(&op, inputs, [like], [donors]);
-        output
+        match try_launch(&op, inputs, [like], [donors]) {
+            Some([output]) => output,
+            None => self.declined(inputs),
+        }
+    }
+
+    /// Computes what the backend has declined.
+    #[cold]
+    #[track_caller]
+    pub(crate) fn declined(&self, inputs: &[Arg]) -> Tensor {
+        let device = device_of(self.name(), inputs);
+        let defined = self.function.definition(&inputs[0]);
+        defined.ok_or_else(|| unsupported(&self.clone().into(), device, self.dtype)).or_raise()
+    }
+
+    /// Gives one input its cotangent.
+    #[inline]
+    fn pull(&self, backward: &mut Backward, input: usize, mut cotangent: Cotangent, values: &[&Tensor]) {
+        let wants_mask = backward.wants_mask(input);
+        let taken = if wants_mask { self.function.taken(input, values) } else { None };
+        if taken.is_none() || !self.function.only_chooses() {
+            cotangent = cotangent.map_value(|d| (self.function.partials()[input].times)(d, values));
+        }
+        if let Some(taken) = taken {
+            cotangent = cotangent.restricted(taken);
+        }
+        backward.give(input, |spec| cotangent.sum_to(spec.shape(), wants_mask));
     }
 
     /// Whether this is an integer division, which fails on a divisor of 0.
@@ -287,7 +338,18 @@ impl Primitive for Map {
         })
     }
 
-    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn has_rule(&self, transform: Transform) -> bool {
+        self.dtype == self.dtype.accumulator() || transform == Transform::Batch || self.function.has_one_step_rules()
+    }
+
+    /// A function of 16-bit floats as the backend computes it, so that its derivatives too are rounded only once.
+    fn definition(&self, inputs: &[Arg]) -> Outputs {
+        let dtype = self.dtype.accumulator();
+        let wide: SmallVec<[Tensor; 3]> = inputs.iter().map(|input| input.cast(dtype)).collect();
+        single(only(apply_all(&Map { dtype, ..*self }, &wide)).cast(self.dtype))
+    }
+
+    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         let values: SmallVec<[&Tensor; 4]> = inputs.iter().map(|input| &**input).chain(outputs).collect();
         let rules = self.function.partials().iter().zip(tangents);
         let mut sum = sum_terms(rules.map(|(rule, tangent)| Some((rule.times)(tangent.clone()?, &values))));
@@ -308,12 +370,37 @@ impl Primitive for Map {
             .for_each(|(slot, value)| *slot = value);
         let (values, rules) = (&values[..=backward.input_count()], self.function.partials());
         let Some(last) = (0..rules.len()).rfind(|&input| backward.wanted(input).is_some()) else { return };
-        let cotangent = backward.take(0);
-        for (input, rule) in rules[..last].iter().enumerate() {
-            backward.give(input, |spec| (rule.times)(cotangent.clone(), values).sum_to(spec.shape()));
+        let cotangent = backward.take_masked(0);
+        for input in 0..last {
+            if backward.wanted(input).is_some() {
+                self.pull(backward, input, cotangent.clone(), values);
+            }
         }
         // The last rule gets the cotangent itself, and so may overwrite it.
-        backward.give(last, |spec| (rules[last].times)(cotangent, values).sum_to(spec.shape()));
+        self.pull(backward, last, cotangent, values);
+    }
+
+    fn masking(&self, inputs: &[Arg]) -> Masking {
+        let is_moderate = |input: &Arg| input.constant().is_some_and(|number| (number.to::<f64>() as f32).is_normal());
+        match (self.function, inputs) {
+            (E::Mul, [a, b]) if is_moderate(a) || is_moderate(b) => Masking::Passed,
+            (E::Div, [_, divisor]) if is_moderate(divisor) => Masking::Passed,
+            _ if self.function.has_bounded_slopes() => Masking::Passed,
+            _ => Masking::Needed,
+        }
+    }
+
+    fn linearity(&self, varied: &[bool]) -> Linearity {
+        use E::{GeluBackward, GeluTanhBackward, ReluBackward, SiluBackward, TanhBackward};
+        match (self.function, varied) {
+            (E::Neg, _) | (E::Add | E::Sub, [true, true]) | (E::Where, [_, true, true]) => Linearity::Linear,
+            (E::Add | E::Sub | E::Where | E::ReplaceInf, _) => Linearity::Affine,
+            (E::Mul, [a, b]) if a != b => Linearity::Linear,
+            (E::Div | ReluBackward | TanhBackward | GeluBackward | GeluTanhBackward | SiluBackward, [true, false]) => {
+                Linearity::Linear
+            }
+            _ => Linearity::Nonlinear(self.name()),
+        }
     }
 
     fn batch(&self, batch: &Batch) -> Outputs {

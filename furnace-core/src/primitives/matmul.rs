@@ -5,9 +5,9 @@ use crate::Tensor;
 use crate::backend::Matmul;
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_one, launch, single};
 use crate::layout::Dims;
+use crate::tape::{Backward, Linearity, Saved};
 use crate::tensor::Spec;
 use crate::transforms::batch::Batch;
-use crate::transforms::tape::{Backward, Saved};
 
 /// `a b`, lying in memory as `like` does. The gradient of a weight that is used transposed then needs no copy.
 fn product_like(like: &Spec, a: &Tensor, b: &Tensor) -> Tensor {
@@ -29,7 +29,7 @@ impl Primitive for Matmul {
         launch(self.name(), Matmul {}, inputs, [spec])
     }
 
-    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         bilinear_jvp(self, inputs, tangents)
     }
 
@@ -41,6 +41,10 @@ impl Primitive for Matmul {
         let (cotangent, inputs) = (backward.take(0), backward.inputs());
         backward.give(0, |spec| product_like(spec, &cotangent, &inputs[1].t()));
         backward.give(1, |spec| product_like(spec, &inputs[0].t(), &cotangent));
+    }
+
+    fn linearity(&self, varied: &[bool]) -> Linearity {
+        super::bilinear(self, varied)
     }
 
     fn batch(&self, batch: &Batch) -> Outputs {

@@ -9,6 +9,7 @@ pub(crate) mod effect;
 pub(crate) mod elementwise;
 pub(crate) mod factor;
 pub(crate) mod index;
+pub(crate) mod logsumexp;
 pub(crate) mod lstm;
 pub(crate) mod map;
 pub(crate) mod matmul;
@@ -26,8 +27,31 @@ use smallvec::smallvec;
 use crate::Tensor;
 use crate::backend::Layout;
 use crate::dispatch::{Arg, Primitive, Tangents, apply_one};
-use crate::transforms::reverse::vjp;
-use crate::transforms::tape::Backward;
+use crate::tape::Linearity;
+
+/// The rules of a primitive that only moves, picks or adds up the elements of its float inputs.
+macro_rules! moves_elements {
+    () => {
+        fn masking(&self, _: &[crate::dispatch::Arg]) -> crate::tape::Masking {
+            crate::tape::Masking::Passed
+        }
+
+        fn linearity(&self, varied: &[bool]) -> crate::tape::Linearity {
+            super::linear_in_all(varied)
+        }
+    };
+}
+use moves_elements;
+
+/// The linearity of a primitive that is linear in all its inputs together.
+fn linear_in_all(varied: &[bool]) -> Linearity {
+    if varied.contains(&false) { Linearity::Affine } else { Linearity::Linear }
+}
+
+/// The linearity of a primitive that is linear in each of its two inputs.
+fn bilinear(primitive: &impl Primitive, varied: &[bool]) -> Linearity {
+    if varied.contains(&false) { Linearity::Linear } else { Linearity::Nonlinear(primitive.name()) }
+}
 
 fn one_tangent(tangent: Tensor) -> Tangents {
     smallvec![Some(tangent)]
@@ -49,19 +73,6 @@ fn bilinear_jvp(primitive: &impl Primitive, inputs: &[Arg], tangents: &[Option<T
         tangents[0].as_ref().map(|da| apply_one(primitive, [da, &inputs[1]])),
         tangents[1].as_ref().map(|db| apply_one(primitive, [&inputs[0], db])),
     ])
-}
-
-/// The reverse rule of a primitive with one input, as the transpose of its forward rule. It reads all inputs and outputs.
-fn transpose_jvp(primitive: &impl Primitive, backward: &mut Backward) {
-    let (input, outputs) = (&backward.inputs()[0], backward.outputs());
-    // Leaving out the outputs that nobody used also leaves out their singularities.
-    let (used, cotangents): (Vec<usize>, Vec<Tensor>) =
-        (0..outputs.len()).filter_map(|output| Some((output, backward.try_take(output)?))).unzip();
-    let linear = |dx: &Tensor| -> Vec<Tensor> {
-        let mut tangents = primitive.jvp(&[Arg::Kept(input)], outputs, &[Some(dx.clone())]);
-        used.iter().map(|&output| tangents[output].take().expect("every output has a tangent")).collect()
-    };
-    backward.give(0, |spec| vjp(linear, &spec.constant(0)).1.call(&cotangents));
 }
 
 /// The dense layout of `[batch, channels, ..]` with the channels innermost.

@@ -10,7 +10,9 @@ use crate::Tensor;
 use crate::backend::{BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward};
 use crate::dispatch::{Arg, Outputs, Primitive, Transform, apply, launch_fused};
 use crate::layout::Dims;
-use crate::transforms::tape::{Backward, Saved};
+use crate::ops::reduce::Over;
+use crate::ops::statistics::{Squares, unscaled};
+use crate::tape::{Backward, Saved};
 
 /// Normalisation over `dims`, with weights that run along `weight_dim`, in plain operations.
 struct Plain {
@@ -44,9 +46,18 @@ impl Plain {
         let x = x.widened();
         let mean = self.center.then(|| self.mean(&x));
         let centered = mean.as_ref().map_or(x.clone(), |mean| x - mean);
-        let variance = self.mean(&centered.square());
-        let rstd = (&variance + self.eps).rsqrt();
-        Statistics { normalized: centered * &rstd, mean: mean.unwrap_or_else(|| variance.zeros_like()), variance, rstd }
+        let dims: Vec<i64> = self.dims.iter().map(|&dim| dim as i64).collect();
+        let over = Over::new("norm", &centered, Some(&dims), true);
+        // What is small beside `eps` need not be scaled up.
+        let Squares { terms, sum, scale } = over.squares(&centered, self.eps.sqrt().recip());
+        let variance = sum / over.count(&centered);
+        let rstd = (&variance + &scale * self.eps * &scale).rsqrt();
+        Statistics {
+            normalized: terms * &rstd,
+            mean: mean.unwrap_or_else(|| variance.zeros_like()),
+            variance: unscaled(unscaled(variance, &scale), &scale),
+            rstd: if scale.is_number() { rstd } else { rstd * scale },
+        }
     }
 
     /// A weight or bias, shaped to broadcast against `x`.

@@ -3,11 +3,11 @@
 use super::conv::image_shape;
 use super::index::Put;
 use super::{image_layout, one_tangent, tangent};
-use crate::backend::{Gather, MaxPool, MaxPoolBackward, Scatter, SumPool};
+use crate::backend::{Gather, MaxPool, MaxPoolBackward, SumPool};
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_one, launch, launch_fused, single};
+use crate::tape::{Backward, Linearity, Saved};
 use crate::tensor::Spec;
 use crate::transforms::batch::Batch;
-use crate::transforms::tape::{Backward, Saved};
 use crate::{DType, Tensor};
 
 /// The spec of `like` with other spatial sizes.
@@ -18,8 +18,7 @@ fn resized(like: &Tensor, spatial: [usize; 3]) -> Spec {
 
 /// The elements of `image` at pooling indices.
 fn pick(image: &Tensor, indices: &Tensor) -> Tensor {
-    apply_one(&Gather { dim: 2, caller: "max_pool" }, [&image.flatten(2, -1), &indices.flatten(2, -1)])
-        .reshaped(indices.shape())
+    apply_one(&Gather::new("max_pool", 2), [&image.flatten(2, -1), &indices.flatten(2, -1)]).reshaped(indices.shape())
 }
 
 impl Primitive for MaxPool {
@@ -32,7 +31,7 @@ impl Primitive for MaxPool {
         launch(self.name(), self.clone(), inputs, [spec.clone(), spec.with_dtype(DType::I64)])
     }
 
-    fn jvp(&self, _: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, _: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         one_tangent(pick(tangent(tangents, 0), &outputs[1]))
     }
 
@@ -66,11 +65,10 @@ impl Primitive for MaxPoolBackward {
 
     fn definition(&self, inputs: &[Arg]) -> Outputs {
         let put = Put {
-            scatter: Scatter { dim: 2, add: true, caller: "max_pool" },
-            size: self.window.image.iter().product(),
+            scatter: Gather::new("max_pool", 2).scatter(true),
+            shape: resized(&inputs[0], self.window.image).shape().into(),
         };
-        let flat = apply_one(&put, [&Tensor::number(0), &inputs[1].flatten(2, -1), &inputs[0].flatten(2, -1)]);
-        single(flat.reshaped(resized(&inputs[0], self.window.image).shape()))
+        single(apply_one(&put, [&Tensor::number(0), &inputs[1].flatten(2, -1), &inputs[0].flatten(2, -1)]))
     }
 }
 
@@ -84,13 +82,17 @@ impl Primitive for SumPool {
         launch(self.name(), self.clone(), inputs, [spec])
     }
 
-    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         one_tangent(apply_one(self, [tangent(tangents, 0)]))
     }
 
     fn vjp(&self, backward: &mut Backward) {
         let cotangent = backward.take(0);
         backward.give(0, |_| apply_one(&SumPool { transposed: !self.transposed, ..*self }, [&cotangent]));
+    }
+
+    fn linearity(&self, varied: &[bool]) -> Linearity {
+        super::linear_in_all(varied)
     }
 
     fn batch(&self, batch: &Batch) -> Outputs {

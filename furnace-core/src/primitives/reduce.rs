@@ -5,9 +5,9 @@ use super::{one_tangent, tangent};
 use crate::backend::{Reduce, ReduceKind, Scan, ScanKind};
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all, apply_one, launch};
 use crate::layout::Dims;
+use crate::tape::{Backward, Linearity, Masking, Saved};
 use crate::transforms::batch::Batch;
-use crate::transforms::tape::{Backward, Saved};
-use crate::{DType, Tensor};
+use crate::{DType, Tensor, where_};
 
 impl Reduce {
     fn reduces(&self, dim: usize) -> bool {
@@ -28,15 +28,21 @@ impl Reduce {
         if self.reduction == ReduceKind::Prod {
             // The product of the others, without a division, so that zeros need no special case.
             let dim = self.dims.trailing_zeros() as usize;
+            let x = &x.widened();
             let [before, after] = [false, true].map(|reverse| {
                 previous(&apply_one(&Scan { kind: ScanKind::Prod, dim, reverse }, [x]), dim, reverse, 1)
             });
             return before * after;
         }
-        // Ties share equally.
-        let chosen = (x.eq(y.reshaped(&self.kept_shape(x.shape()))) | x.isnan()).cast(x.dtype());
+        // Ties share equally. They may be more than 16 bits can count.
+        let chosen = self.chosen(x, y).cast(x.dtype().accumulator());
         let count = self.sum(&chosen, true);
         chosen / count
+    }
+
+    /// Where the extremes are.
+    fn chosen(&self, x: &Tensor, y: &Tensor) -> Tensor {
+        x.eq(y.reshaped(&self.kept_shape(x.shape()))) | x.isnan()
     }
 }
 
@@ -62,11 +68,15 @@ impl Primitive for Reduce {
         launch(self.name(), self.clone(), inputs, [spec])
     }
 
-    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         let dx = tangent(tangents, 0);
         one_tangent(match self.reduction {
             ReduceKind::Sum => self.sum(dx, self.keepdim),
-            _ => self.sum(&(self.partials(&inputs[0], &outputs[0]) * dx), self.keepdim),
+            ReduceKind::Prod => self.sum(&(self.partials(&inputs[0], &outputs[0]) * dx), self.keepdim).cast(dx.dtype()),
+            _ => {
+                let shares = self.partials(&inputs[0], &outputs[0]);
+                self.sum(&where_(&shares.eq(0), 0, &shares * dx), self.keepdim).cast(dx.dtype())
+            }
         })
     }
 
@@ -75,15 +85,31 @@ impl Primitive for Reduce {
     }
 
     fn vjp(&self, backward: &mut Backward) {
-        let (cotangent, x, y) = (backward.take(0), backward.inputs(), backward.outputs());
+        let (x, y, wants_mask) = (backward.inputs(), backward.outputs(), backward.wants_mask(0));
+        let mut cotangent = backward.take_masked(0);
+        if !wants_mask && self.reduction == ReduceKind::Sum {
+            cotangent = cotangent.into_zeroed().into();
+        }
         backward.give(0, |spec| {
-            let spread = cotangent.reshaped(&self.kept_shape(spec.shape()));
+            let spread = cotangent.rearranged(|d| d.reshaped(&self.kept_shape(spec.shape())).broadcast(spec.shape()));
             if self.reduction == ReduceKind::Sum {
-                spread.broadcast(spec.shape())
+                return spread;
+            }
+            let shares = spread.map_value(|d| (self.partials(&x[0], &y[0]) * d).cast(spec.dtype));
+            if wants_mask && self.reduction != ReduceKind::Prod {
+                shares.restricted(self.chosen(&x[0], &y[0]))
             } else {
-                self.partials(&x[0], &y[0]) * spread
+                shares
             }
         });
+    }
+
+    fn masking(&self, _: &[Arg]) -> Masking {
+        if self.reduction == ReduceKind::Prod { Masking::Needed } else { Masking::Passed }
+    }
+
+    fn linearity(&self, _: &[bool]) -> Linearity {
+        if self.reduction == ReduceKind::Sum { Linearity::Linear } else { Linearity::Nonlinear(self.name()) }
     }
 
     fn batch(&self, batch: &Batch) -> Outputs {
@@ -99,14 +125,19 @@ impl Tensor {
     }
 
     fn sum_broadcast(self, shape: &[usize]) -> Tensor {
-        let added = self.ndim() - shape.len();
-        let broadcast =
-            (0..self.ndim()).filter(|&dim| self.shape()[dim] != 1 && (dim < added || shape[dim - added] == 1));
-        match broadcast.fold(0, |dims, dim| dims | 1 << dim) {
+        match broadcast_dims(self.shape(), shape) {
             0 => self.reshaped(shape),
             dims => {
-                apply_one(&Reduce { reduction: ReduceKind::Sum, dims, keepdim: added == 0 }, [&self]).reshaped(shape)
+                let keepdim = self.ndim() == shape.len();
+                apply_one(&Reduce { reduction: ReduceKind::Sum, dims, keepdim }, [&self]).reshaped(shape)
             }
         }
     }
+}
+
+/// A bit for each dimension of `large` along which `small` was repeated to give it.
+pub(crate) fn broadcast_dims(large: &[usize], small: &[usize]) -> u64 {
+    let added = large.len() - small.len();
+    let repeated = (0..large.len()).filter(|&dim| large[dim] != 1 && (dim < added || small[dim - added] == 1));
+    repeated.fold(0, |dims, dim| dims | 1 << dim)
 }

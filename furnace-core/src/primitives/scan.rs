@@ -8,8 +8,8 @@ use super::{one_tangent, sum_terms, tangent};
 use crate::Tensor;
 use crate::backend::{Scan, ScanKind};
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all, apply_one, launch};
+use crate::tape::{Backward, Linearity, Saved};
 use crate::transforms::batch::Batch;
-use crate::transforms::tape::{Backward, Saved};
 
 /// For each element, the one that a scan meets just before it, or `first` where there is none.
 pub(super) fn previous(x: &Tensor, dim: usize, reverse: bool, first: i64) -> Tensor {
@@ -37,7 +37,7 @@ impl Primitive for Scan {
         launch(self.name(), self.clone(), inputs, [spec])
     }
 
-    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         if self.kind == ScanKind::Sum {
             return one_tangent(apply_one(self, [tangent(tangents, 0)]));
         }
@@ -60,6 +60,13 @@ impl Primitive for Scan {
         backward.give(0, |_| self.carried(y) * &total);
         if self.kind == ScanKind::Recurrence {
             backward.give(1, |_| total);
+        }
+    }
+
+    fn linearity(&self, varied: &[bool]) -> Linearity {
+        match (self.kind, varied) {
+            (ScanKind::Sum, _) | (ScanKind::Recurrence, [false, true]) => Linearity::Linear,
+            _ => Linearity::Nonlinear(self.name()),
         }
     }
 

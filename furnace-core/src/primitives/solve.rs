@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use super::{one_tangent, sum_terms, tangent};
 use crate::backend::{Det, Solve, Structure};
 use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply, apply_one, launch, unpack};
-use crate::transforms::tape::{Backward, Saved};
+use crate::tape::{Backward, Linearity, Saved};
 use crate::{DType, Tensor, linalg};
 
 impl Solve {
@@ -40,7 +40,7 @@ impl Primitive for Solve {
         launch(self.name(), self.clone(), inputs, [spec])
     }
 
-    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         let by_matrix = tangents[0].as_ref().map(|da| -self.read_part(da).matmul(&outputs[0]));
         let change = sum_terms([by_matrix, tangents[1].clone()]);
         one_tangent(apply_one(&self.lenient(false), [&inputs[0], tangent(&change, 0)]))
@@ -55,6 +55,10 @@ impl Primitive for Solve {
         let db = apply_one(&self.lenient(true), [&a.t(), &cotangent]);
         backward.give(0, |_| -self.read_part(&db.matmul(&x.t())));
         backward.give(1, |_| db);
+    }
+
+    fn linearity(&self, varied: &[bool]) -> Linearity {
+        if varied[0] { Linearity::Nonlinear(self.name()) } else { Linearity::Linear }
     }
 }
 
@@ -78,9 +82,19 @@ impl Determinant {
         }
         let threshold = a.dtype().epsilon().powf(0.75);
         let size = |x: &Tensor| x.detach().abs().amax_dim([-2, -1]);
-        let invertible =
-            || (size(a) * size(&inverse) * threshold).lt(1).peek().is_some_and(|each| each.all().item_as());
-        if a.numel() == 0 || invertible() { inverse * det.with_ones_at(det.ndim(), 2) } else { cofactors(a, threshold) }
+        let is_in_range = || det.abs().ge(a.dtype().smallest_normal()) & det.isfinite();
+        let invertible = || {
+            let is_safe = (size(a) * size(&inverse) * threshold).lt(1) & is_in_range();
+            is_safe.peek().is_some_and(|each| each.all().item_as())
+        };
+        if a.numel() == 0 || invertible() {
+            return inverse * det.with_ones_at(det.ndim(), 2);
+        }
+        // The determinant may overflow or underflow where the cofactors do not. Scaling a row scales those of the others.
+        let row_scales = a.detach().abs().amax_keepdim(-1).nan_to_num_with(1.0, 1.0, 1.0).nonzero_or_one();
+        let logs = row_scales.cast(DType::F64).log();
+        let root_of_others = ((logs.sum_keepdim(-2) - logs) * 0.5).exp().cast(a.dtype());
+        cofactors(&(a / row_scales), threshold) * &root_of_others * root_of_others
     }
 }
 
@@ -123,7 +137,7 @@ impl Primitive for Determinant {
         if self.log { smallvec![log, sign] } else { smallvec![det] }
     }
 
-    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         one_tangent((self.partials(&inputs[0], &outputs[0]) * tangent(tangents, 0)).sum_dim([-2, -1]))
     }
 

@@ -2,16 +2,16 @@
 
 use smallvec::SmallVec;
 
-use super::{one_tangent, tangent};
-use crate::Tensor;
-use crate::backend::{Layout, Place};
+use super::{moves_elements, one_tangent, tangent};
+use crate::backend::{Layout, Op, Place};
 use crate::dispatch::{
-    Arg, Outputs, Primitive, Tangents, apply, apply_all, apply_one, device_of, launch_in_place, only, single,
+    Arg, Boxed, KeptPrimitive, Outputs, Primitive, Tangents, apply, apply_one, device_of, launch_in_place, only, single,
 };
 use crate::layout::Dims;
-use crate::tensor::{Content, Spec};
+use crate::tape::Backward;
+use crate::tensor::{Rewrites, Spec};
 use crate::transforms::batch::{Batch, prepend};
-use crate::transforms::tape::Backward;
+use crate::{DType, Tensor};
 
 /// The part of one dimension that a slice keeps.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +59,7 @@ impl View {
 
     /// The view's layout in the same buffer, if there is one.
     #[track_caller]
-    fn of(&self, layout: &Layout) -> Option<Layout> {
+    pub(crate) fn of(&self, layout: &Layout) -> Option<Layout> {
         let (mut shape, mut strides) = (Dims::from_slice(layout.shape()), Dims::from_slice(layout.strides()));
         // Wrapping only ever touches the stride of a single element or the offset of none, and neither is used.
         let mut offset = layout.offset();
@@ -95,6 +95,13 @@ impl View {
             }
         }
         Some(Layout::new(&shape, &strides, offset))
+    }
+
+    /// The dimension and the span, if this slices a tensor of `shape` along one dimension alone.
+    fn only_slice(&self, shape: &[usize]) -> Option<(usize, Span)> {
+        let View::Slice(spans) = self else { return None };
+        let mut partial = spans.iter().copied().enumerate().filter(|&(dim, span)| span.len != shape[dim]);
+        partial.next().filter(|_| partial.next().is_none())
     }
 
     /// The same view of each example in a batch.
@@ -150,29 +157,33 @@ impl Primitive for View {
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         let x = &*inputs[0];
         match self.of(x.layout()) {
-            Some(layout) => {
-                single(Tensor::from_parts(x.spec().with_layout(layout), Content::Data(x.raw().storage.clone())))
-            }
+            Some(layout) => single(x.with_layout(layout)),
             None => self.evaluate(&mut [Arg::Kept(&x.contiguous())]),
         }
     }
 
-    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         one_tangent(apply_one(self, [tangent(tangents, 0)]))
     }
 
     fn vjp(&self, backward: &mut Backward) {
-        let cotangent = backward.take(0);
+        let (cotangent, wants_mask) = (backward.take_masked(0), backward.wants_mask(0));
+        let Some(shape) = backward.wanted(0).map(Spec::shape) else { return };
         match self {
-            View::Reshape(_) => backward.give(0, |spec| cotangent.reshaped(spec.shape())),
-            View::Permute(order) => backward.give(0, |_| cotangent.view(&View::Permute(inverse(order)))),
-            View::Expand(_) => backward.give(0, |spec| cotangent.sum_to(spec.shape())),
+            View::Reshape(_) => backward.give(0, |_| cotangent.rearranged(|d| d.reshaped(shape))),
+            View::Permute(order) => {
+                backward.give(0, |_| cotangent.rearranged(|d| d.view(&View::Permute(inverse(order)))))
+            }
+            View::Expand(_) => backward.give(0, |_| cotangent.sum_to(shape, wants_mask)),
             // Adding into the sum so far keeps a loop over `x.i(t)` linear in time.
-            _ => backward.accumulate(0, |sum, spec| {
-                Write { view: self.clone(), shape: spec.shape().into(), add: true }.apply(Arg::Spare(sum), &cotangent)
-            }),
+            _ => {
+                let write = Write { view: self.clone(), shape: shape.into(), add: true };
+                backward.give_part(0, cotangent, self.only_slice(shape), &|sum, part| write.add_to(sum, part));
+            }
         }
     }
+
+    moves_elements!();
 
     fn batch(&self, batch: &Batch) -> Outputs {
         single(batch.input(0).view(&self.batched(batch.size)))
@@ -202,6 +213,33 @@ impl Write {
             Arg::Spare(base) => only(apply(self, &mut [Arg::Spare(base), Arg::Kept(source)])),
         }
     }
+
+    /// Adds in place. Backends add only floats, so the sum of bools is made here.
+    fn add_to(&self, base: &mut Tensor, source: &Tensor) -> Tensor {
+        if source.dtype() != DType::Bool {
+            self.apply(Arg::Spare(base), source)
+        } else if let View::Unfold { .. } = self.view {
+            // Windows overlap, so they cannot be written one over another.
+            self.apply(Arg::Kept(&base.cast(DType::F32)), &source.cast(DType::F32)).ne(0)
+        } else {
+            let either = if base.is_number() { source.clone() } else { base.view(&self.view) | source };
+            Write { add: false, ..self.clone() }.apply(Arg::Spare(base), &either)
+        }
+    }
+}
+
+/// Runs a primitive that changes a part of its first input, in place if that is spare.
+#[track_caller]
+pub(super) fn launch_update(op: Op, inputs: &mut [Arg], spec: Spec) -> Tensor {
+    let is_held_by_views = match &inputs[0] {
+        Arg::Spare(base) if base.is_unique() => !base.raw().storage.is_unique(),
+        _ => false,
+    };
+    let [mut result] = launch_in_place(op, inputs, [spec], [1]);
+    if is_held_by_views && let Some(node) = result.unique_node() {
+        node.rewrites = Rewrites::Whole;
+    }
+    result
 }
 
 impl Primitive for Write {
@@ -213,25 +251,33 @@ impl Primitive for Write {
         let dtype = inputs[usize::from(inputs[0].is_number())].dtype();
         let spec = Spec { dtype, device: device_of(self.name(), inputs), layout: Layout::contiguous(&self.shape) };
         let region = self.view.of(&spec.layout).expect("every view of a contiguous layout exists");
-        Outputs::from_buf(launch_in_place(Place { region, add: self.add }.into(), inputs, [spec], [1]))
+        single(launch_update(Place { region, add: self.add }.into(), inputs, spec))
     }
 
-    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
-        let [base, source] = [0, 1].map(|input| tangents[input].clone().unwrap_or(Tensor::number(0)));
-        one_tangent(apply_one(self, [&base, &source]))
+    fn as_update(&self, size: usize) -> Option<KeptPrimitive> {
+        Some(Write { view: self.view.batched(size), shape: prepend(size, &self.shape), add: self.add }.boxed())
+    }
+
+    fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
+        let [mut base, source] = [0, 1].map(|input| tangents[input].take().unwrap_or(Tensor::number(0)));
+        one_tangent(self.apply(Arg::Spare(&mut base), &source))
     }
 
     fn vjp(&self, backward: &mut Backward) {
-        let mut cotangent = backward.take(0);
-        backward.give(1, |_| cotangent.view(&self.view));
-        backward
-            .give(0, |_| if self.add { cotangent } else { self.apply(Arg::Spare(&mut cotangent), &Tensor::number(0)) });
+        let cotangent = backward.take_masked(0);
+        if backward.wanted(0).is_none() {
+            return backward.give(1, |_| cotangent.rearranged(|d| d.view(&self.view)));
+        }
+        // A view would keep the rest of the cotangent alive, and from being changed in place.
+        let (cotangent, wants_mask) = (cotangent.simplified(), backward.wants_mask(0));
+        backward.give(1, |_| cotangent.clone().rearranged(|d| d.view(&self.view).copied()));
+        backward.give(0, |_| match self.add {
+            true => cotangent,
+            false => cotangent.without_part(wants_mask, &|d, zero| self.apply(Arg::Spare(d), &zero)),
+        });
     }
 
-    fn batch(&self, batch: &Batch) -> Outputs {
-        let (view, shape) = (self.view.batched(batch.size), prepend(batch.size, &self.shape));
-        apply_all(&Write { view, shape, add: self.add }, &batch.all())
-    }
+    moves_elements!();
 }
 
 /// Views without argument checks, for rules and for operations that have made their own.

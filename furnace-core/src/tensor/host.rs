@@ -1,6 +1,6 @@
 //! Moving elements between tensors and ordinary Rust values.
 
-use super::{Content, Spec};
+use super::{Content, Node, Spec};
 use crate::backend::{Layout, Storage};
 use crate::error::{OrRaise, ensure};
 use crate::layout::Dims;
@@ -177,7 +177,7 @@ impl Device {
     fn adopt(&self, dtype: DType, layout: Layout, storage: Storage) -> Tensor {
         let tensor = Tensor::from_parts(Spec { dtype, device: self.without_dtype(), layout }, Content::Data(storage));
         match self.dtype() {
-            Some(wanted) if wanted != dtype => tensor.cast(wanted),
+            Some(wanted) if wanted != dtype => tensor.narrowed("tensor", wanted),
             _ => tensor,
         }
     }
@@ -226,6 +226,36 @@ impl Tensor {
             "needs one element, but got shape {shape:?}; use `.to_vec()` for many"
         );
         self.read("item", T::DTYPE, |bytes| T::from_stored(bytemuck::cast_slice(bytes)[0]))
+    }
+
+    /// Whether all elements, of all examples, can be seen to pass a test without waiting for a device or a later call.
+    ///
+    /// An operation uses this to skip a careful formula that the values do not need. If it is false, nothing is known.
+    pub(crate) fn is_seen_to(&self, pass: impl Fn(f64) -> bool) -> bool {
+        fn all<T: bytemuck::Pod + Into<f64>>(storage: &Storage, layout: &Layout, pass: impl Fn(f64) -> bool) -> bool {
+            let elements = storage.as_slice::<T>();
+            if layout.is_dense() {
+                // Without an early exit, the loop is vectorised.
+                elements[layout.offset()..][..layout.numel()]
+                    .iter()
+                    .fold(true, |all, &element| all & pass(element.into()))
+            } else {
+                layout.positions().all(|position| pass(elements[position].into()))
+            }
+        }
+        match self.base().node() {
+            Some(Node { spec, content: Content::Data(storage), .. }) if storage.is_host() => match spec.dtype {
+                DType::F32 => all::<f32>(storage, &spec.layout, pass),
+                DType::F64 => all::<f64>(storage, &spec.layout, pass),
+                _ => false,
+            },
+            _ => false,
+        }
+    }
+
+    /// [`is_seen_to`](Self::is_seen_to) be finite.
+    pub(crate) fn is_seen_finite(&self) -> bool {
+        self.is_seen_to(f64::is_finite)
     }
 
     /// Lends the elements, row-major and in `dtype`, as host bytes aligned for it.

@@ -15,7 +15,7 @@ use crate::compile::trace::Symbol;
 use crate::dispatch::Level;
 use crate::error::fail;
 use crate::memory::Shared;
-use crate::transforms::tape::Edge;
+use crate::tape::Edge;
 use crate::{DType, Device, Scalar};
 
 /// An array of any number of dimensions, whose dtype, shape and device are run-time values.
@@ -56,7 +56,26 @@ pub(crate) struct Node {
     pub(crate) spec: Spec,
     /// Set by `Tree::freeze`. It belongs to the tree's field, so results of operations never have it.
     pub(crate) frozen: bool,
+    pub(crate) rewrites: Rewrites,
     pub(crate) content: Content,
+}
+
+/// Whether a tensor's buffer is one that a loop reads and writes by parts.
+///
+/// A view that the tape keeps would make each later write copy the whole buffer, and keep the old one alive. So once that has
+/// happened, the tape keeps copies of such views instead.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rewrites {
+    No,
+    Whole,
+    Part,
+}
+
+impl Rewrites {
+    #[inline]
+    pub(crate) fn is_part(self) -> bool {
+        self == Rewrites::Part
+    }
 }
 
 /// All that is known of a tensor but its values.
@@ -172,7 +191,7 @@ impl Tensor {
 
     #[inline(always)]
     pub(crate) fn from_parts(spec: Spec, content: Content) -> Tensor {
-        Tensor(Repr::Node(Shared::new(Node { spec, frozen: false, content })))
+        Tensor(Repr::Node(Shared::new(Node { spec, frozen: false, rewrites: Rewrites::No, content })))
     }
 
     /// As `from_parts`, copying the spec straight to its place.
@@ -180,8 +199,21 @@ impl Tensor {
     pub(crate) fn with_spec(spec: &Spec, storage: Storage) -> Tensor {
         Tensor(Repr::Node(Shared::new_with(
             #[inline(always)]
-            || Node { spec: spec.clone(), frozen: false, content: Content::Data(storage) },
+            || Node { spec: spec.clone(), frozen: false, rewrites: Rewrites::No, content: Content::Data(storage) },
         )))
+    }
+
+    /// Another view of the buffer of an untracked tensor.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn with_layout(&self, layout: Layout) -> Tensor {
+        let content = Content::Data(self.raw().storage.clone());
+        let Node { spec, rewrites, .. } = self.expect_node();
+        let rewrites = match *rewrites {
+            Rewrites::Whole if layout.numel() < spec.layout.numel() => Rewrites::Part,
+            same => same,
+        };
+        Tensor(Repr::Node(Shared::new(Node { spec: spec.with_layout(layout), frozen: false, rewrites, content })))
     }
 
     /// Wraps `inner` for the transformation at `level`.
@@ -194,7 +226,12 @@ impl Tensor {
         }
         Tensor(Repr::Node(Shared::new_with(
             #[inline(always)]
-            || Node { spec: inner.spec().clone(), frozen: false, content: content(inner, mark) },
+            || Node {
+                spec: inner.spec().clone(),
+                frozen: false,
+                rewrites: Rewrites::No,
+                content: content(inner, mark),
+            },
         )))
     }
 
@@ -247,6 +284,12 @@ impl Tensor {
         }
     }
 
+    /// The value of a number that is the same in every call.
+    #[inline]
+    pub(crate) fn constant(&self) -> Option<Scalar> {
+        if let Repr::Symbol(_) = self.0 { None } else { self.as_number() }
+    }
+
     #[inline]
     pub(crate) fn is_number(&self) -> bool {
         !matches!(self.0, Repr::Node(_))
@@ -259,6 +302,11 @@ impl Tensor {
     #[inline]
     pub(crate) fn symbol(&self) -> Option<&Symbol> {
         if let Repr::Symbol(symbol) = &self.0 { Some(symbol) } else { None }
+    }
+
+    /// A number that only this tensor and its clones have, while they live. Numbers have 0.
+    pub(crate) fn address(&self) -> usize {
+        if let Repr::Node(node) = &self.0 { node.address() } else { 0 }
     }
 
     /// Whether one is a clone of the other.
@@ -338,7 +386,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn set_frozen(&mut self, frozen: bool) {
         if let Some(node) = self.node().filter(|node| node.frozen != frozen) {
-            let node = Node { spec: node.spec.clone(), frozen, content: node.content.clone() };
+            let node = Node { spec: node.spec.clone(), frozen, rewrites: node.rewrites, content: node.content.clone() };
             *self = Tensor(Repr::Node(Shared::new(node)));
         }
     }

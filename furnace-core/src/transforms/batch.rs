@@ -1,9 +1,11 @@
 //! `vmap`: a function written for one example runs on a whole batch at once.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::without_finished;
-use crate::dispatch::{Arg, Level, Outputs, Primitive, Scope, independent_batches, with_batches};
+use crate::dispatch::{
+    Arg, Args, Level, Outputs, Primitive, Scope, apply, apply_all, independent_batches, with_batches,
+};
 use crate::error::{ensure, fail};
 use crate::layout::Dims;
 use crate::tensor::Mark;
@@ -73,7 +75,10 @@ pub(super) fn run<T: Tree, O: Tree>(
         }
     });
     let mut batches = independent_batches();
-    batches.extend(examples.independent.then(|| (level.clone(), examples.size)));
+    if examples.independent {
+        level.set_examples(examples.size);
+        batches.push((level.clone(), examples.size));
+    }
     let mut output = with_batches(batches, || f(&input));
     tree::update_unnamed(&mut output, &mut |_, tensor| {
         let result = without_finished(tensor);
@@ -133,18 +138,26 @@ impl<'a> Batch<'a> {
         let inner = self.example_shape(0)[0];
         let merge = |input: &Tensor| if input.is_number() { input.clone() } else { input.flatten(0, 1) };
         let inputs: Outputs = self.all().iter().map(merge).collect();
-        crate::dispatch::apply_all(primitive, &inputs)
-            .iter()
-            .map(|output| output.unflatten(0, [self.size, inner]))
-            .collect()
+        apply_all(primitive, &inputs).iter().map(|output| output.unflatten(0, [self.size, inner])).collect()
     }
 }
 
 /// Applies a primitive to inputs of which `level` batches some.
 #[track_caller]
-pub(crate) fn map(primitive: &dyn Primitive, level: &Level, inputs: &[Arg]) -> Outputs {
+pub(crate) fn map(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg]) -> Outputs {
     let batched = inputs.iter().find_map(|input| input.tracked_at(level)).expect("the level is an input's");
-    let outputs = primitive.batch(&Batch { level, size: batched.inner.shape()[0], inputs });
+    let size = batched.inner.shape()[0];
+    let outputs = match primitive.as_update(size) {
+        Some(update) if inputs[0].tracked_at(level).is_some() => {
+            let (base, others) = inputs.split_at_mut(1);
+            let others = Batch { level, size, inputs: others }.all();
+            let mut operands: Args = smallvec![base[0].unwrapped(level, true)];
+            operands.extend(others.iter().map(Arg::Kept));
+            apply(&*update, &mut operands)
+        }
+        Some(update) => apply_all(&*update, &Batch { level, size, inputs }.all()),
+        None => primitive.batch(&Batch { level, size, inputs }),
+    };
     let wrap =
         |output: Tensor| if output.is_number() { output } else { Tensor::track(level.clone(), output, Mark::Batch) };
     outputs.into_iter().map(wrap).collect()

@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 
 use super::batch::{self, Batch, Examples};
 use super::replay::Replay;
-use super::tape::{Backward, Saved};
-use super::{expect_like, forward::jvp, reverse::vjp, without_finished, zero_like};
+use super::{expect_like, forward::jvp, reverse::linearize_masked, without_finished, zero_like};
 use crate::dispatch::{
     Arg, Level, Origin, Outputs, Primitive, Scope, Tangents, apply_all, independent_batches, with_batches,
 };
 use crate::error::{ensure, fail};
+use crate::tape::{Backward, Linearity, Masking, Saved};
 use crate::tensor::Mark;
 use crate::tree::{self, Point, Skeleton};
 use crate::{Tensor, Tree, stack};
@@ -28,7 +28,8 @@ use crate::{Tensor, Tree, stack};
 /// ```
 ///
 /// # Panics
-/// If a closure captures a tensor that a transformation tracks. Pass it in as part of the point instead.
+/// If a closure captures a tensor that a transformation tracks. Pass it in as part of the point instead. In reverse mode, if
+/// the rule is not linear.
 #[track_caller]
 pub fn custom_jvp<X: Kept, Y: Kept>(
     f: impl Fn(&X) -> Y + Send + Sync + 'static,
@@ -224,6 +225,24 @@ impl Custom {
     fn run(&self, f: &Flat, parts: &[&[Tensor]]) -> Vec<Tensor> {
         with_batches(self.batches.clone(), || f(&parts.concat()))
     }
+
+    /// Only a linear rule has a transpose. `at_zero` is what it gives for tangents of zero.
+    fn expect_linear(&self, linearity: Linearity, at_zero: &[Tensor]) {
+        const PROBLEM: &str = "the rule must be linear in its tangent";
+        match linearity {
+            Linearity::Linear => {}
+            Linearity::Affine => {
+                let problem = format!("{PROBLEM}, but is not 0 where that is; multiply each term by the tangent");
+                // A NaN comes from an infinite slope, and is not the rule's fault.
+                for tangent in at_zero.iter().filter(|tangent| tangent.is_differentiable()) {
+                    (!tangent.detach().abs().gt(0)).expect_all(self.name, &problem);
+                }
+            }
+            Linearity::Nonlinear(operation) => {
+                fail!(Value, self.name, "{PROBLEM}, but applies `{operation}` to it; for such a rule use `custom_vjp`")
+            }
+        }
+    }
 }
 
 impl Primitive for Custom {
@@ -235,7 +254,7 @@ impl Primitive for Custom {
         self.run(&self.function, &[&owned(inputs)]).into()
     }
 
-    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &[Option<Tensor>]) -> Tangents {
+    fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         let x = owned(inputs);
         let results = match &self.derivative {
             Derivative::Jvp(rule) => {
@@ -269,26 +288,41 @@ impl Primitive for Custom {
         let (x, y) = (backward.inputs(), backward.outputs());
         let own = &x[..self.arity];
         let wanted: Vec<usize> = (0..self.arity).filter(|&input| backward.wanted(input).is_some()).collect();
-        let mut dy = |y: &[Tensor]| -> Vec<Tensor> {
-            y.iter().enumerate().map(|(output, y)| backward.try_take(output).unwrap_or_else(|| zero_like(y))).collect()
-        };
+        let wants_masks = wanted.iter().any(|&input| backward.wants_mask(input));
         let cotangents = match &self.derivative {
-            Derivative::Vjp(rule) => pick(&self.run(rule, &[own, y, &dy(y)]), &wanted),
+            Derivative::Vjp(rule) => {
+                let take = |(output, y)| backward.try_take(output).unwrap_or_else(|| zero_like(y));
+                let dy: Vec<Tensor> = y.iter().enumerate().map(take).collect();
+                pick(&self.run(rule, &[own, y, &dy]), &wanted).into_iter().map(|dx| Some(dx.into())).collect()
+            }
             // The rule is linear in the tangents, so its pullback at any point is its transpose.
             Derivative::Jvp(rule) => {
                 let zeros: Vec<Tensor> = own.iter().map(zero_like).collect();
                 let linear = |some: &Vec<Tensor>| self.run(rule, &[own, y, &substitute(&zeros, &wanted, some)]);
-                vjp(linear, &pick(&zeros, &wanted)).1.call(&dy(y))
+                let (at_zero, pullback) = linearize_masked(self.name, linear, &pick(&zeros, &wanted), wants_masks);
+                self.expect_linear(pullback.linearity(), &at_zero);
+                pullback.pull((0..at_zero.len()).map(|output| backward.try_take_masked(output)))
             }
             Derivative::Recompute => {
                 let again = |some: &Vec<Tensor>| self.run(&self.function, &[&substitute(x, &wanted, some)]);
-                let (y, pullback) = vjp(again, &pick(x, &wanted));
-                pullback.call(&dy(&y))
+                let (y, pullback) = linearize_masked(self.name, again, &pick(x, &wanted), wants_masks);
+                pullback.pull((0..y.len()).map(|output| backward.try_take_masked(output)))
             }
         };
         for (input, cotangent) in wanted.into_iter().zip(cotangents) {
-            backward.give(input, |_| cotangent);
+            if let Some(cotangent) = cotangent {
+                backward.give(input, |_| cotangent);
+            }
         }
+    }
+
+    fn masking(&self, _: &[Arg]) -> Masking {
+        if let Derivative::Vjp(_) = self.derivative { Masking::Ignored } else { Masking::Needed }
+    }
+
+    /// What a closure does is not known, so it is trusted.
+    fn linearity(&self, _: &[bool]) -> Linearity {
+        Linearity::Affine
     }
 
     fn batch(&self, batch: &Batch) -> Outputs {

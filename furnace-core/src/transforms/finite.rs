@@ -13,7 +13,7 @@
 
 use super::higher::{curl_of, divergence_of};
 use super::replay::Replay;
-use super::{expect_like, zero_like};
+use super::{expect_like, expect_some_float, zero_like};
 use crate::args::{Int, at_least};
 use crate::error::ensure;
 use crate::tree::{self, Point, Skeleton};
@@ -31,6 +31,7 @@ pub fn jvp<T: Tree, O: Tree>(f: impl Fn(&T) -> O, at: &impl Point<T>, tangent: &
 #[track_caller]
 fn along<T: Tree, O: Tree>(f: &dyn Fn(&T) -> O, input: &T, direction: &[Tensor], step: f64) -> O {
     ensure!(step.is_finite() && step > 0.0, Value, "finite", "the step must be positive, but is {step}");
+    expect_some_float("finite", input);
     let replay = Replay::start();
     let [ahead, behind] = [step, -step].map(|step| {
         let (mut moved, mut direction) = (input.mirror(), direction.iter());
@@ -65,6 +66,7 @@ pub fn diff_n<T: Tree, O: Tree>(f: impl Fn(&T) -> O, at: &impl Point<T>, order: 
 #[track_caller]
 pub fn jacobian<T: Tree>(f: impl Fn(&T) -> Tensor, at: &impl Point<T>, step: f64) -> T {
     let input = at.to_tree();
+    expect_some_float("finite", &input);
     let (value, mut blocks) = (Replay::start().again(|| f(&input)), Vec::new());
     let mut direction = vec![Tensor::number(0); tree::flatten(&input).len()];
     tree::inspect(&input, &mut |leaf, x| blocks.push((leaf.is_trained() && x.numel() > 0, x.clone())));

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{expect_like, without_finished, zero_like};
+use super::{expect_like, expect_some_float, without_finished, zero_like};
 use crate::dispatch::{Arg, Args, Level, Outputs, Primitive, Scope, Tangents, interpret};
 use crate::tensor::Mark;
 use crate::tree::{self, Point};
@@ -40,7 +40,9 @@ pub fn diff<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>) -> O 
     run(&scope, f, input, ones).1
 }
 
+#[track_caller]
 fn run<T: Tree, O: Tree>(scope: &Scope, f: impl FnOnce(&T) -> O, mut input: T, tangents: Vec<Tensor>) -> (O, O) {
+    expect_some_float(scope.level().name(), &input);
     let (level, mut tangents) = (scope.level(), tangents.into_iter());
     tree::update_unnamed(&mut input, &mut |leaf, tensor| {
         if let Some(tangent) = tangents.next().filter(|_| leaf.is_trained()) {
@@ -69,11 +71,20 @@ fn tangent_of<'a>(tensor: &'a Tensor, level: &Level) -> Option<&'a Tensor> {
 /// Applies a primitive to inputs of which `level` tracks some, and pushes their tangents through it.
 #[track_caller]
 pub(crate) fn push(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg]) -> Outputs {
-    let tangents: Tangents = inputs.iter().map(|input| tangent_of(input, level).cloned()).collect();
-    let mut primals: Args = inputs.iter_mut().map(|input| input.unwrapped(level, false)).collect();
+    let mut tangents: Tangents = inputs.iter().map(|input| tangent_of(input, level).cloned()).collect();
+    let is_update = primitive.as_update(1).is_some();
+    let mut primals: Args = inputs.iter_mut().map(|input| input.unwrapped(level, is_update)).collect();
     let mut outputs = interpret(primitive, &mut primals);
+    if is_update {
+        // The first input is used up, and its tangent can be overwritten once nothing else has it.
+        drop(primals);
+        if let Arg::Spare(base) = &mut inputs[0] {
+            **base = Tensor::VACANT;
+        }
+        primals = inputs.iter_mut().map(|input| input.unwrapped(level, false)).collect();
+    }
     if outputs.iter().any(Tensor::is_differentiable) {
-        let results = primitive.jvp(&primals, &outputs, &tangents);
+        let results = primitive.jvp(&primals, &outputs, &mut tangents);
         for (output, tangent) in outputs.iter_mut().zip(results) {
             if let Some(tangent) = tangent.filter(|_| output.is_differentiable()) {
                 debug_assert_eq!((tangent.shape(), tangent.dtype()), (output.shape(), output.dtype()));

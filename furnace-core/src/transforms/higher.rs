@@ -49,6 +49,7 @@ fn pull_rows<T: Tree>(value: &Tensor, pullback: &Pullback<T, Tensor>) -> T {
 pub fn jacfwd<T: Tree>(f: impl FnOnce(&T) -> Tensor, at: &impl Point<T>) -> T {
     let _scope = Scope::enter("jacfwd");
     let input = at.to_tree();
+    super::expect_some_float("jacfwd", &input);
     let (leaves, sizes) = (tree::flatten(&input), trained_sizes(&input));
     let starts: Vec<usize> = sizes.iter().scan(0, |next, size| Some(std::mem::replace(next, *next + size))).collect();
     let total = sizes.iter().sum();

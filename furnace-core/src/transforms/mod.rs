@@ -10,7 +10,6 @@ pub(crate) mod implicit;
 pub(crate) mod nan;
 pub(crate) mod replay;
 pub(crate) mod reverse;
-pub(crate) mod tape;
 
 use crate::error::fail;
 use crate::tensor::Mark;
@@ -30,6 +29,25 @@ pub(crate) fn without_finished(mut tensor: &Tensor) -> &Tensor {
 /// The derivative of a leaf that has none. A number in a tree is a setting, and stays as it is.
 fn zero_like(leaf: &Tensor) -> Tensor {
     leaf.node().map_or_else(|| leaf.clone(), |node| node.spec.constant(0))
+}
+
+/// Refuses a point that has only integers or bools, where every derivative would be 0. Beside floats, they are constants.
+#[track_caller]
+fn expect_some_float(operation: &str, point: &impl Tree) {
+    let mut has_float = false;
+    let mut other = None;
+    tree::inspect_unnamed(point, &mut |_, tensor| match tensor.node() {
+        Some(node) if node.spec.dtype.is_floating_point() => has_float = true,
+        Some(node) => other = Some(node.spec.dtype),
+        None => {}
+    });
+    if let Some(dtype) = other.filter(|_| !has_float) {
+        fail!(
+            DType,
+            operation,
+            "the point is {dtype}, and only floats have derivatives; cast it with `.to(DType::F64)`"
+        );
+    }
 }
 
 /// Checks that a tangent or cotangent fits the values that it belongs to, and gives its leaves in their dtypes.

@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::panic::Location;
 use std::sync::LazyLock;
 
-use super::tape::Backward;
 use crate::Tensor;
 use crate::defer::set_for_now;
 use crate::dispatch::{Arg, Args, Outputs, Primitive, interpret, observe, stop_observing};
 use crate::error::ensure;
+use crate::tape::Backward;
 use crate::tensor::Mark;
 
 static EVERYWHERE: LazyLock<bool> = LazyLock::new(|| {
@@ -67,8 +67,9 @@ pub(crate) fn watch_forward(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Ou
 
 #[cold]
 pub(crate) fn watch_backward(primitive: &dyn Primitive, location: &Location, backward: &mut Backward) {
-    let had_nan = backward.everything().any(has_nan);
+    let any_cotangent_has_nan = |backward: &Backward| backward.cotangents().any(|cotangent| has_nan(&cotangent));
+    let had_nan = backward.inputs().iter().chain(backward.outputs()).any(has_nan) || any_cotangent_has_nan(backward);
     primitive.vjp(backward);
-    let clean = had_nan || !backward.everything().any(has_nan);
+    let clean = had_nan || !any_cotangent_has_nan(backward);
     ensure!(clean, Numerical, primitive.name(), "made a NaN in its backward pass, called at {location}");
 }

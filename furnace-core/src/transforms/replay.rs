@@ -1,6 +1,7 @@
 //! Running a function again as it ran the first time: with the same draws, the same default device, and `Buffer`s as it found them.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use crate::defer::Defer;
@@ -10,7 +11,8 @@ use crate::lock;
 use crate::tree::buffer::Cell;
 use crate::{Device, Generator, Tensor};
 
-type Values = Vec<(Arc<Cell>, Tensor)>;
+/// By the address of each cell, which holding the cell keeps from being used again.
+type Values = HashMap<usize, (Arc<Cell>, Tensor)>;
 
 /// One running first run or rerun. It stands between its function and the cells that are older than it.
 #[derive(Clone)]
@@ -68,13 +70,13 @@ fn layers_before(cell: &Cell) -> Vec<Layer> {
 
 fn read_through(layers: &[Layer], cell: &Arc<Cell>) -> Tensor {
     let Some((layer, outer)) = layers.split_last() else { return cell.read_directly() };
-    let known = lock(&layer.values).iter().find(|(other, _)| Arc::ptr_eq(other, cell)).map(|(_, value)| value.clone());
+    let known = lock(&layer.values).get(&Arc::as_ptr(cell).addr()).map(|(_, value)| value.clone());
     match known {
         Some(value) if layer.is_rerun => value,
         Some(_) => read_through(outer, cell),
         None => {
             let value = read_through(outer, cell);
-            lock(&layer.values).push((cell.clone(), value.clone()));
+            lock(&layer.values).insert(Arc::as_ptr(cell).addr(), (cell.clone(), value.clone()));
             value
         }
     }
@@ -88,10 +90,7 @@ pub(crate) fn read(cell: &Arc<Cell>) -> Tensor {
 /// Writes a cell that has just been [`read`]. The innermost rerun keeps the write to itself.
 pub(crate) fn write(cell: &Arc<Cell>, value: Tensor) {
     match layers_before(cell).iter().rfind(|layer| layer.is_rerun) {
-        Some(layer) => lock(&layer.values)
-            .iter_mut()
-            .filter(|(other, _)| Arc::ptr_eq(other, cell))
-            .for_each(|(_, seen)| seen.clone_from(&value)),
+        Some(layer) => drop(lock(&layer.values).insert(Arc::as_ptr(cell).addr(), (cell.clone(), value))),
         None => cell.write_directly(value),
     }
 }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use super::tape::{Cotangents, Edge};
-use super::{expect_like, without_finished};
+use super::{expect_like, expect_some_float, without_finished};
 use crate::dispatch::{Level, Scope};
 use crate::error::{ensure, fail};
+use crate::tape::{Cotangent, Cotangents, Edge, Linearity, ReleaseOnDrop};
 use crate::tensor::{Mark, Tracked};
 use crate::tree::{self, Point};
 use crate::{Tensor, Tree};
@@ -39,11 +39,11 @@ pub(super) fn differentiate<T: Tree>(
     at: &impl Point<T>,
 ) -> (Tensor, T) {
     let (value, pullback) = linearize(name, f, at);
-    let Pullback { mut input, leaves, roots, .. } = pullback;
+    let Pullback { mut input, leaves, roots, _graph, .. } = pullback;
     let mut cotangents = Cotangents::default();
     let seed = seed(name, &value);
     if let Some(root) = roots.into_iter().flatten().next() {
-        cotangents.add(&root, seed);
+        cotangents.add(&root, seed.into());
     }
     cotangents.propagate(true);
     fill_gradients(&mut input, &leaves, &cotangents);
@@ -82,11 +82,24 @@ pub(super) fn linearize<T: Tree, O: Tree>(
     f: impl FnOnce(&T) -> O,
     at: &impl Point<T>,
 ) -> (O, Pullback<T, O>) {
+    linearize_masked(name, f, at, false)
+}
+
+/// With `wants_masks`, [`Pullback::pull`] says which elements of its results are masked out.
+#[track_caller]
+pub(crate) fn linearize_masked<T: Tree, O: Tree>(
+    name: &'static str,
+    f: impl FnOnce(&T) -> O,
+    at: &impl Point<T>,
+    wants_masks: bool,
+) -> (O, Pullback<T, O>) {
     let scope = Scope::enter(name);
     let level = scope.level();
+    let graph = ReleaseOnDrop(level.clone());
     let (mut input, mut leaves) = (at.to_tree(), Vec::new());
+    expect_some_float(name, &input);
     tree::update_unnamed(&mut input, &mut |leaf, tensor| {
-        let edge = leaf.is_trained().then(|| Edge::leaf(tensor));
+        let edge = leaf.is_trained().then(|| Edge::leaf(tensor, wants_masks));
         if let Some(edge) = &edge {
             *tensor = Tensor::track(level.clone(), without_finished(tensor).clone(), Mark::Edge(edge.clone()));
         }
@@ -98,7 +111,7 @@ pub(super) fn linearize<T: Tree, O: Tree>(
         roots.push(Edge::of(result, level).cloned());
         *tensor = result.tracked_at(level).map_or(result, |tracked| &tracked.inner).clone();
     });
-    let pullback = Pullback { input, leaves, output: output.mirror(), roots };
+    let pullback = Pullback { input, leaves, output: output.mirror(), roots, _graph: graph };
     (output, pullback)
 }
 
@@ -117,23 +130,45 @@ pub struct Pullback<T, O> {
     leaves: Vec<Option<Edge>>,
     output: O,
     roots: Vec<Option<Edge>>,
+    _graph: ReleaseOnDrop,
 }
 
 impl<T: Tree, O: Tree> Pullback<T, O> {
     /// Gives the gradient of `sum(f(x) * cotangent)`. Enclosing transformations differentiate and batch through this.
     #[track_caller]
     pub fn call(&self, cotangent: &impl Point<O>) -> T {
-        let mut cotangents = Cotangents::default();
         let given = expect_like("Pullback::call", "cotangent", &self.output, &cotangent.to_tree());
+        let cotangents = self.propagate(given.into_iter().map(|cotangent| Some(cotangent.into())));
+        let mut gradient = self.input.mirror();
+        fill_gradients(&mut gradient, &self.leaves, &cotangents);
+        gradient
+    }
+
+    /// [`call`](Self::call) for rules: from the cotangent of each leaf of the output to that of each of the input. `None` is zero.
+    pub(crate) fn pull(&self, given: impl IntoIterator<Item = Option<Cotangent>>) -> Vec<Option<Cotangent>> {
+        let cotangents = self.propagate(given);
+        self.leaves.iter().map(|leaf| cotangents.get(leaf.as_ref()?)).collect()
+    }
+
+    fn propagate(&self, given: impl IntoIterator<Item = Option<Cotangent>>) -> Cotangents {
+        let mut cotangents = Cotangents::default();
         for (root, cotangent) in self.roots.iter().zip(given) {
-            if let Some(root) = root {
+            if let (Some(root), Some(cotangent)) = (root, cotangent) {
                 cotangents.add(root, cotangent);
             }
         }
         cotangents.propagate(false);
-        let mut gradient = self.input.mirror();
-        fill_gradients(&mut gradient, &self.leaves, &cotangents);
-        gradient
+        cotangents
+    }
+
+    /// How the function's result depends on its input.
+    pub(crate) fn linearity(&self) -> Linearity {
+        let has_constant = self.roots.iter().any(Option::is_none);
+        Edge::linearity(self.roots.iter().flatten()).max(if has_constant {
+            Linearity::Affine
+        } else {
+            Linearity::Linear
+        })
     }
 }
 
@@ -212,7 +247,7 @@ impl Tensor {
             );
         };
         let mut cotangents = Cotangents::default();
-        cotangents.add(root, seed("backward", self));
+        cotangents.add(root, seed("backward", self).into());
         cotangents.propagate(false);
         Gradients(cotangents)
     }
@@ -251,7 +286,7 @@ impl Tensor {
                 Tensor::track(level.clone(), inner.with_outermost(variable), mark)
             }
             _ if variable && tensor.is_differentiable() => {
-                Tensor::track(Level::OUTERMOST, tensor.base().clone(), Mark::Edge(Edge::leaf(tensor)))
+                Tensor::track(Level::OUTERMOST, tensor.base().clone(), Mark::Edge(Edge::leaf(tensor, false)))
             }
             _ => tensor.base().clone(),
         }

@@ -1,5 +1,7 @@
 //! The `Tree` trait, and what is built directly on it.
 
+use std::collections::HashSet;
+
 use super::visit::{self, BufferWrites, Leaf, Visitor, VisitorMut, inspect};
 use crate::error::{ensure, fail};
 use crate::{DType, Target, Tensor};
@@ -210,7 +212,10 @@ pub fn flatten(tree: &impl Tree) -> Vec<Tensor> {
 pub fn matching_leaves<T: Tree>(operation: &str, tree: &T, other: &T) -> Vec<Tensor> {
     if !tree.same_structure(other) {
         let (ours, theirs) = (paths(tree), paths(other));
-        let stray = |a: &[String], b: &[String]| a.iter().find(|path| !b.contains(path)).cloned();
+        let stray = |a: &[String], b: &[String]| {
+            let b: HashSet<&String> = b.iter().collect();
+            a.iter().find(|path| !b.contains(path)).cloned()
+        };
         if let Some(path) = stray(&ours, &theirs).or_else(|| stray(&theirs, &ours)) {
             fail!(Shape, operation, "only one of the two trees has a tensor at `{path}`; give them one structure");
         }

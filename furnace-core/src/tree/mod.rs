@@ -9,4 +9,4 @@ pub(crate) mod visit;
 pub(crate) use definition::{Point, Skeleton, Tree, flatten, matching_leaves, sealed};
 pub use definition::{map_with_leaf, zip_with_leaf};
 pub use visit::{Leaf, Visitor, VisitorMut};
-pub(crate) use visit::{flatten_into, inspect, update, update_unnamed};
+pub(crate) use visit::{flatten_into, inspect, inspect_unnamed, update, update_unnamed};

@@ -189,9 +189,14 @@ pub fn inspect(tree: &impl Tree, f: &mut dyn FnMut(Leaf, &Tensor)) {
     tree.visit(&mut Visitor { place: Place::root(true), on_leaf: f });
 }
 
+/// Calls `f` with each leaf, without telling it the path.
+pub(crate) fn inspect_unnamed(tree: &impl Tree, f: &mut dyn FnMut(Leaf, &Tensor)) {
+    tree.visit(&mut Visitor { place: Place::root(false), on_leaf: f });
+}
+
 /// Appends every leaf.
 pub(crate) fn flatten_into(tree: &impl Tree, leaves: &mut Vec<Tensor>) {
-    tree.visit(&mut Visitor { place: Place::root(false), on_leaf: &mut |_, leaf| leaves.push(leaf.clone()) });
+    inspect_unnamed(tree, &mut |_, leaf| leaves.push(leaf.clone()));
 }
 
 /// Lets `f` replace each leaf, without telling it the path. A leaf is frozen afterwards exactly if it was before.

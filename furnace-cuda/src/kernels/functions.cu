@@ -132,6 +132,8 @@ constexpr f64 LINEAR = 1.5957691216057308, CUBIC = LINEAR * 0.044715;
 constexpr f64 PI = 3.141592653589793, ROOT_OF_HALF = 0.7071067811865476, NORMAL_PEAK = 0.3989422804014327;
 
 UNARY(Sigmoid, Sigmoids<T>(x).gate)
+UNARY(SigmoidSlope, Sigmoids<T>(x).gate * Sigmoids<T>(x).complement)
+UNARY(TanhSlope, 4 * SigmoidSlope(x + x))
 UNARY(Silu, x * Sigmoid(x))
 UNARY(normal_cumulative, erfc(x * (T)-ROOT_OF_HALF) / 2)
 UNARY(Gelu, x * normal_cumulative(x))

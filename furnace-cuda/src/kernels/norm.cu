@@ -4,7 +4,8 @@ template <class I, class T, bool center, class A> INLINE void layer_norm(const A
     for_each_line<I>(a, [&](const Line<I, A>& line) {
         auto get = [&](int operand, I at) { return line.template get<T>(operand, at); };
         F mean = center ? line.sum([&](I at) { return get(1, at); }) / (F)a.length : 0;
-        F rstd = rsqrt(line.sum([&](I at) { return fn::Square(get(1, at) - mean); }) / (F)a.length + (F)a.constant);
+        // In `f64`, no square of an `f32` overflows or underflows.
+        F rstd = rsqrt(line.sum([&](I at) { return fn::Square((f64)(get(1, at) - mean)); }) / a.length + a.constant);
         line.for_each([&](I at) { line.template set<T>(0, at, fma((get(1, at) - mean) * rstd, get(2, at), get(3, at))); });
         line.set_once(4, mean);
         line.set_once(5, rstd);

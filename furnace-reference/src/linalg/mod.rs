@@ -66,26 +66,30 @@ pub(crate) fn det(call: &mut Call) -> Result<()> {
     with_real!(call.tensor(0).dtype(), run(call))
 }
 
-pub(crate) fn cholesky(call: &mut Call) -> Result<()> {
-    fn run<T: Real>(call: &mut Call) -> Result<()> {
+pub(crate) fn cholesky(lenient: bool, call: &mut Call) -> Result<()> {
+    fn run<T: Real>(call: &mut Call, lenient: bool) -> Result<()> {
         for_each_matrix::<T>(call, 1, &|matrix, [lower, ..]| {
             let n = matrix.a.rows();
             let mut buffer = Temp::new(n * n)?;
             let mut upper = MatMut::new(&mut buffer, n, n);
             copy(upper.reborrow(), matrix.a.t());
-            triangular::cholesky(upper.reborrow()).map_err(|order| {
-                let mend = "add a small multiple of the identity if rounding is to blame";
-                let problem = format_args!(
-                    "is not positive definite: its leading minor of order {order} is not positive; {mend}"
-                );
-                matrix.error("cholesky", problem)
-            })?;
+            match triangular::cholesky(upper.reborrow()) {
+                Ok(()) => {}
+                Err(order) if lenient => upper.block(order - 1.., ..).fill(T::nan()),
+                Err(order) => {
+                    let mend = "add a small multiple of the identity if rounding is to blame";
+                    let problem = format_args!(
+                        "is not positive definite: its leading minor of order {order} is not positive; {mend}"
+                    );
+                    return Err(matrix.error("cholesky", problem));
+                }
+            }
             (0..n).for_each(|row| upper.row(row)[..row].fill(T::zero()));
             copy(MatMut::new(lower, n, n), upper.view().t());
             Ok(())
         })
     }
-    with_real!(call.tensor(0).dtype(), run(call))
+    with_real!(call.tensor(0).dtype(), run(call, lenient))
 }
 
 pub(crate) fn qr(call: &mut Call) -> Result<()> {

@@ -149,8 +149,10 @@ float_functions! {
     LogAddExp, HEAVY, |a, b| logaddexp(a, b);
     Polygamma, HEAVY, |x, n| polygamma(x, n);
     ReluBackward, LIGHT, |d, y| V::select(y.le(V::zero()), V::zero(), d);
-    TanhBackward, LIGHT, |d, y| d * y.mul_add(-y, V::of(1.0));
+    TanhBackward, LIGHT, |d, y| d * one_minus_square(y);
     SigmoidBackward, LIGHT, |d, y| d * (y * (V::of(1.0) - y));
+    TanhSlope, HEAVY, |x| tanh_slope(x), Pair<V>;
+    SigmoidSlope, HEAVY, |x| sigmoid_slope(x), Pair<V>;
     GeluBackward, HEAVY, |d, x| d * gelu_slope(x), Pair<V>;
     GeluTanhBackward, HEAVY, |d, x| d * gelu_tanh_slope(x), Pair<V>;
     SiluBackward, HEAVY, |d, x| d * silu_slope(x), Pair<V>;

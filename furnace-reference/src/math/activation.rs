@@ -18,6 +18,17 @@ pub(crate) fn sigmoid<V: Vector>(x: V) -> V {
 }
 
 #[inline(always)]
+pub(crate) fn sigmoid_slope<V: Vector>(x: V) -> V {
+    let small = exp(x.or(V::of(-0.0)));
+    small / small.mul_add(small + V::of(2.0), V::of(1.0))
+}
+
+#[inline(always)]
+pub(crate) fn tanh_slope<V: Vector>(x: V) -> V {
+    V::of(4.0) * sigmoid_slope(x + x)
+}
+
+#[inline(always)]
 pub(crate) fn silu<V: Vector>(x: V) -> V {
     x * sigmoid(x)
 }

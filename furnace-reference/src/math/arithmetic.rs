@@ -26,6 +26,13 @@ pub(crate) fn sign<V: Vector>(x: V) -> V {
     V::select(x.abs().gt(V::zero()), x.sign_bit().or(V::of(1.0)), V::zero())
 }
 
+/// Accurate near 1, where rounding the square would cancel.
+#[inline(always)]
+pub(crate) fn one_minus_square<V: Vector>(x: V) -> V {
+    let one = V::of(1.0);
+    if V::FUSED { x.mul_add(-x, one) } else { (one - x) * (one + x) }
+}
+
 /// The exact remainder, with the sign of `a`.
 #[inline(always)]
 pub(crate) fn fmod<V: Vector>(a: V, b: V) -> V {

@@ -94,11 +94,22 @@ pub(crate) fn cosh<V: Vector>(x: V) -> V {
     quarter_exp.mul_add(V::of(2.0), V::of(0.125) / quarter_exp)
 }
 
+/// `exp(2 |x|) - 1`, with the sign of `x`. It stops growing before it would overflow. `tanh` and its slope both follow from it.
 #[inline(always)]
-pub(crate) fn tanh<V: Vector>(x: V) -> V {
-    let magnitude = V::of(20.0).min(x.abs());
+pub(crate) fn tanh_growth<V: Vector>(x: V) -> V {
+    unsigned_tanh_growth(x).or(x.sign_bit())
+}
+
+#[inline(always)]
+fn unsigned_tanh_growth<V: Vector>(x: V) -> V {
+    let magnitude = either::<V>(43.6, 354.0).min(x.abs());
     let (n, q) = reduce(magnitude + magnitude, V::of(-0.0));
     let power = power_of_two(n);
-    let expm1 = power.mul_add(q, power - V::of(1.0));
-    (expm1 / (expm1 + V::of(2.0))).or(x.sign_bit())
+    power.mul_add(q, power - V::of(1.0))
+}
+
+#[inline(always)]
+pub(crate) fn tanh<V: Vector>(x: V) -> V {
+    let growth = unsigned_tanh_growth(x);
+    (growth / (growth + V::of(2.0))).or(x.sign_bit())
 }
