@@ -8,5 +8,7 @@ mod download;
 mod formats;
 mod image_sets;
 mod loader;
+mod old_files;
+mod plain_values;
 mod support;
 mod training;

@@ -102,7 +102,11 @@ impl Place {
 pub struct Visitor<'a> {
     place: Place,
     on_leaf: &'a mut dyn FnMut(Leaf, &Tensor),
+    /// Set only while a file is being saved.
+    on_value: Option<OnValue<'a>>,
 }
+
+type OnValue<'a> = &'a mut dyn FnMut(&str, &dyn Plain);
 
 /// Changes a tree. See [`Tree::visit_mut`].
 pub struct VisitorMut<'a> {
@@ -114,10 +118,32 @@ pub struct VisitorMut<'a> {
     saved: Option<Saved<'a>>,
 }
 
+/// A number, `bool`, `char` or `String` in a tree. It is no leaf, but files keep it, as text.
+pub trait Plain {
+    /// Gives text from which `set_from_text` restores every bit.
+    fn to_text(&self) -> String;
+
+    /// Takes the value that the text stands for. If this type cannot hold it, gives the type's name instead.
+    fn set_from_text(&mut self, text: &str) -> Result<(), &'static str>;
+}
+
+/// The plain values of the file that is being loaded.
+pub trait SavedValues {
+    /// Gives `value` what the file has at `path`, if anything.
+    fn restore(&mut self, path: &str, value: &mut dyn Plain);
+
+    /// Notes that an `Option`, a `Vec` or a map is at `path`. Gives its saved length, which only those of plain values have.
+    fn container(&mut self, path: &str) -> Option<usize>;
+
+    /// Notes that the file need not have the tensors at or under `path`.
+    fn allow_absent(&mut self, path: &str);
+}
+
 /// The file that is being loaded.
-#[derive(Clone, Copy)]
 pub struct Saved<'a> {
-    /// Its paths.
+    /// Its plain values.
+    pub values: &'a mut dyn SavedValues,
+    /// The paths of its tensors.
     pub paths: &'a [String],
     /// The parts of the tree that are to stay as they are.
     pub skipped: &'a [String],
@@ -152,15 +178,59 @@ visitors! {
     VisitorMut visit_mut [mut];
 }
 
+impl Visitor<'_> {
+    /// The counterpart of [`VisitorMut::optional_field`].
+    #[doc(hidden)]
+    pub fn optional_field(&mut self, name: impl fmt::Display, tree: &impl Tree) {
+        self.field(name, tree);
+    }
+
+    #[inline]
+    pub(super) fn is_saving(&self) -> bool {
+        self.on_value.is_some()
+    }
+
+    #[inline]
+    pub(super) fn value(&mut self, value: &dyn Plain) {
+        if let Some(on_value) = &mut self.on_value {
+            on_value(&self.place.path, value);
+        }
+    }
+}
+
 impl<'a> VisitorMut<'a> {
     fn new(named: bool, on_leaf: &'a mut dyn FnMut(Leaf, &mut Tensor)) -> Self {
         VisitorMut { place: Place::root(named), on_leaf, training: None, buffers: BufferWrites::Own, saved: None }
     }
 
-    /// While a file is being loaded, its paths under the present one, without that prefix. A tree whose leaves depend on
-    /// what was saved, as an optimizer's do, makes them from these before it visits them.
+    /// Visits a part whose tensors older files lack. Loading such a file leaves them as they are, as it does plain values.
+    #[doc(hidden)]
+    pub fn optional_field(&mut self, name: impl fmt::Display, tree: &mut impl Tree) {
+        let outer = self.place.descend(name);
+        if let Some(saved) = &mut self.saved {
+            saved.values.allow_absent(&self.place.path);
+        }
+        tree.visit_mut(self);
+        self.place.path.truncate(outer);
+    }
+
+    #[inline]
+    pub(super) fn value(&mut self, value: &mut dyn Plain) {
+        if let Some(saved) = &mut self.saved {
+            saved.values.restore(&self.place.path, value);
+        }
+    }
+
+    /// While a file is being loaded, the length that it has for the container here.
+    #[inline]
+    pub(super) fn saved_len(&mut self) -> Option<usize> {
+        self.saved.as_mut()?.values.container(&self.place.path)
+    }
+
+    /// While a file is being loaded, the paths of its tensors under the present one, without that prefix. A tree whose
+    /// leaves depend on what was saved, as an optimizer's do, makes them from these before it visits them.
     pub fn saved_paths(&self) -> Option<Vec<&'a str>> {
-        let (Saved { paths, skipped }, here) = (self.saved?, &self.place.path);
+        let (&Saved { paths, skipped, .. }, here) = (self.saved.as_ref()?, &self.place.path);
         let under = |path: &'a String| strip_path(path, here).filter(|rest| !rest.is_empty() || here.is_empty());
         skipped.iter().all(|path| strip_path(here, path).is_none()).then(|| paths.iter().filter_map(under).collect())
     }
@@ -186,12 +256,19 @@ impl Tree for Tensor {
 
 /// Calls `f` with each leaf.
 pub fn inspect(tree: &impl Tree, f: &mut dyn FnMut(Leaf, &Tensor)) {
-    tree.visit(&mut Visitor { place: Place::root(true), on_leaf: f });
+    tree.visit(&mut Visitor { place: Place::root(true), on_leaf: f, on_value: None });
+}
+
+/// Calls `f` with each plain value and its path. An `Option`, a `Vec` or a map of them also gives its length, as `#len`,
+/// and a map gives its keys, as `#key.0` and so on.
+pub fn inspect_values(tree: &impl Tree, f: &mut dyn FnMut(&str, &dyn Plain)) {
+    tree.visit(&mut Visitor { place: Place::root(true), on_leaf: &mut |_, _| {}, on_value: Some(f) });
 }
 
 /// Appends every leaf.
 pub(crate) fn flatten_into(tree: &impl Tree, leaves: &mut Vec<Tensor>) {
-    tree.visit(&mut Visitor { place: Place::root(false), on_leaf: &mut |_, leaf| leaves.push(leaf.clone()) });
+    let on_leaf = &mut |_: Leaf, leaf: &Tensor| leaves.push(leaf.clone());
+    tree.visit(&mut Visitor { place: Place::root(false), on_leaf, on_value: None });
 }
 
 /// Lets `f` replace each leaf, without telling it the path. A leaf is frozen afterwards exactly if it was before.
@@ -210,6 +287,8 @@ pub fn update(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
 
 /// [`update`], telling the tree which paths the file that is being loaded has.
 pub fn update_from(tree: &mut impl Tree, saved: Option<Saved>, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
+    // Putting it together again shortens the borrow of `values` to that of the closure.
+    let saved = saved.map(|Saved { values, paths, skipped }| Saved { values, paths, skipped });
     tree.visit_mut(&mut VisitorMut { saved, ..VisitorMut::new(true, &mut keeping_frozen(f)) });
 }
 

@@ -32,6 +32,10 @@ impl Archive {
         Ok(Archive(archive))
     }
 
+    pub(super) fn comment(&self) -> &[u8] {
+        self.0.comment()
+    }
+
     /// The names of the files, without those that macOS adds.
     pub(super) fn names(&self) -> Outcome<Vec<String>> {
         let mut names = self.0.file_names().map(|name| Ok(name?.into_owned())).collect::<Outcome<Vec<_>>>()?;

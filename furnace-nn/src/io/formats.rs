@@ -5,32 +5,45 @@ use std::fs::File;
 use std::io::{BufReader, Read, Seek};
 use std::path::{Component, Path};
 
-use furnace_core::{ErrorKind, Tensor};
+use furnace_core::ErrorKind;
 use serde_json::Value;
 
 use super::archive::Archive;
 use super::limits::check_header;
 use super::problem::{Outcome, Problem, excerpt, malformed, require};
+use super::values::Values;
 use super::{Named, numpy, pytorch, safetensors};
 
 /// What a model's folder has its weights in, in the order of preference.
 const IN_FOLDER: [&str; 4] =
     ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
 
+/// What a file holds.
+#[derive(Default)]
+pub(super) struct Contents {
+    pub(super) tensors: Named,
+    pub(super) values: Values,
+}
+
+impl From<Named> for Contents {
+    fn from(tensors: Named) -> Contents {
+        Contents { tensors, ..Contents::default() }
+    }
+}
+
 /// Reads every tensor onto the CPU.
-pub(super) fn read(path: &Path) -> Outcome<BTreeMap<String, Tensor>> {
-    let named = if path.is_dir() {
+pub(super) fn read(path: &Path) -> Outcome<Contents> {
+    if path.is_dir() {
         let Some(name) = IN_FOLDER.iter().find(|name| path.join(name).is_file()) else {
             return Err(Problem::new(ErrorKind::Io, format_args!("this is a folder, with none of {IN_FOLDER:?}")));
         };
-        read_file(&path.join(name), true).map_err(|problem| problem.within(name))?
+        read_file(&path.join(name), true).map_err(|problem| problem.within(name))
     } else {
-        read_file(path, true)?
-    };
-    unique(named)
+        read_file(path, true)
+    }
 }
 
-pub(super) fn unique(named: Named) -> Outcome<BTreeMap<String, Tensor>> {
+pub(super) fn unique<T>(named: Vec<(String, T)>) -> Outcome<BTreeMap<String, T>> {
     let mut map = BTreeMap::new();
     for (name, tensor) in named {
         require!(!map.contains_key(&name), "two tensors have the name {}", excerpt(&name));
@@ -39,7 +52,7 @@ pub(super) fn unique(named: Named) -> Outcome<BTreeMap<String, Tensor>> {
     Ok(map)
 }
 
-fn read_file(path: &Path, may_be_index: bool) -> Outcome<Named> {
+fn read_file(path: &Path, may_be_index: bool) -> Outcome<Contents> {
     let (mut file, mut start) = (File::open(path)?, Vec::new());
     let len = file.metadata()?.len();
     (&mut file).take(64).read_to_end(&mut start)?;
@@ -47,11 +60,13 @@ fn read_file(path: &Path, may_be_index: bool) -> Outcome<Named> {
     let text = start.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&start).trim_ascii_start();
     match &start[..] {
         [] => Err(malformed!("the file is empty")),
-        _ if start.starts_with(numpy::MAGIC) => Ok(vec![(String::new(), numpy::read_npy(&mut file, len)?)]),
+        _ if start.starts_with(numpy::MAGIC) => Ok(vec![(String::new(), numpy::read_npy(&mut file, len)?)].into()),
         // This comes early because the header's length can look like any other format's start. None has zeros after it.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::read(&file),
         [b'P', b'K', 3 | 5, ..] => read_archive(Archive::open(file)?),
-        [0x80, ..] if start.windows(10).any(|bytes| bytes == pytorch::LEGACY_MAGIC) => pytorch::read_legacy(file),
+        [0x80, ..] if start.windows(10).any(|bytes| bytes == pytorch::LEGACY_MAGIC) => {
+            Ok(pytorch::read_legacy(file)?.into())
+        }
         [0x80, 2..=5, ..] => Err(malformed!("this is a pickle that `torch.save` did not write, or is cut short")),
         _ if text.starts_with(b"{") && may_be_index => read_shards(path, file, len),
         _ if text.starts_with(b"version https://git-lfs") => {
@@ -62,16 +77,16 @@ fn read_file(path: &Path, may_be_index: bool) -> Outcome<Named> {
     }
 }
 
-fn read_archive(archive: Archive) -> Outcome<Named> {
+fn read_archive(archive: Archive) -> Outcome<Contents> {
     let names = archive.names()?;
     match names.iter().find_map(|name| name.strip_suffix("data.pkl")) {
-        Some(folder) => pytorch::read_archive(archive, folder),
+        Some(folder) => Ok(pytorch::read_archive(archive, folder)?.into()),
         None => numpy::read_npz(archive),
     }
 }
 
 /// Reads the files that an index names in its `weight_map`.
-fn read_shards(path: &Path, file: File, len: u64) -> Outcome<Named> {
+fn read_shards(path: &Path, file: File, len: u64) -> Outcome<Contents> {
     check_header(len, len)?;
     let text = std::io::read_to_string(BufReader::new(file))?;
     let index: Value = serde_json::from_str(text.trim_start_matches('\u{FEFF}'))
@@ -82,16 +97,17 @@ fn read_shards(path: &Path, file: File, len: u64) -> Outcome<Named> {
     for (name, shard) in index["weight_map"].as_object().ok_or_else(not_an_index)? {
         shards.entry(shard.as_str().ok_or_else(not_an_index)?).or_default().insert(name);
     }
-    let mut named = Named::new();
+    let mut all = Contents::default();
     for (shard, mut listed) in shards {
         let inside = Path::new(shard).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         require!(inside, "the shard {} lies outside the index's folder", excerpt(shard));
-        let tensors =
+        let Contents { tensors, values } =
             read_file(&path.with_file_name(shard), false).map_err(|problem| problem.within(excerpt(shard)))?;
-        named.extend(tensors.into_iter().inspect(|(name, _)| _ = listed.remove(&**name)));
+        all.values.extend(values);
+        all.tensors.extend(tensors.into_iter().inspect(|(name, _)| _ = listed.remove(&**name)));
         if let Some(name) = listed.first() {
             return Err(malformed!("the shard {} lacks {}, which the index lists", excerpt(shard), excerpt(name)));
         }
     }
-    Ok(named)
+    Ok(all)
 }

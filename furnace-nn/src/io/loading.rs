@@ -8,6 +8,7 @@ use furnace_core::{Result, Tensor, Tree};
 
 use super::formats;
 use super::problem::{Outcome, about, excerpt, malformed, require};
+use super::values::{self, Notes, Restoring, Values, ancestors};
 
 /// Options of [`load_with`].
 #[derive(Clone, Debug, Default)]
@@ -67,12 +68,19 @@ impl LoadOptions {
         }
     }
 
+    /// Renames what a file holds, and leaves out what is skipped.
+    fn select<T>(&self, named: impl IntoIterator<Item = (String, T)>) -> Outcome<BTreeMap<String, T>> {
+        let renamed = named.into_iter().map(|(name, item)| (self.renamed(&name), item));
+        let selected = formats::unique(renamed.filter(|(name, _)| !self.skips(name)).collect());
+        selected.map_err(|problem| if self.renames.is_empty() { problem } else { problem.within("after renaming") })
+    }
+
     fn skips(&self, name: &str) -> bool {
         self.skipped.iter().any(|path| strip_path(name, path).is_some())
     }
 }
 
-/// What a partial load left out.
+/// What a load left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LoadReport {
@@ -80,13 +88,18 @@ pub struct LoadReport {
     pub missing: Vec<String>,
     /// The file's names, after renaming, that the tree lacks.
     pub unexpected: Vec<String>,
+    /// The tree's plain values and settings that the file lacks, as those of other programs do. They stay as they were.
+    pub missing_values: Vec<String>,
+    /// The names, after renaming, of what the file has besides tensors and the tree has no field for.
+    pub passed_over: Vec<String>,
 }
 
 /// Replaces every tensor of a [`Tree`] with the one that a file has under its path.
 ///
 /// The file may be safetensors, an index of shards, `.npy`, `.npz` or a PyTorch state dict, whatever its name, or a model's
 /// folder. Each tensor goes to the device of the one that it replaces, and stays frozen or a `requires_grad` variable if that
-/// was. An optimizer gets the state that the file has.
+/// was. An optimizer gets the state that the file has. A plain number, `bool`, `char` or `String` gets the file's value if
+/// there is one, and otherwise stays as it is.
 ///
 /// If anything fails the tree is left as it was, and the error lists every missing, unexpected and misshapen name.
 pub fn load(path: impl AsRef<Path>, tree: &mut impl Tree) -> Result<()> {
@@ -96,13 +109,18 @@ pub fn load(path: impl AsRef<Path>, tree: &mut impl Tree) -> Result<()> {
 /// [`load`] with options to rename, leave out and cast.
 pub fn load_with(path: impl AsRef<Path>, tree: &mut impl Tree, options: LoadOptions) -> Result<LoadReport> {
     about("load", path.as_ref(), || {
-        let mut matching = Matching::new(path.as_ref(), options)?;
-        let (names, mut loaded): (Vec<String>, _) = (matching.unused.keys().cloned().collect(), tree.mirror());
-        let skipped = matching.options.skipped.clone();
-        internal::update_from(&mut loaded, Some(Saved { paths: &names, skipped: &skipped }), &mut |leaf, tensor| {
-            matching.fill(leaf, tensor)
-        });
-        let report = matching.finish()?;
+        let file = formats::read(path.as_ref())?;
+        let (tensors, values) = (options.select(file.tensors)?, options.select(file.values)?);
+        let names: Vec<String> = tensors.keys().cloned().collect();
+        let scalars = tensors.iter().filter(|(_, tensor)| tensor.shape().is_empty());
+        let scalars: BTreeMap<_, _> = scalars.map(|(name, tensor)| (name.clone(), tensor.clone())).collect();
+        let scalar = |path: &str| scalars.get(path).map(values::text_of);
+        let mut restoring = Restoring::new(&values, &scalar, &options.skipped);
+        let mut matching = Matching { options: options.clone(), unused: tensors, ..Matching::default() };
+        let mut loaded = tree.mirror();
+        let saved = Saved { values: &mut restoring, paths: &names, skipped: &options.skipped };
+        internal::update_from(&mut loaded, Some(saved), &mut |leaf, tensor| matching.fill(leaf, tensor));
+        let report = matching.finish(&values, restoring.notes)?;
         *tree = loaded;
         Ok(report)
     })
@@ -110,13 +128,13 @@ pub fn load_with(path: impl AsRef<Path>, tree: &mut impl Tree, options: LoadOpti
 
 /// Reads all the tensors of any file that [`load`] takes, by name, onto the CPU. An `.npy` file's has the empty name.
 pub fn load_map(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
-    about("load_map", path.as_ref(), || formats::read(path.as_ref()))
+    about("load_map", path.as_ref(), || formats::unique(formats::read(path.as_ref())?.tensors))
 }
 
 /// Reads a file that holds one tensor, as an `.npy` file does, onto the CPU.
 pub fn load_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
     about("load_tensor", path.as_ref(), || {
-        let mut tensors = formats::read(path.as_ref())?;
+        let mut tensors = formats::unique(formats::read(path.as_ref())?.tensors)?;
         let (count, only) = (tensors.len(), tensors.pop_first().filter(|_| tensors.is_empty()));
         only.map(|(_, tensor)| tensor).ok_or_else(|| malformed!("it has {count} tensors, not one; use `load_map`"))
     })
@@ -135,16 +153,6 @@ struct Matching {
 }
 
 impl Matching {
-    fn new(path: &Path, options: LoadOptions) -> Outcome<Matching> {
-        let renamed = formats::read(path)?.into_iter().map(|(name, tensor)| (options.renamed(&name), tensor));
-        let unused = formats::unique(renamed.filter(|(name, _)| !options.skips(name)).collect());
-        Ok(Matching {
-            unused: unused.map_err(|problem| problem.within("after renaming"))?,
-            options,
-            ..Matching::default()
-        })
-    }
-
     fn fill(&mut self, leaf: Leaf, old: &mut Tensor) {
         let (path, vacant) = (leaf.path(), internal::is_vacant(old));
         if self.options.skips(path) || vacant && !self.unused.contains_key(path) {
@@ -177,9 +185,31 @@ impl Matching {
         }
     }
 
-    fn finish(self) -> Outcome<LoadReport> {
-        let report = LoadReport { missing: self.missing, unexpected: self.unused.into_keys().collect() };
-        let some_found = report.missing.len() < self.seen.len() || self.seen.is_empty();
+    /// Sorts out what was left over on either side.
+    fn report(&mut self, values: &Values, notes: &Notes) -> LoadReport {
+        let mut report = LoadReport { missing_values: notes.missing.clone(), ..LoadReport::default() };
+        for path in std::mem::take(&mut self.missing) {
+            let optional = ancestors(&path).any(|above| notes.optional.contains(above));
+            if optional { report.missing_values.push(path) } else { report.missing.push(path) }
+        }
+        for name in &notes.scalars {
+            self.unused.remove(name);
+        }
+        report.unexpected.extend(self.unused.keys().cloned());
+        // A tree may lack a field that was saved. But if it has a `Vec` of structs, say, that is shorter than the saved one,
+        // passing over the rest would lose it in silence. Where the container has tensors, those decide whether it fits.
+        let above_tensors: HashSet<&str> = self.seen.iter().flat_map(|path| ancestors(path)).collect();
+        for name in values.keys().filter(|&name| !notes.restored.contains(name) && !values::is_bookkeeping(name)) {
+            let wanted =
+                ancestors(name).any(|above| notes.containers.contains(above) && !above_tensors.contains(above));
+            if wanted { report.unexpected.push(name.clone()) } else { report.passed_over.push(name.clone()) }
+        }
+        report
+    }
+
+    fn finish(mut self, values: &Values, notes: Notes) -> Outcome<LoadReport> {
+        let some_found = self.missing.len() < self.seen.len() || self.seen.is_empty();
+        let report = self.report(values, &notes);
         let unless = |allowed: bool, names: &[String]| -> Vec<String> {
             names.iter().filter(|_| !(allowed && some_found)).map(|name| format!("`{}`", name.escape_debug())).collect()
         };
@@ -188,6 +218,7 @@ impl Matching {
             ("unexpected in the file", unless(self.options.allow_unexpected, &report.unexpected)),
             ("misshapen", self.misshapen),
             ("of another dtype, which the option `cast(true)` converts", self.mistyped),
+            ("values that their fields cannot hold", notes.unfit),
             ("paths that two of the tree's tensors share", self.repeated),
         ];
         let lists = lists.iter().filter(|(_, names)| !names.is_empty());

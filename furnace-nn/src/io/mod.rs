@@ -33,6 +33,7 @@ mod pytorch;
 mod safetensors;
 mod saving;
 pub(crate) mod text;
+mod values;
 
 pub use csv::{CsvOptions, Table, read_csv, read_csv_with};
 pub use loading::{LoadOptions, LoadReport, load, load_map, load_tensor, load_with};

@@ -9,8 +9,10 @@ use zip::{CompressionMethod, ZipWriter};
 use super::Named;
 use super::archive::Archive;
 use super::elements::{self, Encoding};
+use super::formats::Contents;
 use super::limits::check_header;
 use super::problem::{Outcome, Problem, excerpt, malformed, require};
+use super::values::{self, Values};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -98,18 +100,29 @@ pub(super) fn write_npy(tensor: &Tensor, out: &mut dyn Write) -> Outcome<()> {
     Ok(elements::write(tensor, out)?)
 }
 
-pub(super) fn read_npz(mut archive: Archive) -> Outcome<Named> {
+pub(super) fn read_npz(mut archive: Archive) -> Outcome<Contents> {
     let names = archive.names()?;
+    let comment = String::from_utf8_lossy(archive.comment());
+    let values = comment.strip_prefix(values::KEY).map(values::from_json).transpose()?.unwrap_or_default();
     let entry = |name: String| {
         let tensor = archive.read(&name, read_npy)?;
         Ok((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), tensor))
     };
-    names.into_iter().map(entry).collect()
+    Ok(Contents { tensors: names.into_iter().map(entry).collect::<Outcome<_>>()?, values })
 }
 
-pub(super) fn write_npz(tensors: &Named, compress: bool, out: impl Write + Seek) -> Outcome<()> {
+/// The plain values go into the archive's comment, so that NumPy sees the tensors alone.
+pub(super) fn write_npz(tensors: &Named, values: &Values, compress: bool, out: impl Write + Seek) -> Outcome<()> {
     let method = if compress { CompressionMethod::Deflated } else { CompressionMethod::Stored };
     let (mut archive, options) = (ZipWriter::new(out), SimpleFileOptions::default().compression_method(method));
+    if !values.is_empty() {
+        let comment = format!("{} {}", values::KEY, values::to_json(values));
+        archive.set_comment(comment).map_err(|_| {
+            let text =
+                "an `.npz` file has only 64 KiB for plain values; keep long lists in tensors, or save as safetensors";
+            Problem::new(ErrorKind::Value, text)
+        })?;
+    }
     for (name, tensor) in tensors {
         let large = tensor.numel() * tensor.dtype().size() >= 1 << 31;
         archive.start_file(format!("{name}.npy"), options.large_file(large))?;

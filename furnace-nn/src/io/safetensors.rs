@@ -11,8 +11,10 @@ use serde_json::{Map, Value, json};
 
 use super::Named;
 use super::elements::{self, Encoding};
+use super::formats::Contents;
 use super::limits::{check_header, count_elements};
 use super::problem::{Outcome, excerpt, malformed, require};
+use super::values::{self, Values};
 
 /// The version of the names and meanings of the leaves that Furnace's own trees save. Every older one stays readable.
 const VERSION: u64 = 1;
@@ -36,7 +38,7 @@ fn encoding(name: &str) -> Option<Encoding> {
     }
 }
 
-pub(super) fn read(file: &File) -> Outcome<Named> {
+pub(super) fn read(file: &File) -> Outcome<Contents> {
     let (mut prefix, len) = ([0; 8], file.metadata()?.len());
     read_at(file, 0, &mut prefix)?;
     let (header_len, rest) = (u64::from_le_bytes(prefix), len.saturating_sub(8));
@@ -68,7 +70,8 @@ pub(super) fn read(file: &File) -> Outcome<Named> {
         let parts = run.iter().zip(elements.split_with_sizes(counts, 0));
         named.extend(parts.map(|((name, info), part)| (name.to_string(), part.reshape(&info.shape))));
     }
-    Ok(named)
+    let values = header.metadata().as_ref().and_then(|metadata| metadata.get(values::KEY));
+    Ok(Contents { tensors: named, values: values.map(|json| values::from_json(json)).transpose()?.unwrap_or_default() })
 }
 
 /// The version is checked first, since a newer file may have anything in the rest.
@@ -116,11 +119,14 @@ fn read_at(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn write(mut tensors: Named, out: &mut dyn Write) -> Outcome<()> {
+pub(super) fn write(mut tensors: Named, values: &Values, out: &mut dyn Write) -> Outcome<()> {
     // With the widest elements first, every tensor is aligned for readers that map the file.
     tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
     // Hugging Face's loaders ask for `format`.
-    let metadata = json!({ "format": "pt", VERSION_KEY: VERSION.to_string() });
+    let mut metadata = json!({ "format": "pt", VERSION_KEY: VERSION.to_string() });
+    if !values.is_empty() {
+        metadata[values::KEY] = values::to_json(values).into();
+    }
     let (mut header, mut end) = (Map::from_iter([(METADATA_KEY.to_owned(), metadata)]), 0);
     for (name, tensor) in &tensors {
         require!(name != METADATA_KEY, "safetensors keeps the name `{METADATA_KEY}` for itself; rename that tensor");

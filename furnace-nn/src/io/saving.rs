@@ -7,6 +7,7 @@ use furnace_core::{ErrorKind, Point, Result, Scalar, Tree};
 use furnace_device::cpu;
 
 use super::problem::{Outcome, Problem, about};
+use super::values::{self, Values};
 use super::{Named, atomic, formats, numpy, safetensors};
 
 options! {
@@ -21,7 +22,8 @@ options! {
 ///
 /// A name that ends with `.npy` or `.npz` gives that NumPy format, and any other gives safetensors. A checkpoint is just a
 /// tree that also holds the optimizer, the schedule, a [`Generator`](furnace_core::Generator) and a loader's
-/// [`Position`](crate::data::Position). Plain numbers and other static fields are not saved.
+/// [`Position`](crate::data::Position). Plain numbers, `bool`s, `char`s and `String`s are saved too, where other programs do
+/// not take them for tensors. Fields marked `#[tree(static)]`, dtypes, devices and an enum's variant are not saved.
 ///
 /// Saving is atomic: a kill or a full disk at any moment leaves the old file or the new one. Missing folders are made.
 pub fn save<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>) -> Result<()> {
@@ -30,12 +32,13 @@ pub fn save<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>) -> Result<()>
 
 /// [`save`] with options.
 pub fn save_with<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>, options: SaveOptions) -> Result<()> {
+    let tree = internal::point(tree);
     let mut leaves = Named::new();
-    internal::inspect(&internal::point(tree), &mut |leaf, tensor| leaves.push((leaf.path().into(), tensor.clone())));
-    about("save", path.as_ref(), || write(path.as_ref(), leaves, options))
+    internal::inspect(&tree, &mut |leaf, tensor| leaves.push((leaf.path().into(), tensor.clone())));
+    about("save", path.as_ref(), || write(path.as_ref(), leaves, &values::of(&tree)?, options))
 }
 
-fn write(path: &Path, mut leaves: Named, options: SaveOptions) -> Outcome<()> {
+fn write(path: &Path, mut leaves: Named, values: &Values, options: SaveOptions) -> Outcome<()> {
     leaves.retain(|(_, leaf)| !internal::is_vacant(leaf));
     for (_, leaf) in &mut leaves {
         match internal::as_number(leaf) {
@@ -47,13 +50,18 @@ fn write(path: &Path, mut leaves: Named, options: SaveOptions) -> Outcome<()> {
     let tensors: Named = formats::unique(leaves)?.into_iter().collect();
     let refuse = |text: &str| Err(Problem::new(ErrorKind::Value, text));
     match (&*path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase(), &tensors[..]) {
-        ("npz", _) => atomic::replace(path, |out| numpy::write_npz(&tensors, options.compress, out)),
+        ("npz", _) => atomic::replace(path, |out| numpy::write_npz(&tensors, values, options.compress, out)),
         _ if options.compress => refuse("only an `.npz` file can be compressed"),
-        ("npy", [(_, tensor)]) => atomic::replace(path, |out| numpy::write_npy(tensor, out)),
+        ("npy", [(_, tensor)]) => match values.keys().find(|name| !values::is_bookkeeping(name)) {
+            Some(name) => {
+                refuse(&format!("an `.npy` file has no place for `{name}`; use `.npz`, or save the tensor alone"))
+            }
+            None => atomic::replace(path, |out| numpy::write_npy(tensor, out)),
+        },
         ("npy", _) => refuse("an `.npy` file holds exactly one tensor; for more, use `.npz`"),
         ("pt" | "pth" | "csv" | "tsv", _) => refuse(
             "that format is only read; end the name with `.safetensors`, which PyTorch reads too, `.npz` or `.npy`",
         ),
-        _ => atomic::replace(path, |out| safetensors::write(tensors, out)),
+        _ => atomic::replace(path, |out| safetensors::write(tensors, values, out)),
     }
 }

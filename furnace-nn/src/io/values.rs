@@ -1,0 +1,121 @@
+//! The plain values of a tree, such as a step counter. A file keeps them beside its tensors, as a JSON object of texts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use furnace_core::internal::{self, Plain, SavedValues, strip_path};
+use furnace_core::{DType, Tensor, Tree};
+use serde_json::json;
+
+use super::problem::{Outcome, excerpt, malformed};
+
+/// Each value's text, by its path.
+pub(super) type Values = BTreeMap<String, String>;
+
+/// What the JSON is filed under.
+pub(super) const KEY: &str = "furnace_values";
+
+pub(super) fn of(tree: &impl Tree) -> Outcome<Values> {
+    let mut values = Values::new();
+    let mut shared = None;
+    internal::inspect_values(tree, &mut |path, value| {
+        if values.insert(path.to_owned(), value.to_text()).is_some_and(|other| other != values[path]) {
+            shared = Some(excerpt(path));
+        }
+    });
+    match shared {
+        Some(path) => Err(malformed!("two different values have the name {path}; rename one of the fields")),
+        None => Ok(values),
+    }
+}
+
+pub(super) fn to_json(values: &Values) -> String {
+    json!(values).to_string()
+}
+
+pub(super) fn from_json(json: &str) -> Outcome<Values> {
+    serde_json::from_str(json).map_err(|error| malformed!("its plain values are damaged: {error}"))
+}
+
+/// Whether a value is the length of a container or a key of a map, and so nothing that the user named.
+pub(super) fn is_bookkeeping(path: &str) -> bool {
+    let mut segments = path.rsplit('.');
+    segments.next() == Some("#len") || segments.next() == Some("#key")
+}
+
+/// The text of a tensor without dimensions, which is how other programs save a number.
+pub(super) fn text_of(scalar: &Tensor) -> String {
+    match scalar.dtype() {
+        DType::Bool => scalar.item_as::<bool>().to_string(),
+        dtype if dtype.is_floating_point() => scalar.item().to_string(),
+        _ => scalar.item_as::<i64>().to_string(),
+    }
+}
+
+/// A path, and those above it up to the empty one.
+pub(super) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| path.rsplit_once('.').unwrap_or_default().0))
+}
+
+/// Gives a tree's plain values what a file has for them, and notes everything that does not fit.
+pub(super) struct Restoring<'a> {
+    values: &'a Values,
+    /// Gives the text of the file's tensor at a path, if that is a single number.
+    scalar: &'a dyn Fn(&str) -> Option<String>,
+    skipped: &'a [String],
+    pub(super) notes: Notes,
+}
+
+/// What became of the values. All but `unfit` hold paths.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub(super) restored: BTreeSet<String>,
+    /// The file's tensors that were taken for plain values.
+    pub(super) scalars: Vec<String>,
+    pub(super) missing: Vec<String>,
+    pub(super) unfit: Vec<String>,
+    /// The tree's `Option`s, `Vec`s and maps.
+    pub(super) containers: BTreeSet<String>,
+    /// The parts of the tree whose tensors a file may lack.
+    pub(super) optional: BTreeSet<String>,
+}
+
+impl<'a> Restoring<'a> {
+    pub(super) fn new(values: &'a Values, scalar: &'a dyn Fn(&str) -> Option<String>, skipped: &'a [String]) -> Self {
+        Restoring { values, scalar, skipped, notes: Notes::default() }
+    }
+}
+
+impl SavedValues for Restoring<'_> {
+    fn restore(&mut self, path: &str, value: &mut dyn Plain) {
+        if self.skipped.iter().any(|skipped| strip_path(path, skipped).is_some()) {
+            return;
+        }
+        let text = if let Some(text) = self.values.get(path) {
+            self.notes.restored.insert(path.to_owned());
+            text.clone()
+        } else if let Some(text) = (self.scalar)(path) {
+            self.notes.scalars.push(path.to_owned());
+            text
+        } else {
+            return self.notes.missing.push(path.to_owned());
+        };
+        if let Err(kind) = value.set_from_text(&text) {
+            self.notes.unfit.push(format!(
+                "{} is {} in the file and of type {kind} here",
+                excerpt(path),
+                excerpt(&text)
+            ));
+        }
+    }
+
+    fn container(&mut self, path: &str) -> Option<usize> {
+        self.notes.containers.insert(path.to_owned());
+        let name = if path.is_empty() { "#len".to_owned() } else { format!("{path}.#len") };
+        // A length that the file's values cannot fill is damage, and must not decide how much memory is taken.
+        self.values.get(&name)?.parse().ok().filter(|&len| len <= self.values.len() + self.skipped.len())
+    }
+
+    fn allow_absent(&mut self, path: &str) {
+        self.notes.optional.insert(path.to_owned());
+    }
+}
