@@ -1,89 +1,36 @@
-//! The gamma distribution, and the exponential one.
+//! The gamma distribution.
 
 use furnace_core::internal::operand;
-use furnace_core::{DType, Ints, Operand, Tensor, Tree, custom_jvp, where_};
+use furnace_core::{Ints, Operand, Tensor, Tree, custom_jvp, where_};
 
+use super::checks::{Checks, constructors};
 use super::incomplete_gamma::{log_quantile_slope, regularized_lower};
 use super::interface::{distribution, of_numbers};
-use super::support::{drawn_shape, expect_positive, guarded, narrowed, parameters, standard_exponential};
-
-/// The distribution of the wait for an event that comes at a steady rate.
-#[derive(Clone, Debug, Tree)]
-pub struct Exponential {
-    rate: Tensor,
-}
-
-distribution!(Exponential, reparameterized, |this| of_numbers(&this.rate));
-
-impl Exponential {
-    /// Makes it from the inverse of its mean.
-    #[track_caller]
-    pub fn new(rate: impl Operand) -> Exponential {
-        let [rate] = parameters("Exponential", [operand(rate)]);
-        expect_positive("Exponential", "rate", &rate);
-        Exponential { rate }
-    }
-
-    /// The parameter `rate`.
-    pub fn rate(&self) -> &Tensor {
-        &self.rate
-    }
-
-    /// Draws `[..shape, ..batch]`, differentiably by the parameters.
-    #[track_caller]
-    pub fn rsample(&self, shape: impl Ints) -> Tensor {
-        standard_exponential(&self.rate, &drawn_shape(shape, &self.rate)) / &self.rate
-    }
-
-    /// The logarithm of the density at each value.
-    #[track_caller]
-    pub fn log_prob(&self, value: &Tensor) -> Tensor {
-        (self.rate.log() - &self.rate * value).masked_fill(&value.lt(0), f64::NEG_INFINITY)
-    }
-
-    /// The probability of a draw that is at most each value.
-    #[track_caller]
-    pub fn cdf(&self, value: &Tensor) -> Tensor {
-        guarded(value, &value.lt(0), 0.0, 0.0, |x| -(-x * &self.rate).expm1())
-    }
-
-    /// The mean.
-    pub fn mean(&self) -> Tensor {
-        self.rate.reciprocal()
-    }
-
-    /// The variance.
-    pub fn variance(&self) -> Tensor {
-        self.mean().square()
-    }
-
-    /// The entropy, in nats.
-    pub fn entropy(&self) -> Tensor {
-        1 - self.rate.log()
-    }
-
-    pub(super) fn as_gamma(&self) -> Gamma {
-        Gamma { concentration: self.rate.ones_like(), rate: self.rate.clone() }
-    }
-}
+use super::parameter::{Parameter, parameters};
+use super::precision::{exactly, in_f64, positive_draws, widened};
+use super::stirling::{Deviance, entropy_term};
+use super::support::{drawn_shape, log_for_power, standard_exponential};
 
 /// The distribution with a density proportional to `x^(concentration - 1) exp(-rate x)`.
 #[derive(Clone, Debug, Tree)]
 pub struct Gamma {
-    concentration: Tensor,
-    rate: Tensor,
+    pub(super) concentration: Parameter,
+    pub(super) rate: Parameter,
 }
 
 distribution!(Gamma, reparameterized, |this| of_numbers(&this.rate));
 
-impl Gamma {
+constructors! { Gamma:
     /// Makes it from the shape and the inverse of the scale.
+    new, new_ex = checked(concentration: impl Operand, rate: impl Operand);
+}
+
+impl Gamma {
     #[track_caller]
-    pub fn new(concentration: impl Operand, rate: impl Operand) -> Gamma {
-        let [concentration, rate] = parameters("Gamma", [operand(concentration), operand(rate)]);
-        expect_positive("Gamma", "concentration", &concentration);
-        expect_positive("Gamma", "rate", &rate);
-        Gamma { concentration, rate }
+    fn checked(checks: &mut Checks, concentration: impl Operand, rate: impl Operand) -> Gamma {
+        let [concentration, rate] = parameters(checks.distribution, [operand(concentration), operand(rate)]);
+        let concentration = checks.positive(1, "concentration", concentration);
+        Gamma { concentration, rate: checks.positive(2, "rate", rate) }
     }
 
     /// The parameter `concentration`.
@@ -99,40 +46,52 @@ impl Gamma {
     /// Draws `[..shape, ..batch]`, differentiably by the parameters: each draw moves so as to keep its quantile.
     #[track_caller]
     pub fn rsample(&self, shape: impl Ints) -> Tensor {
-        let logs = log_standard_gamma(&self.concentration.expand(drawn_shape(shape, &self.rate)));
-        narrowed(&(logs.exp() / &self.rate), self.rate.dtype(), false)
+        let ([a, rate], dtype) = in_f64([&self.concentration, &self.rate]);
+        let logs = log_standard_gamma(a.expand(drawn_shape(shape, &a)));
+        positive_draws(&(logs - rate.log()).exp(), dtype)
     }
 
     /// The logarithm of the density at each value.
     #[track_caller]
     pub fn log_prob(&self, value: &Tensor) -> Tensor {
-        let (a, rate) = (&self.concentration, &self.rate);
-        guarded(value, &(value.lt(0) | value.isinf()), 1.0, f64::NEG_INFINITY, |x| {
-            (a - 1).xlogy(x) - rate * x + (a * rate.log() - a.lgamma())
-        })
+        let outside = value.lt(0) | value.isinf();
+        let ([a, rate, x], dtype) = widened([&self.concentration, &self.rate, &value.masked_fill(&outside, 1)]);
+        let exponent = &a - 1;
+        let log_x = log_for_power(&x, &exponent);
+        let textbook = exponent * &log_x - &x * &rate + (rate.log() * &a - a.lgamma());
+        let [exact_a, rate, x] = exactly([&a, &rate, &x]);
+        let deviance = Deviance::new(&exact_a, &(x * rate - &exact_a), a.dtype());
+        deviance.gamma_log_density(&a, &log_x, textbook).to(dtype).masked_fill(&outside, f64::NEG_INFINITY)
     }
 
-    /// The probability of a draw that is at most each value. It is good to nine digits for concentrations up to 100,000.
+    /// The probability of a draw that is at most each value. It is good to nine digits.
     #[track_caller]
     pub fn cdf(&self, value: &Tensor) -> Tensor {
-        let x = value * &self.rate;
-        regularized_lower(&self.concentration.to(DType::F64), &x.to(DType::F64)).to(x.dtype())
+        let ([a, rate, x], dtype) = in_f64([&self.concentration, &self.rate, value]);
+        let below = x.le(0);
+        let above = (x.detach() * rate.detach()).eq(f64::INFINITY);
+        let x = x.masked_fill(&(&below | &above), 1);
+        // The product can underflow, and a small concentration has much of its mass there.
+        let mass = regularized_lower(&a, &(&x * &rate), &(x.log() + rate.log()));
+        mass.masked_fill(&below, 0).masked_fill(&above, 1).to(dtype)
     }
 
     /// The mean.
     pub fn mean(&self) -> Tensor {
-        &self.concentration / &self.rate
+        let ([a, rate], dtype) = widened([&self.concentration, &self.rate]);
+        (a / rate).to(dtype)
     }
 
     /// The variance.
     pub fn variance(&self) -> Tensor {
-        self.mean() / &self.rate
+        let ([a, rate], dtype) = widened([&self.concentration, &self.rate]);
+        (a / &rate / rate).to(dtype)
     }
 
     /// The entropy, in nats.
     pub fn entropy(&self) -> Tensor {
-        let a = &self.concentration;
-        a - self.rate.log() + a.lgamma() + (1 - a) * a.digamma()
+        let ([a, rate], dtype) = widened([&self.concentration, &self.rate]);
+        (entropy_term(&a, 1) - rate.log()).to(dtype)
     }
 }
 
@@ -140,9 +99,8 @@ impl Gamma {
 /// a value near the mode. A fixed number lets the sampler run inside `vmap` and `compile`.
 const PROPOSALS: usize = 8;
 
-/// The logarithm, in `f64`, of one draw with rate 1 for each concentration. Small concentrations would underflow without it.
-pub(super) fn log_standard_gamma(concentration: &Tensor) -> Tensor {
-    let concentration = concentration.to(DType::F64);
+/// The logarithm of one draw with rate 1 for each concentration, in `f64`. A small concentration's draws would underflow.
+pub(super) fn log_standard_gamma(concentration: Tensor) -> Tensor {
     let logs = marsaglia_tsang(&concentration.detach());
     // The implicit derivative of Figurnov, Mohamed and Mnih (2018).
     custom_jvp(
@@ -156,7 +114,8 @@ fn marsaglia_tsang(concentration: &Tensor) -> Tensor {
     // The method needs a concentration of at least 1, and `Gamma(a)` is `Gamma(a + 1) * Uniform^(1 / a)`.
     let is_small = concentration.lt(1);
     let centre = where_(&is_small, concentration + 1, concentration) - 1.0 / 3.0;
-    let (spread, mut chosen) = ((9 * &centre).rsqrt(), centre.zeros_like());
+    let spread = centre.rsqrt() / 3;
+    let mut chosen = centre.zeros_like();
     for _ in 0..PROPOSALS {
         let normal = centre.randn_like();
         // A proposal that is not positive gets a ratio of `-inf`.

@@ -112,27 +112,33 @@ macro_rules! distribution {
 }
 pub(super) use distribution;
 
-/// Declares a reparameterized distribution that has a `loc` and a `scale`, with its constructor.
+/// Declares a reparameterized distribution that has a `loc` and a `scale`, with its constructors.
 macro_rules! location_scale {
     ($(#[doc = $doc:literal])+ $name:ident, $(#[doc = $new_doc:literal])+ new) => {
         $(#[doc = $doc])+
         #[derive(Clone, Debug, furnace_core::Tree)]
         pub struct $name {
-            loc: Tensor,
-            scale: Tensor,
+            pub(super) loc: super::parameter::Parameter,
+            pub(super) scale: super::parameter::Parameter,
         }
 
         super::interface::distribution!($name, reparameterized, |this| super::interface::of_numbers(&this.loc));
 
-        impl $name {
+        super::checks::constructors! { $name:
             $(#[doc = $new_doc])+
+            new, new_ex = checked(loc: impl furnace_core::Operand, scale: impl furnace_core::Operand);
+        }
+
+        impl $name {
             #[track_caller]
-            pub fn new(loc: impl furnace_core::Operand, scale: impl furnace_core::Operand) -> $name {
+            fn checked(
+                checks: &mut super::checks::Checks,
+                loc: impl furnace_core::Operand,
+                scale: impl furnace_core::Operand,
+            ) -> $name {
                 use furnace_core::internal::operand;
-                let [loc, scale] = super::support::parameters(stringify!($name), [operand(loc), operand(scale)]);
-                super::support::expect_finite(stringify!($name), "loc", &loc);
-                super::support::expect_positive(stringify!($name), "scale", &scale);
-                $name { loc, scale }
+                let [loc, scale] = super::parameter::parameters(checks.distribution, [operand(loc), operand(scale)]);
+                $name { loc: checks.finite(1, "loc", loc), scale: checks.positive(2, "scale", scale) }
             }
 
             /// The parameter `loc`.

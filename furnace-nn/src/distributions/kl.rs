@@ -1,12 +1,20 @@
 //! Kullback-Leibler divergences in closed form.
+//!
+//! They are written in ratios of scales and in standardised distances, which fit the dtype wherever the result does.
+
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
 use furnace_core::internal::ensure;
-use furnace_core::{Tensor, where_};
+use furnace_core::{DType, Tensor, where_};
 
-use super::support::{HALF_LOG_TAU, log_or_impossible, weighted};
+use super::interface::of_vectors;
+use super::precision::{exactly, in_f64, result_dtype, widened};
+use super::stirling::{Deviance, remainder_above_tangent};
+use super::support::{half_gap, tail_quotient};
+use super::uniform::Interval;
 use super::{
     Bernoulli, Beta, Categorical, Dirichlet, Exponential, Gamma, Laplace, LogNormal, MultivariateNormal, Normal,
-    Poisson, Uniform,
+    Poisson, Uniform, laplace, multivariate, normal,
 };
 
 /// A distribution whose divergence from a `Q` is known in closed form. Implement it to extend [`kl_divergence`].
@@ -37,70 +45,159 @@ macro_rules! divergences {
     )*};
 }
 divergences! {
-    |p: Normal, q: Normal| from_normal(p.loc(), &p.variance(), &p.entropy(), q);
-    |p: Laplace, q: Normal| from_normal(p.loc(), &p.variance(), &p.entropy(), q);
-    |p: Uniform, q: Normal| from_normal(&p.mean(), &p.variance(), &p.entropy(), q);
+    |p: Normal, q: Normal| {
+        let ([p_loc, p_scale, q_loc, q_scale], dtype) = widened([&p.loc, &p.scale, &q.loc, &q.scale]);
+        (normal_by_means(&p_loc, &q_loc, &q_scale) + normal_by_scales(&p_scale, &q_scale)).to(dtype)
+    };
     |p: LogNormal, q: LogNormal| kl_divergence(&p.logarithm(), &q.logarithm());
+    |p: Laplace, q: Normal| {
+        let ([p_loc, p_scale, q_loc, q_scale], dtype) = widened([&p.loc, &p.scale, &q.loc, &q.scale]);
+        let spread = (&p_scale / &q_scale).square() - 0.5;
+        let entropies = q_scale.log() - p_scale.log() + (normal::ENTROPY_OF_STANDARD - laplace::ENTROPY_OF_STANDARD);
+        (normal_by_means(&p_loc, &q_loc, &q_scale) + spread + entropies).to(dtype)
+    };
+    |p: Uniform, q: Normal| {
+        let ([low, high, loc, scale], dtype) = widened([&p.low, &p.high, &q.loc, &q.scale]);
+        let spread = (half_gap(&high, &low) / &scale / 6f64.sqrt()).square() - 0.5;
+        let entropies = scale.log() - Interval::new(&low, &high).log_width() + normal::ENTROPY_OF_STANDARD;
+        (normal_by_means(&(low * 0.5 + high * 0.5), &loc, &scale) + spread + entropies).to(dtype)
+    };
     |p: Laplace, q: Laplace| {
-        let gap = (p.loc() - q.loc()).abs();
-        from_laplace(p.scale() * (-&gap / p.scale()).exp() + gap, &p.entropy(), q)
+        let ([p_loc, p_scale, q_loc, q_scale], dtype) = widened([&p.loc, &p.scale, &q.loc, &q.scale]);
+        let half_distance = half_gap(&p_loc, &q_loc).abs();
+        let overlap = (tail_quotient(&half_distance, &p_scale) * -2).expm1() * (&p_scale / &q_scale);
+        (half_distance / &q_scale * 2 + overlap + exponential_by_scales(&p_scale, &q_scale)).to(dtype)
     };
     |p: Normal, q: Laplace| {
-        let gap = p.loc() - q.loc();
-        let z = &gap / p.scale() * std::f64::consts::FRAC_1_SQRT_2;
-        from_laplace(2 * p.scale() * (-z.square() - HALF_LOG_TAU).exp() + gap * z.erf(), &p.entropy(), q)
+        let ([p_loc, p_scale, q_loc, q_scale], dtype) = widened([&p.loc, &p.scale, &q.loc, &q.scale]);
+        let half_gap = half_gap(&p_loc, &q_loc);
+        let z = tail_quotient(&half_gap, &p_scale) * SQRT_2;
+        // The mean distance from the centre of `q`, in its scale.
+        let distance = (-z.square()).exp() * (&p_scale / &q_scale) * (FRAC_2_SQRT_PI / SQRT_2)
+            + half_gap / &q_scale * z.erf() * 2;
+        let entropies = q_scale.log() - p_scale.log() + (laplace::ENTROPY_OF_STANDARD - normal::ENTROPY_OF_STANDARD);
+        (distance - 1 + entropies).to(dtype)
     };
     |p: Uniform, q: Uniform| {
-        where_(&(q.low().le(p.low()) & q.high().ge(p.high())), q.entropy() - p.entropy(), f64::INFINITY)
-    };
-    |p: Gamma, q: Gamma| {
-        let ([a, b], ratio) = ([p, q].map(Gamma::concentration), q.rate() / p.rate());
-        (a - b) * a.digamma() + (b.lgamma() - a.lgamma()) - b * ratio.log() + a * (ratio - 1)
+        let ([p_low, p_high, q_low, q_high], dtype) = widened([&p.low, &p.high, &q.low, &q.high]);
+        let covered = q_low.to(dtype).le(p_low.to(dtype)) & q_high.to(dtype).ge(p_high.to(dtype));
+        let log_ratio = Interval::new(&q_low, &q_high).log_width() - Interval::new(&p_low, &p_high).log_width();
+        where_(&covered, log_ratio, f64::INFINITY).to(dtype)
     };
     |p: Exponential, q: Exponential| {
-        let ratio = q.rate() / p.rate();
-        &ratio - 1 - ratio.log()
+        let ([p_rate, q_rate], dtype) = widened([&p.rate, &q.rate]);
+        // A scale is the inverse of a rate.
+        exponential_by_scales(&q_rate, &p_rate).to(dtype)
+    };
+    |p: Gamma, q: Gamma| {
+        let ([a, p_rate, b, q_rate], dtype) = widened([&p.concentration, &p.rate, &q.concentration, &q.rate]);
+        let log_ratio_of_means = a.log() - p_rate.log() - (b.log() - q_rate.log());
+        let [exact_a, p_rate, exact_b, q_rate] = exactly([&a, &p_rate, &b, &q_rate]);
+        let gap = q_rate / p_rate * exact_a - &exact_b;
+        (gamma_by_means(&exact_b, &gap, &log_ratio_of_means) + remainder_above_tangent(&b, &a)).to(dtype)
     };
     |p: Exponential, q: Gamma| kl_divergence(&p.as_gamma(), q);
     |p: Gamma, q: Exponential| kl_divergence(p, &q.as_gamma());
-    |p: Beta, q: Beta| kl_divergence(&p.as_dirichlet(), &q.as_dirichlet());
+    |p: Beta, q: Beta| {
+        between_dirichlets(&p.concentration(DType::F64), &q.concentration(DType::F64), p.dtype().promote(q.dtype()))
+    };
     |p: Dirichlet, q: Dirichlet| {
         expect_same_event(p.concentration(), q.concentration());
-        ((p.concentration() - q.concentration()) * p.mean_log()).sum_dim(-1) + (q.log_normalizer() - p.log_normalizer())
+        let ([a, b], dtype) = in_f64([p.concentration(), q.concentration()]);
+        between_dirichlets(&a, &b, dtype)
     };
     |p: Poisson, q: Poisson| {
-        relative_entropy(p.rate(), &log_or_impossible(p.rate()), &log_or_impossible(q.rate())) + (q.rate() - p.rate())
+        let ([p_rate, q_rate], dtype) = widened([&p.rate, &q.rate]);
+        let absent = p_rate.eq(0);
+        let log_ratio = q_rate.masked_fill(&absent, 1).log() - p_rate.masked_fill(&absent, 1).log();
+        let direct = &q_rate - &p_rate - &p_rate * log_ratio;
+        let [p_rate, q_rate] = exactly([&p_rate, &q_rate]);
+        // A rate of 0 is near no other.
+        let gap = (q_rate - &p_rate).masked_fill(&absent, -1);
+        Deviance::new(&p_rate.masked_fill(&absent, 1), &gap, direct.dtype()).or(direct).to(dtype)
     };
     |p: Bernoulli, q: Bernoulli| {
-        let (p, q) = (p.outcomes(), q.outcomes());
-        relative_entropy(&p[0].0, &p[0].1, &q[0].1) + relative_entropy(&p[1].0, &p[1].1, &q[1].1)
+        let dtype = result_dtype(&[p.0.given(), q.0.given()]);
+        let [zero, one] = p.cast(dtype.accumulator()).outcomes();
+        let [of_zero, of_one] = q.cast(dtype.accumulator()).log_chances();
+        (zero.divergence_terms(&of_zero) + one.divergence_terms(&of_one)).to(dtype)
     };
     |p: Categorical, q: Categorical| {
-        let (log_p, log_q) = (p.logits(), q.logits());
-        expect_same_event(&log_p, &log_q);
-        relative_entropy(&p.probs(), &log_p, &log_q).sum_dim(-1)
+        expect_same_event(p.0.given(), q.0.given());
+        let dtype = result_dtype(&[p.0.given(), q.0.given()]);
+        let q_logs = q.log_shares(dtype.accumulator()).logs();
+        p.log_shares(dtype.accumulator()).outcomes().divergence_terms(&q_logs).sum_dim(-1).to(dtype)
     };
     |p: MultivariateNormal, q: MultivariateNormal| {
         expect_same_event(p.loc(), q.loc());
-        let spread = q.whitened_square(p.scale_tril()) + q.whitened_square(&(p.loc() - q.loc()).unsqueeze(-1));
-        0.5 * (spread - p.loc().size(-1)) + (q.log_volume() - p.log_volume())
+        let ([p_loc, p_factor, q_loc, q_factor], dtype) = widened([p.loc(), p.scale_tril(), q.loc(), q.scale_tril()]);
+        let by_means = multivariate::squared_lengths(&q_factor, &half_gap(&p_loc, &q_loc)) * 2;
+        let by_scales = normal_by_scales(&p_factor.diagonal(0, -2, -1), &q_factor.diagonal(0, -2, -1)).sum_dim(-1);
+        let by_correlations = multivariate::whitened(&q_factor, &p_factor).tril(-1).square().sum_dim([-2, -1]) * 0.5;
+        (by_means + by_scales + by_correlations).to(dtype)
     };
 }
 
-/// The divergence from a normal distribution depends only on these three figures.
+/// What the distance between the means adds to a divergence from a normal distribution with `loc` and `scale`.
 #[track_caller]
-fn from_normal(mean: &Tensor, variance: &Tensor, entropy: &Tensor, q: &Normal) -> Tensor {
-    0.5 * ((variance + (mean - q.loc()).square()) / q.variance() - 1) + (q.entropy() - entropy)
+fn normal_by_means(mean: &Tensor, loc: &Tensor, scale: &Tensor) -> Tensor {
+    (half_gap(mean, loc) / scale).square() * 2
 }
 
-/// That from a Laplace distribution depends only on the mean distance from its centre, and the entropy.
+/// The divergence of two normal distributions that differ only in their scales: `(r² - 1) / 2 - ln r`, for `r = p / q`.
 #[track_caller]
-fn from_laplace(distance: Tensor, entropy: &Tensor, q: &Laplace) -> Tensor {
-    distance / q.scale() - 1 + (q.entropy() - entropy)
+fn normal_by_scales(p: &Tensor, q: &Tensor) -> Tensor {
+    let (excess, log_ratio) = compare_scales(p, q);
+    (&excess - log_ratio) + &excess * 0.5 * excess
 }
 
-fn relative_entropy(p: &Tensor, log_p: &Tensor, log_q: &Tensor) -> Tensor {
-    weighted(p, log_p) - weighted(p, log_q)
+/// The same for two exponential distributions: `r - 1 - ln r`.
+#[track_caller]
+fn exponential_by_scales(p: &Tensor, q: &Tensor) -> Tensor {
+    let (excess, log_ratio) = compare_scales(p, q);
+    excess - log_ratio
+}
+
+/// `p / q - 1` and `ln(p / q)`, accurately where the two are close, and also where their ratio underflows.
+#[track_caller]
+fn compare_scales(p: &Tensor, q: &Tensor) -> (Tensor, Tensor) {
+    let excess = (p - q) / q;
+    let is_far = excess.detach().abs().gt(0.5);
+    let log_ratio = where_(&is_far, p.log() - q.log(), excess.masked_fill(&is_far, 0).log1p());
+    (excess, log_ratio)
+}
+
+/// What the ratio `r` of the means adds to a divergence from a gamma distribution with concentration `b`: `b (r - 1 - ln r)`.
+///
+/// `b` and `gap = b (r - 1)` are in `f64`. The result has the dtype of `log_ratio`.
+#[track_caller]
+fn gamma_by_means(b: &Tensor, gap: &Tensor, log_ratio: &Tensor) -> Tensor {
+    let dtype = log_ratio.dtype();
+    Deviance::new(b, gap, dtype).or(gap.to(dtype) - b.to(dtype) * log_ratio)
+}
+
+/// The divergence, in `dtype`, of the Dirichlet distribution with concentration `a` from that with `b`. Those are in `f64`.
+#[track_caller]
+fn between_dirichlets(a: &Tensor, b: &Tensor, dtype: DType) -> Tensor {
+    let a_total = a.sum_keepdim(-1);
+    let b_total = b.sum_keepdim(-1);
+    // Where the means are equal, so are these two products. Dividing by a power of 2 is exact, and keeps them from overflowing.
+    let unit = a_total.detach().log2().floor().exp2();
+    let scaled_total = &a_total / &unit;
+    let gap = (a * (&b_total / unit) - b * &scaled_total) / scaled_total;
+
+    let working = dtype.accumulator();
+    let narrow_a = a.to(working);
+    let narrow_b = b.to(working);
+    let log_ratio = narrow_a.log() - narrow_b.log() + (b_total.log() - a_total.log()).to(working);
+    let by_means = gamma_by_means(b, &gap, &log_ratio).sum_dim(-1);
+
+    // The remainder of the largest share can nearly cancel that of the total, so those two are taken in `f64`.
+    let remainders = remainder_above_tangent(&narrow_b, &narrow_a);
+    let leader = a.argmax_keepdim(-1).expand([of_vectors(&remainders).0, &[1]].concat());
+    let [a_leader, b_leader] = [a, b].map(|x| x.expand_as(&remainders).gather(-1, &leader));
+    let of_leader = remainder_above_tangent(&b_leader, &a_leader) - remainder_above_tangent(&b_total, &a_total);
+    (by_means + remainders.scatter(-1, &leader, of_leader.to(working)).sum_dim(-1)).to(dtype)
 }
 
 #[track_caller]
