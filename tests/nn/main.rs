@@ -1,6 +1,8 @@
 //! Layers, optimizers and distributions: what the recorded cases do not cover.
 
 mod compiled;
+mod distribution_accuracy;
+mod distribution_formulas;
 mod distributions;
 mod layers;
 mod mixed_precision;

@@ -114,3 +114,56 @@ fn a_gamma_draw_keeps_its_quantile_to_second_order() {
         assert_near(&diff_n(quantile, &tensor([0.1, 1.0, 7.0, 500.0]), order), &zeros([50, 4]), 1e-8);
     }
 }
+
+#[test]
+fn draws_with_16_bit_parameters_keep_their_tails() {
+    manual_seed(0);
+    for dtype in [DType::F16, DType::BF16] {
+        let (one, count) = (tensor(1.0).to(dtype), 400_000);
+        let rare = stack([one.zeros_like(), &one * -8], 0);
+        let events = [
+            (Exponential::new(&one).sample(count).gt(8), (-8.03f64).exp()),
+            (Laplace::new(0, &one).sample(count).lt(-7), (-7.02f64).exp() / 2.0),
+            (Normal::new(0, &one).sample(count).gt(3.5), 2.29e-4),
+            (Uniform::new(0, &one).sample(count).lt(0.5f64.powi(11)), 0.5f64.powi(11)),
+            (Bernoulli::from_logits(&one * 8).sample(count).eq(0), 3.354e-4),
+            (Categorical::from_logits(&rare).sample(count).eq(1), 3.354e-4),
+            (Gamma::new(&one / 2, 1).sample(count / 10).lt(1e-5), 3.568e-3),
+        ];
+        for (position, (happened, probability)) in events.into_iter().enumerate() {
+            let (seen, expected) = (happened.sum().item(), happened.numel() as f64 * probability);
+            assert!((seen - expected).abs() < 4.5 * expected.sqrt(), "{position} in {dtype}: {seen}, not {expected}");
+        }
+    }
+}
+
+#[test]
+fn draws_stay_in_their_support() {
+    manual_seed(0);
+    for (dtype, large) in [(DType::F16, 6e4), (DType::BF16, 3e38), (DType::F32, 3e38), (DType::F64, 1.7e308)] {
+        let (one, large) = (tensor(1.0).to(dtype), tensor(large).to(dtype));
+        let all: [Box<dyn Distribution>; 7] = [
+            Box::new(Uniform::new(-&large, &large)),
+            Box::new(Uniform::new(&one * -129, -128)),
+            Box::new(Uniform::new(&one * 127, 128)),
+            Box::new(Normal::new(0, &large)),
+            Box::new(Laplace::new(0, &large)),
+            Box::new(LogNormal::new(0, &one * 500)),
+            Box::new(Gamma::new(3, 2 / &large)),
+        ];
+        for (position, distribution) in all.iter().enumerate() {
+            let densities = distribution.log_prob(&distribution.sample(&[2000]));
+            assert!(densities.isfinite().all().item_as::<bool>(), "{position} in {dtype}");
+        }
+    }
+    let widest = Uniform::new(tensor(-1e308), 1e308);
+    assert_uniform(widest.cdf(&widest.sample(DRAWS)));
+    assert!(Poisson::new(tensor(65_500.0).to(DType::F16)).sample(100).isfinite().all().item_as::<bool>());
+}
+
+#[test]
+fn a_draw_of_a_huge_concentration_moves_with_it() {
+    manual_seed(0);
+    let slopes = diff(|a| Gamma::new(a, 1).rsample(100), &tensor([1e10, 1e12, 1e30, 1e200]));
+    assert_near(&slopes, &ones([100, 4]), 1e-4);
+}
