@@ -6,6 +6,7 @@ mod display;
 mod host;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+pub(crate) mod ownership;
 
 pub use host::IntoTensor;
 

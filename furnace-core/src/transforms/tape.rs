@@ -89,6 +89,11 @@ impl Edge {
         }
     }
 
+    /// The same for all edges of one live vertex.
+    pub(crate) fn id(&self) -> usize {
+        self.vertex.address()
+    }
+
     pub(crate) fn is_leaf(&self) -> bool {
         self.vertex.depth == 0
     }

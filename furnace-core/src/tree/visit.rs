@@ -203,6 +203,13 @@ impl<'a> VisitorMut<'a> {
         VisitorMut { place: Place::root(named), on_leaf, training: None, buffers: BufferWrites::Own, saved: None }
     }
 
+    /// Whether a file is being loaded.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_loading(&self) -> bool {
+        self.saved.is_some()
+    }
+
     /// Visits a part whose tensors older files lack. Loading such a file leaves them as they are, as it does plain values.
     #[doc(hidden)]
     pub fn optional_field(&mut self, name: impl fmt::Display, tree: &mut impl Tree) {

@@ -1,0 +1,40 @@
+//! What an optimizer must know of a parameter beyond its values: which variable it is, and who else has its buffer.
+
+use super::{Content, Node, Tensor};
+use crate::backend::Layout;
+use crate::compile::trace::is_absent;
+use crate::dispatch::Level;
+use crate::transforms::tape::Edge;
+
+/// A number that two live tensors share exactly if they are the same `requires_grad` variable.
+#[inline]
+pub fn variable_id(tensor: &Tensor) -> Option<usize> {
+    Edge::of(tensor, &Level::OUTERMOST).filter(|edge| edge.is_leaf()).map(Edge::id)
+}
+
+/// Copies the tensor unless it is the only owner of a row-major buffer, so that an update can then be in place. A
+/// `requires_grad` variable stays the same variable.
+///
+/// It does nothing and gives `false` for a tensor that another transformation tracks, or that is being traced.
+#[track_caller]
+pub fn own_buffer(tensor: &mut Tensor) -> bool {
+    if let Some(Node { content: Content::Data(storage), spec, .. }) = tensor.node() {
+        if !storage.is_host() && is_absent(tensor) {
+            return false;
+        }
+        if !(tensor.is_unique() && storage.is_unique() && spec.layout.is_packed()) {
+            *tensor = tensor.copy_as(spec.dtype, Layout::contiguous(spec.shape()));
+        }
+        return true;
+    }
+    let Some(tracked) = tensor.tracked_at(&Level::OUTERMOST) else { return false };
+    let is_packed = tracked.inner.layout().is_packed();
+    let mark = tracked.mark.clone();
+    let mut inner = match tensor.unique_node() {
+        Some(Node { content: Content::Tracked(tracked), .. }) if is_packed => return own_buffer(&mut tracked.inner),
+        _ => tensor.base().clone(),
+    };
+    let is_owned = own_buffer(&mut inner);
+    *tensor = Tensor::track(Level::OUTERMOST, inner, mark);
+    is_owned
+}
