@@ -7,10 +7,11 @@ use super::checks::{Checks, constructors, is_positive};
 use super::gamma::log_standard_gamma;
 use super::interface::{distribution, of_numbers, of_vectors};
 use super::parameter::{Parameter, parameters, vectors};
-use super::precision::{Limits, exactly, in_f64, promoted, result_dtype, share_draws, widened};
+use super::precision::{exactly, in_f64, promoted, result_dtype, share_draws, widened};
 use super::shares::Shares;
 use super::stirling::{Deviance, entropy_term, lgamma_remainder};
 use super::support::{drawn_shape, expect_event, log_for_power};
+use crate::float_limits::FloatLimits;
 
 /// The distribution of vectors of positive shares that add up to 1.
 #[derive(Clone, Debug, Tree)]
@@ -95,7 +96,7 @@ fn draw(concentration: &Tensor, shape: impl Ints) -> Tensor {
 
 /// How far from 1 the sum of `size` shares may be. Shares in `f64` have often come from `f32`, so they get its tolerance.
 fn sum_tolerance(dtype: DType, size: usize) -> f64 {
-    let Limits { epsilon, smallest, .. } = Limits::of(dtype);
+    let FloatLimits { epsilon, smallest, .. } = FloatLimits::of(dtype);
     (1.5 * epsilon + size as f64 * smallest).max(32.0 * f64::from(f32::EPSILON))
 }
 

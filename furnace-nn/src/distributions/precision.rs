@@ -1,8 +1,9 @@
 //! The dtypes that formulas are computed in, and the way back to the dtype of their results.
 
-use furnace_core::{DType, Tensor, bf16, f16};
+use furnace_core::{DType, Tensor};
 
 use super::parameter::Parameter;
+use crate::float_limits::FloatLimits;
 
 /// What a formula reads: a parameter or a value.
 pub(super) trait Input {
@@ -69,44 +70,24 @@ pub(super) fn promoted(value: &Tensor, parameter: &Tensor) -> Tensor {
     value.to(value.dtype().promote(parameter.dtype()))
 }
 
-/// The range and the precision of a float type.
-pub(super) struct Limits {
-    /// The least positive value, which is subnormal.
-    pub(super) smallest: f64,
-    pub(super) largest: f64,
-    /// The distance from 1 to the next value.
-    pub(super) epsilon: f64,
-    /// The least that a positive draw may be. Only in `f16` does much of a distribution lie among the subnormals.
-    least_draw: f64,
-}
-
-impl Limits {
-    pub(super) fn of(dtype: DType) -> Limits {
-        let (least_normal, largest, epsilon): (f64, f64, f64) = match dtype {
-            DType::F16 => (f16::MIN_POSITIVE.into(), f16::MAX.into(), f16::EPSILON.into()),
-            DType::BF16 => (bf16::MIN_POSITIVE.into(), bf16::MAX.into(), bf16::EPSILON.into()),
-            DType::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into(), f32::EPSILON.into()),
-            _ => (f64::MIN_POSITIVE, f64::MAX, f64::EPSILON),
-        };
-        let smallest = least_normal * epsilon;
-        Limits { smallest, largest, epsilon, least_draw: if dtype == DType::F16 { smallest } else { least_normal } }
-    }
-}
-
 /// Casts draws so that none overflows.
 pub(super) fn finite_draws(draws: &Tensor, dtype: DType) -> Tensor {
-    let Limits { largest, .. } = Limits::of(dtype);
+    let largest = FloatLimits::of(dtype).largest;
     draws.clamp(-largest, largest).to(dtype)
 }
 
 /// Casts positive draws so that none overflows or becomes 0, where a density can be infinite or 0.
 pub(super) fn positive_draws(draws: &Tensor, dtype: DType) -> Tensor {
-    let Limits { least_draw, largest, .. } = Limits::of(dtype);
-    draws.clamp(least_draw, largest).to(dtype)
+    draws.clamp(least_draw(dtype), FloatLimits::of(dtype).largest).to(dtype)
 }
 
 /// Casts shares so that none becomes 0 or 1.
 pub(super) fn share_draws(draws: &Tensor, dtype: DType) -> Tensor {
-    let Limits { least_draw, epsilon, .. } = Limits::of(dtype);
-    draws.clamp(least_draw, 1.0 - epsilon / 2.0).to(dtype)
+    draws.clamp(least_draw(dtype), 1.0 - FloatLimits::of(dtype).epsilon / 2.0).to(dtype)
+}
+
+/// Only in `f16` does much of a distribution lie among the subnormal numbers.
+fn least_draw(dtype: DType) -> f64 {
+    let limits = FloatLimits::of(dtype);
+    if dtype == DType::F16 { limits.smallest } else { limits.least_normal }
 }

@@ -6,8 +6,9 @@ use furnace_core::{DType, Ints, Operand, Tensor, Tree, where_};
 use super::checks::{Checks, constructors};
 use super::interface::{distribution, of_numbers};
 use super::parameter::{Parameter, parameters};
-use super::precision::{Limits, promoted, result_dtype, widened};
+use super::precision::{promoted, result_dtype, widened};
 use super::support::{drawn_shape, tail_quotient};
+use crate::float_limits::FloatLimits;
 
 /// The uniform distribution on `[low, high)`.
 #[derive(Clone, Debug, Tree)]
@@ -122,7 +123,7 @@ impl Uniform {
 
 /// The greatest value of `dtype` that is less than `x` rounded to it, in the dtype of `x`.
 fn float_below(x: &Tensor, dtype: DType) -> Tensor {
-    let Limits { epsilon, smallest, .. } = Limits::of(dtype);
+    let FloatLimits { epsilon, smallest, .. } = FloatLimits::of(dtype);
     let rounded = x.to(dtype).to(x.dtype());
     // This is between 5/8 and 5/4 of the distance to that value, so the difference rounds to it.
     let step = (rounded.detach().abs() * (0.625 * epsilon)).clamp_min(smallest);
