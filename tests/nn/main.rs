@@ -7,7 +7,9 @@ mod distributions;
 mod layers;
 mod mixed_precision;
 mod optimizers;
+mod resuming;
 mod samplers;
+mod schedulers;
 
 use furnace::prelude::*;
 

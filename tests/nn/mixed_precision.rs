@@ -142,3 +142,21 @@ fn a_scaler_survives_a_cast_of_the_whole_state() {
     scaler.step(&mut sgd, &mut weight, &gradient);
     assert!(scaler.current_scale().is_finite() && (weight.item() - 0.875).abs() < 1e-3, "{weight}");
 }
+
+/// Takes a step for each input, whose gradient is that input, and gives the weight and the factor afterwards.
+fn scaled_descent(inputs: impl Iterator<Item = f32>, loss_weight: f64) -> [f64; 2] {
+    let (mut weight, mut sgd, mut scaler) = (zeros([1, 1]), optim::Sgd::new(1.0), optim::GradScaler::new());
+    for x in inputs {
+        let loss = |weight: &Tensor| autocast(DType::F16, || tensor([[x]]).matmul(weight).sum()) * loss_weight;
+        let gradient = grad(|weight| scaler.scale(&loss(weight)), &weight);
+        scaler.step(&mut sgd, &mut weight, &gradient);
+    }
+    [weight.item(), scaler.current_scale()]
+}
+
+#[test]
+fn the_factor_recovers_from_a_run_of_bad_batches() {
+    assert_eq!(scaled_descent([f32::NAN; 200].into_iter().chain([0.75; 10]), 1.0), [-7.5, 1.0]);
+    // A gradient of 2^20 needs a factor below 1, and keeps it.
+    assert_eq!(scaled_descent([1.0; 25].into_iter(), 1_048_576.0), [-4.0 * 1_048_576.0, 0.031_25]);
+}

@@ -117,3 +117,102 @@ fn lbfgs_leaves_variables_as_variables() {
     Lbfgs::new(1.0).step(&mut x, |x| (x - 3).square());
     assert_near(&x.square().backward().wrt(&x), &tensor(6.0), 1e-9);
 }
+
+#[test]
+fn minimize_finds_a_minimum_that_rounding_hides_from_the_loss() {
+    type Function = fn(&Tensor) -> Tensor;
+    let cases: [(Function, f32, f32); 4] = [
+        (|x| (x - 1e9).square(), 1.0, 1e9),
+        (|x| (x - 3).square() + 1e12, -20.0, 3.0),
+        (|x| (x * 1e-9 - 1).square(), 0.0, 1e9),
+        (|x| (x * 1e-6 - 1).square(), 1e12, 1e6),
+    ];
+    for (f, start, expected) in cases {
+        let minimum = minimize(f, &tensor(start));
+        assert!(minimum.converged, "{minimum:?}");
+        assert_near(&(minimum.point / expected), &tensor(1f32), 1e-3);
+    }
+}
+
+#[test]
+fn minimize_converges_only_at_a_minimum() {
+    let without_one: [fn(&Tensor) -> Tensor; 6] = [
+        |x| -x,
+        |x| x * 1e-9,
+        |x| -x.square(),
+        |x| -x.exp(),
+        |x| where_(&x.lt(3), -x, f64::NAN),
+        |x| custom_jvp(Tensor::square, |x, _, dx| -x * dx, x),
+    ];
+    for f in without_one {
+        for start in [tensor(1f32), tensor(1.0)] {
+            let minimum = minimize(f, &start);
+            assert!(!minimum.converged, "{minimum:?}");
+        }
+    }
+    // Here rounding, or a tolerance of the loss, ends the search before the gradient is small.
+    manual_seed(0);
+    let (a, b) = (randn([300, 40]), randn(300) * 100);
+    let residual = |x: &Tensor| (a.matmul(x) - &b).square().sum();
+    assert!(minimize(residual, &zeros(40)).converged);
+    assert!(minimize(rosenbrock, &tensor([-1.2f32, 1.0])).converged);
+    assert!(minimize_with(rosenbrock, &tensor([-1.2, 1.0]), Lbfgs::new(1.0).max_iter(100)).converged);
+}
+
+#[test]
+fn lbfgs_passes_buffer_writes_on() {
+    let mut calls = 0;
+    let mut counted = |(x, count): &(Tensor, Buffer)| {
+        calls += 1;
+        count.set(count.get() + 1);
+        rosenbrock(x)
+    };
+    let mut model = (tensor([-1.2, 1.0]), Buffer::new(tensor(0)));
+    Lbfgs::new(1.0).max_iter(2).step(&mut model, &mut counted);
+    let found = minimize(&mut counted, &model).point;
+    assert_eq!([model.1.get(), found.1.get()], [tensor(calls), tensor(calls)]);
+}
+
+#[test]
+fn a_variable_in_several_fields_is_trained_as_one() {
+    type Tied = (Tensor, Tensor, Tensor);
+    let loss = |(a, b, c): &Tied| (a.square() + b * 3 + c.sin()).sum();
+    let tied = |w: &Tensor| (w.clone(), w.clone(), w.clone());
+    let (mut alone, mut adam) = (tensor([1.0, 2.0]), optim::Adam::new(0.1).weight_decay(0.1));
+    let mut runs = [(); 2].map(|()| (tied(&alone.requires_grad()), adam.clone()));
+    for _ in 0..3 {
+        let gradient = grad(|w| loss(&tied(w)), &alone);
+        adam.step(&mut alone, &gradient);
+        let gradients = [loss(&runs[0].0).backward().wrt(&runs[0].0), grad(loss, &runs[1].0)];
+        for ((model, adam), gradients) in runs.iter_mut().zip(gradients) {
+            adam.step(model, &gradients);
+            assert_near(&stack([&model.0, &model.1, &model.2], 0), &alone.expand([3, 2]), 1e-15);
+        }
+    }
+    let weight = tensor(0.0).requires_grad();
+    let mut pair = (weight.clone(), weight);
+    Lbfgs::new(1.0).step(&mut pair, |(a, b)| (a - 1).square() + (b - 3).square());
+    assert_near(&pair.0, &tensor(2.0), 1e-9);
+    assert_eq!(pair.0.sum().backward().wrt(&pair.1), tensor(1.0));
+}
+
+#[test]
+fn clipping_takes_a_factor_that_the_dtype_cannot_hold() {
+    let mut gradients = full([10_000], 30_000.0).to(DType::F16);
+    optim::clip_grad_norm(&mut gradients, 1.0);
+    assert_near(&gradients, &full([10_000], 0.01).to(DType::F16), 1e-5);
+    let mut gradients = vec![tensor([1e19f32]); 16];
+    assert_eq!(optim::clip_grad_norm(&mut gradients, 1.0), tensor(4e19f32));
+    assert_near(&gradients[0], &tensor([0.25f32]), 1e-6);
+}
+
+#[test]
+fn a_step_that_fails_half_way_poisons_the_optimizer() {
+    let (mut model, mut sgd) = ((tensor(1.0), tensor(f64::INFINITY)), optim::Sgd::new(1.0));
+    let gradients = model.clone();
+    assert!(catch(|| furnace::detect_nan(|| sgd.step(&mut model, &gradients))).is_err());
+    assert_refused(
+        || sgd.step(&mut model, &gradients),
+        "Sgd: this optimizer is poisoned: a step failed after it had updated part of the model; load or build both again",
+    );
+}

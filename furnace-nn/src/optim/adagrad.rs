@@ -1,15 +1,16 @@
 //! Adagrad.
 
 use furnace_core::internal::sqrt_flat_at_zero;
-use furnace_core::{Operand, Tree};
+use furnace_core::{Operand, Tensor, Tree};
 
-use super::engine::{Engine, Kind, Setting, Update, slot, with_decay};
+use super::engine::Engine;
 use super::interface::optimizer;
+use super::rule::{Kind, Rule, Settings, Update, with_decay};
+use super::setting::Setting;
 
 static KIND: Kind = Kind {
     name: "Adagrad",
     settings: &[
-        Setting::LR,
         Setting::not_negative("lr_decay", 0.0),
         Setting::not_negative("weight_decay", 0.0),
         Setting::not_negative("initial_accumulator_value", 0.0),
@@ -23,37 +24,49 @@ static KIND: Kind = Kind {
 pub struct Adagrad {
     #[tree(flatten)]
     engine: Engine,
+    #[tree(flatten)]
+    rule: AdagradRule,
 }
 
 optimizer!(Adagrad {
     /// Sets the decay: after `n` steps, the learning rate is divided by `1 + n * lr_decay`. The default is 0.
-    lr_decay = 1;
+    lr_decay;
     /// Sets the factor of the weights that is added to their gradient. The default is 0.
-    weight_decay = 2;
+    weight_decay;
     /// Sets where the sum of squares starts. The default is 0.
-    initial_accumulator_value = 3;
+    initial_accumulator_value;
     /// Sets what is added to the divisor. The default is 1e-10.
-    eps = 4;
+    eps;
 });
 
 impl Adagrad {
     /// Makes the optimizer with a learning rate.
     #[track_caller]
     pub fn new(lr: impl Operand) -> Adagrad {
-        Adagrad { engine: Engine::new(&KIND, lr) }
+        Adagrad { engine: Engine::new(&KIND, lr), rule: AdagradRule }
+    }
+}
+
+#[derive(Clone, Debug, Tree)]
+struct AdagradRule;
+
+impl Rule for AdagradRule {
+    fn initial(&self, _: &str, settings: &Settings) -> Option<Tensor> {
+        let [_, _, initial, _] = settings.others();
+        Some(initial.clone())
     }
 
-    fn update(&self) -> impl Fn(Update) + use<> {
-        |Update { parameter, gradient, step, settings, slots }| {
-            let [lr, lr_decay, decay, initial, eps] = settings else { unreachable!("these are the kind's settings") };
-            let (gradient, is_first) = (with_decay(gradient, parameter, decay), slots[0].is_none());
-            let sum = slot(&mut slots[0], parameter, 0.0);
-            if is_first {
-                *sum += initial;
-            }
-            *sum += gradient.square();
-            let change = gradient / (sqrt_flat_at_zero(sum) + eps) * (lr / (1 + (step - 1) * lr_decay));
-            *parameter = (&*parameter - change).to(parameter.dtype());
-        }
+    fn temporaries(&self) -> usize {
+        4
+    }
+
+    fn update(&self, Update { parameter, gradient, step, settings, slots }: Update) {
+        let [lr_decay, decay, _, eps] = settings.others();
+        let [Some(sum)] = slots else { unreachable!("the sum has an initial value") };
+        let gradient = with_decay(gradient, parameter, decay);
+        *sum += gradient.square();
+        let lr = &settings.lr / (1 + (step - 1) * lr_decay);
+        let change = gradient / (sqrt_flat_at_zero(sum) + eps) * lr;
+        *parameter = (&*parameter - change).to(parameter.dtype());
     }
 }

@@ -1,10 +1,12 @@
 //! Adam and AdamW.
 
-use furnace_core::internal::{adam_step, sqrt_flat_at_zero};
-use furnace_core::{Operand, Tree};
+use furnace_core::internal::{adam_step, operand, sqrt_flat_at_zero};
+use furnace_core::{Operand, Tensor, Tree};
 
-use super::engine::{Engine, Kind, Setting, Update, slot};
+use super::engine::Engine;
 use super::interface::optimizer;
+use super::rule::{Kind, Rule, Settings, Update};
+use super::setting::Setting;
 
 macro_rules! adam {
     ($(#[doc = $doc:literal])+ $name:ident, decoupled: $decoupled:literal, $(#[doc = $decay_doc:literal])+ decay: $decay:literal) => {
@@ -13,14 +15,15 @@ macro_rules! adam {
         pub struct $name {
             #[tree(flatten)]
             engine: Engine,
-            amsgrad: bool,
+            #[tree(flatten)]
+            rule: AdamRule,
         }
 
         optimizer!($name {
             /// Sets what is added to the divisor. The default is 1e-8.
-            eps = 3;
+            eps;
             $(#[doc = $decay_doc])+
-            weight_decay = 4;
+            weight_decay;
         });
 
         impl $name {
@@ -30,7 +33,6 @@ macro_rules! adam {
                 static KIND: Kind = Kind {
                     name: stringify!($name),
                     settings: &[
-                        Setting::LR,
                         Setting::below_one("beta1", 0.9),
                         Setting::below_one("beta2", 0.999),
                         Setting::not_negative("eps", 1e-8),
@@ -38,27 +40,24 @@ macro_rules! adam {
                     ],
                     slots: &["exp_avg", "exp_avg_sq", "max_exp_avg_sq"],
                 };
-                Self { engine: Engine::new(&KIND, lr), amsgrad: false }
+                let rule = AdamRule { amsgrad: false, decoupled_weight_decay: $decoupled };
+                Self { engine: Engine::new(&KIND, lr), rule }
             }
 
             /// Sets how slowly the means of the gradient and of its square change. The defaults are 0.9 and 0.999.
             #[must_use]
             #[track_caller]
             pub fn betas(mut self, beta1: impl Operand, beta2: impl Operand) -> Self {
-                self.engine.configure(1, beta1);
-                self.engine.configure(2, beta2);
+                self.engine.configure("beta1", beta1);
+                self.engine.configure("beta2", beta2);
                 self
             }
 
             /// Sets whether to divide by the largest mean square so far (AMSGrad). The default is `false`.
             #[must_use]
-            pub fn amsgrad(self, amsgrad: bool) -> Self {
-                Self { amsgrad, ..self }
-            }
-
-            fn update(&self) -> impl Fn(Update) + use<> {
-                let amsgrad = self.amsgrad;
-                move |update| update_one(update, $decoupled, amsgrad)
+            pub fn amsgrad(mut self, amsgrad: bool) -> Self {
+                self.rule.amsgrad = amsgrad;
+                self
             }
         }
     };
@@ -78,19 +77,34 @@ adam! {
     decay: 0.01
 }
 
-fn update_one(Update { parameter, gradient, step, settings, slots }: Update, decoupled: bool, amsgrad: bool) {
-    let ([lr, beta1, beta2, eps, decay], [mean, square, largest]) = (settings, slots) else {
-        unreachable!("these are the kind's settings and slots")
-    };
-    let (mean, square) = (slot(mean, parameter, 0.0), slot(square, parameter, 0.0));
-    let before = amsgrad.then(|| parameter.to(mean.dtype()));
-    adam_step(parameter, gradient, [mean, square], [step, lr, beta1, beta2, eps, decay], decoupled);
-    // AMSGrad has the same moments, and only moves the parameter differently.
-    if let Some(before) = before {
-        let largest = slot(largest, parameter, 0.0);
-        *largest = largest.maximum(&*square);
-        let size = sqrt_flat_at_zero(largest) / (1 - beta2.pow(step)).sqrt() + eps;
-        let decayed = if decoupled { before * (1 - lr * decay) } else { before };
-        *parameter = (decayed - &*mean / size * (lr / (1 - beta1.pow(step)))).to(parameter.dtype());
+#[derive(Clone, Debug, Tree)]
+struct AdamRule {
+    amsgrad: bool,
+    decoupled_weight_decay: bool,
+}
+
+impl Rule for AdamRule {
+    fn initial(&self, slot: &str, _: &Settings) -> Option<Tensor> {
+        (self.amsgrad || slot != "max_exp_avg_sq").then(|| operand(0))
+    }
+
+    fn temporaries(&self) -> usize {
+        if self.amsgrad { 5 } else { 0 }
+    }
+
+    fn update(&self, Update { parameter, gradient, step, settings, slots }: Update) {
+        let lr = &settings.lr;
+        let [beta1, beta2, eps, decay] = settings.others();
+        let [Some(mean), Some(square), largest] = slots else { unreachable!("both moments have initial values") };
+        let before = self.amsgrad.then(|| parameter.to(mean.dtype()));
+        let decoupled = self.decoupled_weight_decay;
+        adam_step(parameter, gradient, [mean, square], [step, lr, beta1, beta2, eps, decay], decoupled);
+        // AMSGrad has the same moments, and only moves the parameter differently.
+        if let (Some(before), Some(largest)) = (before, largest) {
+            *largest = largest.maximum(&*square);
+            let size = sqrt_flat_at_zero(largest) / (1 - beta2.pow(step)).sqrt() + eps;
+            let decayed = if decoupled { before * (1 - lr * decay) } else { before };
+            *parameter = (decayed - &*mean / size * (lr / (1 - beta1.pow(step)))).to(parameter.dtype());
+        }
     }
 }

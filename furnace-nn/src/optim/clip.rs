@@ -1,7 +1,7 @@
 //! Limiting gradients.
 
 use furnace_core::internal::{ensure, inspect, options, update};
-use furnace_core::{NormOptions, Tensor, Tree, stack};
+use furnace_core::{DType, NormOptions, Tensor, Tree, stack};
 use furnace_device::zeros;
 
 options! {
@@ -42,14 +42,17 @@ pub fn clip_grad_norm_with(gradients: &mut impl Tree, max_norm: f64, options: Cl
     if norms.is_empty() {
         return zeros(());
     }
-    let total = norm(&stack(norms, 0));
-    let factor = (max_norm / (&total + 1e-6)).clamp_max(1);
+    // In `f64`, the factor is right even if the joint norm does not fit the gradients' dtype.
+    let norms = stack(norms, 0);
+    let total = norm(&norms.to(DType::F64));
+    let factor = (max_norm / (&total + 1e-6)).clamp_max(1).to(norms.dtype());
     update(gradients, &mut |leaf, gradient| {
         if leaf.is_trained() {
-            *gradient = (&*gradient * factor.to(gradient.device())).to(gradient.dtype());
+            let dtype = gradient.dtype();
+            *gradient = (gradient.to(dtype.accumulator()) * factor.to(gradient.device())).to(dtype);
         }
     });
-    total
+    total.to(norms.dtype())
 }
 
 /// Clamps each element of the gradients to within `clip_value` of zero.

@@ -2,6 +2,8 @@
 
 use furnace_core::{Operand, Tensor, Tree};
 
+use super::rate::LearningRate;
+
 /// An optimizer that takes a step from a gradient. Its main methods are also inherent ones, so this is needed only in generic code.
 pub trait Optimizer: Tree {
     /// Updates `model` from its gradient.
@@ -21,6 +23,12 @@ pub trait Optimizer: Tree {
 
     /// Changes the learning rate. A group with a rate of its own keeps its ratio to the one that the optimizer was made with.
     fn set_lr(&mut self, lr: impl Operand);
+
+    /// The rate of one of Furnace's own optimizers, which a scheduler can change without reading it.
+    #[doc(hidden)]
+    fn learning_rate(&mut self) -> Option<&mut LearningRate> {
+        None
+    }
 }
 
 impl<O: Optimizer> Optimizer for Box<O> {
@@ -42,18 +50,22 @@ impl<O: Optimizer> Optimizer for Box<O> {
     fn set_lr(&mut self, lr: impl Operand) {
         O::set_lr(self, lr);
     }
+
+    fn learning_rate(&mut self) -> Option<&mut LearningRate> {
+        O::learning_rate(self)
+    }
 }
 
-/// Gives a struct with an `engine` field and an `update` method the interface that all these optimizers have, and a builder
-/// method for each named setting. Other fields are options of the whole optimizer.
+/// Gives a struct with the fields `engine` and `rule` the interface that all these optimizers have, and a builder method for
+/// each named setting. The rule holds the switches, which are for the whole optimizer.
 macro_rules! optimizer {
-    ($name:ident { $($(#[doc = $doc:literal])+ $setting:ident = $position:expr;)* }) => {
+    ($name:ident { $($(#[doc = $doc:literal])+ $setting:ident;)* }) => {
         impl $name {
             /// Sets the learning rate, as `new` does. It is for use in [`group`](Self::group).
             #[must_use]
             #[track_caller]
             pub fn lr(mut self, lr: impl furnace_core::Operand) -> Self {
-                self.engine.configure(0, lr);
+                self.engine.configure_lr(lr);
                 self
             }
 
@@ -62,7 +74,7 @@ macro_rules! optimizer {
                 #[must_use]
                 #[track_caller]
                 pub fn $setting(mut self, $setting: impl furnace_core::Operand) -> Self {
-                    self.engine.configure($position, $setting);
+                    self.engine.configure(stringify!($setting), $setting);
                     self
                 }
             )*
@@ -72,32 +84,30 @@ macro_rules! optimizer {
             #[must_use]
             #[track_caller]
             pub fn group(mut self, path: &str, configure: impl FnOnce(Self) -> Self) -> Self {
-                let mut group = self.clone();
-                group.engine = self.engine.blank();
-                let mut group = configure(group);
-                let configured = std::mem::replace(&mut group.engine, self.engine.clone());
-                let same = furnace_core::Tree::same_structure(&group, &self);
+                let group = configure(Self { engine: self.engine.for_new_group(), rule: self.rule.clone() });
+                let same = furnace_core::Tree::same_structure(&group.rule, &self.rule);
                 furnace_core::internal::ensure!(same, Value, stringify!($name), "a switch holds for the whole optimizer; set it outside the group");
-                self.engine.add_group(path, configured);
+                self.engine.add_group(path, group.engine);
                 self
             }
 
             /// Updates `model` from its gradient, in place where no other tensor shares a weight's buffer.
             ///
             /// Enclosing transformations differentiate through the step. The graph of `requires_grad` is cut, and
-            /// its variables stay variables.
+            /// its variables stay variables. One variable in several fields is updated once, and stays one. A step that
+            /// runs out of memory changes nothing.
             #[track_caller]
             pub fn step<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T) {
-                let update = self.update();
-                self.engine.step(model, gradients, None, update);
+                self.engine.step(&self.rule, model, gradients, None);
             }
 
             /// The learning rate of the parameters that are in no group.
             pub fn current_lr(&self) -> f64 {
-                self.engine.lr().item()
+                self.engine.rate.current().item()
             }
 
-            /// Changes the learning rate. A group with a rate of its own keeps its ratio to the one given to `new`.
+            /// Changes the learning rate. A group with a rate of its own keeps its ratio to the one given to `new`, and
+            /// schedulers go on from the new rate.
             #[track_caller]
             pub fn set_lr(&mut self, lr: impl furnace_core::Operand) {
                 self.engine.set_lr(lr);
@@ -112,8 +122,7 @@ macro_rules! optimizer {
 
             #[track_caller]
             fn step_if<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T, condition: &furnace_core::Tensor) {
-                let update = self.update();
-                self.engine.step(model, gradients, Some(condition), update);
+                self.engine.step(&self.rule, model, gradients, Some(condition));
             }
 
             fn current_lr(&self) -> f64 {
@@ -123,6 +132,10 @@ macro_rules! optimizer {
             #[track_caller]
             fn set_lr(&mut self, lr: impl furnace_core::Operand) {
                 $name::set_lr(self, lr);
+            }
+
+            fn learning_rate(&mut self) -> Option<&mut super::rate::LearningRate> {
+                Some(&mut self.engine.rate)
             }
         }
     };

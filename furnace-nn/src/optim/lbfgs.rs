@@ -1,10 +1,12 @@
-//! Limited-memory BFGS, and `minimize`.
+//! Limited-memory BFGS.
 
-use furnace_core::internal::{self, at_least, ensure, fail, inspect, update};
-use furnace_core::tree::{Visitor, VisitorMut};
-use furnace_core::{Int, Point, Tensor, Tree, cat, custom_jvp, value_and_grad};
+use furnace_core::internal::{at_least, ensure};
+use furnace_core::{Int, Tensor, Tree};
 
+use super::history::History;
 use super::line_search::{Trial, strong_wolfe};
+use super::objective::{Objective, Place, largest};
+use crate::float_limits::FloatLimits;
 
 const NAME: &str = "Lbfgs";
 
@@ -26,7 +28,7 @@ pub struct Lbfgs {
     lr: f64,
     max_iter: usize,
     history_size: usize,
-    tolerance_grad: f64,
+    pub(super) tolerance_grad: f64,
     tolerance_change: f64,
     history: History,
 }
@@ -42,7 +44,7 @@ impl Lbfgs {
     #[track_caller]
     pub fn new(lr: f64) -> Lbfgs {
         ensure!(lr > 0.0 && lr.is_finite(), Value, NAME, "`lr` must be finite and more than 0, but is {lr}");
-        let history = History(Vec::new());
+        let history = History::default();
         Lbfgs { lr, max_iter: 20, history_size: 100, tolerance_grad: 1e-7, tolerance_change: 1e-9, history }
     }
 
@@ -76,226 +78,87 @@ impl Lbfgs {
 
     /// Lowers the loss by up to `max_iter` iterations, and gives the loss from before them.
     ///
+    /// Each call of `loss` updates the model's `Buffer`s. If one fails, the parameters and the optimizer stay as they were.
+    ///
     /// # Panics
     /// If the loss or its gradient is not finite at the start.
     #[track_caller]
     pub fn step<T: Tree>(&mut self, model: &mut T, loss: impl FnMut(&T) -> Tensor) -> Tensor {
-        let outcome = self.descend(model, loss);
-        assign(model, &outcome.position);
-        outcome.first_loss
+        let mut objective = Objective::new(loss, &*model);
+        let mut descent = self.start(&mut objective);
+        let first_loss = descent.here.loss.clone();
+        self.descend(&mut objective, &mut descent);
+        let [position, first_loss] = objective.without_derivative([&descent.here.position, &first_loss]);
+        objective.into_parameters().assign(model, &position);
+        self.history = descent.history;
+        first_loss
     }
 
     #[track_caller]
-    fn descend<T: Tree>(&mut self, model: &T, mut loss: impl FnMut(&T) -> Tensor) -> Outcome {
-        let mut probe = model.detach();
-        let mut evaluate = |position: Tensor| {
-            assign(&mut probe, &position);
-            let (loss, gradients) = value_and_grad(&mut loss, &probe);
-            Place { position, loss: internal::with_outermost(&loss, false), gradient: to_vector(&gradients) }
-        };
-        let mut here = evaluate(to_vector(model));
-        let first_loss = here.loss.clone();
-        let is_finite = first_loss.item().is_finite() && largest(&here.gradient).is_finite();
-        ensure!(is_finite, Numerical, NAME, "the loss or its gradient is not finite at the starting point");
-        self.history.fit_to(&here.position);
-        let (mut iterations, mut stalled) = (0, false);
-        while iterations < self.max_iter && !stalled && largest(&here.gradient) > self.tolerance_grad {
-            let next = self.search(&here, &mut evaluate);
-            let (moved, gain) = (&next.position - &here.position, here.loss.item() - next.loss.item());
-            iterations += 1;
-            if gain <= 0.0 && !self.history.0.is_empty() {
-                // The history has misled the search, so the next one goes straight downhill.
-                self.history.0.clear();
-                continue;
-            }
-            stalled = gain <= self.tolerance_change || largest(&moved) <= self.tolerance_change;
-            self.history.remember(moved, &next.gradient - &here.gradient, self.history_size);
-            here = next;
-        }
-        let converged = stalled || largest(&here.gradient) <= self.tolerance_grad;
-        let found = without_derivative(vec![here.position, here.loss, first_loss], model);
-        let [position, loss, first_loss] = std::array::from_fn(|index| found[index].clone());
-        Outcome { position, loss, first_loss, iterations, converged }
+    pub(super) fn start<T: Tree>(&self, objective: &mut Objective<T>) -> Descent {
+        let here = objective.evaluate_start();
+        let mut history = self.history.clone();
+        history.fit_to(&here.position);
+        Descent { here, history, iterations: 0, stalled: false }
     }
 
-    fn search(&self, here: &Place, evaluate: &mut dyn FnMut(Tensor) -> Place) -> Place {
-        let direction = self.history.direction(&here.gradient);
-        let trial = |step, found: Place| Trial {
-            step,
-            value: found.loss.item(),
-            slope: dot(&found.gradient, &direction),
-            found,
+    /// Iterates until one of the limits or tolerances is reached.
+    pub(super) fn descend<T: Tree>(&self, objective: &mut Objective<T>, descent: &mut Descent) {
+        let Descent { here, history, iterations, stalled } = descent;
+        while *iterations < self.max_iter && !*stalled && largest(&here.gradient) > self.tolerance_grad {
+            let next = self.search(objective, history, here);
+            let moved = &next.position - &here.position;
+            let gain = gain(here, &next, &moved);
+            *iterations += 1;
+            if gain <= 0.0 && !history.is_empty() {
+                // The history has misled the search, so the next one goes straight downhill.
+                *history = History::default();
+                continue;
+            }
+            *stalled = gain <= self.tolerance_change || largest(&moved) <= self.tolerance_change;
+            history.remember(moved, &next.gradient - &here.gradient, self.history_size);
+            *here = next;
+        }
+    }
+
+    fn search<T: Tree>(&self, objective: &mut Objective<T>, history: &History, here: &Place) -> Place {
+        let direction = history.direction(&here.gradient);
+        let trial = |step, found: Place| {
+            let slope = found.gradient.dot(&direction).item();
+            Trial { step, value: found.loss.item(), slope, found }
         };
         let origin = trial(0.0, here.clone());
         if origin.slope >= 0.0 {
             return origin.found;
         }
         // With no history, the direction has the gradient's scale, which says nothing about distances.
-        let caution = if self.history.0.is_empty() { direction.abs().sum().item().recip().min(1.0) } else { 1.0 };
+        let caution = if history.is_empty() { direction.abs().sum().item().recip().min(1.0) } else { 1.0 };
         let resolution = self.tolerance_change / largest(&direction);
-        strong_wolfe(&origin, self.lr * caution, resolution, |step| {
-            trial(step, evaluate(&here.position + &direction * step))
-        })
-        .found
+        let evaluate = |step| trial(step, objective.evaluate(&here.position + &direction * step));
+        strong_wolfe(&origin, self.lr * caution, resolution, noise(&here.loss), evaluate).found
     }
 }
 
-#[derive(Clone)]
-struct Place {
-    position: Tensor,
-    loss: Tensor,
-    gradient: Tensor,
+/// Where some iterations have led.
+pub(super) struct Descent {
+    pub(super) here: Place,
+    history: History,
+    pub(super) iterations: usize,
+    /// Whether they ended because the last made no progress.
+    pub(super) stalled: bool,
 }
 
-struct Outcome {
-    position: Tensor,
-    loss: Tensor,
-    first_loss: Tensor,
-    iterations: usize,
-    converged: bool,
+/// The difference of two losses near this one that may be only rounding.
+fn noise(loss: &Tensor) -> f64 {
+    2.0 * FloatLimits::of(loss.dtype()).epsilon * loss.item().abs()
 }
 
-/// Makes a derivative of the results, by the starting point or by what the loss captured, an error instead of zeros.
-fn without_derivative(results: Vec<Tensor>, start: &impl Tree) -> Vec<Tensor> {
-    let start = internal::flatten(start).map_tensors(|x| internal::with_outermost(x, false));
-    custom_jvp(
-        |(results, _): &(Vec<Tensor>, Vec<Tensor>)| results.clone(),
-        |_, _, _| fail!(Transform, NAME, "cannot be differentiated; use `implicit_root`, or `detach` its result"),
-        &(results, start),
-    )
-}
-
-fn dot(a: &Tensor, b: &Tensor) -> f64 {
-    a.dot(b).item()
-}
-
-fn largest(vector: &Tensor) -> f64 {
-    vector.abs().max().item()
-}
-
-/// The trained leaves, end to end.
-#[track_caller]
-fn to_vector(tree: &impl Tree) -> Tensor {
-    let mut parts = Vec::new();
-    inspect(tree, &mut |leaf, x| {
-        parts.extend(leaf.is_trained().then(|| x.detach().to(x.dtype().accumulator()).ravel()))
-    });
-    ensure!(
-        parts.iter().any(|part| part.numel() > 0),
-        Value,
-        NAME,
-        "there is nothing to train: no floats, or only frozen ones"
-    );
-    cat(parts, 0)
-}
-
-/// Undoes [`to_vector`].
-fn assign(tree: &mut impl Tree, vector: &Tensor) {
-    let mut start = 0;
-    update(tree, &mut |leaf, x| {
-        if leaf.is_trained() {
-            let part = vector.narrow(0, start, x.numel()).reshape(x.shape()).to(x.dtype());
-            *x = internal::with_outermost(&part, internal::has_outermost(x));
-            start += x.numel();
-        }
-    });
-}
-
-/// The latest moves, each with the change of the gradient that came with it, oldest first.
-#[derive(Clone, Debug)]
-struct History(Vec<(Tensor, Tensor)>);
-
-impl History {
-    #[track_caller]
-    fn fit_to(&mut self, position: &Tensor) {
-        for vector in self.0.iter_mut().flat_map(|(moved, change)| [moved, change]) {
-            let (kept, now) = (vector.numel(), position.numel());
-            ensure!(kept == now, Shape, NAME, "its history is of {kept} parameters, but the model trains {now}");
-            *vector = vector.to(position.like());
-        }
+/// How much the loss fell. If rounding hides that though the move was a long one, the slopes tell it.
+fn gain(here: &Place, next: &Place, moved: &Tensor) -> f64 {
+    let seen = here.loss.item() - next.loss.item();
+    if seen.abs() > noise(&here.loss) {
+        return seen;
     }
-
-    fn remember(&mut self, moved: Tensor, change: Tensor, limit: usize) {
-        // Only a pair that shows upward curvature keeps the estimate positive definite.
-        if dot(&moved, &change) > f64::EPSILON * dot(&change, &change) {
-            self.0.push((moved, change));
-            self.0.drain(..self.0.len().saturating_sub(limit));
-        }
-    }
-
-    /// Minus the estimated inverse Hessian times the gradient, by the two-loop recursion.
-    fn direction(&self, gradient: &Tensor) -> Tensor {
-        let (mut direction, mut factors) = (-gradient, Vec::new());
-        for (moved, change) in self.0.iter().rev() {
-            let curvature = moved.dot(change);
-            let share = moved.dot(&direction) / &curvature;
-            direction -= change * &share;
-            factors.push((curvature, share));
-        }
-        if let Some((moved, change)) = self.0.last() {
-            direction *= moved.dot(change) / change.dot(change);
-        }
-        for ((moved, change), (curvature, share)) in self.0.iter().zip(factors.into_iter().rev()) {
-            direction += moved * (share - change.dot(&direction) / curvature);
-        }
-        direction
-    }
-}
-
-impl Tree for History {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.0.visit(visitor);
-    }
-
-    fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
-        if let Some(saved) = visitor.saved_paths() {
-            self.0 = vec![(internal::VACANT, internal::VACANT); saved.len() / 2];
-        }
-        self.0.visit_mut(visitor);
-    }
-
-    fn mirror(&self) -> History {
-        self.clone()
-    }
-
-    fn same_structure(&self, other: &History) -> bool {
-        self.0.len() == other.0.len()
-    }
-}
-
-/// What [`minimize`] found.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Minimum<T> {
-    /// The lowest point.
-    pub point: T,
-    /// The function there.
-    pub value: Tensor,
-    /// The number of line searches.
-    pub iterations: usize,
-    /// Whether it stopped because the gradient was small or no progress was left, and not because iterations ran out.
-    pub converged: bool,
-}
-
-/// Finds a local minimum of a smooth function, by up to 1,000 iterations of [`Lbfgs`].
-///
-/// ```
-/// use furnace::prelude::*;
-///
-/// let rosenbrock = |(x, y): &(Tensor, Tensor)| (1 - x).square() + 100 * (y - x.square()).square();
-/// let minimum = optim::minimize(rosenbrock, &(tensor(-1.2), tensor(1.0)));
-/// assert!(minimum.converged && minimum.point.0.allclose(&tensor(1.0)));
-/// ```
-#[track_caller]
-pub fn minimize<T: Tree>(f: impl FnMut(&T) -> Tensor, start: &impl Point<T>) -> Minimum<T> {
-    minimize_with(f, start, Lbfgs::new(1.0).max_iter(1000).history_size(20).tolerance_change(0.0))
-}
-
-/// [`minimize`] with the limits and tolerances of a given optimizer.
-#[track_caller]
-pub fn minimize_with<T: Tree>(f: impl FnMut(&T) -> Tensor, start: &impl Point<T>, mut optimizer: Lbfgs) -> Minimum<T> {
-    let mut point = internal::point(start);
-    let Outcome { position, loss, iterations, converged, .. } = optimizer.descend(&point, f);
-    assign(&mut point, &position);
-    Minimum { point, value: loss, iterations, converged }
+    let short = FloatLimits::of(moved.dtype()).epsilon.sqrt() * largest(&here.position).max(1.0);
+    if largest(moved) <= short { seen } else { -0.5 * (&here.gradient + &next.gradient).dot(moved).item() }
 }

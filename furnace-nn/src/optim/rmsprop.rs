@@ -1,15 +1,16 @@
 //! RMSprop.
 
-use furnace_core::internal::sqrt_flat_at_zero;
-use furnace_core::{Operand, Tree};
+use furnace_core::internal::{operand, sqrt_flat_at_zero};
+use furnace_core::{Operand, Tensor, Tree};
 
-use super::engine::{Engine, Kind, Setting, Update, is_zero, slot, with_decay};
+use super::engine::Engine;
 use super::interface::optimizer;
+use super::rule::{Kind, Rule, Settings, Update, with_decay};
+use super::setting::{Setting, is_zero};
 
 static KIND: Kind = Kind {
     name: "RmsProp",
     settings: &[
-        Setting::LR,
         Setting::not_negative("alpha", 0.99),
         Setting::not_negative("eps", 1e-8),
         Setting::not_negative("weight_decay", 0.0),
@@ -23,55 +24,71 @@ static KIND: Kind = Kind {
 pub struct RmsProp {
     #[tree(flatten)]
     engine: Engine,
-    centered: bool,
+    #[tree(flatten)]
+    rule: RmsPropRule,
 }
 
 optimizer!(RmsProp {
     /// Sets how slowly the mean square changes. The default is 0.99.
-    alpha = 1;
+    alpha;
     /// Sets what is added to the divisor. The default is 1e-8.
-    eps = 2;
+    eps;
     /// Sets the factor of the weights that is added to their gradient. The default is 0.
-    weight_decay = 3;
+    weight_decay;
     /// Sets the momentum. The default is 0.
-    momentum = 4;
+    momentum;
 });
 
 impl RmsProp {
     /// Makes the optimizer with a learning rate.
     #[track_caller]
     pub fn new(lr: impl Operand) -> RmsProp {
-        RmsProp { engine: Engine::new(&KIND, lr), centered: false }
+        RmsProp { engine: Engine::new(&KIND, lr), rule: RmsPropRule { centered: false } }
     }
 
     /// Sets whether to divide by the gradient's standard deviation instead. The default is `false`.
     #[must_use]
     pub fn centered(self, centered: bool) -> RmsProp {
-        RmsProp { centered, ..self }
+        RmsProp { rule: RmsPropRule { centered }, ..self }
+    }
+}
+
+#[derive(Clone, Debug, Tree)]
+struct RmsPropRule {
+    centered: bool,
+}
+
+impl Rule for RmsPropRule {
+    fn initial(&self, slot: &str, settings: &Settings) -> Option<Tensor> {
+        let [_, _, _, momentum] = settings.others();
+        let is_used = match slot {
+            "grad_avg" => self.centered,
+            "momentum_buffer" => !is_zero(momentum),
+            _ => true,
+        };
+        is_used.then(|| operand(0))
     }
 
-    fn update(&self) -> impl Fn(Update) + use<> {
-        let centered = self.centered;
-        move |Update { parameter, gradient, settings, slots, .. }| {
-            let ([lr, alpha, eps, decay, momentum], [square, mean, velocity]) = (settings, slots) else {
-                unreachable!("these are the kind's settings and slots")
-            };
-            let (gradient, square) = (with_decay(gradient, parameter, decay), slot(square, parameter, 0.0));
-            *square = square.lerp(gradient.square(), 1 - alpha);
-            let mut spread = square.clone();
-            if centered {
-                let mean = slot(mean, parameter, 0.0);
-                *mean = mean.lerp(&gradient, 1 - alpha);
-                // Under a steady gradient, rounding can take the variance below zero.
-                spread = (spread - mean.square()).relu();
-            }
-            let mut direction = gradient / (sqrt_flat_at_zero(&spread) + eps);
-            if !is_zero(momentum) {
-                let velocity = slot(velocity, parameter, 0.0);
-                *velocity = &*velocity * momentum + direction;
-                direction = velocity.clone();
-            }
-            *parameter = (&*parameter - direction * lr).to(parameter.dtype());
+    fn temporaries(&self) -> usize {
+        4 + usize::from(self.centered)
+    }
+
+    fn update(&self, Update { parameter, gradient, settings, slots, .. }: Update) {
+        let [alpha, eps, decay, momentum] = settings.others();
+        let [Some(square), mean, velocity] = slots else { unreachable!("the mean square has an initial value") };
+        let gradient = with_decay(gradient, parameter, decay);
+        *square = square.lerp(gradient.square(), 1 - alpha);
+        let mut spread = square.clone();
+        if let Some(mean) = mean.as_mut().filter(|_| self.centered) {
+            *mean = mean.lerp(&gradient, 1 - alpha);
+            // Under a steady gradient, rounding can take the variance below zero.
+            spread = (spread - mean.square()).relu();
         }
+        let mut direction = gradient / (sqrt_flat_at_zero(&spread) + eps);
+        if let Some(velocity) = velocity.as_mut().filter(|_| !is_zero(momentum)) {
+            *velocity = &*velocity * momentum + direction;
+            direction = velocity.clone();
+        }
+        *parameter = (&*parameter - direction * &settings.lr).to(parameter.dtype());
     }
 }

@@ -6,10 +6,18 @@ use furnace_device::default_device;
 
 use super::Optimizer;
 
+/// The least factor: the least normal `f16`. If a step overflows even then, its batch is bad, and no factor would help.
+const FLOOR: f64 = 1.0 / 16_384.0;
+/// What `growth_tracker` holds after such a step.
+const FAILED_AT_FLOOR: i64 = -1;
+
 /// Multiplies the loss by a factor, and divides the gradients by it again, as `torch.amp.GradScaler` does.
 ///
 /// A step whose gradients are not all finite is skipped, and shrinks the factor. Many good steps in a row grow it. It never
 /// waits for the device, so it works inside `compile_mut`, and it is a `Tree`, so it is saved with the optimizer.
+///
+/// Unlike PyTorch's, the factor never falls below 2⁻¹⁴. Steps that fail even there have bad data, and not too large a
+/// factor, so the next good step takes it back to 1.
 ///
 /// ```
 /// use furnace::prelude::*;
@@ -27,7 +35,7 @@ use super::Optimizer;
 #[derive(Clone, Debug, Tree)]
 pub struct GradScaler {
     scale: Frozen<Tensor>,
-    /// The good steps since the factor last changed.
+    /// The good steps since the factor last changed, or [`FAILED_AT_FLOOR`].
     growth_tracker: Tensor,
     growth_factor: f64,
     backoff_factor: f64,
@@ -137,12 +145,22 @@ impl GradScaler {
             }
         });
         let result = adjust(&mut gradients);
+        let (scale, growth_tracker) = self.after_step(&factor, &finite);
         optimizer.step_if(model, &gradients, &finite);
-        let (streak, grown) = ((&self.growth_tracker + 1) * &finite, &factor * self.growth_factor);
-        let is_due = streak.ge(self.growth_interval);
-        let kept = where_(&(&is_due & grown.isfinite()), &grown, &factor);
-        *self.scale = where_(&finite, &kept, &factor * self.backoff_factor);
-        self.growth_tracker = streak.masked_fill(&is_due, 0);
+        *self.scale = scale;
+        self.growth_tracker = growth_tracker;
         result
+    }
+
+    /// The factor and the tracker after a step whose gradients were `finite`, or were not.
+    fn after_step(&self, factor: &Tensor, finite: &Tensor) -> (Tensor, Tensor) {
+        let streak = &self.growth_tracker + 1;
+        let is_due = streak.ge(self.growth_interval);
+        let grown = factor * self.growth_factor;
+        let if_good = where_(&(&is_due & grown.isfinite()), &grown, factor);
+        let if_good = if_good.masked_fill(&self.growth_tracker.eq(FAILED_AT_FLOOR), 1);
+        let if_bad = (factor * self.backoff_factor).clamp_min(FLOOR);
+        let tracker_if_bad = streak.zeros_like().masked_fill(&factor.le(FLOOR), FAILED_AT_FLOOR);
+        (where_(finite, if_good, if_bad), where_(finite, streak.masked_fill(&is_due, 0), tracker_if_bad))
     }
 }

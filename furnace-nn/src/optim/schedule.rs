@@ -5,9 +5,9 @@ use std::f64::consts::PI;
 use furnace_core::internal::{at_least, ensure, operand};
 use furnace_core::{Int, Tensor, Tree};
 
-use super::Optimizer;
+use super::rate::Scaling;
 
-/// A learning rate as a function of the number of steps. [`LrScheduler`] applies one to an optimizer.
+/// A learning rate as a function of the number of steps. [`LrScheduler`](super::LrScheduler) applies one to an optimizer.
 pub trait Schedule: sealed::Curve {}
 
 impl<S: sealed::Curve> Schedule for S {}
@@ -16,54 +16,8 @@ mod sealed {
     use furnace_core::{Tensor, Tree};
 
     pub trait Curve: Tree {
-        /// Both arguments are number leaves. Working on those, and not on `f64`, lets compiled code follow the schedule.
-        fn lr(&self, base: &Tensor, steps: &Tensor) -> Tensor;
-    }
-}
-
-/// Moves an optimizer's learning rate along a [`Schedule`]. It is a `Tree`, so its position is saved with a checkpoint.
-///
-/// ```
-/// use furnace::prelude::*;
-///
-/// let mut sgd = optim::Sgd::new(1.0);
-/// let mut scheduler = optim::LrScheduler::new(&mut sgd, optim::StepLr::new(2).gamma(0.5));
-/// let rates = [(); 4].map(|()| {
-///     scheduler.step(&mut sgd);
-///     sgd.current_lr()
-/// });
-/// assert_eq!(rates, [1.0, 0.5, 0.5, 0.25]);
-/// ```
-#[derive(Clone, Debug, Tree)]
-pub struct LrScheduler<S> {
-    schedule: S,
-    base_lr: Tensor,
-    steps: Tensor,
-}
-
-impl<S: Schedule> LrScheduler<S> {
-    /// Takes the optimizer's learning rate as the base rate, and replaces it with the schedule's first.
-    #[track_caller]
-    pub fn new(optimizer: &mut impl Optimizer, schedule: S) -> Self {
-        let scheduler = LrScheduler { schedule, base_lr: operand(optimizer.current_lr()), steps: operand(0) };
-        optimizer.set_lr(scheduler.lr());
-        scheduler
-    }
-
-    /// Advances by one step, and sets the optimizer's learning rate. Call it after each update, or after each epoch.
-    #[track_caller]
-    pub fn step(&mut self, optimizer: &mut impl Optimizer) {
-        self.steps = &self.steps + 1;
-        optimizer.set_lr(self.lr());
-    }
-
-    /// The number of steps so far.
-    pub fn position(&self) -> usize {
-        self.steps.item_as::<i64>().try_into().unwrap_or(0)
-    }
-
-    fn lr(&self) -> Tensor {
-        self.schedule.lr(&self.base_lr, &(&self.steps * 1.0))
+        /// What it does to a rate after `steps`. Working on a number leaf, and not on `f64`, lets compiled code follow it.
+        fn scaling(&self, steps: &Tensor) -> super::Scaling;
     }
 }
 
@@ -102,6 +56,8 @@ fn eased(share: &Tensor) -> Tensor {
 #[derive(Clone, Debug, Tree)]
 pub struct StepLr {
     step_size: usize,
+    /// Its name in a file differs from that of `ExponentialLr`'s, so that neither is loaded as the other.
+    #[tree(rename = "step_gamma")]
     gamma: f64,
 }
 
@@ -119,8 +75,8 @@ impl StepLr {
 }
 
 impl sealed::Curve for StepLr {
-    fn lr(&self, base: &Tensor, steps: &Tensor) -> Tensor {
-        base * operand(self.gamma).pow((steps / self.step_size).floor())
+    fn scaling(&self, steps: &Tensor) -> Scaling {
+        Scaling::by(operand(self.gamma).pow((steps / self.step_size).floor()))
     }
 }
 
@@ -139,8 +95,8 @@ impl ExponentialLr {
 }
 
 impl sealed::Curve for ExponentialLr {
-    fn lr(&self, base: &Tensor, steps: &Tensor) -> Tensor {
-        base * operand(self.gamma).pow(steps)
+    fn scaling(&self, steps: &Tensor) -> Scaling {
+        Scaling::by(operand(self.gamma).pow(steps))
     }
 }
 
@@ -165,8 +121,9 @@ impl CosineAnnealingLr {
 }
 
 impl sealed::Curve for CosineAnnealingLr {
-    fn lr(&self, base: &Tensor, steps: &Tensor) -> Tensor {
-        mix(base, self.eta_min, &eased(&(steps / self.t_max)))
+    fn scaling(&self, steps: &Tensor) -> Scaling {
+        let fallen = eased(&(steps / self.t_max));
+        Scaling { factor: 1 - &fallen, offset: fallen * self.eta_min }
     }
 }
 
@@ -195,8 +152,9 @@ impl LinearLr {
 }
 
 impl sealed::Curve for LinearLr {
-    fn lr(&self, base: &Tensor, steps: &Tensor) -> Tensor {
-        base * mix(&operand(self.start_factor), self.end_factor, &(steps / self.total_iters).minimum(1.0))
+    fn scaling(&self, steps: &Tensor) -> Scaling {
+        let share = (steps / self.total_iters).minimum(1.0);
+        Scaling::by(mix(&operand(self.start_factor), self.end_factor, &share))
     }
 }
 
@@ -221,7 +179,8 @@ pub struct OneCycleLr {
     pct_start: f64,
     div_factor: f64,
     final_div_factor: f64,
-    anneal: Anneal,
+    /// Files keep a `bool`, but not the variant of an enum.
+    anneals_linearly: bool,
     three_phase: bool,
 }
 
@@ -235,7 +194,7 @@ impl OneCycleLr {
             pct_start: 0.3,
             div_factor: 25.0,
             final_div_factor: 1e4,
-            anneal: Anneal::Cos,
+            anneals_linearly: false,
             three_phase: false,
         }
     }
@@ -252,7 +211,7 @@ impl OneCycleLr {
     /// Sets the shape of each phase. The default is a cosine.
     #[must_use]
     pub fn anneal_strategy(self, anneal: Anneal) -> OneCycleLr {
-        OneCycleLr { anneal, ..self }
+        OneCycleLr { anneals_linearly: anneal == Anneal::Linear, ..self }
     }
 
     /// Sets whether the rate first falls back to where it began, as quickly as it rose. The default is `false`.
@@ -263,7 +222,7 @@ impl OneCycleLr {
 }
 
 impl sealed::Curve for OneCycleLr {
-    fn lr(&self, _: &Tensor, steps: &Tensor) -> Tensor {
+    fn scaling(&self, steps: &Tensor) -> Scaling {
         let (total, first) = (self.total_steps as f64, self.max_lr / self.div_factor);
         let peak = self.pct_start * total - 1.0;
         let phases = [
@@ -276,9 +235,9 @@ impl sealed::Curve for OneCycleLr {
             // A phase that has not begun changes nothing, and one without length is over as soon as it begins.
             let share = if end > start { (steps - start) / (end - start) } else { (steps - start).floor() + 1 };
             let share = share.maximum(0.0).minimum(1.0);
-            lr = mix(&lr, target, &if self.anneal == Anneal::Cos { eased(&share) } else { share });
+            lr = mix(&lr, target, &if self.anneals_linearly { share } else { eased(&share) });
             start = end;
         }
-        lr
+        Scaling { factor: operand(0.0), offset: lr }
     }
 }

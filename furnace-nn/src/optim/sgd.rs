@@ -1,15 +1,16 @@
 //! Stochastic gradient descent.
 
-use furnace_core::internal::{ensure, sgd_step};
+use furnace_core::internal::{is_number, operand, sgd_step};
 use furnace_core::{Operand, Tensor, Tree};
 
-use super::engine::{Engine, Kind, Rule, Setting, Update, is_zero, slot};
+use super::engine::Engine;
 use super::interface::optimizer;
+use super::rule::{Kind, Rule, Settings, Update};
+use super::setting::{Setting, is_zero};
 
 static KIND: Kind = Kind {
     name: "Sgd",
     settings: &[
-        Setting::LR,
         Setting::not_negative("momentum", 0.0),
         Setting::not_negative("dampening", 0.0),
         Setting::not_negative("weight_decay", 0.0),
@@ -22,51 +23,57 @@ static KIND: Kind = Kind {
 pub struct Sgd {
     #[tree(flatten)]
     engine: Engine,
-    nesterov: bool,
+    #[tree(flatten)]
+    rule: SgdRule,
 }
 
 optimizer!(Sgd {
     /// Sets the momentum. The default is 0.
-    momentum = 1;
+    momentum;
     /// Sets the share of each gradient that is kept out of the momentum. The default is 0.
-    dampening = 2;
+    dampening;
     /// Sets the factor of the weights that is added to their gradient. The default is 0.
-    weight_decay = 3;
+    weight_decay;
 });
 
 impl Sgd {
     /// Makes the optimizer with a learning rate.
     #[track_caller]
     pub fn new(lr: impl Operand) -> Sgd {
-        Sgd { engine: Engine::new(&KIND, lr), nesterov: false }
+        Sgd { engine: Engine::new(&KIND, lr), rule: SgdRule { nesterov: false } }
     }
 
     /// Sets whether to use Nesterov momentum, which needs a momentum and no dampening. The default is `false`.
     #[must_use]
     pub fn nesterov(self, nesterov: bool) -> Sgd {
-        Sgd { nesterov, ..self }
-    }
-
-    fn update(&self) -> Descent {
-        Descent { nesterov: self.nesterov }
+        Sgd { rule: SgdRule { nesterov }, ..self }
     }
 }
 
-struct Descent {
+#[derive(Clone, Debug, Tree)]
+struct SgdRule {
     nesterov: bool,
 }
 
-impl Rule for Descent {
-    fn update(&self, Update { parameter, gradient, step, settings, slots }: Update) {
-        let [lr, momentum, dampening, decay] = settings else { unreachable!("these are the kind's settings") };
-        let buffer = (!is_zero(momentum)).then(|| slot(&mut slots[0], parameter, 0.0));
-        sgd_step(parameter, gradient, buffer, [step, lr, momentum, dampening, decay], self.nesterov);
+impl Rule for SgdRule {
+    fn objection(&self, settings: &Settings) -> Option<&'static str> {
+        let [momentum, dampening, _] = settings.others();
+        let is_dampened = || is_number(dampening) && !is_zero(dampening);
+        (self.nesterov && (is_zero(momentum) || is_dampened())).then_some("Nesterov needs a momentum, and no dampening")
     }
 
-    fn check(&self, settings: &[Tensor]) {
-        let [_, momentum, dampening, _] = settings else { unreachable!("these are the kind's settings") };
-        let dampened = || furnace_core::internal::is_number(dampening) && !is_zero(dampening);
-        let fits = !self.nesterov || !(is_zero(momentum) || dampened());
-        ensure!(fits, Value, "Sgd", "Nesterov needs a momentum, and no dampening");
+    fn initial(&self, _: &str, settings: &Settings) -> Option<Tensor> {
+        let [momentum, _, _] = settings.others();
+        (!is_zero(momentum)).then(|| operand(0))
+    }
+
+    fn temporaries(&self) -> usize {
+        0
+    }
+
+    fn update(&self, Update { parameter, gradient, step, settings, slots }: Update) {
+        let [momentum, dampening, decay] = settings.others();
+        let buffer = slots[0].as_mut().filter(|_| !is_zero(momentum));
+        sgd_step(parameter, gradient, buffer, [step, &settings.lr, momentum, dampening, decay], self.nesterov);
     }
 }
