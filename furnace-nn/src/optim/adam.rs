@@ -89,7 +89,7 @@ impl Rule for AdamRule {
     }
 
     fn temporaries(&self) -> usize {
-        if self.amsgrad { 5 } else { 0 }
+        if self.amsgrad { 4 } else { 0 }
     }
 
     fn update(&self, Update { parameter, gradient, step, settings, slots }: Update) {
