@@ -14,7 +14,7 @@ pub use crate::primitives::lstm::{lstm_sequence, lstm_step};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
 pub use crate::tensor::ownership::{own_buffer, variable_id};
 pub use crate::tree::definition::{flatten, matching_leaves};
-pub use crate::tree::visit::{Leaf, Saved, inspect, strip_path, update, update_from};
+pub use crate::tree::visit::{Leaf, Saved, inspect, strip_path, update, update_from, update_unnamed};
 pub use crate::tree::visit::{Plain, SavedValues, inspect_values};
 use crate::{DType, Device, Int, Ints, Operand, Point, Scalar, Tensor};
 

@@ -16,17 +16,28 @@ pub fn variable_id(tensor: &Tensor) -> Option<usize> {
 /// `requires_grad` variable stays the same variable.
 ///
 /// It does nothing and gives `false` for a tensor that another transformation tracks, or that is being traced.
+#[inline]
 #[track_caller]
 pub fn own_buffer(tensor: &mut Tensor) -> bool {
-    if let Some(Node { content: Content::Data(storage), spec, .. }) = tensor.node() {
-        if !storage.is_host() && is_absent(tensor) {
-            return false;
+    match tensor.node() {
+        Some(Node { content: Content::Data(storage), spec, .. }) if storage.is_host() || !is_absent(tensor) => {
+            if !(tensor.is_unique() && storage.is_unique() && spec.layout.is_packed()) {
+                *tensor = packed_copy(tensor);
+            }
+            true
         }
-        if !(tensor.is_unique() && storage.is_unique() && spec.layout.is_packed()) {
-            *tensor = tensor.copy_as(spec.dtype, Layout::contiguous(spec.shape()));
-        }
-        return true;
+        _ => own_buffer_of_variable(tensor),
     }
+}
+
+#[cold]
+#[track_caller]
+fn packed_copy(tensor: &Tensor) -> Tensor {
+    tensor.copy_as(tensor.dtype(), Layout::contiguous(tensor.shape()))
+}
+
+#[track_caller]
+fn own_buffer_of_variable(tensor: &mut Tensor) -> bool {
     let Some(tracked) = tensor.tracked_at(&Level::OUTERMOST) else { return false };
     let is_packed = tracked.inner.layout().is_packed();
     let mark = tracked.mark.clone();

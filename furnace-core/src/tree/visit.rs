@@ -279,7 +279,7 @@ pub(crate) fn flatten_into(tree: &impl Tree, leaves: &mut Vec<Tensor>) {
 }
 
 /// Lets `f` replace each leaf, without telling it the path. A leaf is frozen afterwards exactly if it was before.
-pub(crate) fn update_unnamed(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
+pub fn update_unnamed(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
     update_leaves(tree, false, f);
 }
 
