@@ -1,11 +1,15 @@
 //! Layers, optimizers and distributions: what the recorded cases do not cover.
 
 mod compiled;
+mod distribution_accuracy;
+mod distribution_formulas;
 mod distributions;
 mod layers;
 mod mixed_precision;
 mod optimizers;
+mod resuming;
 mod samplers;
+mod schedulers;
 
 use furnace::prelude::*;
 

@@ -11,7 +11,7 @@ pub(crate) mod nan;
 pub(crate) mod replay;
 pub(crate) mod reverse;
 
-use crate::error::fail;
+use crate::error::{ensure, fail};
 use crate::tensor::Mark;
 use crate::{Tensor, Tree, tree};
 
@@ -41,13 +41,26 @@ fn expect_some_float(operation: &str, point: &impl Tree) {
         Some(node) => other = Some(node.spec.dtype),
         None => {}
     });
-    if let Some(dtype) = other.filter(|_| !has_float) {
+    if has_float {
+        return;
+    }
+    if let Some(dtype) = other {
         fail!(
             DType,
             operation,
             "the point is {dtype}, and only floats have derivatives; cast it with `.to(DType::F64)`"
         );
     }
+    // A model with no weights has a gradient with no tensors, but a bare number would come back as its own derivative.
+    tree::visit::inspect_values(point, &mut |path, _| {
+        let is_position = path.split('.').all(|part| part.chars().all(|character| character.is_ascii_digit()));
+        ensure!(
+            !is_position,
+            DType,
+            operation,
+            "the point has Rust values, but no tensor; write `tensor(2.0)` for `2.0`"
+        );
+    });
 }
 
 /// Checks that a tangent or cotangent fits the values that it belongs to, and gives its leaves in their dtypes.
