@@ -1,21 +1,22 @@
 #![doc = include_str!("../README.md")]
 
 pub use furnace_core::{
-    AttentionOptions, BatchNormOptions, Buffer, CacheStats, CloseOptions, Compiled, CompiledMut, ConvOptions,
-    CovOptions, DType, Device, Element, EmbeddingOptions, Error, ErrorKind, Explanation, Frozen, Generator,
-    GradcheckOptions, Gradients, Index, Int, IntoTensor, Ints, Kept, LossOptions, Mode, NormOptions, Objective,
-    Operand, PadMode, Point, PoolOptions, Profile, ProfileRow, Pullback, Reduction, Resize, Result, Scalar,
-    ScatterOptions, ScatterReduce, SoftplusOptions, Subscript, Target, Tensor, Tree, VarOptions, autocast, backend,
-    bf16, cat, catch, checkpoint, clear_kernel_cache, compile, compile_mut, curl, custom_jvp, custom_vjp, detect_nan,
-    diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point,
-    implicit_root, jacfwd, jacobian, jacrev, jvp, kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid,
-    profile, stack, tree, value_and_grad, vjp, vmap, where_,
+    AttentionOptions, BatchNormOptions, Buffer, CacheStats, Checkpointing, CloseOptions, Compiled, CompiledMut,
+    ConvOptions, CovOptions, DType, Device, Element, EmbeddingOptions, Error, ErrorKind, Explanation, Frozen,
+    Generator, GradcheckOptions, Gradients, Index, Int, IntoTensor, Ints, Kept, LoopOptions, LossOptions, Mode,
+    NormOptions, Objective, Operand, PadMode, Point, PoolOptions, Profile, ProfileRow, Pullback, Reduction, Resize,
+    Result, Scalar, ScanOptions, ScatterOptions, ScatterReduce, SoftplusOptions, Subscript, Target, Tensor, Tree,
+    VarOptions, VmapOptions, autocast, backend, bf16, cat, catch, checkpoint, clear_kernel_cache, compile, compile_mut,
+    cond, curl, custom_jvp, custom_vjp, detect_nan, diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck,
+    gradcheck_with, hessian, hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jvp,
+    kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid, profile, scan, scan_with, stack, switch,
+    tree, value_and_grad, vjp, vmap, vmap_with, where_, while_loop, while_loop_with,
 };
 #[cfg(feature = "ndarray")]
 pub use furnace_device::from_ndarray;
 pub use furnace_device::{
-    arange, cpu, cuda, cuda_device_count, default_device, eye, from_fn, from_slice, full, linspace, logspace, ones,
-    rand, randint, randn, randperm, tensor, with_default_device, zeros,
+    arange, cpu, cuda, cuda_device_count, default_device, eye, fori_loop, fori_loop_with, from_fn, from_slice, full,
+    linspace, logspace, ones, rand, randint, randn, randperm, tensor, with_default_device, zeros,
 };
 #[doc(inline)]
 pub use furnace_distributed as distributed;
@@ -29,13 +30,14 @@ pub mod prelude {
     #[cfg(feature = "ndarray")]
     pub use crate::from_ndarray;
     pub use crate::{
-        AttentionOptions, Buffer, Compiled, CompiledMut, ConvOptions, DType, Device, Frozen, Generator, Index,
-        LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Reduction, Resize, ScatterReduce, Tensor, Tree,
-        arange, autocast, cat, catch, checkpoint, compile, compile_mut, cpu, cuda, cuda_device_count, curl, custom_jvp,
-        custom_vjp, data, default_device, diff, diff_n, distributions, divergence, einsum, eye, from_fn, from_slice,
-        full, grad, gradcheck, hessian, hvp, jacfwd, jacobian, jacrev, jvp, laplacian, linalg, linspace, load,
-        logspace, manual_seed, meshgrid, nn, ones, optim, profile, rand, randint, randn, randperm, save, stack, tensor,
-        value_and_grad, vjp, vmap, where_, with_default_device, zeros,
+        AttentionOptions, Buffer, Checkpointing, Compiled, CompiledMut, ConvOptions, DType, Device, Frozen, Generator,
+        Index, LoopOptions, LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Reduction, Resize, ScanOptions,
+        ScatterReduce, Tensor, Tree, VmapOptions, arange, autocast, cat, catch, checkpoint, compile, compile_mut, cond,
+        cpu, cuda, cuda_device_count, curl, custom_jvp, custom_vjp, data, default_device, diff, diff_n, distributions,
+        divergence, einsum, eye, fori_loop, fori_loop_with, from_fn, from_slice, full, grad, gradcheck, hessian, hvp,
+        jacfwd, jacobian, jacrev, jvp, laplacian, linalg, linspace, load, logspace, manual_seed, meshgrid, nn, ones,
+        optim, profile, rand, randint, randn, randperm, save, scan, scan_with, stack, switch, tensor, value_and_grad,
+        vjp, vmap, vmap_with, where_, while_loop, while_loop_with, with_default_device, zeros,
     };
 }
 

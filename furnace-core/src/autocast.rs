@@ -1,29 +1,14 @@
 //! Mixed precision: products in 16 bits, and what is sensitive to range or rounding in `f32`.
 
 use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 
-use crate::defer::{Defer, set_for_now};
-use crate::dispatch::{Origin, is_observed, observe};
+use crate::dispatch::context::{CASTS, Casts, ORIGIN, SETTINGS, Settings};
+use crate::dispatch::is_observed;
 use crate::error::ensure;
 use crate::{DType, Tensor};
 
-thread_local! {
-    static CHOSEN: Cell<Option<DType>> = const { Cell::new(None) };
-    static CASTS: RefCell<Casts> = RefCell::default();
-}
-
 /// Casting this many elements pays for looking at one entry of the [`Casts`].
 const ELEMENTS_PER_LOOK: usize = 16;
-
-/// The tensors that the innermost scope has lowered.
-#[derive(Default)]
-struct Casts {
-    /// Each tensor and its cast, by the tensor's address.
-    known: HashMap<usize, (Tensor, Tensor)>,
-    looks_paid_for: usize,
-}
 
 /// Runs `f` in mixed precision on this thread, on any device. `dtype` is `BF16` or `F16`, or `F32` to turn it off.
 ///
@@ -52,28 +37,14 @@ pub fn autocast<R>(dtype: DType, f: impl FnOnce() -> R) -> R {
         "autocast",
         "takes bf16 or f16, or f32 to turn it off, but got {dtype}"
     );
-    with_chosen((dtype != DType::F32).then_some(dtype), f)
-}
-
-/// The dtype of this thread's innermost scope. Compiled programs and kept closures depend on it.
-pub(crate) fn chosen() -> Option<DType> {
-    CHOSEN.get()
-}
-
-pub(crate) fn with_chosen<R>(dtype: Option<DType>, f: impl FnOnce() -> R) -> R {
-    let mut outer = CASTS.take();
-    let _leave = (
-        dtype.map(|_| observe()),
-        set_for_now(&CHOSEN, dtype),
-        Defer(|| drop(CASTS.replace(std::mem::take(&mut outer)))),
-    );
+    let _restore = Settings { precision: (dtype != DType::F32).then_some(dtype), ..SETTINGS.get() }.enter();
     f()
 }
 
 /// The dtype, unless this is the work of a rule, whose dtypes follow from those of its primitive.
 #[inline]
 pub(crate) fn active() -> Option<DType> {
-    if is_observed() { chosen().filter(|_| Origin::current().is_none()) } else { None }
+    if is_observed() { SETTINGS.get().precision.filter(|_| ORIGIN.get().is_none()) } else { None }
 }
 
 impl Tensor {
@@ -99,10 +70,10 @@ impl Tensor {
     #[track_caller]
     fn cast_once(&self, dtype: DType) -> Tensor {
         let address = self.address();
-        if let Some(cast) = CASTS.with_borrow(|casts| Some(casts.known.get(&address)?.1.clone())) {
+        if let Some(cast) = with_casts(|casts| Some(casts.known.get(&address)?.1.clone())) {
             return cast;
         }
-        CASTS.with_borrow_mut(|Casts { known, looks_paid_for }| {
+        with_casts(|Casts { known, looks_paid_for }| {
             *looks_paid_for += 2 + self.numel() / ELEMENTS_PER_LOOK;
             if *looks_paid_for > known.len() {
                 // Nobody can ask again for a tensor that only this table still has, such as an activation.
@@ -111,7 +82,11 @@ impl Tensor {
             }
         });
         let cast = self.cast(dtype);
-        CASTS.with_borrow_mut(|casts| casts.known.insert(address, (self.clone(), cast.clone())));
+        with_casts(|casts| casts.known.insert(address, (self.clone(), cast.clone())));
         cast
     }
+}
+
+fn with_casts<R>(f: impl FnOnce(&mut Casts) -> R) -> R {
+    CASTS.with(|casts| f(casts.as_mut().expect("`autocast` makes a table")))
 }

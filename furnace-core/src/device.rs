@@ -1,6 +1,5 @@
 //! Handles to the places where tensors live.
 
-use std::cell::Cell;
 use std::fmt;
 
 use crate::DType;
@@ -68,26 +67,15 @@ impl Device {
         self.backend().empty_cache().or_raise();
     }
 
+    /// A pointer that only the handles of this device have.
+    pub(crate) fn address(&self) -> *const () {
+        std::ptr::from_ref(self.backend).cast()
+    }
+
     #[inline]
     pub(crate) fn without_dtype(&self) -> Device {
         Device { dtype: None, ..*self }
     }
-}
-
-thread_local! {
-    static CHOSEN: Cell<Option<Device>> = const { Cell::new(None) };
-}
-
-/// The default device that this thread has chosen. It is kept here because `compile` and `checkpoint` depend on it.
-#[inline]
-pub fn chosen_device() -> Option<Device> {
-    CHOSEN.get()
-}
-
-/// Runs `f` with this as the [`chosen_device`].
-pub fn with_chosen_device<R>(device: Option<Device>, f: impl FnOnce() -> R) -> R {
-    let _restore = crate::defer::set_for_now(&CHOSEN, device);
-    f()
 }
 
 impl PartialEq for Device {

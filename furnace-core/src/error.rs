@@ -44,6 +44,8 @@ struct Details {
     kind: ErrorKind,
     message: String,
     location: Option<&'static Location<'static>>,
+    /// Whether the message names the location.
+    is_placed: bool,
 }
 
 thread_local! {
@@ -54,7 +56,7 @@ impl Error {
     /// Makes an error that prints as `operation: problem`.
     #[cold]
     pub fn new(kind: ErrorKind, operation: &str, problem: impl fmt::Display) -> Self {
-        Self(Box::new(Details { kind, message: format!("{operation}: {problem}"), location: None }))
+        Self(Box::new(Details { kind, message: format!("{operation}: {problem}"), location: None, is_placed: false }))
     }
 
     /// What went wrong.
@@ -67,10 +69,19 @@ impl Error {
         self.0.location
     }
 
-    /// Blames the line that a compiled function recorded the failing operation from.
+    /// Blames the line that a program recorded the failing operation from, unless a line inside that has been blamed already.
     pub(crate) fn at(mut self, location: &'static Location<'static>) -> Error {
-        self.0.message += &format!(" (compiled from {location})");
-        self.0.location = Some(location);
+        if !self.0.is_placed {
+            self.0.message += &format!(" (compiled from {location})");
+            self.0.location = Some(location);
+            self.0.is_placed = true;
+        }
+        self
+    }
+
+    /// Says in which step of a loop it happened.
+    pub(crate) fn in_step(mut self, step: usize, name: &str) -> Error {
+        self.0.message += &format!(", in step {step} of `{name}`");
         self
     }
 

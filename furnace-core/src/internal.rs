@@ -6,8 +6,9 @@ pub use crate::backend::fuser::{
     Across, Fuser, Instruction, Kernel, Load, MAX_ROW, Operands, Producer, Register, Runnable, Store,
 };
 pub use crate::backend::recorder::{Recorder, Recording, run_on_host};
-pub use crate::device::{chosen_device, with_chosen_device};
-pub use crate::dispatch::batches_of;
+pub use crate::control::trees::fori_loop_on;
+pub use crate::dispatch::context::{chosen_device, with_chosen_device};
+pub use crate::dispatch::{batches_of, is_tracing};
 pub use crate::error::{OrRaise, ensure, fail};
 pub use crate::layout::{Dims, MAX_RANK};
 pub use crate::primitives::effect::{Effect, perform};
@@ -63,7 +64,7 @@ pub const VACANT: Tensor = Tensor::VACANT;
 
 /// Whether a leaf is [`VACANT`].
 pub fn is_vacant(tensor: &Tensor) -> bool {
-    tensor.is_number() && tensor.dtype() == DType::Bool
+    tensor.is_vacant()
 }
 
 /// Whether a leaf is a number.
@@ -74,11 +75,6 @@ pub fn is_number(tensor: &Tensor) -> bool {
 /// The value of a number leaf, or `None` for a real tensor. Inside `compile`, each new value costs a new trace.
 pub fn as_number(tensor: &Tensor) -> Option<Scalar> {
     tensor.as_number()
-}
-
-/// Whether this thread is recording a function for `compile`.
-pub fn is_tracing() -> bool {
-    crate::compile::trace::Trace::active().is_some()
 }
 
 /// Whether `backward` could reach the tensor.

@@ -216,14 +216,21 @@ impl Layout {
         Layout { offset: self.offset + distance, ..self.clone() }
     }
 
+    /// The same steps from the start of a buffer.
+    pub(crate) fn at_start(&self) -> Layout {
+        Layout { offset: 0, ..self.clone() }
+    }
+
+    /// The number of elements from its first to its last in memory, with any gaps.
+    pub(crate) fn extent(&self) -> usize {
+        let spans = self.shape().iter().zip(self.strides()).map(|(&size, &stride)| size.saturating_sub(1) * stride);
+        if self.numel == 0 { 0 } else { 1 + spans.sum::<usize>() }
+    }
+
     /// The layout for a new tensor of this shape, with its dimensions in the same order in memory.
     #[inline]
     pub(crate) fn packed(&self) -> Layout {
-        if self.contiguous {
-            Layout { offset: 0, ..self.clone() }
-        } else {
-            Self::dense(self.shape(), self.memory_order().into_iter())
-        }
+        if self.contiguous { self.at_start() } else { Self::dense(self.shape(), self.memory_order().into_iter()) }
     }
 }
 

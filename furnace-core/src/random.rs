@@ -3,15 +3,20 @@
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
-use std::mem;
+use std::sync::Arc;
+use std::{fmt, mem};
 
 use rand::{RngExt, SeedableRng, TryRng};
 
-use crate::backend::{Draw, Layout, Random};
+use crate::backend::{Draw, Layout};
 use crate::defer::Defer;
-use crate::dispatch::{Arg, independent_batches, launch_in_place};
-use crate::layout::Dims;
-use crate::tensor::{Mark, Spec};
+use crate::dispatch::cell::Cell;
+use crate::dispatch::context::MARKER;
+use crate::dispatch::{Arg, apply_one};
+use crate::primitives::create::Sample;
+use crate::primitives::number::Fold;
+use crate::tensor::Spec;
+use crate::tree::{Visitor, VisitorMut};
 use crate::{DType, Device, Tensor, Tree};
 
 /// A source of random numbers: a seed and a counter.
@@ -25,32 +30,57 @@ use crate::{DType, Device, Tensor, Tree};
 /// let (mut a, mut b) = (Generator::new(7), Generator::new(7));
 /// assert_eq!(a.scope(|| randn([3])), b.scope(|| randn([3])));
 /// ```
-#[derive(Clone, Debug, Tree)]
 pub struct Generator {
-    // These are leaves, not static fields, so that they are saved, and are run-time inputs of a compiled function.
-    seed: Tensor,
+    // These hold number leaves, so that they are saved. As cells, they are followed by compiled code that captures the generator.
+    seed: Arc<Cell>,
     /// Every draw, of one number or of a whole tensor, takes the next stream.
-    counter: Tensor,
+    counter: Arc<Cell>,
     /// The second sample of the last pair of normals, or NaN.
-    kept_normal: Tensor,
+    kept_normal: Arc<Cell>,
 }
 
+/// The paths of the cells in a saved generator.
+const FIELDS: [&str; 3] = ["seed", "counter", "kept_normal"];
+
 thread_local! {
-    static DEFAULT: RefCell<Generator> = RefCell::new(Generator::new(RandomState::new().hash_one(0)));
+    static DEFAULT: RefCell<Generator> = {
+        let seed = Tensor::number(RandomState::new().hash_one(0).cast_signed());
+        RefCell::new(Generator::from_cells(start(seed).map(Cell::primordial)))
+    };
+}
+
+/// What the cells of a new generator hold.
+fn start(seed: Tensor) -> [Tensor; 3] {
+    [seed, Tensor::number(0), Tensor::number(f64::NAN)]
 }
 
 /// Seeds this thread's default generator. Until then, each thread starts from a seed of the system's choosing.
 pub fn manual_seed(seed: u64) {
-    DEFAULT.set(Generator::new(seed));
+    DEFAULT.with_borrow_mut(|default| default.manual_seed(seed));
+}
+
+/// The cells of this thread's default generator.
+pub(crate) fn default_cells() -> [Arc<Cell>; 3] {
+    DEFAULT.with_borrow(|default| default.cells().map(Arc::clone))
 }
 
 impl Generator {
     /// Makes a generator from a seed.
     pub fn new(seed: u64) -> Generator {
-        Generator {
-            seed: Tensor::number(seed.cast_signed()),
-            counter: Tensor::number(0),
-            kept_normal: Tensor::number(f64::NAN),
+        Generator::from_cells(start(Tensor::number(seed.cast_signed())).map(Cell::new))
+    }
+
+    fn from_cells([seed, counter, kept_normal]: [Arc<Cell>; 3]) -> Generator {
+        Generator { seed, counter, kept_normal }
+    }
+
+    fn cells(&self) -> [&Arc<Cell>; 3] {
+        [&self.seed, &self.counter, &self.kept_normal]
+    }
+
+    fn set_state(&mut self, state: [Tensor; 3]) {
+        for (cell, value) in self.cells().into_iter().zip(state) {
+            cell.set(value);
         }
     }
 
@@ -61,7 +91,7 @@ impl Generator {
 
     /// Makes this the thread's default generator.
     pub fn set_current(self) {
-        DEFAULT.set(self);
+        DEFAULT.with_borrow_mut(|default| default.set_state(self.cells().map(Cell::get)));
     }
 
     /// Gives an independent generator, seeded by a draw from this thread's default one, for another thread or as state.
@@ -71,12 +101,12 @@ impl Generator {
 
     /// Gives an independent generator, seeded by a draw from this one.
     pub fn fork(&mut self) -> Generator {
-        Generator::new(self.random())
+        Generator::from_cells(start(self.next_bits()).map(Cell::new))
     }
 
     /// Starts again from `seed`, forgetting any kept normal sample.
     pub fn manual_seed(&mut self, seed: u64) {
-        *self = Generator::new(seed);
+        self.set_state(start(Tensor::number(seed.cast_signed())));
     }
 
     /// Runs `f` with this generator as the thread's default one.
@@ -89,8 +119,9 @@ impl Generator {
 
     /// Draws one standard normal number by Marsaglia's polar method. That makes a pair, whose second is kept for the next call.
     pub fn normal(&mut self) -> f64 {
-        let kept = mem::replace(&mut self.kept_normal, Tensor::number(f64::NAN)).item();
+        let kept = self.kept_normal.get().item();
         if !kept.is_nan() {
+            self.kept_normal.set(Tensor::number(f64::NAN));
             return kept;
         }
         loop {
@@ -98,7 +129,7 @@ impl Generator {
             let square = u * u + v * v;
             if square > 0.0 && square < 1.0 {
                 let scale = (-2.0 * square.ln() / square).sqrt();
-                self.kept_normal = Tensor::number(v * scale);
+                self.kept_normal.set(Tensor::number(v * scale));
                 return u * scale;
             }
         }
@@ -106,20 +137,55 @@ impl Generator {
 
     /// The seed and the stream for one draw.
     fn next_stream(&mut self) -> [Tensor; 2] {
-        let next = &self.counter + 1;
-        [self.seed.clone(), mem::replace(&mut self.counter, next)]
+        let stream = self.counter.get();
+        self.counter.set(Fold::NextStream.apply(&mut [Arg::Kept(&stream)]));
+        [self.seed.get(), stream]
+    }
+
+    /// 64 random bits, as a number.
+    fn next_bits(&mut self) -> Tensor {
+        Fold::Philox.apply(&mut self.next_stream().each_ref().map(Arg::Kept))
     }
 }
 
-/// Philox 2x64 with ten rounds (Salmon and others, 2011).
-fn philox(mut key: u64, counter: u64) -> u64 {
-    let (mut left, mut right) = (counter, 0);
-    for _ in 0..10 {
-        let product = u128::from(left) * 0xD2B7_4407_B1CE_6E93;
-        (left, right) = ((product >> 64) as u64 ^ key ^ right, product as u64);
-        key = key.wrapping_add(0x9E37_79B9_7F4A_7C15);
+impl Clone for Generator {
+    fn clone(&self) -> Generator {
+        Generator::from_cells(self.cells().map(|cell| Cell::new(cell.get())))
     }
-    left
+}
+
+impl fmt::Debug for Generator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Generator");
+        for (name, cell) in FIELDS.into_iter().zip(self.cells()) {
+            fields.field(name, &cell.get());
+        }
+        fields.finish()
+    }
+}
+
+impl Tree for Generator {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        for (name, cell) in FIELDS.into_iter().zip(self.cells()) {
+            visitor.field(name, &cell.get());
+        }
+    }
+
+    fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
+        for (name, cell) in FIELDS.into_iter().zip(self.cells()) {
+            let mut value = cell.get();
+            visitor.field(name, &mut value);
+            cell.set(value);
+        }
+    }
+
+    fn mirror(&self) -> Generator {
+        self.clone()
+    }
+
+    fn same_structure(&self, _: &Generator) -> bool {
+        true
+    }
 }
 
 impl TryRng for Generator {
@@ -130,8 +196,7 @@ impl TryRng for Generator {
     }
 
     fn try_next_u64(&mut self) -> Result<u64, Infallible> {
-        let [seed, stream] = self.next_stream().map(|word| word.item_as::<i64>().cast_unsigned());
-        Ok(philox(seed, stream))
+        Ok(self.next_bits().item_as::<i64>().cast_unsigned())
     }
 
     fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
@@ -154,13 +219,14 @@ impl SeedableRng for Generator {
     }
 }
 
-/// Draws a tensor from the default generator. Inside `vmap`, each example gets a part of one larger draw.
+/// Draws a tensor from the default generator.
 #[track_caller]
 pub(crate) fn draw(draw: Draw, device: &Device, dtype: DType, shape: &[usize]) -> Tensor {
-    let (batches, device) = (independent_batches(), device.without_dtype());
-    let whole: Dims = batches.iter().map(|(_, size)| *size).chain(shape.iter().copied()).collect();
-    let spec = Spec { dtype, device, layout: Layout::contiguous(&whole) };
-    let stream = DEFAULT.with_borrow_mut(Generator::next_stream).map(|word| word.to(device));
-    let [values] = launch_in_place(Random { draw }.into(), &mut stream.each_ref().map(Arg::Kept), [spec], [0]);
-    batches.iter().fold(values, |values, (level, _)| Tensor::track(level.clone(), values, Mark::Batch))
+    let sample =
+        Sample { draw, spec: Spec { dtype, device: device.without_dtype(), layout: Layout::contiguous(shape) } };
+    let [seed, stream] = DEFAULT.with_borrow_mut(Generator::next_stream);
+    match MARKER.get() {
+        Some(marker) => apply_one(&sample, [&seed, &stream, &marker]),
+        None => apply_one(&sample, [&seed, &stream]),
+    }
 }

@@ -26,6 +26,15 @@ impl Scalar {
         T::from_scalar(self)
     }
 
+    /// Its kind and its bits, which tell NaNs, and zeros of either sign, apart.
+    pub(crate) fn identity(self) -> (u8, u64) {
+        match self {
+            Self::Bool(value) => (0, value.into()),
+            Self::Int(value) => (1, value.cast_unsigned()),
+            Self::Float(value) => (2, value.to_bits()),
+        }
+    }
+
     /// The dtype that holds it exactly.
     #[inline]
     pub(crate) fn dtype(self) -> DType {
@@ -49,6 +58,22 @@ impl Scalar {
             first::<f32>,
             first::<f64>,
         ][dtype as usize](bytes)
+    }
+
+    /// What an element of `dtype` holds when it is set to this.
+    pub(crate) fn rounded_to(self, dtype: DType) -> Scalar {
+        match dtype {
+            DType::Bool => self.to::<bool>().into(),
+            DType::U8 => self.to::<u8>().into(),
+            DType::I8 => self.to::<i8>().into(),
+            DType::I16 => self.to::<i16>().into(),
+            DType::I32 => self.to::<i32>().into(),
+            DType::I64 => self.to::<i64>().into(),
+            DType::F16 => self.to::<f16>().into(),
+            DType::BF16 => self.to::<bf16>().into(),
+            DType::F32 => self.to::<f32>().into(),
+            DType::F64 => self.to::<f64>().into(),
+        }
     }
 
     /// The dtype of a tensor made from this number when nothing else decides.

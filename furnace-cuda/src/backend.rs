@@ -1,8 +1,8 @@
 //! The traits through which core reaches the device.
 
-use furnace_core::backend::{Backend, Call, Op, Outcome, Storage};
+use furnace_core::backend::{Backend, Call, Op, Outcome, Storage, Support};
 use furnace_core::internal::{Collectives, Fuser, Kernel, Recorder, Recording, Runnable, run_on_host};
-use furnace_core::{Device, Result};
+use furnace_core::{DType, Device, Result};
 
 use crate::fused::Fused;
 use crate::gpu::Gpu;
@@ -36,7 +36,7 @@ impl Backend for Cuda {
     }
 
     fn run(&self, call: &mut Call<'_>) -> Result<Outcome> {
-        if self.uses_host(call.op()) {
+        if uses_host(call.op()) {
             run_on_host(call, self, self.host, &|output, bytes| self.write(self.address(output)?, bytes))?;
         } else {
             Queue::run(self.gpu, |queue| kernels::run(queue, call))?;
@@ -75,9 +75,13 @@ impl Backend for Cuda {
         self.gpu.empty_cache()
     }
 
-    /// An LSTM goes step by step, and `compile` fuses each step's work.
-    fn has_kernel(&self, op: &Op) -> bool {
-        !matches!(op, Op::Lstm(_))
+    fn support(&self, op: &Op, _: DType) -> Support {
+        match op {
+            // An LSTM goes step by step, and `compile` fuses each step's work.
+            Op::Lstm(_) | Op::LstmBackward(_) => Support::None,
+            _ if uses_host(op) => Support::OnHost,
+            _ => Support::Kernel,
+        }
     }
 
     fn fuser(&self) -> Option<&dyn Fuser> {
@@ -111,11 +115,11 @@ impl Fuser for Cuda {
     }
 }
 
-impl Recorder for Cuda {
-    fn uses_host(&self, op: &Op) -> bool {
-        matches!(op, Op::Solve(_) | Op::Det(_) | Op::Cholesky(_) | Op::Qr(_) | Op::Eigh(_) | Op::Svd(_))
-    }
+fn uses_host(op: &Op) -> bool {
+    matches!(op, Op::Solve(_) | Op::Det(_) | Op::Cholesky(_) | Op::Qr(_) | Op::Eigh(_) | Op::Svd(_))
+}
 
+impl Recorder for Cuda {
     fn address(&self, storage: &Storage) -> Result<u64> {
         Ok(self.gpu.buffer(storage)?.address)
     }

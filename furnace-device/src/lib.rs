@@ -3,8 +3,10 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use furnace_core::internal::{OrRaise, chosen_device, with_chosen_device, without_dtype};
-use furnace_core::{Device, Element, Error, ErrorKind, Int, IntoTensor, Ints, Result, Scalar, Tensor};
+use furnace_core::internal::{OrRaise, chosen_device, fori_loop_on, with_chosen_device, without_dtype};
+use furnace_core::{
+    Device, Element, Error, ErrorKind, Int, IntoTensor, Ints, LoopOptions, Point, Result, Scalar, Tensor, Tree,
+};
 
 /// The CPU.
 ///
@@ -112,6 +114,32 @@ pub fn default_device() -> Device {
 /// ```
 pub fn with_default_device<R>(device: &Device, f: impl FnOnce() -> R) -> R {
     with_chosen_device(Some(*device), f)
+}
+
+/// Replaces the carry with `f(i, carry)` for each `i` of a range, as an `i64` tensor without dimensions.
+///
+/// It is a `scan` without rows. `i` is on the device of the carry's first tensor.
+///
+/// ```
+/// use furnace::prelude::*;
+///
+/// let xs = tensor([1.0, 2.0, 3.0]);
+/// assert_eq!(fori_loop(|i, sum| sum + xs.i(i), &tensor(0.0), 1..3), tensor(5.0));
+/// ```
+#[track_caller]
+pub fn fori_loop<C: Tree>(f: impl Fn(&Tensor, &C) -> C, init: &impl Point<C>, range: Range<impl Int>) -> C {
+    fori_loop_with(f, init, range, LoopOptions::new())
+}
+
+/// [`fori_loop`] with options.
+#[track_caller]
+pub fn fori_loop_with<C: Tree>(
+    f: impl Fn(&Tensor, &C) -> C,
+    init: &impl Point<C>,
+    range: Range<impl Int>,
+    options: LoopOptions,
+) -> C {
+    fori_loop_on(default_device, f, init, range, options)
 }
 
 /// The default device, with its dtype only if the result is to be floats.

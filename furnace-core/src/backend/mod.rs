@@ -11,16 +11,17 @@
 
 mod call;
 pub(crate) mod collectives;
+pub(crate) mod elementwise;
 pub(crate) mod fuser;
 mod op;
 pub(crate) mod recorder;
 
 pub use call::{Call, Input, Output, RawTensor};
+pub use elementwise::Elementwise;
 pub use op::*;
 
 pub use crate::layout::Layout;
 pub use crate::memory::storage::Storage;
-pub use crate::primitives::elementwise::Elementwise;
 use crate::{DType, Device, Error, ErrorKind, Result};
 
 /// Raw tensor operations on one device. A backend that works in host memory needs only `name` and `run`.
@@ -66,10 +67,11 @@ pub trait Backend: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Whether to offer a fused primitive whose definition, if it is declined, would be slower than plain operations.
+    /// How it would run a primitive whose first output has this dtype. It is asked before any output is allocated, and lets
+    /// `compile` fuse the definition of a primitive that has no kernel.
     #[doc(hidden)]
-    fn has_kernel(&self, _op: &Op) -> bool {
-        true
+    fn support(&self, _op: &Op, _dtype: DType) -> Support {
+        Support::Kernel
     }
 
     /// How Furnace's own backends replay a compiled function with one launch.
@@ -89,6 +91,18 @@ pub trait Backend: Send + Sync + 'static {
     fn collectives(&self) -> Option<&dyn collectives::Collectives> {
         None
     }
+}
+
+/// What a backend has for a primitive.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Support {
+    /// A kernel, which may still decline a call.
+    Kernel,
+    /// A way through host memory, which is slow and cannot be recorded.
+    OnHost,
+    /// Nothing. Only a fused primitive may get this answer.
+    None,
 }
 
 /// Whether a backend ran a call.

@@ -349,6 +349,40 @@ primitives! {
     }
 }
 
+impl Op {
+    /// Whether it has a definition in plain operations, for a backend that declines it.
+    pub(crate) fn is_fused(&self) -> bool {
+        match self {
+            Op::Map(map) => matches!(map.function, Elementwise::TanhSlope | Elementwise::SigmoidSlope),
+            Op::MaxPoolBackward(_) | Op::Softmax(_) | Op::SoftmaxBackward(_) => true,
+            Op::LayerNorm(_) | Op::LayerNormBackward(_) | Op::BatchNorm(_) | Op::BatchNormBackward(_) => true,
+            Op::Attention(_) | Op::AttentionBackward(_) | Op::Lstm(_) | Op::LstmBackward(_) => true,
+            Op::SgdStep(_) | Op::AdamStep(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether its contract lets it fail on the values of its inputs.
+    pub(crate) fn can_fail(&self) -> bool {
+        match self {
+            Op::Map(map) => map.can_fail(),
+            Op::Gather(_) | Op::Scatter(_) | Op::Eigh(_) | Op::Svd(_) => true,
+            Op::Solve(solve) => solve.caller.is_some(),
+            Op::Cholesky(cholesky) => !cholesky.lenient,
+            _ => false,
+        }
+    }
+}
+
+impl Map {
+    /// Whether this is an integer division, which fails on a divisor of 0.
+    #[inline]
+    pub(crate) fn can_fail(&self) -> bool {
+        use Elementwise::{FloorDiv, Fmod, Remainder, TruncDiv};
+        !self.dtype.is_floating_point() && matches!(self.function, FloorDiv | TruncDiv | Remainder | Fmod)
+    }
+}
+
 /// The distribution of a [`Random`] draw.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]

@@ -1,16 +1,13 @@
 //! What core needs from a device that works through a queue, and can replay a stretch of it with one launch.
 
-use super::{Backend, Call, Input, Op, Outcome, Output, RawTensor, Storage};
+use super::{Backend, Call, Input, Outcome, Output, RawTensor, Storage};
 use crate::backend::unsupported;
 use crate::{Device, Result, Scalar};
 
 /// A device that records launches, as CUDA does with graphs.
 ///
-/// Such a device reports a bad index or divisor when it is next read, and declines no primitive.
+/// Such a device reports a bad index or divisor when it is next read, and declines no primitive that it has said it supports.
 pub trait Recorder: Send + Sync {
-    /// Whether the primitive goes through the host, and so cannot be recorded.
-    fn uses_host(&self, op: &Op) -> bool;
-
     /// Where a buffer starts. A recording is tied to the addresses that it was made with.
     fn address(&self, storage: &Storage) -> Result<u64>;
 

@@ -1,18 +1,24 @@
 //! Showing a graph, as text or for Graphviz.
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
+use super::executable::{Executable, Options};
 use super::graph::{Access, Graph, Node, Number, Source, Value, Work};
-use super::plan::Home;
-use super::replay::Program;
+use super::lower::{specialize, strided_inputs, types_for};
+use super::passes::{self, recompute::Rule};
+use super::plan::SlotKind;
+use crate::Tensor;
 use crate::backend::fuser::{Kernel, Register};
-use crate::profile::Task;
+use crate::error::OrRaise;
+use crate::program::Program;
 
-/// A function's graph as traced and after each pass, with its fused kernels and its memory plan. It prints as text.
+/// A function's program, and its graph as traced and after each pass, with its fused kernels and its memory plan. It prints as text.
 ///
-/// `%3` is a buffer, `$3` a run-time number, and `[2, 3]/[1, 2]+5` a view with those strides and that offset.
+/// `v3` is a value of a program, `%3` a buffer, `$3` a run-time number, and `[2, 3]/[1, 2]+5` a view with those strides and that offset.
 #[derive(Clone, Debug)]
 pub struct Explanation {
+    program: String,
     stages: Vec<Stage>,
     memory: String,
 }
@@ -26,7 +32,7 @@ struct Stage {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Step {
-    /// The first line is the node, and any others are its kernel.
+    /// The first line is the node, and any others are its kernel or the graphs inside it.
     text: String,
     reads: Vec<usize>,
     writes: Vec<usize>,
@@ -50,6 +56,7 @@ fn list(graph: &Graph, values: &[Value]) -> String {
         Value::Number(Number::Constant(number)) => number.to_string(),
         Value::Number(Number::Symbol(symbol)) => format!("${symbol}"),
         Value::Output(output) => format!("in place of output {output}"),
+        Value::Vacant => "nothing".to_owned(),
     };
     values.iter().map(value).collect::<Vec<_>>().join(", ")
 }
@@ -83,10 +90,24 @@ fn step(graph: &Graph, node: &Node) -> Step {
     let outputs: Vec<String> = node.outputs.iter().map(|output| access(graph, output)).collect();
     let (joined, pass) =
         (if node.joins_previous { "& " } else { "" }, if node.origin.backward { "backward of " } else { "" });
-    let (name, inputs, at) = (task_name(&node.work), list(graph, &node.inputs), node.origin.location);
+    let name = match &node.work {
+        Work::Host(work) => work.task.name().to_owned(),
+        Work::Primitive(_) | Work::Fused(_) => node.task().expect("it is a kernel").name(),
+    };
+    let (inputs, at) = (list(graph, &node.inputs), node.origin.location);
     let mut text = format!("{joined}{} = {name}({inputs})    # {pass}{}:{}", outputs.join(", "), at.file(), at.line());
     if let Work::Fused(fused) = &node.work {
         kernel_lines(&fused.kernel, &mut text).expect("a string takes any text");
+    }
+    if let Work::Host(work) = &node.work {
+        for Executable { graph: inner, .. } in work.task.executables() {
+            let lines = inner
+                .nodes
+                .iter()
+                .map(|node| step(inner, node).text)
+                .chain([format!("return {}", list(inner, &inner.results))]);
+            text.extend(lines.map(|lines| format!("\n{lines}").replace('\n', "\n    ")));
+        }
     }
     Step {
         text,
@@ -96,35 +117,23 @@ fn step(graph: &Graph, node: &Node) -> Step {
 }
 
 impl Explanation {
-    pub(super) fn of(graph: &Graph) -> Explanation {
-        let mut explanation = Explanation { stages: Vec::new(), memory: String::new() };
-        explanation.add_stage("trace", graph);
+    pub(super) fn of((program, arguments, options): (Arc<Program>, Vec<Tensor>, Options)) -> Explanation {
+        let types = types_for(&program, &strided_inputs(&program, &arguments));
+        let mut graph = options.lower(&specialize(&program, &types, false));
+        let mut explanation = Explanation { program: program.to_string(), stages: Vec::new(), memory: String::new() };
+        explanation.add_stage("trace", &graph);
+        let rule = Rule::Shipped(options.objective);
+        passes::run(&mut graph, rule, &mut |name, graph| explanation.add_stage(name, graph)).or_raise();
+        explanation.memory = describe_memory(&Executable::from_graph(graph));
         explanation
     }
 
-    pub(super) fn add_stage(&mut self, name: &'static str, graph: &Graph) {
+    fn add_stage(&mut self, name: &'static str, graph: &Graph) {
         self.stages.push(Stage {
             name,
             steps: graph.nodes.iter().map(|node| step(graph, node)).collect(),
             results: list(graph, &graph.results),
         });
-    }
-
-    pub(super) fn finish(mut self, program: &Program) -> Explanation {
-        let (mut scratch, mut results, mut in_place) = ((0, 0), (0, 0), 0);
-        for home in &program.plan.homes {
-            match *home {
-                Home::Scratch(_, bytes) => scratch = (scratch.0 + 1, scratch.1 + bytes),
-                Home::Result(_, bytes) => results = (results.0 + 1, results.1 + bytes),
-                Home::Argument { overwritten, .. } => in_place += usize::from(overwritten),
-                Home::Constant(_) => {}
-            }
-        }
-        self.memory = format!(
-            "{} scratch buffers of {} bytes, {} results of {} bytes, {in_place} state tensors updated in place",
-            scratch.0, scratch.1, results.0, results.1
-        );
-        self
     }
 
     /// The name of each stage, with the number of nodes that the graph has after it.
@@ -168,6 +177,7 @@ impl Explanation {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "== program\n{}", self.program)?;
         for (name, stage) in self.changes() {
             let Some(Stage { steps, results, .. }) = stage else {
                 writeln!(f, "== {name}: no change")?;
@@ -181,12 +191,22 @@ impl fmt::Display for Explanation {
     }
 }
 
-fn task_name(work: &Work) -> String {
-    match work {
-        Work::Primitive(op) => Task::Primitive(op).name(),
-        Work::Fused(fused) => Task::Fused(&fused.kernel).name(),
-        Work::Transfer => "transfer".to_owned(),
-        Work::Check(_) => "check".to_owned(),
-        Work::Effect(effect) => effect.name().to_owned(),
+fn describe_memory(executable: &Executable) -> String {
+    let mut scratch = Vec::new();
+    let mut results = Vec::new();
+    let mut in_place = 0;
+    for slot in &executable.plan.slots {
+        match *slot {
+            SlotKind::Scratch(_, bytes) => scratch.push(bytes),
+            SlotKind::Fresh(_, bytes) => results.push(bytes),
+            SlotKind::Argument { overwritten, .. } => in_place += usize::from(overwritten),
+            SlotKind::Constant(_) | SlotKind::FromHost => {}
+        }
     }
+    let [scratch_bytes, result_bytes] = [&scratch, &results].map(|sizes| sizes.iter().sum::<usize>());
+    format!(
+        "{} scratch buffers of {scratch_bytes} bytes, {} results of {result_bytes} bytes, {in_place} state tensors updated in place",
+        scratch.len(),
+        results.len()
+    )
 }

@@ -1,25 +1,25 @@
-//! One compiled function: its programs by signature, and the passage of trees into and out of them.
+//! One compiled function: its programs by signature, and the choice of how to serve a call.
 
+use std::collections::HashSet;
 use std::panic::Location;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::Objective;
-use super::cache::{CacheStats, Lru};
-use super::explain::Explanation;
-use super::graph::Graph;
-use super::passes::{self, recompute::Rule};
-use super::replay::Program;
-use super::signature::{LeafKind, Signature};
-use super::trace::{Captured, Trace, trace_of};
-use crate::dispatch::{Scope, independent_batches, innermost_level};
+use super::cache::{Cache, CacheStats};
+use super::call::Runner;
+use super::constants::share_constants;
+use super::executable::{Executable, Options};
+use super::interface::{Interface, Traced};
+use super::signature::Signature;
+use crate::dispatch::context::LAYER;
+use crate::dispatch::{Scope, innermost_level, is_tracing, marker};
 use crate::error::{OrRaise, fail};
-use crate::lock;
-use crate::transforms::{nan, replay::is_replaying, without_finished};
-use crate::tree::buffer::Cell;
-use crate::tree::visit::{exchange_leaves, write_buffers};
-use crate::tree::{self, Point, Skeleton};
-use crate::{Generator, Scalar, Tensor, Tree};
+use crate::program::Program;
+use crate::transforms::{nan, without_finished};
+use crate::tree::visit::exchange_leaves;
+use crate::tree::{self, Point};
+use crate::{Error, Tensor, Tree, lock, profile};
 
 /// The most programs that one function keeps.
 const CAPACITY: usize = 64;
@@ -27,75 +27,74 @@ const CAPACITY: usize = 64;
 const COMPILATIONS_BEFORE_WARNING: usize = 8;
 
 type Closure<'f, S, I, O> = Box<dyn Fn(&mut S, &I) -> O + Send + Sync + 'f>;
-/// Keyed by the order of compilation, because signatures can only be compared.
-type Programs<S, I, O> = Lru<usize, Arc<Entry<S, I, O>>>;
-/// A program, and its run-time numbers for the call at hand.
-type Found<S, I, O> = (Arc<Entry<S, I, O>>, Vec<Scalar>);
 
 pub(super) struct Function<'f, S, I, O> {
     f: Closure<'f, S, I, O>,
     location: &'static Location<'static>,
-    objective: Objective,
-    programs: Mutex<Programs<S, I, O>>,
-    /// Held while tracing, so that threads that miss together compile once.
-    compiling: Mutex<()>,
-}
-
-/// How the results of a program go back into trees. In order they are: the state's leaves, the output's, the generator's,
-/// the input's `Buffer`s that were written, and the captured ones that were.
-struct Interface<S, I, O> {
-    signature: Signature<S, I>,
-    /// The state afterwards, if the function changes more of it than its leaves.
-    new_state: Option<Skeleton<S>>,
-    state_frozen: Vec<bool>,
-    output: Skeleton<O>,
-    /// For each leaf of the input, whether it is a `Buffer` that was written.
-    written: Vec<bool>,
-    /// Each captured `Buffer`, what it must hold, and whether it was written.
-    captured: Vec<(Arc<Cell>, LeafKind, bool)>,
+    pub(super) objective: Objective,
+    /// Keyed by the order of compilation, because signatures can only be compared.
+    entries: Mutex<Cache<usize, Arc<Entry<S, I, O>>>>,
+    /// The addresses of all the tensors that it has been seen to capture. It is held while tracing, so that threads that miss
+    /// together compile once.
+    ever_captured: Mutex<HashSet<usize>>,
 }
 
 struct Entry<S, I, O> {
-    interface: Interface<S, I, O>,
-    program: Program,
+    signature: Signature<S, I>,
+    /// A function that cannot be traced may still run eagerly inside a transformation.
+    interface: Result<Interface<S, O>, Error>,
+    /// Those for a call that updates the state in place.
+    options: Arc<Options>,
+    runner: Arc<Runner>,
 }
 
 /// The arguments of a call. The state's leaves are moved out, so that they can be overwritten, and go back on a drop.
 struct Arguments<'a, S: Tree> {
-    state: &'a mut S,
+    state: Option<&'a mut S>,
+    /// The state's, the input's, and the marker.
     leaves: Vec<Tensor>,
+    /// Whether a transformation tracks one of them, or may have made the state.
+    is_transformed: bool,
 }
 
 impl<'a, S: Tree> Arguments<'a, S> {
-    fn take(state: &'a mut S, input: &impl Tree) -> Self {
+    #[track_caller]
+    fn take(state: &'a mut S, input: &impl Tree, is_nested: bool) -> Self {
         let mut leaves = Vec::with_capacity(16);
         exchange_leaves(state, &mut |leaf| leaves.push(std::mem::replace(leaf, Tensor::VACANT)));
+        let mut is_transformed = is_nested && !leaves.is_empty();
         tree::flatten_into(input, &mut leaves);
-        tree::flatten_into(&Generator::current(), &mut leaves);
-        Arguments { state, leaves }
-    }
-
-    /// Whether the call is one that a program can serve: no running transformation has a part in it.
-    #[track_caller]
-    fn are_plain(&mut self) -> bool {
-        for leaf in self.leaves.iter_mut().filter(|leaf| leaf.tracked().is_some()) {
+        leaves.push(marker());
+        let mut arguments = Arguments { state: Some(state), leaves, is_transformed };
+        for leaf in arguments.leaves.iter_mut().filter(|leaf| !leaf.is_plain()) {
             let frozen = leaf.is_frozen();
             *leaf = without_finished(leaf).clone();
             leaf.set_frozen(frozen);
+            is_transformed |= leaf.tracked().is_some();
+            if let Some(staged) = leaf.base().staged() {
+                staged.fail_outside("call");
+            }
         }
-        let mut plain = true;
-        for leaf in &self.leaves {
-            plain &=
-                leaf.tracked().is_none() && !(super::trace::may_be_traced(leaf) && trace_of("call", leaf).is_some());
-        }
-        plain
+        arguments.is_transformed = is_transformed;
+        arguments
+    }
+
+    fn state(&self) -> &S {
+        self.state.as_deref().expect("the state is given back last")
+    }
+
+    /// Gives the state its leaves back.
+    fn give_back(&mut self) -> Option<&'a mut S> {
+        let state = self.state.take()?;
+        let mut leaves = self.leaves.drain(..);
+        exchange_leaves(state, &mut |leaf| *leaf = leaves.next().expect("each leaf was taken"));
+        Some(state)
     }
 }
 
 impl<S: Tree> Drop for Arguments<'_, S> {
     fn drop(&mut self) {
-        let mut leaves = self.leaves.drain(..);
-        exchange_leaves(self.state, &mut |leaf| *leaf = leaves.next().expect("each leaf was taken"));
+        self.give_back();
     }
 }
 
@@ -120,8 +119,8 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
             f: Box::new(f),
             location: Location::caller(),
             objective: Objective::default(),
-            programs: Mutex::new(Lru::new(CAPACITY)),
-            compiling: Mutex::new(()),
+            entries: Mutex::new(Cache::new(CAPACITY)),
+            ever_captured: Mutex::default(),
         }
     }
 
@@ -130,204 +129,209 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
         if objective == self.objective {
             return self;
         }
-        Function { objective, programs: Mutex::new(Lru::new(CAPACITY)), ..self }
+        Function { objective, entries: Mutex::new(Cache::new(CAPACITY)), ..self }
     }
 
     pub(super) fn stats(&self) -> CacheStats {
-        lock(&self.programs).stats()
+        lock(&self.entries).stats()
     }
 
     #[track_caller]
     pub(super) fn call(&self, state: &mut S, input: &impl Point<I>) -> O {
-        // State inside a transformation may have `Buffer`s that pass their writes on, which a program would not do.
-        let nested_state = size_of::<S>() > 0 && innermost_level().is_some();
+        let is_nested = size_of::<S>() > 0 && innermost_level().is_some();
         let _scope = Scope::enter("compile");
         let mut input = input.to_tree();
-        let free = !nested_state
-            && Trace::active().is_none()
-            && independent_batches().is_empty()
-            && !nan::is_on()
-            && !is_replaying();
-        if free {
-            let mut arguments = Arguments::take(state, &input);
-            if arguments.are_plain() {
-                let (entry, symbols) = match self.find(&mut arguments, &input) {
-                    Some(found) => found,
-                    None => self.compile(&mut arguments, &input),
-                };
-                if !entry.interface.may_alias(&arguments.leaves) {
-                    let results = entry.program.replay(&mut arguments.leaves, &symbols).or_raise();
-                    return entry.interface.deliver(results, arguments, &mut input);
+        // Inside a trace, running the closure makes it part of that program.
+        if !is_tracing() {
+            match self.call_program(state, &mut input, is_nested) {
+                Ok(output) => return output,
+                Err(reason) => {
+                    lock(&self.entries).stats.eager_calls += 1;
+                    profile::remark("compile", || {
+                        format!("the function compiled at {} ran eagerly: {reason}", self.location)
+                    });
                 }
             }
         }
-        // Run eagerly, a failure half way would leave the state half changed.
+        // A failure half way would leave the state half changed.
         let mut guard = Rollback { before: Some(state.mirror()), state };
         let output = (self.f)(guard.state, &input);
         guard.before = None;
         output
     }
 
-    /// The program for these arguments and its run-time numbers. Its captured values are appended to the arguments.
-    fn find(&self, arguments: &mut Arguments<S>, input: &I) -> Option<Found<S, I, O>> {
-        let (mut programs, count) = (lock(&self.programs), arguments.leaves.len());
-        let (age, key, symbols) = programs.recent().enumerate().find_map(|(age, (&key, entry))| {
-            let fits = entry.interface.signature.fits(arguments.state, input, &arguments.leaves[..count]);
-            Some((age, key, fits.then(|| entry.symbols(&mut arguments.leaves, count))??))
-        })?;
-        if let Some((_, last)) = programs.recent().next().filter(|_| age > 0) {
-            last.program.release_workspace();
-        }
-        Some((programs.get(&key)?, symbols))
-    }
-
+    /// Serves a call with a program, or says why none can.
     #[track_caller]
-    fn compile(&self, arguments: &mut Arguments<S>, input: &I) -> Found<S, I, O> {
-        let _turn = lock(&self.compiling);
-        if let Some(found) = self.find(arguments, input) {
-            return found;
+    fn call_program(&self, state: &mut S, input: &mut I, is_nested: bool) -> Result<O, String> {
+        if nan::is_on() {
+            return Err("NaN detection is on".to_owned());
         }
-        let (start, count) = (Instant::now(), arguments.leaves.len());
-        let (interface, mut graph) = self.trace(arguments, input);
-        passes::run(&mut graph, Rule::Shipped(self.objective), &mut |_, _| {}).or_raise();
-        let entry = Arc::new(Entry { interface, program: Program::new(graph) });
-
-        let mut programs = lock(&self.programs);
-        let compiled = programs.stats().misses + 1;
-        if let Some((_, last)) = programs.recent().next() {
-            last.program.release_workspace();
-            if compiled == COMPILATIONS_BEFORE_WARNING {
-                let change = entry.interface.signature.change_from(&last.interface.signature);
-                eprintln!(
-                    "furnace: the function compiled at {} has been traced {compiled} times, last because {change}",
-                    self.location
-                );
-            }
-        }
-        programs.insert(compiled, entry.clone(), start.elapsed());
-        let Some(symbols) = entry.symbols(&mut arguments.leaves, count) else {
-            fail!(
-                Transform,
-                "compile",
-                "a captured `Buffer` holds a tracked tensor, or changed its shape during the call; detach its value"
-            );
+        let mut arguments = Arguments::take(state, input, is_nested);
+        let entry = match self.find(&mut arguments, input) {
+            Some(entry) => entry,
+            None => self.compile(&mut arguments, input),
         };
-        (entry, symbols)
-    }
-
-    #[track_caller]
-    pub(super) fn explain(&self, state: &S, input: &impl Point<I>) -> Explanation {
-        let (mut graph, _) = self.trace_apart(state, &input.to_tree());
-        let mut explanation = Explanation::of(&graph);
-        passes::run(&mut graph, Rule::Shipped(self.objective), &mut |name, graph| explanation.add_stage(name, graph))
-            .or_raise();
-        explanation.finish(&Program::new(graph))
-    }
-
-    /// Traces the function without touching the caller's trees, and gives the graph with its arguments.
-    #[track_caller]
-    pub(super) fn trace_apart(&self, state: &S, input: &I) -> (Graph, Vec<Tensor>) {
-        let (mut state, input) = (state.detach(), input.detach());
-        let arguments = Arguments::take(&mut state, &input);
-        (self.trace(&arguments, &input).1, arguments.leaves.clone())
-    }
-
-    #[track_caller]
-    fn trace(&self, arguments: &Arguments<S>, input: &I) -> (Interface<S, I, O>, Graph) {
-        let (signature, scope) = (Signature::of(&*arguments.state, input, &arguments.leaves), Scope::enter("compile"));
-        let (trace, state_len) = (Trace::new(scope.level()), signature.state.len());
-        let _free_on_failure = crate::defer::Defer(|| drop(trace.finish()));
-        let leaves: Vec<Tensor> = arguments
-            .leaves
-            .iter()
-            .enumerate()
-            .map(|(position, leaf)| trace.argument(leaf, position < state_len))
-            .collect();
-        let (input_leaves, generator_leaves) = leaves[state_len..].split_at(signature.input.len());
-        let (mut results, mut written) = (Vec::new(), Vec::new());
-        let (state, output) = trace.run(|| {
-            let (mut state, input) = (signature.state.fill(&leaves), signature.input.fill(input_leaves));
-            let mut generator = Skeleton::of(&Generator::new(0)).fill(generator_leaves);
-            let before = tree::flatten(&input);
-            let output = generator.scope(|| (self.f)(&mut state, &input));
-            tree::flatten_into(&state, &mut results);
-            tree::flatten_into(&output, &mut results);
-            tree::flatten_into(&generator, &mut results);
-            for (now, before) in tree::flatten(&input).into_iter().zip(&before) {
-                written.push(!now.is_same(before));
-                results.extend((!now.is_same(before)).then_some(now));
-            }
-            (Skeleton::unlinked(&state), Skeleton::unlinked(&output))
-        });
-        let state_frozen = results[..state.len()].iter().map(Tensor::is_frozen).collect();
-        let mut captured = Vec::new();
-        for Captured { cell, before, now } in trace.take_captured() {
-            captured.push((cell, LeafKind::of(&before), !now.is_same(&before)));
-            results.extend((!now.is_same(&before)).then_some(now));
+        let interface = entry.interface.as_ref().map_err(|error| format!("it cannot be traced ({error})"))?;
+        let (leaves, cell_values) = arguments.leaves.split_at(entry.signature.leaves.len());
+        if interface.traced.may_alias(&leaves[entry.signature.state.len()..], cell_values) {
+            return Err("it captures a `Buffer` that may be in its input too".to_owned());
         }
-        let mut values = Vec::new();
-        for result in results.iter().map(without_finished) {
-            if let Some(tracked) = result.tracked() {
-                let tracker = tracked.level.name();
+        if interface.traced.uses_variables && leaves.iter().any(Tensor::has_outermost) {
+            return Err("it updates or makes `requires_grad` variables; use `grad` inside it instead".to_owned());
+        }
+        if is_nested && interface.new_state.is_some() && has_buffers(arguments.state()) {
+            return Err("it changes the structure of a state that has `Buffer`s, inside a transformation".to_owned());
+        }
+
+        let program = &interface.traced.program;
+        if arguments.is_transformed || cell_values.iter().any(|value| value.tracked().is_some()) {
+            let mut results = entry.runner.call(program, &arguments.leaves);
+            let state = arguments.give_back().expect("the state was taken");
+            interface.update_state(state, interface.split_state(&mut results), true);
+            return Ok(interface.deliver(results, input));
+        }
+        let executable = Executable::for_inputs(program, &arguments.leaves, &entry.options);
+        let mut results = entry.runner.run(executable, &mut arguments.leaves).or_raise();
+        let state = arguments.state.take().expect("the state was taken");
+        interface.update_state(state, interface.split_state(&mut results), false);
+        Ok(interface.deliver(results, input))
+    }
+
+    /// The entry for these arguments. The values of the cells that it reads are appended to them.
+    fn find(&self, arguments: &mut Arguments<S>, input: &I) -> Option<Arc<Entry<S, I, O>>> {
+        let mut entries = lock(&self.entries);
+        let (age, (&key, entry)) =
+            entries.entries.iter().enumerate().find(|(_, (_, entry))| entry.serves(arguments, input))?;
+        if entry.traced().is_some_and(|traced| traced.captured.iter().any(|watched| watched.is_replaced())) {
+            arguments.leaves.truncate(entry.signature.leaves.len());
+            entries.entries.clear();
+            return None;
+        }
+        if age > 0 {
+            entries.entries.peek_mru().expect("there are entries").1.runner.release();
+        }
+        entries.get(&key)
+    }
+
+    #[track_caller]
+    fn compile(&self, arguments: &mut Arguments<S>, input: &I) -> Arc<Entry<S, I, O>> {
+        let mut ever_captured = lock(&self.ever_captured);
+        if let Some(entry) = self.find(arguments, input) {
+            return entry;
+        }
+        let start = Instant::now();
+        let signature = Signature::of(arguments.state(), input, &arguments.leaves);
+        let trace = || Interface::trace(&*self.f, &signature, &arguments.leaves, arguments.is_transformed);
+        let mut interface = if may_run_eagerly(arguments) { crate::catch(trace) } else { Ok(trace()) };
+        let options = Arc::new(self.options(&signature));
+        if let Ok(Interface { traced, .. }) = &mut interface {
+            self.forget_replaced(&signature, traced, &mut ever_captured);
+            traced.program = share_constants(traced.program.clone(), &self.programs());
+            if !traced.complete(&mut arguments.leaves) {
                 fail!(
                     Transform,
                     "compile",
-                    "the function captures or returns a tensor that `{tracker}` tracks; pass it in as an argument, or detach it"
+                    "another thread changed a captured `Buffer` or generator while the function was traced"
                 );
             }
-            values.push(trace.value_of("compile", result));
+            if !arguments.is_transformed {
+                Executable::for_inputs(&traced.program, &arguments.leaves, &options);
+            }
         }
-        let new_state = (!state.tree().same_structure(signature.state.tree())).then_some(state);
-        (
-            Interface { signature, new_state, state_frozen, output, written, captured },
-            Graph { results: values, ..trace.finish() },
-        )
+        let entry = Arc::new(Entry { signature, interface, options, runner: Runner::new(self.objective) });
+        self.insert(entry.clone(), start);
+        entry
+    }
+
+    pub(super) fn options(&self, signature: &Signature<S, I>) -> Options {
+        let spare: Vec<usize> = (0..signature.state.len()).collect();
+        Options { is_state: !spare.is_empty(), spare, ..Options::keeping_inputs(self.objective) }
+    }
+
+    fn programs(&self) -> Vec<Arc<Program>> {
+        lock(&self.entries).entries.iter().filter_map(|(_, entry)| Some(entry.traced()?.program.clone())).collect()
+    }
+
+    /// Forgets each program that has captured a tensor in whose place the new trace has one that was never seen before. The user
+    /// has then most likely replaced it, and keeps the old one elsewhere.
+    fn forget_replaced(&self, signature: &Signature<S, I>, new: &Traced, ever_captured: &mut HashSet<usize>) {
+        let unseen: Vec<_> = new.captured.iter().filter(|watched| ever_captured.insert(watched.address())).collect();
+        let current: HashSet<usize> = new.captured.iter().map(|watched| watched.address()).collect();
+        let is_stale = |entry: &Entry<S, I, O>| {
+            let mut missing = entry
+                .traced()
+                .into_iter()
+                .flat_map(|old| &old.captured)
+                .filter(|old| !current.contains(&old.address()));
+            entry.signature.same_trees(signature) && missing.any(|old| unseen.iter().any(|unseen| unseen.is_like(old)))
+        };
+        let entries = &mut lock(&self.entries).entries;
+        let stale: Vec<usize> = entries.iter().filter(|(_, entry)| is_stale(entry)).map(|(&key, _)| key).collect();
+        for key in stale {
+            entries.pop(&key);
+        }
+        if entries.is_empty() {
+            *ever_captured = current;
+        }
+    }
+
+    fn insert(&self, entry: Arc<Entry<S, I, O>>, start: Instant) {
+        let mut entries = lock(&self.entries);
+        let count = entries.stats.misses + 1;
+        let last = entries.entries.peek_mru().map(|(_, last)| last);
+        if let Some(last) = last {
+            last.runner.release();
+        }
+        if count == COMPILATIONS_BEFORE_WARNING {
+            let change = last.map_or("a tensor that it captures was replaced".to_owned(), |last| {
+                entry.signature.change_from(&last.signature)
+            });
+            eprintln!(
+                "furnace: the function compiled at {} has been traced {count} times, last because {change}",
+                self.location
+            );
+        }
+        entries.insert(count, entry, start.elapsed());
+    }
+
+    /// Traces the function without touching the caller's trees. It gives the program, arguments for it, and how to compile it.
+    #[track_caller]
+    pub(super) fn trace_apart(&self, state: &S, input: &I) -> (Arc<Program>, Vec<Tensor>, Options) {
+        let mut leaves = tree::flatten(state);
+        tree::flatten_into(input, &mut leaves);
+        leaves.push(marker());
+        let signature = Signature::of(state, input, &leaves);
+        let traced = Interface::trace(&*self.f, &signature, &leaves, false).traced;
+        traced.complete(&mut leaves);
+        (traced.program, leaves, self.options(&signature))
     }
 }
 
-impl<S, I, O> Entry<S, I, O> {
-    /// Appends the captured values to the first `count` leaves, and gives the run-time numbers, if the program suits them.
-    fn symbols(&self, leaves: &mut Vec<Tensor>, count: usize) -> Option<Vec<Scalar>> {
-        let captured = &self.interface.captured;
-        leaves.extend(captured.iter().map(|(cell, ..)| without_finished(&cell.read_directly()).clone()));
-        let fits = captured
-            .iter()
-            .zip(&leaves[count..])
-            .all(|((_, kind, _), value)| kind.fits(value) && value.tracked().is_none());
-        let symbols = fits.then(|| self.program.symbols(leaves)).flatten();
-        leaves.truncate(if symbols.is_some() { usize::MAX } else { count });
-        symbols
-    }
+/// Whether the closure is run where it cannot be traced. Inside a transformation it can do more than a program can, such as
+/// reading a value or capturing a tracked tensor.
+fn may_run_eagerly<S: Tree>(arguments: &Arguments<S>) -> bool {
+    arguments.is_transformed || LAYER.with(|layer| layer.is_some())
 }
 
-impl<S: Tree, I: Tree, O: Tree> Interface<S, I, O> {
-    /// Whether a captured `Buffer` may be one of the input's too. The program has them as two, which matters if one is written.
-    fn may_alias(&self, leaves: &[Tensor]) -> bool {
-        let (own, captured) = leaves.split_at(self.signature.leaves.len());
-        let writes = || self.written.contains(&true) || self.captured.iter().any(|(.., written)| *written);
-        captured.iter().any(|value| own[self.signature.state.len()..].iter().any(|leaf| leaf.is_same(value)))
-            && writes()
+fn has_buffers(tree: &impl Tree) -> bool {
+    let mut found = false;
+    tree::inspect_unnamed(tree, &mut |leaf, _| found |= leaf.is_buffer());
+    found
+}
+
+impl<S: Tree, I: Tree, O: Tree> Entry<S, I, O> {
+    fn traced(&self) -> Option<&Traced> {
+        self.interface.as_ref().ok().map(|interface| &interface.traced)
     }
 
-    fn deliver(&self, mut results: Vec<Tensor>, mut arguments: Arguments<S>, input: &mut I) -> O {
-        let mut rest = results.split_off(self.state_frozen.len()).into_iter();
-        results.iter_mut().zip(&self.state_frozen).for_each(|(leaf, &frozen)| leaf.set_frozen(frozen));
-        if let Some(skeleton) = &self.new_state {
-            *arguments.state = skeleton.tree().mirror();
-        }
-        arguments.leaves = results;
-        drop(arguments);
-        let output = self.output.fill(&rest.as_slice()[..self.output.len()]);
-        let mut rest = rest.by_ref().skip(self.output.len());
-        let mut next = || rest.next().expect("the program gives every result");
-        let mut generator = Generator::new(0);
-        exchange_leaves(&mut generator, &mut |leaf| *leaf = next());
-        generator.set_current();
-        if self.written.contains(&true) {
-            let mut written = self.written.iter();
-            write_buffers(input, &mut |leaf| *leaf = if written.next() == Some(&true) { next() } else { leaf.clone() });
-        }
-        self.captured.iter().filter(|(.., written)| *written).for_each(|(cell, ..)| cell.write_directly(next()));
-        output
+    /// Whether it is the one for these arguments. If so, the values of the cells that it reads are appended to them.
+    fn serves(&self, arguments: &mut Arguments<S>, input: &I) -> bool {
+        self.signature.fits(arguments.state(), input, &arguments.leaves)
+            && match self.traced() {
+                Some(traced) => {
+                    !(traced.lacks_rules && arguments.is_transformed) && traced.complete(&mut arguments.leaves)
+                }
+                None => may_run_eagerly(arguments),
+            }
     }
 }

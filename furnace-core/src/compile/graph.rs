@@ -1,13 +1,15 @@
-//! What a trace records: work on buffers. Views are not nodes, only the layouts through which nodes read.
+//! What a program is lowered to: work on buffers. Views are not nodes, only the layouts through which nodes read.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::host::HostWork;
 use super::kernel::PreparedKernel;
-use crate::backend::{Elementwise, Layout, Op, Storage};
-use crate::dispatch::Origin;
-use crate::primitives::effect::Effect;
+use crate::backend::{Layout, Op, Storage};
+use crate::dispatch::{Effects, Origin};
+use crate::primitives::number::Fold;
+use crate::profile::Task;
 use crate::{DType, Device, Scalar};
 
 pub(crate) type BufferId = usize;
@@ -17,10 +19,10 @@ pub(crate) struct Graph {
     pub(crate) buffers: Vec<BufferInfo>,
     /// Each comes after those that it reads from.
     pub(crate) nodes: Vec<Node>,
-    /// The run-time numbers, which are computed on the host before any node runs.
+    /// The run-time numbers, which live on the host. Each depends only on those before it.
     pub(crate) symbols: Vec<Formula>,
-    /// Symbols whose values the traced code looked at. The graph is right only while they keep these.
-    pub(crate) guards: Vec<(usize, Scalar)>,
+    /// Whether the spare arguments are the user's state, which a failure must leave as it was.
+    pub(crate) has_state: bool,
     pub(crate) results: Vec<Value>,
 }
 
@@ -34,7 +36,7 @@ pub(crate) struct BufferInfo {
 
 #[derive(Clone)]
 pub(crate) enum Source {
-    /// The argument at this position. A spare one is state, which may be overwritten.
+    /// The argument at this position. A spare one may be overwritten.
     Argument {
         position: usize,
         spare: bool,
@@ -46,7 +48,9 @@ pub(crate) enum Source {
 #[derive(Clone)]
 pub(crate) enum Formula {
     Argument(usize),
-    Function(Elementwise, SmallVec<[Number; 2]>),
+    Fold(Fold, Number, Number),
+    /// A node gives it, such as a loop that has drawn from a generator.
+    FromHost,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +72,7 @@ pub(crate) enum Value {
     Number(Number),
     /// What the node's own output at this position holds when it starts.
     Output(usize),
+    Vacant,
 }
 
 #[derive(Clone)]
@@ -87,22 +92,15 @@ pub(crate) struct Node {
 pub(crate) enum Work {
     Primitive(Arc<Op>),
     Fused(Arc<PreparedKernel>),
-    /// A copy to the output's device.
-    Transfer,
-    /// Fails with this requirement unless its input, one bool, is true.
-    Check(Arc<crate::Error>),
-    /// Work outside the backend. It runs on the host in every replay, in the traced order, and brings its outputs' memory.
-    Effect(Arc<dyn Effect>),
+    /// Work that no backend does. It brings the memory of its outputs.
+    Host(Arc<HostWork>),
 }
 
 impl Number {
-    /// Tells NaNs, and zeros of either sign, apart as a graph must.
     fn identity(self) -> (u8, u64) {
         match self {
-            Self::Constant(Scalar::Bool(value)) => (0, value.into()),
-            Self::Constant(Scalar::Int(value)) => (1, value.cast_unsigned()),
-            Self::Constant(Scalar::Float(value)) => (2, value.to_bits()),
-            Self::Symbol(symbol) => (3, symbol as u64),
+            Self::Constant(value) => value.identity(),
+            Self::Symbol(symbol) => (u8::MAX, symbol as u64),
         }
     }
 
@@ -132,6 +130,10 @@ impl Value {
     pub(crate) fn access(&self) -> Option<&Access> {
         if let Self::Tensor(access) = self { Some(access) } else { None }
     }
+
+    pub(crate) fn number(&self) -> Option<Number> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
+    }
 }
 
 impl Node {
@@ -141,6 +143,31 @@ impl Node {
 
     pub(crate) fn reads(&self) -> impl Iterator<Item = &Access> {
         self.inputs.iter().filter_map(Value::access)
+    }
+
+    /// Its kernel, as the profiler sees it.
+    pub(crate) fn task(&self) -> Option<Task<'_>> {
+        match &self.work {
+            Work::Primitive(op) => Some(Task::Primitive(op)),
+            Work::Fused(fused) => Some(Task::Fused(&fused.kernel)),
+            Work::Host(_) => None,
+        }
+    }
+
+    /// For a node that writes a part of its first input, how many elements that is.
+    pub(crate) fn updated_elements(&self) -> Option<usize> {
+        match self.op()? {
+            Op::Place(place) => Some(place.region.numel()),
+            Op::Scatter(_) => Some(self.inputs[1].access()?.layout.numel()),
+            _ => None,
+        }
+    }
+
+    /// The inputs that it copies whole unless it may overwrite them.
+    pub(crate) fn overwritten_inputs(&self) -> impl Iterator<Item = &Access> {
+        let is_update = self.updated_elements().is_some() || matches!(self.work, Work::Host(_));
+        let donors = if is_update { &self.donors[..] } else { &[] };
+        donors.iter().filter_map(|&(_, input)| self.inputs[input as usize].access())
     }
 }
 
@@ -166,14 +193,21 @@ impl Graph {
         // A device with a queue reports a bad index or divisor only after the call.
         let reports_at_once = || self.buffers[node.outputs[0].buffer].device.backend().recorder().is_none();
         match &node.work {
-            Work::Primitive(op) => match &**op {
-                Op::Map(map) => map.can_fail() && reports_at_once(),
-                Op::Gather(_) | Op::Scatter(_) => reports_at_once(),
-                Op::Solve(_) | Op::Cholesky(_) | Op::Eigh(_) | Op::Svd(_) => true,
-                _ => false,
-            },
+            Work::Primitive(op) if matches!(**op, Op::Map(_) | Op::Gather(_) | Op::Scatter(_)) => {
+                op.can_fail() && reports_at_once()
+            }
+            Work::Primitive(op) => op.can_fail(),
             Work::Fused(_) => false,
-            Work::Transfer | Work::Check(_) | Work::Effect(_) => true,
+            Work::Host(work) => work.effects != Effects::None,
         }
+    }
+
+    /// For each buffer, whether a node would like to overwrite it. Nothing that reads such a buffer may be moved past that node.
+    pub(crate) fn updated_buffers(&self) -> Vec<bool> {
+        let mut is_updated = vec![false; self.buffers.len()];
+        for base in self.nodes.iter().flat_map(Node::overwritten_inputs) {
+            is_updated[base.buffer] = true;
+        }
+        is_updated
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Instant;
 
-use super::cache::{CacheStats, Lru};
+use super::cache::{Cache, CacheStats};
 use crate::backend::fuser::{Kernel, Runnable};
 use crate::{Device, Result, lock};
 
@@ -17,7 +17,8 @@ pub(crate) struct PreparedKernel {
 
 type Key = (Device, Arc<Kernel>);
 
-static CACHE: LazyLock<Mutex<Lru<Key, Arc<PreparedKernel>>>> = LazyLock::new(|| Mutex::new(Lru::new(CACHE_CAPACITY)));
+static CACHE: LazyLock<Mutex<Cache<Key, Arc<PreparedKernel>>>> =
+    LazyLock::new(|| Mutex::new(Cache::new(CACHE_CAPACITY)));
 
 /// Prepares a kernel, unless one with the same content is cached. That can take a GPU's compiler long, so it holds no lock.
 pub(super) fn prepare(device: Device, kernel: Kernel) -> Result<Arc<PreparedKernel>> {
@@ -38,5 +39,5 @@ pub fn kernel_cache_stats() -> CacheStats {
 
 /// Empties the cache of fused kernels, and resets its statistics. Programs keep the kernels that they use.
 pub fn clear_kernel_cache() {
-    *lock(&CACHE) = Lru::new(CACHE_CAPACITY);
+    *lock(&CACHE) = Cache::new(CACHE_CAPACITY);
 }

@@ -1,17 +1,23 @@
-//! `compile`: trace once, simplify, fuse, plan memory, and replay.
+//! `compile`: trace a function to a program, lower that to a graph of kernels, fuse them, plan their memory, and replay.
 
 pub(crate) mod cache;
+mod call;
+mod constants;
+mod executable;
 pub(crate) mod explain;
 mod function;
-pub(crate) mod graph;
+mod graph;
+pub(crate) mod host;
+pub(crate) mod interface;
 pub(crate) mod kernel;
+mod loops;
+mod lower;
+mod nodes;
 pub(crate) mod passes;
 mod plan;
-mod replay;
+mod segment;
 mod signature;
-mod stretch;
 pub(crate) mod study;
-pub(crate) mod trace;
 
 use std::fmt;
 
@@ -24,7 +30,7 @@ use crate::{Point, Tree};
 /// Makes a function that is traced once for each signature, and then replayed with its elementwise work fused.
 ///
 /// The signature is the input's structure, static fields, shapes, dtypes and devices. Captured tensors are read when tracing.
-/// `Buffer`s and the random state are read and written on every call.
+/// `Buffer`s and generators are read and written on every call.
 ///
 /// ```
 /// use furnace::{Tensor, compile, randn};
@@ -98,8 +104,8 @@ impl<I: Tree, O: Tree> Compiled<'_, I, O> {
 
     /// Calls the function.
     ///
-    /// Inside another compiled function it becomes part of that one. Where a transformation tracks its input, or NaN detection
-    /// is on, it runs eagerly: to compile a derivative, put the transformation inside.
+    /// Inside another compiled function or a loop it becomes part of that. Inside a transformation it stays compiled: its
+    /// program is transformed, once for each way in which it is used.
     #[track_caller]
     pub fn call(&self, input: &impl Point<I>) -> O {
         self.0.call(&mut (), input)
@@ -108,7 +114,7 @@ impl<I: Tree, O: Tree> Compiled<'_, I, O> {
     /// Traces and compiles the function for this input, without running or caching it, and shows each stage.
     #[track_caller]
     pub fn explain(&self, input: &impl Point<I>) -> Explanation {
-        self.0.explain(&(), input)
+        Explanation::of(self.0.trace_apart(&(), &input.to_tree()))
     }
 
     /// Reports on this function's cache of programs.
@@ -135,7 +141,7 @@ impl<S: Tree, I: Tree, O: Tree> CompiledMut<'_, S, I, O> {
     /// As [`Compiled::explain`].
     #[track_caller]
     pub fn explain(&self, state: &S, input: &impl Point<I>) -> Explanation {
-        self.0.explain(state, input)
+        Explanation::of(self.0.trace_apart(state, &input.to_tree()))
     }
 
     /// Reports on this function's cache of programs.

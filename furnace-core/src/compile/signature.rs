@@ -1,7 +1,6 @@
 //! What a compiled program depends on, other than the values in its arguments.
 
-use crate::autocast::chosen as chosen_autocast;
-use crate::device::chosen_device;
+use crate::dispatch::context::{SETTINGS, Settings};
 use crate::layout::Dims;
 use crate::tree::{self, Skeleton};
 use crate::{DType, Device, Tensor, Tree};
@@ -14,12 +13,19 @@ pub(super) struct LeafKind {
     device: Option<Device>,
     shape: Dims,
     frozen: bool,
+    vacant: bool,
 }
 
 impl LeafKind {
     pub(super) fn of(leaf: &Tensor) -> LeafKind {
         let device = leaf.node().map(|node| node.spec.device);
-        LeafKind { dtype: leaf.dtype(), device, shape: leaf.shape().into(), frozen: leaf.is_frozen() }
+        LeafKind {
+            dtype: leaf.dtype(),
+            device,
+            shape: leaf.shape().into(),
+            frozen: leaf.is_frozen(),
+            vacant: leaf.is_vacant(),
+        }
     }
 
     #[inline]
@@ -28,6 +34,11 @@ impl LeafKind {
             && self.device == leaf.node().map(|node| node.spec.device)
             && self.shape.iter().eq(leaf.shape())
             && self.frozen == leaf.is_frozen()
+            && self.vacant == leaf.is_vacant()
+    }
+
+    pub(super) fn is_tensor(&self) -> bool {
+        self.device.is_some()
     }
 
     fn describe(&self) -> String {
@@ -40,10 +51,9 @@ impl LeafKind {
 pub(super) struct Signature<S, I> {
     pub(super) state: Skeleton<S>,
     pub(super) input: Skeleton<I>,
-    /// The state's leaves, the input's, and the default generator's.
+    /// The state's leaves, the input's, and the marker.
     pub(super) leaves: Vec<LeafKind>,
-    default_device: Option<Device>,
-    autocast: Option<DType>,
+    settings: Settings,
 }
 
 impl<S: Tree, I: Tree> Signature<S, I> {
@@ -51,30 +61,28 @@ impl<S: Tree, I: Tree> Signature<S, I> {
         let (mut state, mut input) = (Skeleton::unlinked(state), Skeleton::unlinked(input));
         state.freeze_like(leaves);
         input.freeze_like(&leaves[state.len()..]);
-        Signature {
-            state,
-            input,
-            leaves: leaves.iter().map(LeafKind::of).collect(),
-            default_device: chosen_device(),
-            autocast: chosen_autocast(),
-        }
+        Signature { state, input, leaves: leaves.iter().map(LeafKind::of).collect(), settings: SETTINGS.get() }
     }
 
     pub(super) fn fits(&self, state: &S, input: &I, leaves: &[Tensor]) -> bool {
         self.leaves.len() == leaves.len()
-            && self.default_device.same_structure(&chosen_device())
-            && self.autocast == chosen_autocast()
+            && self.settings == SETTINGS.get()
             && self.leaves.iter().zip(leaves).all(|(kind, leaf)| kind.fits(leaf))
             && self.state.tree().same_structure(state)
             && self.input.tree().same_structure(input)
     }
 
+    /// Whether the two differ in their leaves at most.
+    pub(super) fn same_trees(&self, other: &Self) -> bool {
+        self.state.tree().same_structure(other.state.tree()) && self.input.tree().same_structure(other.input.tree())
+    }
+
     /// Words for how this differs from an `earlier` one.
     pub(super) fn change_from(&self, earlier: &Self) -> String {
-        if !self.default_device.same_structure(&earlier.default_device) {
-            return "the default device changed".to_owned();
-        } else if self.autocast != earlier.autocast {
+        if self.settings.precision != earlier.settings.precision {
             return "the dtype of `autocast` changed".to_owned();
+        } else if self.settings != earlier.settings {
+            return "the default device changed".to_owned();
         } else if !self.state.tree().same_structure(earlier.state.tree()) {
             return "the structure or a static field of the state changed".to_owned();
         } else if !self.input.tree().same_structure(earlier.input.tree()) {

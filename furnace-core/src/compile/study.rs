@@ -1,20 +1,21 @@
 //! What `furnace-tune` needs: one trace of a function, compiled under any decisions, and each such program laid open.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
+use super::executable::{Executable, Frame};
 use super::graph::{Access, Graph, Value, Work};
+use super::lower::{specialize, strided_inputs, types_for};
 use super::passes::recompute::Rule;
 use super::passes::recompute::candidates::Candidates;
 use super::passes::recompute::features::product_flops;
-use super::plan::Home;
-use super::replay::Program;
+use super::plan::SlotKind;
 use super::{CompiledMut, Objective, passes};
 use crate::backend::Op;
 use crate::backend::fuser::Kernel;
 use crate::error::OrRaise;
-use crate::{Tensor, Tree};
+use crate::{Tensor, Tree, lock};
 
 /// A function's graph, just before the choice of what to recompute.
 pub struct Study {
@@ -24,7 +25,8 @@ pub struct Study {
 
 /// One way to run a [`Study`]'s function.
 pub struct Variant {
-    program: Program,
+    executable: Executable,
+    frame: Mutex<Frame>,
     state_len: usize,
 }
 
@@ -46,7 +48,9 @@ impl Study {
     /// Traces a function that captures no `Buffer` and keeps its state's structure. Also gives the arguments of a run.
     #[track_caller]
     pub fn new<S: Tree, I: Tree, O: Tree>(f: &CompiledMut<S, I, O>, state: &S, input: &I) -> (Study, Vec<Tensor>) {
-        let (mut graph, arguments) = f.0.trace_apart(state, input);
+        let (program, arguments, options) = f.0.trace_apart(state, input);
+        let types = types_for(&program, &strided_inputs(&program, &arguments));
+        let mut graph = options.lower(&specialize(&program, &types, false));
         passes::tidy(&mut graph, &mut |_, _| {}).or_raise();
         (Study { graph, state_len: crate::tree::flatten(state).len() }, arguments)
     }
@@ -60,7 +64,7 @@ impl Study {
     pub fn under_rule(&self, rule: Rule) -> Variant {
         let mut graph = self.graph.clone();
         passes::optimize(&mut graph, rule, &mut |_, _| {}).or_raise();
-        Variant { program: Program::new(graph), state_len: self.state_len }
+        Variant { executable: Executable::from_graph(graph), frame: Mutex::default(), state_len: self.state_len }
     }
 
     /// Compiles it so that those of its own candidates that are in the mask are recomputed.
@@ -68,41 +72,42 @@ impl Study {
         let mut graph = self.graph.clone();
         let groups = candidates.apply(&mut graph, mask).or_raise();
         passes::make_kernels(&mut graph, groups, &mut |_, _| {}).or_raise();
-        Variant { program: Program::new(graph), state_len: self.state_len }
+        Variant { executable: Executable::from_graph(graph), frame: Mutex::default(), state_len: self.state_len }
     }
 }
 
 impl Variant {
     /// Runs it, updates the state among the arguments, and gives the other results.
     pub fn run(&self, arguments: &mut [Tensor]) -> Vec<Tensor> {
-        let symbols = self.program.symbols(arguments).expect("the function looks at no number that changes");
-        let mut results = self.program.replay(arguments, &symbols).or_raise().into_iter();
+        let mut results = self.executable.run(&mut lock(&self.frame), arguments).or_raise().into_iter();
         arguments[..self.state_len].iter_mut().zip(&mut results).for_each(|(leaf, new)| *leaf = new);
         results.collect()
     }
 
     /// Gives its scratch memory back to the pool.
     pub fn release_workspace(&self) {
-        self.program.release_workspace();
+        *lock(&self.frame) = Frame::default();
     }
 
     /// The bytes that the memory plan allocates, beside the arguments.
     pub fn planned_bytes(&self) -> usize {
-        let bytes = |home: &Home| if let Home::Scratch(_, bytes) | Home::Result(_, bytes) = *home { bytes } else { 0 };
-        self.program.plan.homes.iter().map(bytes).sum()
+        let bytes = |slot: &SlotKind| {
+            if let SlotKind::Scratch(_, bytes) | SlotKind::Fresh(_, bytes) = *slot { bytes } else { 0 }
+        };
+        self.executable.plan.slots.iter().map(bytes).sum()
     }
 
     /// Its nodes, in order.
     pub fn launches(&self) -> impl Iterator<Item = Launch<'_>> {
-        let Program { graph, plan, .. } = &self.program;
+        let Executable { graph, plan, .. } = &self.executable;
         let place = |access: &Access| {
-            (plan.home_of[access.buffer], access.layout.distinct() * graph.buffers[access.buffer].dtype.size())
+            (plan.slot_of[access.buffer], access.layout.distinct() * graph.buffers[access.buffer].dtype.size())
         };
         graph.nodes.iter().map(move |node| {
             let read = |input: &Value| match input {
                 Value::Tensor(access) => Some(place(access)),
                 Value::Output(output) => Some(place(&node.outputs[*output])),
-                Value::Number(_) => None,
+                Value::Number(_) | Value::Vacant => None,
             };
             Launch {
                 op: node.op(),

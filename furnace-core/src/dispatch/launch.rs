@@ -1,14 +1,12 @@
 //! Finding memory for a primitive's outputs, and having a backend fill it.
 
 use std::mem;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Arg, Origin, Outputs, Primitive};
+use super::context::ORIGIN;
+use super::{Arg, Launch, Origin, Outputs, Plan, Primitive, single};
 use crate::backend::{Call, Input, Op, Outcome, unsupported};
-use crate::compile::graph::Work;
-use crate::compile::trace::{may_be_traced, trace_of};
 use crate::error::{OrRaise, ensure, fail};
 use crate::tensor::{Content, Node, Spec};
 use crate::{Device, Tensor, profile};
@@ -44,57 +42,33 @@ impl<'a> Like<'a> {
     }
 }
 
-/// Runs a primitive that every backend must have.
-#[inline]
+/// Carries out a primitive's plan.
 #[track_caller]
-pub(crate) fn launch<const N: usize>(name: &str, op: impl Into<Op>, inputs: &mut [Arg], specs: [Spec; N]) -> Outputs {
-    device_of(name, inputs);
-    launch_in_place(op.into(), inputs, specs, [0; N]).into_iter().collect()
-}
-
-/// Runs a fused primitive, or its definition if the backend declines it.
-#[track_caller]
-pub(crate) fn launch_fused<const N: usize>(
-    op: &(impl Primitive + Clone + Into<Op>),
-    inputs: &mut [Arg],
-    specs: [Spec; N],
-) -> Outputs {
-    launch_fused_like(op, inputs, specs.each_ref().map(Like::Spec), [0; N])
-}
-
-#[inline]
-#[track_caller]
-pub(crate) fn launch_fused_like<const N: usize>(
-    op: &(impl Primitive + Clone + Into<Op>),
-    inputs: &mut [Arg],
-    specs: [Like; N],
-    donors: [u8; N],
-) -> Outputs {
-    #[inline(never)]
-    #[track_caller]
-    fn attempt<const N: usize>(op: &Op, inputs: &mut [Arg], specs: [Like; N], donors: [u8; N]) -> Option<Outputs> {
-        Some(try_launch(op, inputs, specs, donors)?.into_iter().collect())
-    }
-    device_of(op.name(), inputs);
-    match attempt(&op.clone().into(), inputs, specs, donors) {
+pub(crate) fn run(primitive: &dyn Primitive, plan: &Plan, inputs: &mut [Arg]) -> Outputs {
+    let launch = match plan {
+        Plan::Kernel(launch) => launch,
+        Plan::View(layout) => return single(inputs[0].with_layout(layout.clone())),
+        Plan::Expansion | Plan::Inline => return primitive.expand(inputs),
+        Plan::Number { .. } | Plan::Host(_) => unreachable!("such a primitive has an `evaluate` of its own"),
+    };
+    let outputs = match launch.outputs.len() {
+        1 => run_kernel::<1>(launch, inputs),
+        2 => run_kernel::<2>(launch, inputs),
+        _ => run_kernel::<3>(launch, inputs),
+    };
+    match outputs {
         Some(outputs) => outputs,
-        None => op.definition(inputs),
+        None if launch.op.is_fused() => primitive.expand(inputs),
+        None => unsupported(&launch.op, launch.outputs[0].device, launch.outputs[0].dtype).raise(),
     }
 }
 
-/// As [`try_launch`], where a backend's refusal is an error.
 #[inline(never)]
 #[track_caller]
-pub(crate) fn launch_in_place<const N: usize>(
-    op: Op,
-    inputs: &mut [Arg],
-    specs: [Spec; N],
-    donors: [u8; N],
-) -> [Tensor; N] {
-    match try_launch(&op, inputs, specs.each_ref().map(Like::Spec), donors) {
-        Some(outputs) => outputs,
-        None => unsupported(&op, specs[0].device, specs[0].dtype).raise(),
-    }
+fn run_kernel<const N: usize>(launch: &Launch, inputs: &mut [Arg]) -> Option<Outputs> {
+    let specs: [Like; N] = std::array::from_fn(|output| Like::Spec(&launch.outputs[output]));
+    let donors = std::array::from_fn(|output| launch.donors[output]);
+    Some(try_launch(&launch.op, &mut inputs[..launch.operands], specs, donors)?.into_iter().collect())
 }
 
 /// Runs `op`, or gives `None` if the backend declines it.
@@ -108,11 +82,6 @@ pub(crate) fn try_launch<const N: usize>(
     specs: [Like; N],
     donors: [u8; N],
 ) -> Option<[Tensor; N]> {
-    if inputs.iter().any(|input| may_be_traced(input))
-        && let Some(outputs) = record(op, inputs, specs, donors)
-    {
-        return Some(outputs);
-    }
     let device = specs[0].resolve(inputs).device;
     let (backend, measurement) = (device.backend(), profile::start(device));
     let (mut outputs, mut reused, mut numel) = ([Tensor::VACANT; N], [NOT_REUSED; N], 0);
@@ -150,7 +119,8 @@ pub(crate) fn try_launch<const N: usize>(
         for (operand, input) in operands.iter_mut().zip(inputs.iter()) {
             *operand = match input.node() {
                 Some(_) => Input::Tensor(input.raw()),
-                None => Input::Scalar(input.as_number().expect("it is not a tensor")),
+                // An input that an output has taken over is vacant now, and is set below.
+                None => input.as_number().map_or(Input::Output(0), Input::Scalar),
             };
         }
         for (output, &donor) in reused.iter().enumerate() {
@@ -195,28 +165,10 @@ fn can_donate(input: &Arg, output: &Spec) -> bool {
     tensor.is_unique() && storage.is_unique() && (std::ptr::eq(spec, output) || fits())
 }
 
-/// Adds a node to the trace that the inputs belong to, if there is one and there is anything to compute.
-#[inline(never)]
-#[track_caller]
-fn record<const N: usize>(op: &Op, inputs: &[Arg], specs: [Like; N], donors: [u8; N]) -> Option<[Tensor; N]> {
-    let name = Origin::current()
-        .map_or(if let Op::Map(map) = op { map.function.name() } else { op.name() }, |origin| origin.operation);
-    let mut found = None;
-    for input in inputs {
-        found = trace_of(name, input).or(found);
-    }
-    let (trace, specs) = (found?, specs.map(|spec| spec.resolve(inputs).clone()));
-    if specs.iter().all(|spec| spec.layout.numel() == 0) {
-        return None;
-    }
-    Some(trace.record(Work::Primitive(Arc::new(op.clone())), inputs, specs, donors))
-}
-
 #[cold]
 #[track_caller]
 fn measure(measurement: profile::Measurement, op: &Op, inputs: &[Input], outputs: &[Tensor]) {
-    let origin =
-        Origin::current().unwrap_or(Origin::here(if matches!(op, Op::Random(_)) { "random" } else { "create" }));
+    let origin = ORIGIN.get().unwrap_or(Origin::here(op.name()));
     let outputs: Vec<_> = outputs.iter().map(|output| (output.dtype(), output.layout())).collect();
     measurement.finish(origin, profile::Task::Primitive(op), inputs, &outputs);
 }

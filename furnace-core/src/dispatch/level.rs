@@ -1,11 +1,9 @@
 //! The identity and lifetime of running transformations.
 
-use std::cell::RefCell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use crate::Tensor;
-use crate::defer::Defer;
+use super::context::{LEVEL, Restore};
 use crate::error::ensure;
 use crate::memory::Shared;
 use crate::tape::HeavyVertices;
@@ -32,12 +30,6 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 /// Takes an id. As ids only rise, they also tell what came before what.
 pub(crate) fn next_level_id() -> u64 {
     NEXT_ID.fetch_add(1, Relaxed)
-}
-
-thread_local! {
-    static RUNNING: RefCell<Vec<Level>> = const { RefCell::new(Vec::new()) };
-    /// The running `vmap`s whose examples each get random draws of their own, outermost first, with their sizes.
-    static BATCHES: RefCell<Vec<(Level, usize)>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Level {
@@ -74,6 +66,15 @@ impl Level {
         }
     }
 
+    pub(crate) fn examples(&self) -> Option<usize> {
+        self.0.as_ref()?.examples.get().copied()
+    }
+
+    /// This level, and those that it runs inside.
+    pub(crate) fn outwards(&self) -> impl Iterator<Item = &Level> {
+        std::iter::successors(Some(self), |level| level.0.as_ref()?.outer.as_ref())
+    }
+
     #[track_caller]
     pub(crate) fn expect_live(&self, operation: &str) {
         let name = self.name();
@@ -94,7 +95,10 @@ impl PartialEq for Level {
 }
 
 /// Keeps a level live until it is dropped, by a panic too.
-pub(crate) struct Scope(Level);
+pub(crate) struct Scope {
+    level: Level,
+    _outer: Restore<Option<Level>>,
+}
 
 impl Scope {
     pub(crate) fn enter(name: &'static str) -> Scope {
@@ -106,58 +110,23 @@ impl Scope {
             examples: OnceLock::new(),
             heavy_vertices: HeavyVertices::default(),
         })));
-        RUNNING.with_borrow_mut(|running| running.push(level.clone()));
-        Scope(level)
+        Scope { _outer: LEVEL.set(Some(level.clone())), level }
     }
 
     pub(crate) fn level(&self) -> &Level {
-        &self.0
+        &self.level
     }
 }
 
 impl Drop for Scope {
     fn drop(&mut self) {
-        if let Some(run) = &self.0.0 {
+        if let Some(run) = &self.level.0 {
             run.live.store(false, Relaxed);
         }
-        RUNNING.with_borrow_mut(Vec::pop);
     }
 }
 
 /// The transformation that this thread entered last, if it is inside one.
 pub(crate) fn innermost_level() -> Option<Level> {
-    RUNNING.with_borrow(|running| running.last().cloned())
-}
-
-pub(crate) fn independent_batches() -> Vec<(Level, usize)> {
-    BATCHES.with_borrow(Vec::clone)
-}
-
-/// Runs `f` with these as the [`independent_batches`].
-pub(crate) fn with_batches<R>(batches: Vec<(Level, usize)>, f: impl FnOnce() -> R) -> R {
-    let mut outer = BATCHES.replace(batches);
-    let _restore = Defer(|| BATCHES.set(std::mem::take(&mut outer)));
-    f()
-}
-
-/// Call this before drawing random numbers for some tensors, and keep the result meanwhile. If they belong to a `vmap` that
-/// another thread runs, each of its examples then gets draws of its own here too.
-pub fn batches_of(tensors: &[&Tensor]) -> Option<impl Drop + use<>> {
-    let is_foreign = |level: &&Level| level.is_live() && !RUNNING.with_borrow(|running| running.contains(level));
-    let levels = tensors.iter().flat_map(|tensor| tensor.layers()).map(|tracked| &tracked.level);
-    let mut foreign = Vec::new();
-    for mut level in levels.filter(is_foreign) {
-        while let Some(run) = &level.0 {
-            foreign.extend(run.examples.get().map(|&count| (level.clone(), count)));
-            level = run.outer.as_ref().unwrap_or(const { &Level::OUTERMOST });
-        }
-    }
-    if foreign.is_empty() {
-        return None;
-    }
-    let mut batches = [independent_batches(), foreign].concat();
-    batches.sort_by_key(|(level, _)| level.id());
-    batches.dedup();
-    let mut outer = BATCHES.replace(batches);
-    Some(Defer(move || BATCHES.set(std::mem::take(&mut outer))))
+    LEVEL.get()
 }

@@ -1,27 +1,37 @@
 //! The one way in which primitives run.
 //!
 //! [`apply`] gives a primitive to the innermost transformation among its operands. That unwraps them, applies the
-//! primitive's rule in terms of further `apply` calls, and wraps the results. With no transformation left, the primitive
-//! is evaluated: its outputs are allocated and a backend fills them.
+//! primitive's rule in terms of further `apply` calls, and wraps the results. A trace is one more such transformation, which
+//! records the primitive. With none left, the primitive is evaluated: its outputs are allocated and a backend fills them.
 
-mod launch;
+pub(crate) mod cell;
+pub(crate) mod context;
+mod examples;
+pub(crate) mod launch;
 mod level;
 mod origin;
+mod plan;
+mod primitive;
+mod tracer;
 
 use std::borrow::Cow;
 use std::ops::Deref;
 
-pub(crate) use launch::{Like, device_of, launch, launch_fused, launch_fused_like, launch_in_place, try_launch};
-pub use level::batches_of;
-pub(crate) use level::{Level, Scope, independent_batches, innermost_level, next_level_id, with_batches};
+use context::ORIGIN;
+pub use examples::batches_of;
+pub(crate) use examples::{marker, marker_inside};
+pub(crate) use launch::device_of;
+pub(crate) use level::{Level, Scope, innermost_level};
 pub(crate) use origin::{Origin, is_observed, observe, stop_observing};
+pub(crate) use plan::{Effects, Host, Launch, Plan};
+pub(crate) use primitive::{Boxed, KeptPrimitive, Primitive, Transform};
 use smallvec::SmallVec;
+pub use tracer::is_tracing;
+pub(crate) use tracer::{Tracer, untraced, with_tracer};
 
 use crate::Tensor;
-use crate::error::fail;
-use crate::tape::{self, Backward, Linearity, Masking, Saved};
+use crate::tape;
 use crate::tensor::{Content, Mark};
-use crate::transforms::batch::Batch;
 use crate::transforms::{batch, forward, nan};
 
 pub(crate) type Outputs = SmallVec<[Tensor; 1]>;
@@ -79,107 +89,15 @@ impl Arg<'_> {
     }
 }
 
-/// The kinds of transformation.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Transform {
-    Forward,
-    Reverse,
-    Batch,
-}
-
-/// An operation with rules of its own. Rules are written in tensor operations, so they can be transformed again.
-pub(crate) trait Primitive: Boxed + Send + Sync {
-    /// The name in error messages.
-    fn name(&self) -> &'static str;
-
-    /// The shape rule and the launch. No input is tracked.
-    #[track_caller]
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs;
-
-    /// For a primitive that changes a part of its first input and whose rules do not read that, such as `set`: the same for a
-    /// batch of this size. Every transformation lets it work in place.
-    fn as_update(&self, _batch_size: usize) -> Option<KeptPrimitive> {
-        None
-    }
-
-    /// Where this is false, the transformation goes through the definition instead.
-    fn has_rule(&self, _transform: Transform) -> bool {
-        true
-    }
-
-    /// A fused primitive, in plain operations.
-    #[track_caller]
-    fn definition(&self, _inputs: &[Arg]) -> Outputs {
-        no_rule(self.name(), "definition in plain operations")
-    }
-
-    /// The outputs' tangents. It is not called if no output is a float.
-    #[track_caller]
-    fn jvp(&self, _inputs: &[Arg], _outputs: &[Tensor], _tangents: &mut [Option<Tensor>]) -> Tangents {
-        no_rule(self.name(), "forward derivative")
-    }
-
-    /// What `vjp` will read to give a cotangent to the input at `wanted`.
-    fn saves(&self, _wanted: usize) -> Saved {
-        Saved::NOTHING
-    }
-
-    /// What `vjp` does with a cotangent's mask.
-    fn masking(&self, _inputs: &[Arg]) -> Masking {
-        Masking::Ignored
-    }
-
-    /// How the outputs depend on the inputs that are `varied`.
-    fn linearity(&self, _varied: &[bool]) -> Linearity {
-        Linearity::Nonlinear(self.name())
-    }
-
-    /// Gives a cotangent to each input that wants one.
-    fn vjp(&self, _backward: &mut Backward) {
-        no_rule(self.name(), "reverse derivative")
-    }
-
-    /// The outputs for a batch of inputs, each with the batch as dimension 0. The default suits a primitive that takes any
-    /// number of leading dimensions.
-    #[track_caller]
-    fn batch(&self, batch: &Batch) -> Outputs {
-        apply_all(self, &batch.all())
-    }
-}
-
-#[track_caller]
-fn no_rule(operation: &str, rule: &str) -> ! {
-    fail!(Unsupported, operation, "has no {rule}")
-}
-
-/// Elementwise primitives, which are most of a tape, fit without an allocation.
-pub(crate) type KeptPrimitive = smallbox::SmallBox<dyn Primitive, smallbox::space::S1>;
-
-/// Lets a tape keep a primitive.
-pub(crate) trait Boxed {
-    fn boxed(&self) -> KeptPrimitive;
-    fn as_dyn(&self) -> &dyn Primitive;
-}
-
-impl<P: Primitive + Clone + 'static> Boxed for P {
-    fn boxed(&self) -> KeptPrimitive {
-        smallbox::smallbox!(self.clone())
-    }
-
-    fn as_dyn(&self) -> &dyn Primitive {
-        self
-    }
-}
-
 #[inline(always)]
 #[track_caller]
 pub(crate) fn apply<P: Primitive + ?Sized>(primitive: &P, inputs: &mut [Arg]) -> Outputs {
     if is_observed() {
         apply_observed(primitive.as_dyn(), inputs)
-    } else if inputs.iter().any(|input| input.tracked().is_some()) {
-        interpret(primitive.as_dyn(), inputs)
-    } else {
+    } else if inputs.iter().all(|input| input.is_plain()) {
         primitive.evaluate(inputs)
+    } else {
+        interpret(primitive.as_dyn(), inputs)
     }
 }
 
@@ -187,11 +105,22 @@ pub(crate) fn apply<P: Primitive + ?Sized>(primitive: &P, inputs: &mut [Arg]) ->
 #[cold]
 #[track_caller]
 fn apply_observed(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
-    if Origin::current().is_some() {
+    if ORIGIN.get().is_some() {
         return interpret(primitive, inputs);
     }
-    let _origin = Origin::here(primitive.name()).enter();
-    if nan::is_on() { nan::watch_forward(primitive, inputs) } else { interpret(primitive, inputs) }
+    apply_from(Origin::here(primitive.name()), primitive, inputs)
+}
+
+/// [`apply`] on behalf of a line of the user's.
+#[track_caller]
+pub(crate) fn apply_from(origin: Origin, primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
+    let outer = ORIGIN.get();
+    let _origin = ORIGIN.set(Some(origin));
+    if outer.is_none() && nan::is_on() {
+        nan::watch_forward(primitive, origin, inputs)
+    } else {
+        interpret(primitive, inputs)
+    }
 }
 
 /// [`apply`] for a primitive with one output, and inputs that the caller keeps.
@@ -227,10 +156,20 @@ pub(crate) fn unpack<const N: usize>(outputs: Outputs) -> [Tensor; N] {
     std::array::from_fn(|_| outputs.next().expect("the primitive has that many outputs"))
 }
 
-/// Hands the primitive to the transformation with the highest level among the inputs.
+/// Hands the primitive to the transformation with the highest level among the inputs, or to a trace inside that.
 #[track_caller]
 pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
-    let Some(top) = inputs.iter().filter_map(|input| input.tracked()).max_by_key(|tracked| tracked.level.id()) else {
+    let top = inputs.iter().filter_map(|input| input.tracked()).max_by_key(|tracked| tracked.level.id());
+    if is_observed()
+        && let Some(tracer) = context::TRACER.get()
+        && top.is_none_or(|top| tracer.is_inside(&top.level, inputs))
+    {
+        return tracer.stage(primitive, inputs);
+    }
+    let Some(top) = top else {
+        if let Some(staged) = inputs.iter().find_map(|input| input.staged()) {
+            staged.fail_outside(primitive.name());
+        }
         return primitive.evaluate(inputs);
     };
     let owned = top.level.clone();
@@ -250,7 +189,7 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
         );
     }
     match transform {
-        _ if !primitive.has_rule(transform) => primitive.definition(inputs),
+        _ if !primitive.has_rule(transform) => primitive.transform(transform, level, inputs),
         Transform::Forward => forward::push(primitive, level, inputs),
         Transform::Reverse => tape::record(primitive, owned, inputs),
         Transform::Batch => batch::map(primitive, level, inputs),

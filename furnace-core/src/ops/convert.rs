@@ -1,7 +1,7 @@
 //! The same values in another dtype, on another device or in another order in memory.
 
 use crate::dispatch::apply_one;
-use crate::primitives::copy::Transfer;
+use crate::primitives::copy::{Cast, Order, Transfer};
 use crate::{DType, Device, Tensor};
 
 /// What [`Tensor::to`] converts to: a [`DType`], or a [`Device`] or a reference to one.
@@ -57,14 +57,20 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn contiguous(&self) -> Tensor {
-        if self.is_contiguous() { self.unchanged() } else { self.copied() }
+        // A program may later run on inputs with other strides, so it records the wish whatever they are now.
+        if self.is_contiguous() && self.base().staged().is_none() {
+            return self.unchanged();
+        }
+        apply_one(&Cast { dtype: self.dtype(), order: Order::Contiguous }, [self])
     }
 
     /// Casts to `dtype`. Unlike [`to`](Self::to), it refuses an integer that `dtype` cannot hold.
     #[track_caller]
     pub(crate) fn narrowed(&self, operation: &str, dtype: DType) -> Tensor {
-        if let Some(number) = self.as_number() {
-            dtype.expect_holds(operation, number);
+        if self.is_number() {
+            if dtype.is_integer() {
+                dtype.expect_holds(operation, self.as_number().expect("it is a number"));
+            }
         } else if dtype.is_integer() && self.dtype().is_integer() && self.dtype().promote(dtype) != dtype {
             let range = dtype.integer_range();
             let requirement = format!("{dtype} holds only {range:?}, but a value lies outside; use a wider dtype");

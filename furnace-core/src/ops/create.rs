@@ -1,9 +1,10 @@
 //! Making tensors of a given shape or range.
 
 use crate::args::{Int, Ints, at_least, sizes};
-use crate::backend::{Arange, Layout};
-use crate::dispatch::{Arg, launch_in_place};
+use crate::backend::Layout;
+use crate::dispatch::{Arg, apply_one};
 use crate::error::ensure;
+use crate::primitives::create::Progression;
 use crate::primitives::view::{View, Write};
 use crate::tensor::Spec;
 use crate::{DType, Device, Scalar, Tensor, where_};
@@ -81,13 +82,10 @@ impl Device {
         if (step.to::<f64>() * len.saturating_sub(1) as f64).is_infinite() && step.to::<f64>().is_finite() {
             let [start, step] = [start, step].map(|number| Tensor::number(number.to::<f64>() / 2.0));
             let spec = self.with_dtype(DType::F64).spec(default, &[len]);
-            let [halves] = launch_in_place(Arange {}.into(), &mut [&start, &step].map(Arg::Kept), [spec], [0]);
+            let halves = apply_one(&Progression(spec), [&start, &step]);
             return (halves * 2).cast(self.dtype().unwrap_or(default));
         }
-        let inputs = [start, step].map(Tensor::number);
-        let [values] =
-            launch_in_place(Arange {}.into(), &mut inputs.each_ref().map(Arg::Kept), [self.spec(default, &[len])], [0]);
-        values
+        apply_one(&Progression(self.spec(default, &[len])), [&Tensor::number(start), &Tensor::number(step)])
     }
 
     /// Refuses the ends of a range that would wrap around in this handle's dtype.

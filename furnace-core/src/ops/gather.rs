@@ -3,7 +3,7 @@
 use super::shape::spliced;
 use crate::args::{Int, at_least, broadcast_shapes};
 use crate::backend::{Gather, Nonzero, Scatter};
-use crate::dispatch::{Arg, apply_one, launch, only};
+use crate::dispatch::{Arg, apply_one, untraced};
 use crate::error::ensure;
 use crate::layout::Dims;
 use crate::primitives::index::Put;
@@ -99,13 +99,10 @@ impl Tensor {
     #[track_caller]
     pub(super) fn source_like(&self, operation: &str, index: &Tensor, source: impl Operand) -> Tensor {
         let source = source.into_operand();
-        match source.as_number() {
-            Some(number) => {
-                self.dtype().expect_holds(operation, number);
-                self.spec().with_shape(index.shape()).constant(number)
-            }
-            None => source.into_owned(),
+        if !source.is_number() {
+            return source.into_owned();
         }
+        source.narrowed(operation, self.dtype()).as_tensor(self.device(), self.dtype()).broadcast(index.shape())
     }
 
     #[track_caller]
@@ -142,7 +139,7 @@ impl Tensor {
     }
 
     #[track_caller]
-    pub(super) fn as_indices(&self, operation: &str) -> Tensor {
+    pub(crate) fn as_indices(&self, operation: &str) -> Tensor {
         let dtype = self.dtype();
         ensure!(
             dtype.is_integer(),
@@ -176,10 +173,10 @@ impl Tensor {
     #[track_caller]
     pub(super) fn true_positions(&self, operation: &str) -> Tensor {
         self.expect_readable(operation, "so the result would have no one shape; use `where_` or `masked_fill` instead");
-        let mask = self.base().cast(DType::Bool).ravel();
-        let count = mask.sum().item_as::<i64>() as usize;
-        let spec = mask.spec().with_shape(&[count]).with_dtype(DType::I64);
-        only(launch(operation, Nonzero { count }, &mut [Arg::Kept(&mask)], [spec]))
+        untraced(|| {
+            let mask = self.base().cast(DType::Bool).ravel();
+            apply_one(&Nonzero { count: mask.sum().item_as::<i64>() as usize }, [&mask])
+        })
     }
 
     /// Gives, for each of these class indices, a new last dimension of `i64` zeros with a 1 at that index.

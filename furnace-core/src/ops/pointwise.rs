@@ -185,7 +185,7 @@ impl Tensor {
         let exponent = exponent.into_operand();
         // The products round more than once, which only the wider floats can afford.
         let wide = matches!(self.dtype(), DType::F32 | DType::F64) && !self.is_number();
-        match wide.then(|| exponent.as_number()).flatten().map(|exponent| exponent.to::<f64>()) {
+        match wide.then(|| exponent.constant()).flatten().map(|exponent| exponent.to::<f64>()) {
             Some(1.0) => self.unchanged(),
             Some(2.0) => self.square(),
             Some(3.0) => self.square() * self,
@@ -330,8 +330,10 @@ impl Tensor {
         let (end, weight) = (end.into_operand(), weight.into_operand());
         let dtype = result_type([self, &*end, &*weight]).or_float();
         let [start, end, weight] = [self, &*end, &*weight].map(|operand| operand.cast(dtype.accumulator()));
+        let weight =
+            if weight.symbol().is_some() { weight.as_tensor(start.device(), start.dtype().or_float()) } else { weight };
         let near_start = weight.lt(0.5);
-        let (origin, share) = match near_start.as_number() {
+        let (origin, share) = match near_start.constant() {
             Some(near_start) if near_start.to() => (start.clone(), weight),
             Some(_) => (end.clone(), weight - 1),
             None => (where_(&near_start, &start, &end), where_(&near_start, &weight, &weight - 1)),

@@ -4,12 +4,10 @@ use std::ops::Range;
 
 use crate::args::{Int, Ints, at_least, sizes};
 use crate::backend::Draw;
-use crate::compile::graph::Work;
-use crate::compile::trace::trace_of;
-use crate::dispatch::{Arg, batches_of};
+use crate::dispatch::batches_of;
 use crate::error::ensure;
 use crate::random::draw;
-use crate::{DType, Device, Error, ErrorKind, Tensor, where_};
+use crate::{DType, Device, Tensor, where_};
 
 impl Device {
     /// Draws floats uniformly from `[0, 1)`.
@@ -152,18 +150,5 @@ impl Tensor {
         let blocks = &self.expect_float(operation).shape()[..self.ndim() - block_dims];
         let dropped = self.device().rand(blocks).lt(p).with_ones_at(blocks.len(), block_dims);
         self.masked_fill(&dropped, 0) * if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }
-    }
-
-    /// Raises an error unless all these bools are true, in every example.
-    #[track_caller]
-    pub(crate) fn expect_all(&self, operation: &str, requirement: &str) {
-        let (holds, error) = (self.base().all(), || Error::new(ErrorKind::Value, operation, requirement));
-        match trace_of(operation, &holds) {
-            Some(trace) => {
-                let [] = trace.record(Work::Check(error().into()), &[Arg::Kept(&holds)], [], []);
-            }
-            None if holds.item_as() => {}
-            None => error().raise(),
-        }
     }
 }

@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 
 use crate::backend::{Attention, AttentionBackward, Layout, SoftmaxBackward};
-use crate::dispatch::{Arg, Outputs, Primitive, Transform, apply, apply_one, launch_fused};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Transform, apply, apply_one};
 use crate::tape::{Backward, Saved};
 use crate::tensor::Spec;
 use crate::transforms::batch::Batch;
@@ -52,12 +52,12 @@ impl Primitive for Attention {
         "scaled_dot_product_attention"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let query = &inputs[0];
         let shape = |last| [&query.shape()[..3], &[last]].concat();
         let logsumexp = query.spec().with_shape(&shape(1)).with_dtype(query.dtype().accumulator());
         let specs = [heads_inside(query, &shape(inputs[2].shape()[3])), logsumexp];
-        launch_fused(self, inputs, specs)
+        Plan::fused(self.name(), self.clone(), inputs, specs)
     }
 
     fn has_rule(&self, transform: Transform) -> bool {
@@ -97,9 +97,9 @@ impl Primitive for AttentionBackward {
         "attention_backward"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let specs = [1, 2, 3].map(|input| heads_inside(&inputs[input], inputs[input].shape()));
-        launch_fused(self, inputs, specs)
+        Plan::fused(self.name(), self.clone(), inputs, specs)
     }
 
     fn has_rule(&self, transform: Transform) -> bool {

@@ -3,7 +3,7 @@
 use super::{bilinear_jvp, channels_last};
 use crate::Tensor;
 use crate::backend::{Conv, ConvPart, Layout};
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_one, launch, single};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_one, single};
 use crate::layout::Dims;
 use crate::tape::{Backward, Linearity, Saved};
 use crate::transforms::batch::Batch;
@@ -28,7 +28,7 @@ impl Primitive for Conv {
         "conv"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let (a, b, window) = (inputs[0].shape(), inputs[1].shape(), self.window);
         let layout = match self.solve_for {
             ConvPart::Features => channels_last(&image_shape(a[0], b[0], window.count, a.len())),
@@ -36,7 +36,7 @@ impl Primitive for Conv {
             ConvPart::Kernel => Layout::contiguous(&image_shape(b[1], a[1] / self.groups, window.kernel, a.len())),
         };
         let spec = inputs[0].spec().with_layout(layout);
-        launch(self.name(), self.clone(), inputs, [spec])
+        Plan::kernel(self.name(), self.clone(), inputs, [spec])
     }
 
     fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {

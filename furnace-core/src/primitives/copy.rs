@@ -1,34 +1,46 @@
 //! Primitives that only move elements: casts, moves between devices, and joining.
 
+use super::create::Fill;
 use super::view::Span;
 use super::{moves_elements, one_tangent, tangent};
 use crate::backend::{Cat, Convert, Layout};
-use crate::compile::graph::Work;
-use crate::compile::trace::trace_of;
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all, apply_one, launch, launch_in_place, single};
+use crate::dispatch::{Arg, Effects, Host, Launch, Outputs, Plan, Primitive, Tangents, apply_all, apply_one, single};
 use crate::error::OrRaise;
 use crate::layout::Dims;
 use crate::tape::Backward;
-use crate::tensor::{Content, Spec};
+use crate::tensor::{Content, Spec, Type};
 use crate::transforms::batch::Batch;
 use crate::{DType, Device, Tensor};
 
 /// A copy in `dtype`.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Cast {
     pub(crate) dtype: DType,
-    /// Whether the copy is row-major, instead of lying in memory as the input does.
-    pub(crate) contiguous: bool,
+    pub(crate) order: Order,
+}
+
+/// How a copy lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Order {
+    AsInput,
+    RowMajor,
+    /// The input itself if that is row-major, and otherwise a row-major copy. The dtype stays.
+    Contiguous,
 }
 
 impl Primitive for Cast {
     fn name(&self) -> &'static str {
-        if self.contiguous { "contiguous" } else { "to" }
+        if self.order == Order::AsInput { "to" } else { "contiguous" }
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        let x = &inputs[0];
-        single(x.copy_as(self.dtype, if self.contiguous { Layout::contiguous(x.shape()) } else { x.layout().packed() }))
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        let x = inputs[0].spec();
+        let layout = match self.order {
+            Order::AsInput => x.layout.packed(),
+            Order::Contiguous if x.layout.is_contiguous() => return Plan::View(x.layout.clone()),
+            Order::RowMajor | Order::Contiguous => Layout::contiguous(x.shape()),
+        };
+        Plan::Kernel(Launch::new(Convert {}.into(), 1, [x.with_layout(layout).with_dtype(self.dtype)]))
     }
 
     fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
@@ -45,7 +57,7 @@ impl Primitive for Cast {
 }
 
 /// A copy on another device.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Transfer(pub(crate) Device);
 
 impl Primitive for Transfer {
@@ -53,16 +65,13 @@ impl Primitive for Transfer {
         "to"
     }
 
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        let spec = Spec { dtype: inputs[0].dtype(), device: self.0, layout: Layout::contiguous(inputs[0].shape()) };
+        Plan::Host(Host { outputs: vec![Type::Tensor(spec)], effects: Effects::MayFail })
+    }
+
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
         let x = &inputs[0];
-        if let Some(trace) = trace_of("to", x) {
-            let spec = Spec { dtype: x.dtype(), device: self.0, layout: Layout::contiguous(x.shape()) };
-            return if x.numel() == 0 {
-                single(spec.constant(0))
-            } else {
-                Outputs::from_buf(trace.record(Work::Transfer, inputs, [spec], [0]))
-            };
-        }
         let (host, start) = x.download("to", x.dtype());
         let bytes = x.numel() * x.dtype().size();
         let layout = Layout::contiguous(x.shape());
@@ -89,7 +98,7 @@ impl Primitive for Transfer {
 }
 
 /// Joins tensors along `dim`, in which they have these sizes.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Join {
     pub(crate) dim: usize,
     pub(crate) sizes: Dims,
@@ -100,11 +109,11 @@ impl Primitive for Join {
         "cat"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let mut shape = Dims::from_slice(inputs[0].shape());
         shape[self.dim] = self.sizes.iter().fold(0, |total, &size| size.saturating_add(total));
         let spec = inputs[0].spec().with_shape(&shape);
-        launch(self.name(), Cat { dim: self.dim }, inputs, [spec])
+        Plan::kernel(self.name(), Cat { dim: self.dim }, inputs, [spec])
     }
 
     fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
@@ -135,7 +144,7 @@ impl Tensor {
         if self.dtype() == dtype || self.is_number() {
             self.unchanged()
         } else {
-            apply_one(&Cast { dtype, contiguous: false }, [self])
+            apply_one(&Cast { dtype, order: Order::AsInput }, [self])
         }
     }
 
@@ -148,7 +157,7 @@ impl Tensor {
     /// The tensor in a buffer of its own.
     #[track_caller]
     pub(crate) fn copied(&self) -> Tensor {
-        apply_one(&Cast { dtype: self.dtype(), contiguous: true }, [self])
+        apply_one(&Cast { dtype: self.dtype(), order: Order::RowMajor }, [self])
     }
 
     /// A copy of an untracked tensor, with a dense layout of the same shape.
@@ -161,8 +170,7 @@ impl Tensor {
     #[inline]
     #[track_caller]
     pub(crate) fn copy_into(&self, spec: Spec) -> Tensor {
-        let [copy] = launch_in_place(Convert {}.into(), &mut [Arg::Kept(self)], [spec], [0]);
-        copy
+        apply_one(&Fill(spec), [self])
     }
 
     /// An untracked tensor with the strides of `layout`, copied only if it has others.

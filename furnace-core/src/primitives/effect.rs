@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::backend::{Layout, Storage};
-use crate::compile::graph::Work;
-use crate::compile::trace::{Trace, trace_of};
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all};
+use crate::dispatch::{Arg, Effects, Host, Outputs, Plan, Primitive, Tangents, apply_all};
 use crate::error::OrRaise;
 use crate::tape::{Backward, Linearity};
+use crate::tensor::Type;
 use crate::transforms::batch::Batch;
 use crate::{Result, Tensor};
 
@@ -35,21 +33,15 @@ pub fn perform(effect: Arc<dyn Effect>, inputs: &[Tensor]) -> Vec<Tensor> {
     apply_all(&Perform(effect), inputs).into_vec()
 }
 
-/// Runs an effect for a compiled program, which needs each output to be contiguous in a buffer that it may overwrite.
-pub(crate) fn replay(effect: &dyn Effect, inputs: &[Tensor]) -> Result<Vec<Storage>> {
-    let own_buffer = |output: Tensor| {
-        let fits = output.is_contiguous() && output.layout().offset() == 0;
-        if fits && output.is_unique() && output.raw().storage.is_unique() {
-            output.raw().storage.clone()
-        } else {
-            output.copy_as(output.dtype(), Layout::contiguous(output.shape())).raw().storage.clone()
-        }
-    };
-    crate::catch(|| effect.run(inputs).or_raise().into_iter().map(own_buffer).collect())
-}
-
 #[derive(Clone)]
 struct Perform(Arc<dyn Effect>);
+
+/// Effects cannot be compared, so each is like no other.
+impl std::fmt::Debug for Perform {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}@{:p}", self.0.name(), Arc::as_ptr(&self.0).cast::<()>())
+    }
+}
 
 impl Perform {
     /// All floats take part, zeros too: which derivatives are zero may differ between the processes that share an effect.
@@ -67,15 +59,13 @@ impl Primitive for Perform {
         self.0.name()
     }
 
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        let output = |input: &Arg| Type::Tensor(input.spec().with_shape(&self.0.output_shape(input.shape())));
+        Plan::Host(Host { outputs: inputs.iter().map(output).collect(), effects: Effects::External })
+    }
+
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        // Unlike other work, it belongs in the graph even if all its inputs are constants.
-        match inputs.iter().find_map(|input| trace_of(self.name(), input).cloned()).or_else(Trace::active) {
-            Some(trace) => {
-                let specs = inputs.iter().map(|input| input.spec().with_shape(&self.0.output_shape(input.shape())));
-                trace.record_many(Work::Effect(self.0.clone()), inputs, specs.collect(), &[])
-            }
-            None => self.0.run(&inputs.iter().map(|input| Tensor::clone(input)).collect::<Vec<_>>()).or_raise().into(),
-        }
+        self.0.run(&inputs.iter().map(|input| Tensor::clone(input)).collect::<Vec<_>>()).or_raise().into()
     }
 
     fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::{one_tangent, tangent};
 use crate::backend::{Cholesky, Eigh, Qr, Solve, Structure, Svd};
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply, apply_one, launch, unpack};
+use crate::dispatch::{Arg, Plan, Primitive, Tangents, apply, apply_one, unpack};
 use crate::tape::{Backward, Saved};
 use crate::tensor::Spec;
 use crate::{DType, Tensor, vjp, where_};
@@ -97,9 +97,9 @@ impl Primitive for Cholesky {
         "cholesky"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let spec = inputs[0].spec().with_shape(inputs[0].shape());
-        launch(self.name(), self.clone(), inputs, [spec])
+        Plan::kernel(self.name(), self.clone(), inputs, [spec])
     }
 
     derivatives_of_a_factorization!();
@@ -118,10 +118,10 @@ impl Primitive for Qr {
         "qr"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let (m, n) = matrix_size(&inputs[0]);
         let specs = [with_tail(&inputs[0], &[m, m.min(n)]), with_tail(&inputs[0], &[m.min(n), n])];
-        launch(self.name(), Qr {}, inputs, specs)
+        Plan::kernel(self.name(), Qr {}, inputs, specs)
     }
 
     derivatives_of_a_factorization!();
@@ -149,12 +149,12 @@ impl Primitive for Eigh {
         "eigh"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let (n, _) = matrix_size(&inputs[0]);
         let (values, vectors) = (with_tail(&inputs[0], &[n]), with_tail(&inputs[0], &[n, n]));
         match self.vectors {
-            true => launch(self.name(), self.clone(), inputs, [values, vectors]),
-            false => launch(self.name(), self.clone(), inputs, [values]),
+            true => Plan::kernel(self.name(), self.clone(), inputs, [values, vectors]),
+            false => Plan::kernel(self.name(), self.clone(), inputs, [values]),
         }
     }
 
@@ -180,12 +180,12 @@ impl Primitive for Svd {
         "svd"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let (m, n) = matrix_size(&inputs[0]);
         let [s, u, vh] = [&[m.min(n)][..], &[m, m.min(n)], &[m.min(n), n]].map(|tail| with_tail(&inputs[0], tail));
         match self.vectors {
-            true => launch(self.name(), self.clone(), inputs, [s, u, vh]),
-            false => launch(self.name(), self.clone(), inputs, [s]),
+            true => Plan::kernel(self.name(), self.clone(), inputs, [s, u, vh]),
+            false => Plan::kernel(self.name(), self.clone(), inputs, [s]),
         }
     }
 

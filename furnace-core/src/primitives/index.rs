@@ -1,11 +1,10 @@
 //! Reading and writing at indices, and finding indices.
 
-use super::view::{View, launch_update};
+use super::view::{Restride, View, run_update};
 use super::{moves_elements, one_tangent, tangent};
-use crate::backend::{ArgSort, Gather, Layout, Scatter};
+use crate::backend::{ArgSort, Gather, Layout, Nonzero, Scatter};
 use crate::dispatch::{
-    Arg, Boxed, KeptPrimitive, Outputs, Primitive, Tangents, apply, apply_all, apply_one, device_of, launch, only,
-    single,
+    Arg, Boxed, KeptPrimitive, Outputs, Plan, Primitive, Tangents, apply, apply_all, apply_one, only, single,
 };
 use crate::error::OrRaise;
 use crate::layout::Dims;
@@ -46,12 +45,8 @@ impl Gather {
         let (sizes, strides) = (&x.shape()[dims.clone()], &x.strides()[dims.clone()]);
         let offsets = unravel(index, sizes).into_iter().zip(strides).map(|(place, stride)| place * stride).sum();
         let extent = 1 + sizes.iter().zip(strides).map(|(size, stride)| (size - 1) * stride).sum::<usize>();
-        let stretch = Layout::new(
-            &spliced(x.shape(), dims.clone(), &[extent]),
-            &spliced(x.strides(), dims, &[1]),
-            x.layout().offset(),
-        );
-        [x.with_layout(stretch), offsets]
+        let stretch = Layout::new(&spliced(x.shape(), dims.clone(), &[extent]), &spliced(x.strides(), dims, &[1]), 0);
+        [apply_one(&Restride(stretch), [x]), offsets]
     }
 
     /// Picks from `x` for an index with one more leading dimension, without repeating `x` along that.
@@ -68,12 +63,16 @@ impl Primitive for Gather {
         self.caller
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         if inputs[0].ndim() > inputs[1].ndim() {
-            return self.evaluate(&mut self.merge(&inputs[0], &inputs[1]).each_ref().map(Arg::Kept));
+            return Plan::Expansion;
         }
         let spec = inputs[0].spec().with_shape(inputs[1].shape());
-        launch(self.caller, self.clone(), inputs, [spec])
+        Plan::kernel(self.caller, self.clone(), inputs, [spec])
+    }
+
+    fn expand(&self, inputs: &mut [Arg]) -> Outputs {
+        apply_all(self, &self.merge(&inputs[0], &inputs[1]))
     }
 
     fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
@@ -102,7 +101,7 @@ impl Primitive for Gather {
 }
 
 /// A scatter that knows the shape of its result, so that the base can be a number.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Put {
     pub(crate) scatter: Scatter,
     pub(crate) shape: Dims,
@@ -121,21 +120,30 @@ impl Primitive for Put {
         self.scatter.caller
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        device_of(self.name(), inputs);
-        let shape = merged(&self.shape, self.scatter.dim, inputs[1].ndim());
-        let spec = inputs[2].spec().with_shape(&shape);
-        if shape == self.shape || inputs[0].is_number() {
-            return single(launch_update(self.scatter.clone().into(), inputs, spec).reshaped(&self.shape));
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        if self.shape.len() > inputs[1].ndim() {
+            return Plan::Expansion;
         }
+        let spec = inputs[2].spec().with_shape(&self.shape);
+        Plan::kernel(self.name(), self.scatter.clone(), inputs, [spec]).in_place_of(&[0])
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        run_update(self, inputs)
+    }
+
+    fn expand(&self, inputs: &mut [Arg]) -> Outputs {
         let [base, index, source] = inputs else { unreachable!("a scatter has three inputs") };
+        let put = Put { scatter: self.scatter.clone(), shape: merged(&self.shape, self.scatter.dim, index.ndim()) };
+        if base.is_number() {
+            return single(apply_one(&put, [base, index, source]).reshaped(&self.shape));
+        }
         // The merged view must be the buffer's only owner, so a spare base lets go of it, and gets it back after a failure.
-        let mut flat = base.reshaped(&shape);
+        let mut flat = base.reshaped(&put.shape);
         if let Arg::Spare(base) = base {
             **base = Tensor::VACANT;
         }
-        let operands = &mut [Arg::Spare(&mut flat), Arg::Kept(index), Arg::Kept(source)];
-        let outcome = crate::catch(|| launch_update(self.scatter.clone().into(), operands, spec));
+        let outcome = crate::catch(|| put.in_place(&mut flat, index, source));
         if let (Err(_), Arg::Spare(base)) = (&outcome, base) {
             **base = flat.reshaped(&self.shape);
         }
@@ -178,10 +186,21 @@ impl Primitive for ArgSort {
         "argsort"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let mut shape = Dims::from_slice(inputs[0].shape());
         *shape.last_mut().expect("there is a dimension to sort") = self.count;
         let spec = inputs[0].spec().with_shape(&shape).with_dtype(DType::I64);
-        launch(self.name(), self.clone(), inputs, [spec])
+        Plan::kernel(self.name(), self.clone(), inputs, [spec])
+    }
+}
+
+impl Primitive for Nonzero {
+    fn name(&self) -> &'static str {
+        "nonzero"
+    }
+
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        let spec = inputs[0].spec().with_shape(&[self.count]).with_dtype(DType::I64);
+        Plan::kernel(self.name(), self.clone(), inputs, [spec])
     }
 }

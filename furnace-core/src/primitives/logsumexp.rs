@@ -2,13 +2,13 @@
 
 use super::{one_tangent, tangent};
 use crate::backend::Softmax;
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all, apply_one, single};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all, apply_one, single};
 use crate::tape::{Backward, Masking, Saved};
 use crate::transforms::batch::Batch;
 use crate::{Tensor, where_};
 
 /// `[x] -> [y]`, over one dimension that is not empty, which it keeps. `x` is `f32` or `f64`.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct LogSumExp {
     pub(crate) dim: usize,
 }
@@ -30,7 +30,11 @@ impl Primitive for LogSumExp {
         "logsumexp"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, _: &[Arg]) -> Plan {
+        Plan::Expansion
+    }
+
+    fn expand(&self, inputs: &mut [Arg]) -> Outputs {
         let largest = inputs[0].amax_keepdim(self.dim);
         let log_share = apply_one(&Softmax { dim: self.dim, log: true }, [&inputs[0]]).amax_keepdim(self.dim);
         single(where_(&largest.isinf(), &largest, &largest - log_share))

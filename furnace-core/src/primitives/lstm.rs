@@ -2,11 +2,11 @@
 
 use smallvec::smallvec;
 
-use crate::backend::{Lstm, LstmBackward};
-use crate::dispatch::{Arg, Outputs, Primitive, Transform, apply, launch_fused, unpack};
+use crate::backend::{Lstm, LstmBackward, Support};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Transform, apply, unpack};
 use crate::internal::equal_parts;
 use crate::tape::{Backward, Saved};
-use crate::{DType, Tensor, cat, stack, vjp};
+use crate::{DType, ScanOptions, Tensor, cat, scan_with, vjp};
 
 /// A shorter sequence does not repay laying the weight out for its products.
 const SHORTEST_SEQUENCE: usize = 3;
@@ -33,8 +33,8 @@ pub fn lstm_sequence(
     let (&[time, batch, gates], dtype) = (projected.shape(), projected.dtype()) else { return None };
     let shapes = [[gates, gates / 4], [batch, gates / 4], [batch, gates / 4]];
     let fits = [weight, hidden, cell].iter().zip(shapes).all(|(x, shape)| x.dtype() == dtype && x.shape() == shape);
-    let has_kernel =
-        matches!(dtype, DType::F32 | DType::F64) && projected.device().backend().has_kernel(&Lstm { reverse }.into());
+    let has_kernel = matches!(dtype, DType::F32 | DType::F64)
+        && projected.device().backend().support(&Lstm { reverse }.into(), dtype) == Support::Kernel;
     (fits && has_kernel && time >= SHORTEST_SEQUENCE && projected.numel() > 0 && gates % 4 == 0).then(|| {
         let [hiddens, cell] = unpack(apply(&Lstm { reverse }, &mut [projected, weight, hidden, cell].map(Arg::Kept)));
         (hiddens, cell)
@@ -42,17 +42,16 @@ pub fn lstm_sequence(
 }
 
 impl Lstm {
-    /// The outputs, with the last as a list of each step's five parts.
-    fn step_by_step(&self, [projected, weight, hidden, cell]: [&Tensor; 4]) -> (Tensor, Tensor, Vec<Vec<Tensor>>) {
-        let (mut steps, mut hidden, mut cell) = (projected.unbind(0), hidden.clone(), cell.clone());
-        let mut kept = vec![Vec::new(); steps.len()];
-        for taken in 0..steps.len() {
-            let (time, gates);
-            time = if self.reverse { steps.len() - 1 - taken } else { taken };
-            (hidden, cell, gates) = lstm_step(&steps[time], weight, &hidden, &cell);
-            (steps[time], kept[time]) = (hidden.clone(), gates.iter().chain([&cell]).map(Tensor::detach).collect());
-        }
-        (stack(steps, 0), cell, kept)
+    /// The outputs.
+    fn step_by_step(&self, [projected, weight, hidden, cell]: [&Tensor; 4]) -> [Tensor; 3] {
+        let step = |(hidden, cell): &(Tensor, Tensor), projected: &Tensor| {
+            let (hidden, cell, gates) = lstm_step(projected, weight, hidden, cell);
+            let kept = cat(gates.iter().chain([&cell]).map(Tensor::detach), -1);
+            ((hidden.clone(), cell), (hidden, kept))
+        };
+        let ((_, cell), (hiddens, kept)) =
+            scan_with(step, &(hidden, cell), projected, ScanOptions::new().reverse(self.reverse));
+        [hiddens, cell, kept]
     }
 }
 
@@ -61,11 +60,11 @@ impl Primitive for Lstm {
         "lstm"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let (time, state) = (inputs[0].shape()[0], inputs[2].shape());
         let shapes: [&[usize]; 3] = [&[time, state[0], state[1]], state, &[time, state[0], 5 * state[1]]];
         let specs = shapes.map(|shape| inputs[0].spec().with_shape(shape));
-        launch_fused(self, inputs, specs)
+        Plan::fused(self.name(), self.clone(), inputs, specs)
     }
 
     fn has_rule(&self, transform: Transform) -> bool {
@@ -73,8 +72,7 @@ impl Primitive for Lstm {
     }
 
     fn definition(&self, inputs: &[Arg]) -> Outputs {
-        let (hiddens, cell, kept) = self.step_by_step([0, 1, 2, 3].map(|input| &*inputs[input]));
-        smallvec![hiddens, cell, stack(kept.into_iter().map(|parts| cat(parts, -1)), 0)]
+        self.step_by_step([0, 1, 2, 3].map(|input| &*inputs[input])).into_iter().collect()
     }
 
     fn saves(&self, _: usize) -> Saved {
@@ -103,9 +101,9 @@ impl Primitive for LstmBackward {
         "lstm_backward"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let specs = [2, 4, 5].map(|input| inputs[input].spec().with_shape(inputs[input].shape()));
-        launch_fused(self, inputs, specs)
+        Plan::fused(self.name(), self.clone(), inputs, specs)
     }
 
     fn has_rule(&self, _: Transform) -> bool {
@@ -115,7 +113,7 @@ impl Primitive for LstmBackward {
     /// It ignores what the forward pass kept, so that no derivative has to flow through that.
     fn definition(&self, inputs: &[Arg]) -> Outputs {
         let forward = |(projected, hidden, cell): &(Tensor, Tensor, Tensor)| {
-            let (hiddens, cell, _) = Lstm { reverse: self.reverse }.step_by_step([projected, &inputs[3], hidden, cell]);
+            let [hiddens, cell, _] = Lstm { reverse: self.reverse }.step_by_step([projected, &inputs[3], hidden, cell]);
             (hiddens, cell)
         };
         let (dprojected, dhidden, dcell) =

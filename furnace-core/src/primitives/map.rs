@@ -2,13 +2,14 @@
 
 use smallvec::SmallVec;
 
-use super::elementwise::{Domain, Elementwise as E};
+use super::number::Fold;
 use super::sum_terms;
 use crate::args::{Operand, broadcast_shapes};
-use crate::backend::{Layout, Map, unsupported};
-use crate::compile::trace::trace_of;
+use crate::backend::elementwise::Domain;
+use crate::backend::{Elementwise as E, Layout, Map, unsupported};
+use crate::dispatch::launch::{Like, try_launch};
 use crate::dispatch::{
-    Arg, Args, Like, Outputs, Primitive, Tangents, Transform, apply, apply_all, device_of, only, single, try_launch,
+    Arg, Args, Launch, Outputs, Plan, Primitive, Tangents, Transform, apply, apply_all, device_of, only, single,
 };
 use crate::dtype::Kind;
 use crate::error::{OrRaise, fail};
@@ -16,7 +17,7 @@ use crate::layout::Dims;
 use crate::tape::{Backward, Cotangent, Linearity, Masking, Saved};
 use crate::tensor::Spec;
 use crate::transforms::batch::Batch;
-use crate::{DType, Scalar, Tensor};
+use crate::{DType, Tensor};
 
 #[inline]
 #[track_caller]
@@ -79,7 +80,7 @@ fn map(function: E, inputs: &mut [Arg]) -> Tensor {
             only(apply(&Map { function, dtype }, inputs))
         }
         Some(_) => promote_and_map(function, inputs),
-        None => fold(function, inputs),
+        None => Fold::Function(function).apply(inputs),
     }
 }
 
@@ -135,7 +136,7 @@ fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
     let mut casts: [Option<Tensor>; 3] = [None, None, None];
     for (input, cast) in inputs.iter().zip(&mut casts).skip(condition) {
         if is_comparison && dtype != dtype.accumulator() && input.dtype() != dtype {
-            *cast = Some(rounded_within_range(input, dtype).cast(working));
+            *cast = Some(rounded_within_range(input, device_of(name, inputs), dtype).cast(working));
         } else if !input.is_number() && input.dtype() != working {
             *cast = Some(input.cast(working));
         }
@@ -168,8 +169,9 @@ fn working_dtype(function: E, dtype: DType, operands: &[Arg]) -> DType {
             return dtype.accumulator();
         }
     } else if dtype.is_integer() && dtype != DType::I64 && !wraps_harmlessly(function) {
-        let is_outside =
-            |operand: &Arg| operand.as_number().is_some_and(|number| !dtype.integer_range().contains(&number.to()));
+        let is_outside = |operand: &Arg| {
+            operand.is_number() && operand.constant().is_none_or(|number| !dtype.integer_range().contains(&number.to()))
+        };
         if operands.iter().any(|operand| is_wider(operand) || is_outside(operand)) {
             return DType::I64;
         }
@@ -180,8 +182,8 @@ fn working_dtype(function: E, dtype: DType, operands: &[Arg]) -> DType {
 /// An operand of a comparison with 16-bit floats. As in PyTorch, `x.eq(0.1)` holds where `x` is the nearest value to 0.1. But
 /// what lies beyond their range does not become 0 or infinite.
 #[track_caller]
-fn rounded_within_range(operand: &Tensor, dtype: DType) -> Tensor {
-    if operand.is_number() {
+fn rounded_within_range(operand: &Tensor, device: crate::Device, dtype: DType) -> Tensor {
+    if operand.constant().is_some() {
         let rounded: f64 = if dtype == DType::F16 {
             operand.item_as::<half::f16>().into()
         } else {
@@ -189,53 +191,9 @@ fn rounded_within_range(operand: &Tensor, dtype: DType) -> Tensor {
         };
         return if rounded == 0.0 || rounded.is_infinite() { operand.clone() } else { Tensor::number(rounded) };
     }
-    let wide = operand.detach().cast(DType::F32);
+    let wide = operand.as_tensor(device, DType::F32).detach().cast(DType::F32);
     let rounded = wide.cast(dtype).cast(DType::F32);
     ternary(E::Where, rounded.eq(0) | rounded.isinf(), wide, rounded)
-}
-
-/// Arithmetic on numbers alone, as rules and optimizers do on exponents, step counts and rates.
-#[track_caller]
-fn fold(function: E, inputs: &[Arg]) -> Tensor {
-    let value = |input: &Arg| {
-        input.symbol().map(|symbol| symbol.value).or_else(|| input.as_number()).expect("all operands are numbers")
-    };
-    let Some(result) = fold_numbers(function, value(&inputs[0]), value(&inputs[inputs.len() - 1])) else {
-        fail!(Value, function.name(), "needs a tensor among its operands");
-    };
-    match inputs.iter().find_map(|input| trace_of(function.name(), input)) {
-        Some(trace) => trace.fold(function, inputs, result),
-        None => Tensor::number(result),
-    }
-}
-
-/// A function of one operand ignores `second`.
-pub(crate) fn fold_numbers(function: E, first: Scalar, second: Scalar) -> Option<Scalar> {
-    let (a, b) = (first.to::<f64>(), second.to::<f64>());
-    Some(match function {
-        E::Add => match (first, second) {
-            (Scalar::Int(a), Scalar::Int(b)) => a.wrapping_add(b).into(),
-            _ => (a + b).into(),
-        },
-        E::Neg => (-a).into(),
-        E::Square => (a * a).into(),
-        E::Sqrt => a.sqrt().into(),
-        E::Cos => a.cos().into(),
-        E::Exp => a.exp().into(),
-        E::Log => a.ln().into(),
-        E::Floor => a.floor().into(),
-        E::Sub => (a - b).into(),
-        E::Mul => (a * b).into(),
-        E::Div => (a / b).into(),
-        E::Pow => a.powf(b).into(),
-        E::Maximum => a.max(b).into(),
-        E::Minimum => a.min(b).into(),
-        E::Eq => (a == b).into(),
-        E::Ne => (a != b).into(),
-        E::Lt => (a < b).into(),
-        E::Le => (a <= b).into(),
-        _ => return None,
-    })
 }
 
 /// The operand that the result is just like, if all tensors have its shape and device and it is row-major.
@@ -267,40 +225,41 @@ fn broadcast_layout(name: &str, inputs: &[Arg]) -> Layout {
 }
 
 impl Map {
+    fn result_dtype(&self) -> DType {
+        if self.function.domain() == Domain::Compare { DType::Bool } else { self.dtype }
+    }
+
+    #[track_caller]
+    fn result_spec(&self, inputs: &[Arg]) -> Spec {
+        let (device, layout) = (device_of(self.name(), inputs), broadcast_layout(self.name(), inputs));
+        Spec { dtype: self.result_dtype(), device, layout }
+    }
+
+    /// The operands that the result may overwrite. A failure half way must not spoil one.
+    #[inline(always)]
+    fn donors(&self) -> u8 {
+        if self.can_fail() { 0 } else { 0b111 }
+    }
+
+    /// Does what the plan says without building it, which would be a fair part of a small operation's time.
     #[inline(never)]
     #[track_caller]
     fn launch<const ARITY: usize>(&self, inputs: &mut [Arg]) -> Tensor {
         let inputs = &mut inputs[..ARITY];
-        let dtype = if self.function.domain() == Domain::Compare { DType::Bool } else { self.dtype };
         let spec;
-        let like = match model_operand(inputs).filter(|&position| inputs[position].dtype() == dtype) {
+        let like = match model_operand(inputs).filter(|&position| inputs[position].dtype() == self.result_dtype()) {
             Some(position) => Like::Input(position),
             None => {
-                spec = Spec {
-                    dtype,
-                    device: device_of(self.name(), inputs),
-                    layout: broadcast_layout(self.name(), inputs),
-                };
+                spec = self.result_spec(inputs);
                 Like::Spec(&spec)
             }
         };
-        // A failure half way must not spoil an operand.
-        let donors = if self.can_fail() { 0 } else { 0b111 };
         // A `Map` owns nothing, so looking for something to drop in the `Op` would be wasted.
         let op = std::mem::ManuallyDrop::new(self.clone().into());
-        match try_launch(&op, inputs, [like], [donors]) {
+        match try_launch(&op, inputs, [like], [self.donors()]) {
             Some([output]) => output,
-            None => self.declined(inputs),
+            None => only(self.expand(inputs)),
         }
-    }
-
-    /// Computes what the backend has declined.
-    #[cold]
-    #[track_caller]
-    pub(crate) fn declined(&self, inputs: &[Arg]) -> Tensor {
-        let device = device_of(self.name(), inputs);
-        let defined = self.function.definition(&inputs[0]);
-        defined.ok_or_else(|| unsupported(&self.clone().into(), device, self.dtype)).or_raise()
     }
 
     /// Gives one input its cotangent.
@@ -316,17 +275,23 @@ impl Map {
         }
         backward.give(input, |spec| cotangent.sum_to(spec.shape(), wants_mask));
     }
-
-    /// Whether this is an integer division, which fails on a divisor of 0.
-    #[inline]
-    pub(crate) fn can_fail(&self) -> bool {
-        !self.dtype.is_floating_point() && matches!(self.function, E::FloorDiv | E::TruncDiv | E::Remainder | E::Fmod)
-    }
 }
 
 impl Primitive for Map {
     fn name(&self) -> &'static str {
         self.function.name()
+    }
+
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        let launch = Launch::new(self.clone().into(), inputs.len(), [self.result_spec(inputs)]);
+        Plan::Kernel(Launch { donors: [self.donors(), 0, 0], ..launch })
+    }
+
+    #[cold]
+    fn expand(&self, inputs: &mut [Arg]) -> Outputs {
+        let device = device_of(self.name(), inputs);
+        let defined = self.function.definition(&inputs[0]);
+        single(defined.ok_or_else(|| unsupported(&self.clone().into(), device, self.dtype)).or_raise())
     }
 
     #[inline(always)]

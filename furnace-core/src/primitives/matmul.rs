@@ -3,7 +3,7 @@
 use super::bilinear_jvp;
 use crate::Tensor;
 use crate::backend::Matmul;
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_one, launch, single};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_one, single};
 use crate::layout::Dims;
 use crate::tape::{Backward, Linearity, Saved};
 use crate::tensor::Spec;
@@ -22,11 +22,11 @@ impl Primitive for Matmul {
         "matmul"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let (mut shape, last) = (Dims::from_slice(inputs[0].shape()), inputs[0].ndim() - 1);
         shape[last] = inputs[1].shape()[last];
         let spec = inputs[0].spec().with_shape(&shape);
-        launch(self.name(), Matmul {}, inputs, [spec])
+        Plan::kernel(self.name(), Matmul {}, inputs, [spec])
     }
 
     fn jvp(&self, inputs: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {

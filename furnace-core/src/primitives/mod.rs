@@ -3,8 +3,10 @@
 //! The operations in `ops` check the user's arguments, so a primitive can assume that its inputs fit.
 
 pub(crate) mod attention;
+mod check;
 pub(crate) mod conv;
 pub(crate) mod copy;
+pub(crate) mod create;
 pub(crate) mod effect;
 pub(crate) mod elementwise;
 pub(crate) mod factor;
@@ -14,6 +16,7 @@ pub(crate) mod lstm;
 pub(crate) mod map;
 pub(crate) mod matmul;
 pub(crate) mod norm;
+pub(crate) mod number;
 pub(crate) mod optimizer;
 pub(crate) mod pool;
 pub(crate) mod reduce;
@@ -25,7 +28,7 @@ pub(crate) mod view;
 use smallvec::smallvec;
 
 use crate::Tensor;
-use crate::backend::Layout;
+use crate::backend::{Layout, Op};
 use crate::dispatch::{Arg, Primitive, Tangents, apply_one};
 use crate::tape::Linearity;
 
@@ -89,4 +92,17 @@ fn image_layout(shape: &[usize], like: &Tensor) -> Layout {
     } else {
         Layout::contiguous(shape)
     }
+}
+
+/// The primitive of a kernel that a backend may decline.
+pub(crate) fn as_fused(op: &Op) -> Option<&dyn Primitive> {
+    macro_rules! fused {
+        ($($name:ident)*) => {
+            match op {
+                $(Op::$name(primitive) if op.is_fused() => Some(primitive),)*
+                _ => None,
+            }
+        };
+    }
+    fused!(Map MaxPoolBackward Softmax SoftmaxBackward LayerNorm LayerNormBackward BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep)
 }

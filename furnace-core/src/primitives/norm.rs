@@ -8,7 +8,7 @@ use smallvec::smallvec;
 use super::image_layout;
 use crate::Tensor;
 use crate::backend::{BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward};
-use crate::dispatch::{Arg, Outputs, Primitive, Transform, apply, launch_fused};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Transform, apply, apply_all};
 use crate::layout::Dims;
 use crate::ops::reduce::Over;
 use crate::ops::statistics::{Squares, unscaled};
@@ -101,12 +101,12 @@ impl Primitive for LayerNorm {
         if self.center { "layer_norm" } else { "rms_norm" }
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let x = &inputs[0];
         let rows = [&x.shape()[..x.ndim() - 1], &[1]].concat();
         let statistic = x.spec().with_shape(&rows).with_dtype(x.dtype().accumulator());
         let specs = [x.spec().with_shape(x.shape()), statistic.clone(), statistic];
-        launch_fused(self, inputs, specs)
+        Plan::fused(self.name(), self.clone(), inputs, specs)
     }
 
     fn has_rule(&self, transform: Transform) -> bool {
@@ -132,11 +132,11 @@ impl Primitive for LayerNormBackward {
         "layer_norm_backward"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let x = inputs[1].spec();
         let weight = x.with_shape(&x.shape()[x.shape().len() - 1..]);
         let specs = [x.with_shape(x.shape()), weight.clone(), weight];
-        launch_fused(self, inputs, specs)
+        Plan::fused(self.name(), self.clone(), inputs, specs)
     }
 
     fn has_rule(&self, _: Transform) -> bool {
@@ -148,17 +148,38 @@ impl Primitive for LayerNormBackward {
     }
 }
 
+/// A kernel of batch normalisation takes its first `images` inputs in one layout, so this copies them and tries again. If they
+/// have it already, the backend has declined.
+#[track_caller]
+fn with_images_laid_out(kernel: &impl Primitive, inputs: &[Arg], images: usize) -> Outputs {
+    let x = &inputs[images - 1];
+    let layout = image_layout(x.shape(), x);
+    if inputs[..images].iter().all(|image| image.layout().same_steps(&layout)) {
+        return kernel.definition(inputs);
+    }
+    let mut operands: Vec<Tensor> = inputs.iter().map(|input| Tensor::clone(input)).collect();
+    for image in &mut operands[..images] {
+        *image = image.laid_out_as(&layout);
+    }
+    apply_all(kernel, &operands)
+}
+
 impl Primitive for BatchNorm {
     fn name(&self) -> &'static str {
         "batch_norm"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        let layout = image_layout(inputs[0].shape(), &inputs[0]);
-        let x = inputs[0].laid_out_as(&layout);
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        let (x, layout) = (&inputs[0], image_layout(inputs[0].shape(), &inputs[0]));
+        if !x.layout().same_steps(&layout) {
+            return Plan::Expansion;
+        }
         let statistic = x.spec().with_shape(&x.shape()[1..2]).with_dtype(x.dtype().accumulator());
-        let specs = [x.spec().with_layout(layout), statistic.clone(), statistic];
-        launch_fused(self, &mut [&x, &*inputs[1], &*inputs[2]].map(Arg::Kept), specs)
+        Plan::fused(self.name(), self.clone(), inputs, [x.spec().with_layout(layout), statistic.clone(), statistic])
+    }
+
+    fn expand(&self, inputs: &mut [Arg]) -> Outputs {
+        with_images_laid_out(self, inputs, 1)
     }
 
     fn has_rule(&self, transform: Transform) -> bool {
@@ -184,12 +205,17 @@ impl Primitive for BatchNormBackward {
         "batch_norm_backward"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        let layout = image_layout(inputs[1].shape(), &inputs[1]);
-        let [dy, x] = [0, 1].map(|input| inputs[input].laid_out_as(&layout));
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        let (x, layout) = (&inputs[1], image_layout(inputs[1].shape(), &inputs[1]));
+        if inputs[..2].iter().any(|image| !image.layout().same_steps(&layout)) {
+            return Plan::Expansion;
+        }
         let weight = x.spec().with_shape(&x.shape()[1..2]);
-        let specs = [x.spec().with_layout(layout), weight.clone(), weight];
-        launch_fused(self, &mut [&dy, &x, &*inputs[2], &*inputs[3], &*inputs[4]].map(Arg::Kept), specs)
+        Plan::fused(self.name(), self.clone(), inputs, [x.spec().with_layout(layout), weight.clone(), weight])
+    }
+
+    fn expand(&self, inputs: &mut [Arg]) -> Outputs {
+        with_images_laid_out(self, inputs, 2)
     }
 
     fn has_rule(&self, _: Transform) -> bool {

@@ -3,9 +3,8 @@
 use smallvec::smallvec;
 
 use crate::backend::{AdamStep, Op, SgdStep};
-use crate::dispatch::{Arg, Like, Outputs, Primitive, Transform, apply, launch_fused_like, unpack};
-
-use crate::{DType, Tensor};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Transform, apply, unpack};
+use crate::{DType, Tensor, where_};
 
 /// One update of `torch.optim.SGD`. `settings` are the step number from 1, lr, momentum, dampening and weight decay.
 ///
@@ -56,19 +55,15 @@ pub fn adam_step(
     [*parameter, *mean, *square] = unpack(apply(&AdamStep { decoupled }, inputs));
 }
 
-/// Runs an update whose outputs replace the inputs at `positions`, in place if they are spare.
+/// The plan of an update whose outputs replace the inputs at `positions`, in place if they are spare.
 #[track_caller]
-fn launch_update<const N: usize>(
+fn plan_update<const N: usize>(
     op: &(impl Primitive + Clone + Into<Op>),
-    inputs: &mut [Arg],
+    inputs: &[Arg],
     positions: [usize; N],
-) -> Outputs {
-    let donors = positions.map(|position| 1 << position);
-    if positions.iter().all(|&position| inputs[position].layout().is_packed()) {
-        return launch_fused_like(op, inputs, positions.map(Like::Input), donors);
-    }
-    let specs = positions.map(|position| inputs[position].spec().with_shape(inputs[position].shape()));
-    launch_fused_like(op, inputs, specs.each_ref().map(Like::Spec), donors)
+) -> Plan {
+    let outputs = positions.map(|position| inputs[position].spec().with_shape(inputs[position].shape()));
+    Plan::fused(op.name(), op.clone(), inputs, outputs).in_place_of(&positions)
 }
 
 /// Settings in `f64` and without dimensions, which keeps `1 - beta^step` accurate and leaves dtypes to the state.
@@ -78,7 +73,11 @@ fn settings<const N: usize>(inputs: &[Arg]) -> [Tensor; N] {
 
 /// `x + factor * term`, without the product if the factor is the number 0, so that an infinite term makes no NaN.
 fn add_multiple(x: Tensor, factor: &Tensor, term: &Tensor) -> Tensor {
-    if factor.is_number() && factor.eq(0).item_as() { x } else { x + term * factor }
+    match factor.constant() {
+        Some(number) if number.to::<f64>() == 0.0 => x,
+        None if factor.is_number() => x + where_(&factor.as_tensor(term.device(), DType::F64).eq(0), 0, term * factor),
+        _ => x + term * factor,
+    }
 }
 
 impl Primitive for SgdStep {
@@ -86,8 +85,8 @@ impl Primitive for SgdStep {
         "Sgd::step"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        if inputs[2].is_number() { launch_update(self, inputs, [0]) } else { launch_update(self, inputs, [0, 2]) }
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        if inputs[2].is_number() { plan_update(self, inputs, [0]) } else { plan_update(self, inputs, [0, 2]) }
     }
 
     fn has_rule(&self, _: Transform) -> bool {
@@ -114,8 +113,8 @@ impl Primitive for AdamStep {
         "Adam::step"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        launch_update(self, inputs, [0, 2, 3])
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        plan_update(self, inputs, [0, 2, 3])
     }
 
     fn has_rule(&self, _: Transform) -> bool {

@@ -4,7 +4,7 @@ use super::conv::image_shape;
 use super::index::Put;
 use super::{image_layout, one_tangent, tangent};
 use crate::backend::{Gather, MaxPool, MaxPoolBackward, SumPool};
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_one, launch, launch_fused, single};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_one, single};
 use crate::tape::{Backward, Linearity, Saved};
 use crate::tensor::Spec;
 use crate::transforms::batch::Batch;
@@ -26,9 +26,9 @@ impl Primitive for MaxPool {
         "max_pool"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let spec = resized(&inputs[0], self.window.count);
-        launch(self.name(), self.clone(), inputs, [spec.clone(), spec.with_dtype(DType::I64)])
+        Plan::kernel(self.name(), self.clone(), inputs, [spec.clone(), spec.with_dtype(DType::I64)])
     }
 
     fn jvp(&self, _: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
@@ -54,9 +54,9 @@ impl Primitive for MaxPoolBackward {
         "max_pool_backward"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let spec = resized(&inputs[1], self.window.image).with_dtype(inputs[0].dtype());
-        launch_fused(self, inputs, [spec])
+        Plan::fused(self.name(), self.clone(), inputs, [spec])
     }
 
     fn has_rule(&self, _: crate::dispatch::Transform) -> bool {
@@ -77,9 +77,9 @@ impl Primitive for SumPool {
         "avg_pool"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let spec = resized(&inputs[0], if self.transposed { self.window.image } else { self.window.count });
-        launch(self.name(), self.clone(), inputs, [spec])
+        Plan::kernel(self.name(), self.clone(), inputs, [spec])
     }
 
     fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {

@@ -3,7 +3,7 @@
 use super::scan::previous;
 use super::{one_tangent, tangent};
 use crate::backend::{Reduce, ReduceKind, Scan, ScanKind};
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all, apply_one, launch};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all, apply_one};
 use crate::layout::Dims;
 use crate::tape::{Backward, Linearity, Masking, Saved};
 use crate::transforms::batch::Batch;
@@ -58,14 +58,14 @@ impl Primitive for Reduce {
         }
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let x = &inputs[0];
         let kept = self.kept_shape(x.shape()).into_iter().enumerate();
         let shape: Dims = kept.filter(|&(dim, _)| self.keepdim || !self.reduces(dim)).map(|(_, size)| size).collect();
         let dtype =
             if matches!(self.reduction, ReduceKind::ArgMax | ReduceKind::ArgMin) { DType::I64 } else { x.dtype() };
         let spec = x.spec().with_shape(&shape).with_dtype(dtype);
-        launch(self.name(), self.clone(), inputs, [spec])
+        Plan::kernel(self.name(), self.clone(), inputs, [spec])
     }
 
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {

@@ -7,7 +7,7 @@ use super::view::{Span, View, Write, whole};
 use super::{one_tangent, sum_terms, tangent};
 use crate::Tensor;
 use crate::backend::{Scan, ScanKind};
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply_all, apply_one, launch};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all, apply_one};
 use crate::tape::{Backward, Linearity, Saved};
 use crate::transforms::batch::Batch;
 
@@ -32,9 +32,9 @@ impl Primitive for Scan {
         if self.kind == ScanKind::Sum { "cumsum" } else { "cumprod" }
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let spec = inputs[0].spec().with_shape(inputs[0].shape());
-        launch(self.name(), self.clone(), inputs, [spec])
+        Plan::kernel(self.name(), self.clone(), inputs, [spec])
     }
 
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {

@@ -2,7 +2,7 @@
 
 use super::{one_tangent, tangent};
 use crate::backend::{Softmax, SoftmaxBackward};
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, Transform, apply_all, apply_one, launch_fused, single};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, Transform, apply_all, apply_one, single};
 use crate::tape::{Backward, Saved};
 use crate::transforms::batch::Batch;
 use crate::{Tensor, where_};
@@ -24,9 +24,9 @@ impl Primitive for Softmax {
         if self.log { "log_softmax" } else { "softmax" }
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let spec = inputs[0].spec().with_shape(inputs[0].shape());
-        launch_fused(self, inputs, [spec])
+        Plan::fused(self.name(), self.clone(), inputs, [spec])
     }
 
     fn definition(&self, inputs: &[Arg]) -> Outputs {
@@ -74,9 +74,9 @@ impl Primitive for SoftmaxBackward {
         "softmax_backward"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let spec = inputs[0].spec().with_shape(inputs[0].shape());
-        launch_fused(self, inputs, [spec])
+        Plan::fused(self.name(), self.clone(), inputs, [spec])
     }
 
     fn has_rule(&self, transform: Transform) -> bool {

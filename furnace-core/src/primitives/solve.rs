@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::{one_tangent, sum_terms, tangent};
 use crate::backend::{Det, Solve, Structure};
-use crate::dispatch::{Arg, Outputs, Primitive, Tangents, apply, apply_one, launch, unpack};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply, apply_one, unpack};
 use crate::tape::{Backward, Linearity, Saved};
 use crate::{DType, Tensor, linalg};
 
@@ -35,9 +35,9 @@ impl Primitive for Solve {
         self.caller.unwrap_or("solve")
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let spec = inputs[1].spec().with_shape(inputs[1].shape());
-        launch(self.name(), self.clone(), inputs, [spec])
+        Plan::kernel(self.name(), self.clone(), inputs, [spec])
     }
 
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
@@ -63,7 +63,7 @@ impl Primitive for Solve {
 }
 
 /// `[a] -> [det]` or, with `log`, `[a] -> [log, sign]`.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Determinant {
     pub(crate) log: bool,
 }
@@ -126,14 +126,29 @@ fn cofactors(a: &Tensor, threshold: f64) -> Tensor {
     terms.reduce(|sum, term| sum + term).expect("there are at least two nodes")
 }
 
+/// The kernel, which gives all three results.
+impl Primitive for Det {
+    fn name(&self) -> &'static str {
+        "det"
+    }
+
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        let spec = inputs[0].spec().with_shape(&inputs[0].shape()[..inputs[0].ndim() - 2]);
+        Plan::kernel(self.name(), Det {}, inputs, [spec.clone(), spec.clone(), spec])
+    }
+}
+
 impl Primitive for Determinant {
     fn name(&self) -> &'static str {
         if self.log { "slogdet" } else { "det" }
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        let spec = inputs[0].spec().with_shape(&inputs[0].shape()[..inputs[0].ndim() - 2]);
-        let [det, sign, log] = unpack(launch(self.name(), Det {}, inputs, [spec.clone(), spec.clone(), spec]));
+    fn plan(&self, _: &[Arg]) -> Plan {
+        Plan::Expansion
+    }
+
+    fn expand(&self, inputs: &mut [Arg]) -> Outputs {
+        let [det, sign, log] = unpack(apply(&Det {}, inputs));
         if self.log { smallvec![log, sign] } else { smallvec![det] }
     }
 
@@ -163,10 +178,5 @@ impl Tensor {
     /// Where the diagonal of square matrices like these is.
     pub(crate) fn diagonal_mask(&self) -> Tensor {
         self.device().with_dtype(DType::Bool).eye(self.size(-1))
-    }
-
-    /// The values of all examples, for a rule that picks a cheaper formula when it can see that this is safe.
-    pub(crate) fn peek(&self) -> Option<&Tensor> {
-        Some(self.base()).filter(|base| !crate::compile::trace::is_absent(base))
     }
 }

@@ -3,9 +3,10 @@
 use smallvec::SmallVec;
 
 use super::{moves_elements, one_tangent, tangent};
-use crate::backend::{Layout, Op, Place};
+use crate::backend::{Layout, Place};
 use crate::dispatch::{
-    Arg, Boxed, KeptPrimitive, Outputs, Primitive, Tangents, apply, apply_one, device_of, launch_in_place, only, single,
+    Arg, Boxed, KeptPrimitive, Level, Outputs, Plan, Primitive, Tangents, Transform, apply, apply_one, device_of,
+    launch, only, single,
 };
 use crate::layout::Dims;
 use crate::tape::Backward;
@@ -14,7 +15,7 @@ use crate::transforms::batch::{Batch, prepend};
 use crate::{DType, Tensor};
 
 /// The part of one dimension that a slice keeps.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Span {
     pub(crate) start: usize,
     pub(crate) len: usize,
@@ -34,7 +35,7 @@ pub(crate) fn whole(shape: &[usize]) -> Spans {
     shape.iter().map(|&size| Span::new(0, size)).collect()
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) enum View {
     /// The one view that may have to copy.
     Reshape(Dims),
@@ -154,12 +155,20 @@ impl Primitive for View {
         }]
     }
 
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        self.of(inputs[0].layout()).map_or(Plan::Expansion, Plan::View)
+    }
+
+    /// Views are frequent, and building a plan would be a fair part of their time.
     fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
-        let x = &*inputs[0];
-        match self.of(x.layout()) {
-            Some(layout) => single(x.with_layout(layout)),
-            None => self.evaluate(&mut [Arg::Kept(&x.contiguous())]),
+        match self.of(inputs[0].layout()) {
+            Some(layout) => single(inputs[0].with_layout(layout)),
+            None => self.expand(inputs),
         }
+    }
+
+    fn expand(&self, inputs: &mut [Arg]) -> Outputs {
+        single(inputs[0].copied().view(self))
     }
 
     fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
@@ -190,6 +199,42 @@ impl Primitive for View {
     }
 }
 
+/// `[x] -> [y]`: any layout in the buffer of an untracked tensor, counted from its offset. The caller makes sure that it fits.
+#[derive(Clone, Debug)]
+pub(super) struct Restride(pub(super) Layout);
+
+impl Primitive for Restride {
+    fn name(&self) -> &'static str {
+        "view"
+    }
+
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        Plan::View(self.0.shifted(inputs[0].layout().offset()))
+    }
+}
+
+/// `[x] -> [x]`, through which no derivative passes. Only a program needs it: a tensor that has values is simply unwrapped.
+#[derive(Clone, Debug)]
+pub(crate) struct StopGradient;
+
+impl Primitive for StopGradient {
+    fn name(&self) -> &'static str {
+        "detach"
+    }
+
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        Plan::View(inputs[0].layout().clone())
+    }
+
+    fn has_rule(&self, transform: Transform) -> bool {
+        transform == Transform::Batch
+    }
+
+    fn transform(&self, _: Transform, level: &Level, inputs: &mut [Arg]) -> Outputs {
+        single(inputs[0].unwrapped(level, false).detach())
+    }
+}
+
 pub(crate) fn inverse(order: &[usize]) -> Dims {
     let mut inverse = Dims::from_elem(0, order.len());
     order.iter().enumerate().for_each(|(position, &dim)| inverse[dim] = position);
@@ -198,7 +243,7 @@ pub(crate) fn inverse(order: &[usize]) -> Dims {
 
 /// `[base, source] -> [result]`: the base, of `shape`, with the source written or added to a view of it.
 /// One of the two may be a number.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Write {
     pub(crate) view: View,
     pub(crate) shape: Dims,
@@ -230,16 +275,16 @@ impl Write {
 
 /// Runs a primitive that changes a part of its first input, in place if that is spare.
 #[track_caller]
-pub(super) fn launch_update(op: Op, inputs: &mut [Arg], spec: Spec) -> Tensor {
+pub(super) fn run_update(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
     let is_held_by_views = match &inputs[0] {
         Arg::Spare(base) if base.is_unique() => !base.raw().storage.is_unique(),
         _ => false,
     };
-    let [mut result] = launch_in_place(op, inputs, [spec], [1]);
-    if is_held_by_views && let Some(node) = result.unique_node() {
+    let mut outputs = launch::run(primitive, &primitive.plan(inputs), inputs);
+    if is_held_by_views && let Some(node) = outputs[0].unique_node() {
         node.rewrites = Rewrites::Whole;
     }
-    result
+    outputs
 }
 
 impl Primitive for Write {
@@ -247,11 +292,15 @@ impl Primitive for Write {
         "set"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let dtype = inputs[usize::from(inputs[0].is_number())].dtype();
         let spec = Spec { dtype, device: device_of(self.name(), inputs), layout: Layout::contiguous(&self.shape) };
         let region = self.view.of(&spec.layout).expect("every view of a contiguous layout exists");
-        single(launch_update(Place { region, add: self.add }.into(), inputs, spec))
+        Plan::kernel(self.name(), Place { region, add: self.add }, inputs, [spec]).in_place_of(&[0])
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        run_update(self, inputs)
     }
 
     fn as_update(&self, size: usize) -> Option<KeptPrimitive> {

@@ -1,7 +1,7 @@
 //! What a kernel must do at the least, counted from its operands.
 
 use crate::backend::fuser::Kernel;
-use crate::backend::{ConvPart, Input, Layout, Op, RawTensor};
+use crate::backend::{ConvPart, Input, Layout, Op, RawTensor, Support};
 use crate::dispatch::Origin;
 use crate::{DType, Device};
 
@@ -89,7 +89,7 @@ impl Task<'_> {
         };
         let gapped = |layout: &&Layout| innermost(layout).is_some_and(|dim| layout.strides()[dim] > 1);
         match self {
-            Task::Primitive(op) if device.backend().recorder().is_some_and(|recorder| recorder.uses_host(op)) => {
+            Task::Primitive(op) if device.backend().support(op, outputs[0].0) == Support::OnHost => {
                 Some(format!("runs on the host: its operands are copied from {device} and back"))
             }
             Task::Primitive(Op::Convert(_)) if !["to", "contiguous"].contains(&origin.operation) => large

@@ -27,12 +27,18 @@ struct Event {
     allocations: usize,
     pool_hits: usize,
     used_bytes: usize,
-    /// Something about its memory traffic that the user could avoid.
-    remark: Option<String>,
+}
+
+/// What has happened in a profile so far.
+#[derive(Clone, Default)]
+struct Record {
+    events: Vec<Event>,
+    /// Things that the user could avoid.
+    remarks: Vec<(Origin, String)>,
 }
 
 thread_local! {
-    static EVENTS: RefCell<Option<Vec<Event>>> = const { RefCell::new(None) };
+    static RECORD: RefCell<Option<Record>> = const { RefCell::new(None) };
 }
 
 /// Runs `f`, and reports on each kernel that this thread launches meanwhile, eager or compiled.
@@ -48,16 +54,29 @@ thread_local! {
 /// println!("{report}");
 /// ```
 pub fn profile<R>(f: impl FnOnce() -> R) -> Profile {
-    let (mut outer, mut events, start) = (EVENTS.replace(Some(Vec::new())), Vec::new(), Instant::now());
+    let mut outer = RECORD.replace(Some(Record::default()));
+    let mut record = Record::default();
+    let start = Instant::now();
     {
         let collect = || {
-            events = EVENTS.take().unwrap_or_default();
-            EVENTS.set(outer.take().map(|outer| [outer, events.clone()].concat()));
+            record = RECORD.take().unwrap_or_default();
+            if let Some(outer) = &mut outer {
+                outer.events.extend_from_slice(&record.events);
+                outer.remarks.extend_from_slice(&record.remarks);
+            }
+            RECORD.set(outer.take());
         };
         let _leave = (observe(), Defer(collect));
         f();
     }
-    Profile::new(events, start, start.elapsed())
+    Profile::new(record, start, start.elapsed())
+}
+
+/// Adds a remark that belongs to no kernel to the running profile, if there is one.
+#[track_caller]
+pub(crate) fn remark(operation: &'static str, text: impl FnOnce() -> String) {
+    let origin = Origin::here(operation);
+    RECORD.with_borrow_mut(|record| record.as_mut().map(|record| record.remarks.push((origin, text()))));
 }
 
 /// A kernel that is being timed.
@@ -68,7 +87,7 @@ pub(crate) struct Measurement {
 }
 
 pub(crate) fn is_running() -> bool {
-    EVENTS.with_borrow(Option::is_some)
+    RECORD.with_borrow(Option::is_some)
 }
 
 #[inline]
@@ -99,8 +118,11 @@ impl Measurement {
             allocations: pool.system_allocations - self.pool.system_allocations,
             pool_hits: pool.hits.wrapping_sub(self.pool.hits),
             used_bytes: pool.used_bytes,
-            remark: task.remark(self.device, origin, inputs, outputs),
         };
-        EVENTS.with_borrow_mut(|events| events.as_mut().map(|events| events.push(event)));
+        RECORD.with_borrow_mut(|record| {
+            let Some(record) = record else { return };
+            record.events.push(event);
+            record.remarks.extend(task.remark(self.device, origin, inputs, outputs).map(|remark| (origin, remark)));
+        });
     }
 }

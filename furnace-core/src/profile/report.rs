@@ -5,7 +5,8 @@ use std::fmt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::Event;
+use super::{Event, Record};
+use crate::dispatch::Origin;
 use crate::{Error, ErrorKind, Result};
 
 /// The most rows that a printed table has.
@@ -16,6 +17,7 @@ const SHOWN_ROWS: usize = 25;
 #[must_use]
 pub struct Profile {
     events: Vec<Event>,
+    remarks: Vec<(Origin, String)>,
     start: Instant,
     elapsed: Duration,
 }
@@ -42,24 +44,28 @@ pub struct ProfileRow {
     pub peak_bytes: usize,
 }
 
-impl Event {
-    fn with_pass(&self, name: impl fmt::Display) -> String {
-        format!("{name}{}", if self.origin.backward { " (backward)" } else { "" })
-    }
+fn with_pass(origin: Origin, name: impl fmt::Display) -> String {
+    format!("{name}{}", if origin.backward { " (backward)" } else { "" })
+}
 
+fn line_of(origin: Origin) -> String {
+    with_pass(origin, format_args!("{}:{}", origin.location.file(), origin.location.line()))
+}
+
+impl Event {
     /// A fused kernel does the work of several operations, and so goes by its own name.
     fn operation(&self) -> String {
-        self.with_pass(if self.kernel.starts_with("fused") { &self.kernel } else { self.origin.operation })
+        with_pass(self.origin, if self.kernel.starts_with("fused") { &self.kernel } else { self.origin.operation })
     }
 
     fn line(&self) -> String {
-        self.with_pass(format_args!("{}:{}", self.origin.location.file(), self.origin.location.line()))
+        line_of(self.origin)
     }
 }
 
 impl Profile {
-    pub(super) fn new(events: Vec<Event>, start: Instant, elapsed: Duration) -> Profile {
-        Profile { events, start, elapsed }
+    pub(super) fn new(Record { events, remarks }: Record, start: Instant, elapsed: Duration) -> Profile {
+        Profile { events, remarks, start, elapsed }
     }
 
     fn rows(&self, name: fn(&Event) -> String) -> Vec<ProfileRow> {
@@ -89,13 +95,12 @@ impl Profile {
         self.rows(Event::line)
     }
 
-    /// Each place where a large tensor was read with gaps or against its order in memory, or was copied without being asked.
+    /// Each place where a large tensor was read with gaps or against its order in memory, or was copied without being asked, and
+    /// each call of a compiled function that ran eagerly.
     pub fn remarks(&self) -> Vec<String> {
         let mut counts = BTreeMap::<String, usize>::new();
-        for event in &self.events {
-            if let Some(remark) = &event.remark {
-                *counts.entry(format!("{}: {}: {remark}", event.line(), event.origin.operation)).or_default() += 1;
-            }
+        for (origin, remark) in &self.remarks {
+            *counts.entry(format!("{}: {}: {remark}", line_of(*origin), origin.operation)).or_default() += 1;
         }
         counts
             .into_iter()

@@ -7,13 +7,15 @@ use std::sync::PoisonError;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Cotangent, Edge, Step, Vertex};
+use super::{Cotangent, Edge, Parts, Step, Vertex};
 use crate::Tensor;
+use crate::dispatch::context::ORIGIN;
 use crate::dispatch::{Origin, is_observed};
 use crate::lock;
 use crate::memory::Shared;
 use crate::primitives::view::Span;
 use crate::tensor::Spec;
+use crate::transforms::flat::Tracking;
 use crate::transforms::nan;
 
 /// A sum of 16-bit cotangents goes on in `f32` after this many. In `bf16`, 256 + 1 is 256.
@@ -91,9 +93,9 @@ impl Cotangents {
             };
             let step = slot.as_ref().expect("only the pass that owns a graph releases it");
             let mut backward = Backward { step, outputs, incoming: by_output, sums: self };
-            if is_observed() && Origin::current().is_none() {
-                let _origin =
-                    Origin { operation: step.primitive.name(), location: step.location, backward: true }.enter();
+            if is_observed() && ORIGIN.get().is_none() {
+                let origin = Origin { operation: step.primitive.name(), location: step.location, backward: true };
+                let _origin = ORIGIN.set(Some(origin));
                 if nan::is_on() {
                     nan::watch_backward(&*step.primitive, step.location, &mut backward);
                 } else {
@@ -112,6 +114,11 @@ impl Cotangents {
     pub(crate) fn get(&self, edge: &Edge) -> Option<Cotangent> {
         let sum = self.sums.get(&edge.vertex.address())?.by_output[edge.output].clone()?;
         Some(sum.cast(edge.spec().dtype))
+    }
+
+    /// Takes the sum that has reached an edge so far. A long sum of 16-bit floats is still in `f32`.
+    pub(crate) fn take(&mut self, edge: &Edge) -> Option<Cotangent> {
+        self.sums.get_mut(&edge.vertex.address())?.by_output[edge.output].take()
     }
 
     /// The gradient of a leaf, which is zero if nothing depends on it.
@@ -146,6 +153,10 @@ impl<'a> Backward<'a> {
     /// The spec of an input, if it wants a cotangent.
     pub(crate) fn wanted(&self, input: usize) -> Option<&'a Spec> {
         self.step.parents[input].as_ref().map(Edge::spec)
+    }
+
+    pub(crate) fn tracking(&self, input: usize) -> Tracking {
+        Tracking::of(self.step.parents[input].as_ref())
     }
 
     /// Whether it is worth telling an input which elements of its cotangent are masked out.
@@ -185,6 +196,25 @@ impl<'a> Backward<'a> {
         if let Some(edge) = &self.step.parents[input] {
             self.sums.add(edge, cotangent(edge.spec()).into());
         }
+    }
+
+    /// Takes what an input has been given so far, for a rule that adds to that in place and then gives it back.
+    pub(crate) fn take_sum(&mut self, input: usize) -> Option<Cotangent> {
+        self.sums.take(self.step.parents[input].as_ref()?)
+    }
+
+    /// Gives each input its entry, if it has one.
+    pub(crate) fn give_all(&mut self, cotangents: impl IntoIterator<Item = Option<Parts>>) {
+        for (input, parts) in cotangents.into_iter().enumerate() {
+            if let Some(parts) = parts {
+                self.give(input, |_| parts.into_cotangent());
+            }
+        }
+    }
+
+    /// Takes the cotangent of each output.
+    pub(crate) fn take_all(&mut self) -> Vec<Option<Parts>> {
+        (0..self.incoming.len()).map(|output| Parts::of(self.try_take_masked(output))).collect()
     }
 
     /// Adds `part` to some elements of an input's cotangent, in place. See [`Cotangent::add_part`].

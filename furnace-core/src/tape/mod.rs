@@ -3,22 +3,28 @@
 //! There is no global tape: each tracked tensor points to the vertex that made it, and each vertex to its parents, so a
 //! graph lives only as long as a tensor that needs it.
 
+mod attach;
 mod backward;
 mod cotangent;
+mod flow;
 mod release;
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::mem;
 use std::panic::Location;
 use std::sync::Mutex;
 
 use smallvec::{SmallVec, smallvec};
 
+pub(crate) use self::attach::Attachment;
 pub(crate) use self::backward::{Backward, Cotangents};
 pub(crate) use self::cotangent::Cotangent;
+pub(crate) use self::flow::{Flow, Parts};
 pub(crate) use self::release::{HeavyVertices, ReleaseOnDrop};
 use crate::Tensor;
-use crate::dispatch::{Arg, Args, KeptPrimitive, Level, Origin, Outputs, Primitive, interpret, is_observed};
+use crate::dispatch::context::ORIGIN;
+use crate::dispatch::{Arg, Args, KeptPrimitive, Level, Outputs, Primitive, interpret, is_observed};
 use crate::memory::Shared;
 use crate::tensor::{Mark, Spec};
 
@@ -129,21 +135,42 @@ impl Edge {
         &self.vertex.outputs[self.output]
     }
 
-    /// The least linear of the steps that lead to these edges.
-    pub(crate) fn linearity<'a>(roots: impl Iterator<Item = &'a Edge>) -> Linearity {
+    pub(crate) fn wants_mask(&self) -> bool {
+        self.vertex.wants_mask
+    }
+
+    /// Shows `visit` each step that leads to these edges.
+    fn for_each_step<'a>(roots: impl Iterator<Item = &'a Edge>, mut visit: impl FnMut(&Step)) {
         let mut waiting: Vec<Edge> = roots.cloned().collect();
-        let mut seen = std::collections::HashSet::new();
-        let mut linearity = Linearity::Linear;
+        let mut seen = HashSet::new();
         while let Some(Edge { vertex, .. }) = waiting.pop() {
             if seen.insert(vertex.address())
                 && let Some(step) = &*crate::lock(&vertex.step)
             {
-                let varied: SmallVec<[bool; 4]> = step.parents.iter().map(Option::is_some).collect();
-                linearity = linearity.max(step.primitive.linearity(&varied));
+                visit(step);
                 waiting.extend(step.parents.iter().flatten().cloned());
             }
         }
+    }
+
+    /// The least linear of the steps that lead to these edges.
+    pub(crate) fn linearity<'a>(roots: impl Iterator<Item = &'a Edge>) -> Linearity {
+        let mut linearity = Linearity::Linear;
+        Edge::for_each_step(roots, |step| {
+            let varied: SmallVec<[bool; 4]> = step.parents.iter().map(Option::is_some).collect();
+            linearity = linearity.max(step.primitive.linearity(&varied));
+        });
         linearity
+    }
+
+    /// What the steps that lead to these edges have saved, once each.
+    pub(crate) fn saved_values<'a>(roots: impl Iterator<Item = &'a Edge>) -> Vec<Tensor> {
+        let mut seen = HashSet::new();
+        let mut saved = Vec::new();
+        Edge::for_each_step(roots, |step| {
+            saved.extend(step.values.iter().filter(|value| seen.insert(value.address())).cloned())
+        });
+        saved
     }
 }
 
@@ -156,7 +183,7 @@ thread_local! {
 #[track_caller]
 pub(crate) fn record(primitive: &dyn Primitive, level: Level, inputs: &mut [Arg]) -> Outputs {
     // A step that a rule takes belongs to the line that the rule works for.
-    let location = is_observed().then(Origin::current).flatten().map_or(Location::caller(), |origin| origin.location);
+    let location = is_observed().then(|| ORIGIN.get()).flatten().map_or(Location::caller(), |origin| origin.location);
     // The vertex is large, so it is filled in where it lies.
     let mut shared = Shared::new_with(|| {
         let step = Step { primitive: primitive.boxed(), location, parents: SmallVec::new(), values: SmallVec::new() };
@@ -204,11 +231,7 @@ pub(crate) fn record(primitive: &dyn Primitive, level: Level, inputs: &mut [Arg]
             step.values.push(keep(output, has_bit(saved.outputs, position), &mut weight));
         }
     }
-    if weight < release::HEAVY_BYTES {
-        vertex.weight = weight as u32;
-    } else if let Some(heavy) = level.heavy_vertices() {
-        heavy.add(shared.clone(), weight);
-    }
+    weigh(&mut shared, weight, &level);
 
     let wrap = |output: &mut Tensor, level, edge| {
         *output = Tensor::track(level, mem::replace(output, Tensor::VACANT), Mark::Edge(edge))
@@ -222,6 +245,16 @@ pub(crate) fn record(primitive: &dyn Primitive, level: Level, inputs: &mut [Arg]
         }
     }
     outputs
+}
+
+/// Notes how many bytes a new vertex keeps alive.
+#[inline(always)]
+fn weigh(vertex: &mut Shared<Vertex>, weight: usize, level: &Level) {
+    if weight < release::HEAVY_BYTES {
+        vertex.get_mut().expect("a new vertex has one owner").weight = weight as u32;
+    } else if let Some(heavy) = level.heavy_vertices() {
+        heavy.add(vertex.clone(), weight);
+    }
 }
 
 /// What a step holds of a value. Its bytes are added to `weight`.

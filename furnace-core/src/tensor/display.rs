@@ -15,13 +15,13 @@ const EDGE_ITEMS: usize = 3;
 /// The precision of the format, as in `{x:.2}`, sets the digits after the point. The default is 4.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(number) = self.as_number() {
-            return write!(f, "{number}");
+        if self.is_number() {
+            return self.example().map_or_else(|| "<no value>".to_owned(), |number| number.to_string()).fmt(f);
         }
         let values = self.base();
         let mut text = PREFIX.to_owned();
         let mut suffixes = Vec::new();
-        let absent = crate::compile::trace::is_absent(values);
+        let absent = self.peek().is_none();
         if values.numel() == 0 || absent {
             text.push_str(if absent { "<no values>" } else { "[]" });
             if values.ndim() != 1 || absent {
@@ -29,7 +29,7 @@ impl fmt::Display for Tensor {
                 suffixes.push(format!("size=({})", sizes.join(", ")));
             }
         } else {
-            Cells::of(values, f.precision().unwrap_or(4)).write(&mut text, 0, 0)?;
+            crate::dispatch::untraced(|| Cells::of(values, f.precision().unwrap_or(4))).write(&mut text, 0, 0)?;
         }
         if !self.device().name().starts_with("cpu") {
             suffixes.insert(0, format!("device='{}'", self.device()));

@@ -2,6 +2,7 @@
 
 use super::{Content, Node, Spec};
 use crate::backend::{Layout, Storage};
+use crate::dispatch::{untraced, with_tracer};
 use crate::error::{OrRaise, ensure};
 use crate::layout::Dims;
 use crate::{DType, Device, Element, Tensor};
@@ -268,11 +269,16 @@ impl Tensor {
     /// Gives a host buffer in which the elements lie in row-major order, and the position of the first.
     #[track_caller]
     pub(crate) fn download(&self, operation: &str, dtype: DType) -> (Storage, usize) {
-        self.expect_readable(operation, "so its values cannot be read there; return it, or choose with `where_`");
+        self.expect_readable(
+            operation,
+            "so its values cannot be read there; return it, or choose with `where_` or `cond`",
+        );
         let base = self.base();
+        with_tracer(|tracer| tracer.note_read(base));
         // A view of a device's buffer is copied first, so that only its own elements cross the bus.
         let ready = dtype == base.dtype() && base.is_contiguous() && base.raw().storage.is_host();
-        let packed = if ready { base.clone() } else { base.copy_as(dtype, Layout::contiguous(base.shape())) };
+        let packed =
+            if ready { base.clone() } else { untraced(|| base.copy_as(dtype, Layout::contiguous(base.shape()))) };
         (self.device().backend().download(packed.raw().storage).or_raise(), packed.layout().offset())
     }
 }

@@ -7,12 +7,13 @@ mod host;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 pub(crate) mod ownership;
+mod staged;
 
 pub use host::IntoTensor;
+pub(crate) use staged::{NumberType, Staged, Symbol, Type, ValueId};
 
 use crate::args::Int;
 use crate::backend::{Layout, Output, RawTensor, Storage};
-use crate::compile::trace::Symbol;
 use crate::dispatch::Level;
 use crate::error::fail;
 use crate::memory::Shared;
@@ -49,8 +50,10 @@ enum Repr {
     Bool(u64),
     Int(u64),
     FloatBits(u64),
-    /// A number that is a run-time input of the function that is being compiled.
+    /// A number in a program that is being traced.
     Symbol(Shared<Symbol>),
+    /// An empty slot: its tensor was taken, is not needed, or is yet to be made.
+    Vacant,
 }
 
 pub(crate) struct Node {
@@ -80,6 +83,7 @@ impl Rewrites {
 }
 
 /// All that is known of a tensor but its values.
+#[derive(Debug, PartialEq)]
 pub(crate) struct Spec {
     pub(crate) dtype: DType,
     pub(crate) device: Device,
@@ -90,6 +94,7 @@ pub(crate) struct Spec {
 pub(crate) enum Content {
     Data(Storage),
     Tracked(Tracked),
+    Staged(Staged),
     /// State whose buffer is lent to a compiled function, or was lost when that failed.
     Poisoned,
 }
@@ -120,10 +125,10 @@ impl Tensor {
     pub fn dtype(&self) -> DType {
         match &self.0 {
             Repr::Node(node) => node.spec.dtype,
-            Repr::Bool(_) => DType::Bool,
+            Repr::Bool(_) | Repr::Vacant => DType::Bool,
             Repr::Int(_) => DType::I64,
             Repr::FloatBits(_) => DType::F64,
-            Repr::Symbol(symbol) => symbol.value.dtype(),
+            Repr::Symbol(symbol) => symbol.kind.dtype,
         }
     }
 
@@ -175,11 +180,20 @@ impl Tensor {
 
     /// Whether both are views of one buffer.
     pub fn shares_buffer(&self, other: &Tensor) -> bool {
-        self.base().raw().storage.address() == other.base().raw().storage.address()
+        let (ours, theirs) = (self.base(), other.base());
+        match (ours.staged(), theirs.staged()) {
+            (Some(ours), Some(theirs)) => ours.level == theirs.level && ours.buffer == theirs.buffer,
+            (None, None) => ours.raw().storage.address() == theirs.raw().storage.address(),
+            _ => false,
+        }
     }
 
-    /// Stands in a slot whose tensor was taken or is not needed.
-    pub(crate) const VACANT: Tensor = Tensor(Repr::Bool(0));
+    pub(crate) const VACANT: Tensor = Tensor(Repr::Vacant);
+
+    #[inline]
+    pub(crate) fn is_vacant(&self) -> bool {
+        matches!(self.0, Repr::Vacant)
+    }
 
     #[inline]
     pub(crate) fn number<T: Into<Scalar>>(value: T) -> Tensor {
@@ -275,13 +289,14 @@ impl Tensor {
 
     /// The value of a number. Looking at a symbol's ties the compiled program to that value.
     #[inline]
+    #[track_caller]
     pub(crate) fn as_number(&self) -> Option<Scalar> {
         match self.0 {
             Repr::Bool(value) => Some(Scalar::Bool(value != 0)),
             Repr::Int(value) => Some(Scalar::Int(value.cast_signed())),
             Repr::FloatBits(bits) => Some(Scalar::Float(f64::from_bits(bits))),
-            Repr::Symbol(ref symbol) => Some(symbol.look()),
-            Repr::Node(_) => None,
+            Repr::Symbol(ref symbol) => Some(symbol.read()),
+            Repr::Node(_) | Repr::Vacant => None,
         }
     }
 
@@ -296,27 +311,24 @@ impl Tensor {
         !matches!(self.0, Repr::Node(_))
     }
 
-    pub(crate) fn symbolic(symbol: Symbol) -> Tensor {
-        Tensor(Repr::Symbol(Shared::new(symbol)))
+    /// Whether it is a number, or a tensor that has elements and that nothing tracks.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.node().is_none_or(|node| matches!(node.content, Content::Data(_)))
     }
 
-    #[inline]
-    pub(crate) fn symbol(&self) -> Option<&Symbol> {
-        if let Repr::Symbol(symbol) = &self.0 { Some(symbol) } else { None }
-    }
-
-    /// A number that only this tensor and its clones have, while they live. Numbers have 0.
+    /// A number that only this tensor and its clones have, while they live. Numbers that are no symbols have 0.
     pub(crate) fn address(&self) -> usize {
-        if let Repr::Node(node) = &self.0 { node.address() } else { 0 }
+        match &self.0 {
+            Repr::Node(node) => node.address(),
+            Repr::Symbol(symbol) => symbol.address(),
+            Repr::Bool(_) | Repr::Int(_) | Repr::FloatBits(_) | Repr::Vacant => 0,
+        }
     }
 
     /// Whether one is a clone of the other.
     pub(crate) fn is_same(&self, other: &Tensor) -> bool {
-        match (&self.0, &other.0) {
-            (Repr::Node(a), Repr::Node(b)) => a.address() == b.address(),
-            (Repr::Symbol(a), Repr::Symbol(b)) => a.address() == b.address(),
-            _ => false,
-        }
+        self.address() != 0 && self.address() == other.address()
     }
 
     #[inline]
@@ -347,14 +359,21 @@ impl Tensor {
     #[inline]
     #[track_caller]
     pub(crate) fn raw(&self) -> RawTensor<'_> {
-        let Node { spec, content: Content::Data(storage), .. } = self.expect_node() else {
-            fail!(
-                Transform,
-                "compile_mut",
-                "this state is poisoned: a call failed while updating it; load or build it again"
-            )
-        };
+        let Node { spec, content: Content::Data(storage), .. } = self.expect_node() else { self.fail_without_values() };
         RawTensor { dtype: spec.dtype, layout: &spec.layout, storage }
+    }
+
+    #[cold]
+    #[track_caller]
+    fn fail_without_values(&self) -> ! {
+        if let Some(staged) = self.staged() {
+            staged.fail_outside("tensor");
+        }
+        fail!(
+            Transform,
+            "compile_mut",
+            "this state is poisoned: a call failed while updating it; load or build it again"
+        )
     }
 
     #[inline]
@@ -425,7 +444,12 @@ impl Spec {
     /// A tensor with `value` everywhere, which takes one element of memory.
     #[track_caller]
     pub(crate) fn constant(&self, value: impl Into<Scalar>) -> Tensor {
-        self.device.with_dtype(self.dtype).full((), value).broadcast(self.shape())
+        let device = self.device.with_dtype(self.dtype);
+        if self.layout.numel() == 0 {
+            device.full(self.shape(), value)
+        } else {
+            device.full((), value).broadcast(self.shape())
+        }
     }
 }
 

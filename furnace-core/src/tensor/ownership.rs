@@ -2,8 +2,7 @@
 
 use super::{Content, Node, Tensor};
 use crate::backend::Layout;
-use crate::compile::trace::is_absent;
-use crate::dispatch::Level;
+use crate::dispatch::{Level, is_tracing};
 use crate::tape::Edge;
 
 /// A number that two live tensors share exactly if they are the same `requires_grad` variable.
@@ -15,12 +14,12 @@ pub fn variable_id(tensor: &Tensor) -> Option<usize> {
 /// Copies the tensor unless it is the only owner of a row-major buffer, so that an update can then be in place. A
 /// `requires_grad` variable stays the same variable.
 ///
-/// It does nothing and gives `false` for a tensor that another transformation tracks, or that is being traced.
+/// It does nothing and gives `false` for a tensor that another transformation tracks, or inside a trace.
 #[inline]
 #[track_caller]
 pub fn own_buffer(tensor: &mut Tensor) -> bool {
     match tensor.node() {
-        Some(Node { content: Content::Data(storage), spec, .. }) if storage.is_host() || !is_absent(tensor) => {
+        Some(Node { content: Content::Data(storage), spec, .. }) if !is_tracing() => {
             if !(tensor.is_unique() && storage.is_unique() && spec.layout.is_packed()) {
                 *tensor = packed_copy(tensor);
             }

@@ -3,9 +3,9 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::without_finished;
-use crate::dispatch::{
-    Arg, Args, Level, Outputs, Primitive, Scope, apply, apply_all, independent_batches, with_batches,
-};
+use crate::args::{Int, at_least, options};
+use crate::dispatch::context::MARKER;
+use crate::dispatch::{Arg, Args, Level, Outputs, Primitive, Scope, apply, apply_all, marker_inside};
 use crate::error::{ensure, fail};
 use crate::layout::Dims;
 use crate::tensor::Mark;
@@ -30,26 +30,71 @@ use crate::{Tensor, Tree};
 pub fn vmap<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>) -> O {
     let scope = Scope::enter("vmap");
     let input = at.to_tree();
+    let Some(size) = common_size("vmap", &input) else { fail!(Shape, "vmap", "the input has no tensor to map over") };
+    run(&scope, Examples { size, independent: true }, f, input)
+}
+
+/// [`vmap`] with options.
+///
+/// With a chunk size it is a [`scan`](crate::scan) over the chunks, so `f` is traced, and its draws depend on that size.
+///
+/// ```
+/// use furnace::{VmapOptions, tensor, vmap_with};
+///
+/// assert_eq!(vmap_with(|x| x * x, &tensor([1, 2, 3]), VmapOptions::new().chunk_size(2)), tensor([1, 4, 9]));
+/// ```
+#[track_caller]
+pub fn vmap_with<T: Tree, O: Tree>(f: impl Fn(&T) -> O, at: &impl Point<T>, options: VmapOptions) -> O {
+    let _scope = Scope::enter("vmap");
+    let input = at.to_tree();
+    let (size, chunk) = match (common_size("vmap", &input), options.chunk_size) {
+        (Some(size), Some(chunk)) if chunk < size => (size, chunk),
+        _ => return vmap(f, &input),
+    };
+    let (chunks, rest) = (size / chunk, size % chunk);
+    let whole_chunks = input.map_tensors(|leaf| leaf.narrow(0, 0, size - rest).unflatten(0, [chunks, chunk]));
+    let ((), outputs) = crate::scan(|(), examples: &T| ((), vmap(&f, examples)), &(), &whole_chunks);
+    let outputs = outputs.map_tensors(|leaf| leaf.flatten(0, 1));
+    if rest == 0 {
+        return outputs;
+    }
+    let last = vmap(&f, &input.map_tensors(|leaf| leaf.narrow(0, size - rest, rest)));
+    outputs.zip_tensors(&last, |first, last| crate::cat([first, last], 0))
+}
+
+options! {
+    /// Options of [`vmap_with`].
+    VmapOptions {
+        /// The most examples that are worked on at once, which bounds the memory. By default that is all of them.
+        chunk_size: Option<usize> = None, |size: impl Int| Some(at_least("vmap", "chunk size", 1, size));
+    }
+}
+
+/// The size of dimension 0, which all tensors of a tree must have. It is `None` if there are none.
+#[track_caller]
+pub(crate) fn common_size(operation: &str, input: &impl Tree) -> Option<usize> {
     let mut sizes = Vec::new();
-    tree::inspect(&input, &mut |leaf, tensor| {
-        if !tensor.is_number() && sizes.first().is_none_or(|(size, _)| *size != tensor.shape().first().copied()) {
-            sizes
-                .push((tensor.shape().first().copied(), format!("{} has shape {:?}", leaf.describe(), tensor.shape())));
+    tree::inspect_unnamed(input, &mut |_, tensor| {
+        if !tensor.is_number() && sizes.first() != Some(&tensor.shape().first().copied()) {
+            sizes.push(tensor.shape().first().copied());
         }
     });
-    let size = match &sizes[..] {
-        [] => fail!(Shape, "vmap", "the input has no tensor to map over"),
-        [(Some(size), _)] => *size,
-        [(None, leaf), ..] => fail!(Shape, "vmap", "{leaf}, with no dimension to map over; capture it instead"),
-        [(_, first), (_, other), ..] => {
-            fail!(
-                Shape,
-                "vmap",
-                "{first}, but {other}; give them one size in dimension 0, or capture what is not batched"
-            )
-        }
+    if let [] | [Some(_)] = sizes[..] {
+        return sizes.pop().flatten();
+    }
+    let describe = |size: Option<usize>| {
+        let mut text = None;
+        tree::inspect(input, &mut |leaf, tensor| {
+            if !tensor.is_number() && tensor.shape().first().copied() == size {
+                text.get_or_insert_with(|| format!("{} has shape {:?}", leaf.describe(), tensor.shape()));
+            }
+        });
+        text.unwrap_or_default()
     };
-    run(&scope, Examples { size, independent: true }, f, input, &|_| true)
+    let first = describe(sizes[0]);
+    ensure!(sizes[0].is_some(), Shape, operation, "{first}, with no dimension to map over; capture it instead");
+    let other = describe(sizes[1]);
+    fail!(Shape, operation, "{first}, but {other}; give them one size in dimension 0, or capture what is not batched")
 }
 
 /// The dimension that a batch runs over.
@@ -60,26 +105,20 @@ pub(crate) struct Examples {
     pub(crate) independent: bool,
 }
 
-/// Maps `f` over the leaves whose position `is_batched` accepts.
-pub(super) fn run<T: Tree, O: Tree>(
-    scope: &Scope,
-    examples: Examples,
-    f: impl FnOnce(&T) -> O,
-    mut input: T,
-    is_batched: &dyn Fn(usize) -> bool,
-) -> O {
-    let (level, mut positions) = (scope.level(), 0..);
+pub(super) fn run<T: Tree, O: Tree>(scope: &Scope, examples: Examples, f: impl FnOnce(&T) -> O, mut input: T) -> O {
+    let level = scope.level();
     tree::update_unnamed(&mut input, &mut |_, tensor| {
-        if positions.next().is_some_and(is_batched) && !tensor.is_number() {
+        if !tensor.is_number() {
             *tensor = Tensor::track(level.clone(), without_finished(tensor).clone(), Mark::Batch);
         }
     });
-    let mut batches = independent_batches();
-    if examples.independent {
+    let mut output = if examples.independent {
         level.set_examples(examples.size);
-        batches.push((level.clone(), examples.size));
-    }
-    let mut output = with_batches(batches, || f(&input));
+        let _restore = MARKER.set(Some(marker_inside(level, examples.size)));
+        f(&input)
+    } else {
+        f(&input)
+    };
     tree::update_unnamed(&mut output, &mut |_, tensor| {
         let result = without_finished(tensor);
         *tensor =
@@ -90,7 +129,7 @@ pub(super) fn run<T: Tree, O: Tree>(
 
 /// The same value for every example. A number stays a number.
 #[track_caller]
-fn replicate(tensor: &Tensor, size: usize) -> Tensor {
+pub(crate) fn replicate(tensor: &Tensor, size: usize) -> Tensor {
     if tensor.is_number() { tensor.clone() } else { tensor.broadcast(&prepend(size, tensor.shape())) }
 }
 
@@ -145,8 +184,7 @@ impl<'a> Batch<'a> {
 /// Applies a primitive to inputs of which `level` batches some.
 #[track_caller]
 pub(crate) fn map(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg]) -> Outputs {
-    let batched = inputs.iter().find_map(|input| input.tracked_at(level)).expect("the level is an input's");
-    let size = batched.inner.shape()[0];
+    let size = super::flat::batch_size(inputs, level);
     let outputs = match primitive.as_update(size) {
         Some(update) if inputs[0].tracked_at(level).is_some() => {
             let (base, others) = inputs.split_at_mut(1);
@@ -168,8 +206,11 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn expect_readable(&self, operation: &str, mend: &str) {
         self.expect_unbatched(operation, mend);
-        let traced = crate::compile::trace::trace_of(operation, self.base()).is_some();
-        ensure!(!traced, Transform, operation, "the tensor differs from call to call inside `compile`, {mend}");
+        if let Some(staged) = self.base().staged() {
+            staged.level.expect_live(operation);
+            let (name, what) = (staged.level.name(), if staged.level.name() == "compile" { "call" } else { "run" });
+            fail!(Transform, operation, "the tensor differs from {what} to {what} inside `{name}`, {mend}");
+        }
     }
 
     /// Raises an error if this tensor differs by example. `problem` says what cannot be done with it then.

@@ -94,7 +94,7 @@ fn basis(like: &Tensor, start: usize, count: usize) -> Tensor {
 
 /// `vmap` in which all examples share each random draw, because they are directions at one point.
 fn directions<T: Tree, O: Tree>(name: &'static str, size: usize, f: impl FnOnce(&T) -> O, all: T) -> O {
-    batch::run(&Scope::enter(name), Examples { size, independent: false }, f, all, &|_| true)
+    batch::run(&Scope::enter(name), Examples { size, independent: false }, f, all)
 }
 
 /// Computes the second derivatives of a function whose result has one element. The answer has the input's shape twice.

@@ -4,6 +4,7 @@ pub(crate) mod batch;
 pub(crate) mod check;
 pub(crate) mod custom;
 pub mod finite;
+pub(crate) mod flat;
 pub(crate) mod forward;
 pub(crate) mod higher;
 pub(crate) mod implicit;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use crate::Tensor;
 use crate::defer::set_for_now;
-use crate::dispatch::{Arg, Args, Outputs, Primitive, interpret, observe, stop_observing};
+use crate::dispatch::{Arg, Args, Origin, Outputs, Primitive, interpret, observe, stop_observing, untraced};
 use crate::error::ensure;
 use crate::tape::Backward;
 use crate::tensor::Mark;
@@ -21,7 +21,7 @@ static EVERYWHERE: LazyLock<bool> = LazyLock::new(|| {
 });
 
 thread_local! {
-static IN_SCOPE: Cell<bool> = const { Cell::new(false) };
+    static IN_SCOPE: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs `f`, and stops at the first operation on this thread, forward or backward, that makes a NaN from values without one.
@@ -46,22 +46,22 @@ pub(crate) fn is_on() -> bool {
 
 fn has_nan(tensor: &Tensor) -> bool {
     if !tensor.is_differentiable() {
-        return tensor.as_number().is_some_and(|number| number.to::<f64>().is_nan());
+        return tensor.example().is_some_and(|number| number.to::<f64>().is_nan());
     }
     let in_tangent = |mark: &Mark| matches!(mark, Mark::Tangent(tangent) if has_nan(tangent));
-    tensor.base().isnan().peek().is_some_and(|nans| nans.any().item_as())
+    tensor.peek().is_some_and(|values| untraced(|| values.isnan().any().item_as()))
         || tensor.layers().any(|tracked| tracked.level.is_live() && in_tangent(&tracked.mark))
 }
 
 /// A rule may make a NaN and mask it, so only what leaves the rule is checked.
 #[track_caller]
-pub(crate) fn watch_forward(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
+pub(crate) fn watch_forward(primitive: &dyn Primitive, origin: Origin, inputs: &mut [Arg]) -> Outputs {
     // No input is spare, so that all can still be read afterwards.
     let outputs = interpret(primitive, &mut inputs.iter().map(|input| Arg::Kept(input)).collect::<Args>());
     let clean = !outputs.iter().any(has_nan) || inputs.iter().any(|input| has_nan(input));
     let part =
         || if outputs.iter().any(|output| has_nan(output.base())) { "its result" } else { "its forward derivative" };
-    ensure!(clean, Numerical, primitive.name(), "made a NaN in {}, called at {}", part(), Location::caller());
+    ensure!(clean, Numerical, primitive.name(), "made a NaN in {}, called at {}", part(), origin.location);
     outputs
 }
 

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use super::{expect_like, expect_some_float, without_finished};
-use crate::dispatch::{Level, Scope};
+use crate::dispatch::{Level, Scope, apply_one, with_tracer};
 use crate::error::{ensure, fail};
-use crate::tape::{Cotangent, Cotangents, Edge, Linearity, ReleaseOnDrop};
+use crate::primitives::view::StopGradient;
+use crate::tape::{Cotangents, Edge, ReleaseOnDrop};
 use crate::tensor::{Mark, Tracked};
 use crate::tree::{self, Point};
 use crate::{Tensor, Tree};
@@ -82,24 +83,13 @@ pub(super) fn linearize<T: Tree, O: Tree>(
     f: impl FnOnce(&T) -> O,
     at: &impl Point<T>,
 ) -> (O, Pullback<T, O>) {
-    linearize_masked(name, f, at, false)
-}
-
-/// With `wants_masks`, [`Pullback::pull`] says which elements of its results are masked out.
-#[track_caller]
-pub(crate) fn linearize_masked<T: Tree, O: Tree>(
-    name: &'static str,
-    f: impl FnOnce(&T) -> O,
-    at: &impl Point<T>,
-    wants_masks: bool,
-) -> (O, Pullback<T, O>) {
     let scope = Scope::enter(name);
     let level = scope.level();
     let graph = ReleaseOnDrop(level.clone());
     let (mut input, mut leaves) = (at.to_tree(), Vec::new());
     expect_some_float(name, &input);
     tree::update_unnamed(&mut input, &mut |leaf, tensor| {
-        let edge = leaf.is_trained().then(|| Edge::leaf(tensor, wants_masks));
+        let edge = leaf.is_trained().then(|| Edge::leaf(tensor, false));
         if let Some(edge) = &edge {
             *tensor = Tensor::track(level.clone(), without_finished(tensor).clone(), Mark::Edge(edge.clone()));
         }
@@ -138,37 +128,16 @@ impl<T: Tree, O: Tree> Pullback<T, O> {
     #[track_caller]
     pub fn call(&self, cotangent: &impl Point<O>) -> T {
         let given = expect_like("Pullback::call", "cotangent", &self.output, &cotangent.to_tree());
-        let cotangents = self.propagate(given.into_iter().map(|cotangent| Some(cotangent.into())));
-        let mut gradient = self.input.mirror();
-        fill_gradients(&mut gradient, &self.leaves, &cotangents);
-        gradient
-    }
-
-    /// [`call`](Self::call) for rules: from the cotangent of each leaf of the output to that of each of the input. `None` is zero.
-    pub(crate) fn pull(&self, given: impl IntoIterator<Item = Option<Cotangent>>) -> Vec<Option<Cotangent>> {
-        let cotangents = self.propagate(given);
-        self.leaves.iter().map(|leaf| cotangents.get(leaf.as_ref()?)).collect()
-    }
-
-    fn propagate(&self, given: impl IntoIterator<Item = Option<Cotangent>>) -> Cotangents {
         let mut cotangents = Cotangents::default();
         for (root, cotangent) in self.roots.iter().zip(given) {
-            if let (Some(root), Some(cotangent)) = (root, cotangent) {
-                cotangents.add(root, cotangent);
+            if let Some(root) = root {
+                cotangents.add(root, cotangent.into());
             }
         }
         cotangents.propagate(false);
-        cotangents
-    }
-
-    /// How the function's result depends on its input.
-    pub(crate) fn linearity(&self) -> Linearity {
-        let has_constant = self.roots.iter().any(Option::is_none);
-        Edge::linearity(self.roots.iter().flatten()).max(if has_constant {
-            Linearity::Affine
-        } else {
-            Linearity::Linear
-        })
+        let mut gradient = self.input.mirror();
+        fill_gradients(&mut gradient, &self.leaves, &cotangents);
+        gradient
     }
 }
 
@@ -254,7 +223,11 @@ impl Tensor {
 
     /// Gives these values as a constant: no derivative, of any level, passes through the result.
     #[must_use]
+    #[track_caller]
     pub fn detach(&self) -> Tensor {
+        if self.base().staged().is_some() && self.is_floating_point() {
+            return apply_one(&StopGradient, [self]);
+        }
         match self.tracked() {
             None => self.unchanged(),
             Some(Tracked { level, inner, mark: Mark::Batch }) => {
@@ -271,11 +244,13 @@ impl Tensor {
 
     /// Whether `backward` could reach this tensor.
     pub(crate) fn has_outermost(&self) -> bool {
+        with_tracer(|tracer| tracer.note_use_of_variables());
         self.layers().any(|tracked| tracked.level.is_outermost())
     }
 
     /// Cuts the graph of the outermost level, and of no other. With `variable`, the result is a new leaf of it.
     pub(crate) fn with_outermost(&self, variable: bool) -> Tensor {
+        with_tracer(|tracer| tracer.note_use_of_variables());
         let tensor = without_finished(self);
         match tensor.tracked() {
             Some(Tracked { level, inner, mark }) if !level.is_outermost() => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use furnace_core::internal::{at_least, ensure, fail, lstm_sequence};
-use furnace_core::{Int, Tensor, Tree, cat, stack};
+use furnace_core::{Int, ScanOptions, Tensor, Tree, cat, scan_with, stack};
 
 use super::cell::{Recurrence, State, Weights};
 use super::{Activation, Dropout};
@@ -61,13 +61,31 @@ impl Design {
             (state[0], state[1]) = (hiddens.select(0, if reverse { 0 } else { -1 }), last_cell);
             return hiddens;
         }
-        let mut steps = projected.unbind(0);
-        for taken in 0..steps.len() {
-            let time = if reverse { steps.len() - 1 - taken } else { taken };
-            self.recurrence.advance(state, &steps[time], cell);
-            steps[time] = state[0].clone();
-        }
-        stack(steps, 0)
+        let step = |state: &Vec<Tensor>, projected: &Tensor| {
+            let mut state = state.clone();
+            self.recurrence.advance(&mut state, projected, cell);
+            let hidden = state[0].clone();
+            (state, hidden)
+        };
+        let options = ScanOptions::new().reverse(reverse);
+        let later_steps = projected.size(0) - 1;
+        let has_one_dtype = state.iter().chain([cell.weight_hh]).all(|part| part.dtype() == projected.dtype());
+        let (last, hiddens) = if has_one_dtype && later_steps > 0 {
+            scan_with(step, &state.to_vec(), &projected, options)
+        } else {
+            // The first step may change the state's dtype, as under `autocast`, which no step of a loop may.
+            let (after_first, first) = step(&state.to_vec(), &projected.select(0, if reverse { -1 } else { 0 }));
+            let (mut last, mut hiddens) = (after_first, first.unsqueeze(0));
+            if later_steps > 0 {
+                let later;
+                (last, later) =
+                    scan_with(step, &last, &projected.narrow(0, usize::from(!reverse), later_steps), options);
+                hiddens = cat(if reverse { [later, hiddens] } else { [hiddens, later] }, 0);
+            }
+            (last, hiddens)
+        };
+        state.clone_from_slice(&last);
+        hiddens
     }
 
     #[track_caller]

@@ -1,7 +1,7 @@
 //! Fuses the elementwise work on the result of a matrix product or convolution, such as a bias and an activation, into it.
 
 use super::fuse::is_elementwise;
-use super::{lower, readers};
+use super::{build_kernel, readers};
 use crate::backend::fuser::{Kernel, Producer};
 use crate::backend::{ConvPart, Op};
 use crate::compile::graph::{Graph, Node, Value, Work};
@@ -44,7 +44,7 @@ fn is_product(graph: &Graph, node: &Node) -> bool {
 fn absorb(graph: &Graph, product: &Node, reader: usize) -> Result<Option<Node>> {
     let (Work::Primitive(op), result) = (&product.work, &product.outputs[0]) else { return Ok(None) };
     let mut node = match is_elementwise(graph, &graph.nodes[reader]) {
-        true => lower::fuse(graph, &[reader], &|_| true)?,
+        true => build_kernel::fuse(graph, &[reader], &|_| true)?,
         false => graph.nodes[reader].clone(),
     };
     let Work::Fused(prepared) = &node.work else { return Ok(None) };

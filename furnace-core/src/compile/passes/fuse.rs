@@ -3,10 +3,12 @@
 //! A group stays open while only its own members read its values. The first read from outside closes it, so every member
 //! comes before every outside reader, and the group can run where its last member stood.
 
-use super::{lower, readers};
+use std::collections::HashMap;
+
+use super::{build_kernel, readers};
 use crate::backend::fuser::{Across, MAX_ROW};
 use crate::backend::{Layout, Op, ReduceKind};
-use crate::compile::graph::{Graph, Node};
+use crate::compile::graph::{BufferId, Graph, Node};
 use crate::{DType, Result};
 
 /// Once other work has written this much, a group's inputs have left the cache, and waiting longer only keeps them alive.
@@ -34,7 +36,7 @@ pub(super) fn is_elementwise(graph: &Graph, node: &Node) -> bool {
     };
     // Transposing needs square blocks, which a kernel's tiles are not.
     let streams = |layout: &Layout| {
-        lower::axes(layout, &output.layout)
+        build_kernel::axes(layout, &output.layout)
             .iter()
             .map(|axis| axis.1)
             .filter(|&stride| stride > 0)
@@ -84,7 +86,7 @@ pub(super) fn run(graph: &mut Graph, groups: Vec<Vec<usize>>) -> Result<()> {
     for members in groups {
         nodes.push(match members[..] {
             [only] => graph.nodes[only].clone(),
-            _ => lower::fuse(graph, &members, &|buffer| {
+            _ => build_kernel::fuse(graph, &members, &|buffer| {
                 readers[buffer].iter().any(|reader| members.binary_search(reader).is_err())
             })?,
         });
@@ -107,11 +109,23 @@ fn partition(graph: &Graph) -> Vec<Vec<usize>> {
     // For each buffer, the node that makes it, which is also the number of the group that this began.
     let (mut maker, mut traffic) = (vec![None::<usize>; graph.buffers.len()], 0);
     let mut elementwise = Vec::with_capacity(graph.nodes.len());
+    let is_updated = graph.updated_buffers();
+    let mut readers_of_updated = HashMap::<BufferId, Vec<usize>>::new();
     for (position, node) in graph.nodes.iter().enumerate() {
         elementwise.push(is_elementwise(graph, node));
         let reduction = as_reduction(graph, node);
         let row = reduction.and_then(|(.., row)| row);
         groups.push(Group { members: vec![position], parent: position, open: elementwise[position], row, traffic });
+        // A group that has read a buffer must run before that is overwritten.
+        for base in node.overwritten_inputs() {
+            for reader in readers_of_updated.remove(&base.buffer).unwrap_or_default() {
+                let group = root(&mut groups, reader);
+                groups[group].open = false;
+            }
+        }
+        for read in node.reads().filter(|read| is_updated[read.buffer]) {
+            readers_of_updated.entry(read.buffer).or_default().push(position);
+        }
         // Closing comes first: one read that is out of step rules out a group that another read could have joined.
         for joining in [false, true] {
             for read in node.reads() {

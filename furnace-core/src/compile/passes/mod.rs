@@ -1,10 +1,11 @@
 //! The compiler's passes. Each takes time in proportion to the graph.
 
+mod build_kernel;
 mod common;
 mod dead;
+mod early_copies;
 mod epilogue;
 mod fuse;
-mod lower;
 pub(crate) mod recompute;
 mod simplify;
 mod updates;
@@ -24,11 +25,16 @@ pub(super) fn run(graph: &mut Graph, rule: Rule, observe: Observer) -> Result<()
     optimize(graph, rule, observe)
 }
 
-/// The passes that only remove work.
+/// The passes that need no decision.
 pub(super) fn tidy(graph: &mut Graph, observe: Observer) -> Result<()> {
     in_turn(
         graph,
-        &[("simplify", simplify::run), ("common subexpressions", common::run), ("dead code", dead::run)],
+        &[
+            ("simplify", simplify::run),
+            ("common subexpressions", common::run),
+            ("dead code", dead::run),
+            ("early copies", early_copies::run),
+        ],
         observe,
     )
 }

@@ -10,6 +10,8 @@ use crate::{DType, Result, Scalar};
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
     // For each buffer that is a negation, the buffer that was negated.
     let mut negation_of: Vec<Option<BufferId>> = vec![None; graph.buffers.len()];
+    // For each buffer that is filled with one number, that number.
+    let mut filled_with: Vec<Option<Scalar>> = vec![None; graph.buffers.len()];
     rewrite(graph, |graph, node| {
         let output = node.outputs.first()?.clone();
         let whole = |value: &Value| {
@@ -17,14 +19,19 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
             value.access().filter(same).filter(|read| graph.in_step(read, &output.layout)).map(|read| read.buffer)
         };
         let equal = match *node.op()? {
-            Op::Convert(_) => whole(&node.inputs[0]),
+            Op::Convert(_) => {
+                if let Value::Number(Number::Constant(number)) = node.inputs[0] {
+                    filled_with[output.buffer] = Some(number.rounded_to(graph.buffers[output.buffer].dtype));
+                }
+                whole(&node.inputs[0])
+            }
             Op::Map(ref map) if map.function == E::Neg => {
                 negation_of[output.buffer] = whole(&node.inputs[0]);
                 negation_of[negation_of[output.buffer]?]
             }
             Op::Map(ref map) => {
                 let (function, dtype) = (map.function, map.dtype);
-                inline_constants(graph, node);
+                inline_constants(graph, &filled_with, node);
                 whole(&node.inputs[untouched_operand(function, dtype, &node.inputs)?])
             }
             _ => None,
@@ -35,9 +42,13 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
 }
 
 /// Replaces each operand that repeats one constant element, such as the seed of a backward pass, with a number.
-fn inline_constants(graph: &Graph, node: &mut Node) {
+fn inline_constants(graph: &Graph, filled_with: &[Option<Scalar>], node: &mut Node) {
     for input in &mut node.inputs {
         let Value::Tensor(Access { buffer, layout }) = input else { continue };
+        if let Some(number) = filled_with[*buffer] {
+            *input = Value::Number(Number::Constant(number));
+            continue;
+        }
         let (Source::Constant(storage), dtype) = (&graph.buffers[*buffer].source, graph.buffers[*buffer].dtype) else {
             continue;
         };

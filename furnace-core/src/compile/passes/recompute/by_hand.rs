@@ -54,6 +54,7 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
         .collect();
     // The values that only fused kernels read, element for element, and so need not be in memory.
     let mut in_registers = vec![false; graph.buffers.len()];
+    let is_updated = graph.updated_buffers();
     let mut chosen: HashMap<BufferId, usize> = HashMap::new();
     for (position, node) in graph.nodes.iter().enumerate().filter(|(position, _)| elementwise[*position]) {
         let buffer = node.outputs[0].buffer;
@@ -78,7 +79,8 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
             operand_bytes: node.reads().map(bytes_of).sum(),
             spilled_bytes: node.reads().filter(|read| in_registers[read.buffer]).map(bytes_of).sum(),
         };
-        let recompute = readers[buffer].len() > 1 && !later.is_empty() && candidate.should_recompute();
+        let can_move = node.reads().all(|read| !is_updated[read.buffer]);
+        let recompute = can_move && readers[buffer].len() > 1 && !later.is_empty() && candidate.should_recompute();
         if recompute {
             chosen.insert(buffer, position);
         }

@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::features::{Features, Survey};
 use crate::backend::Op;
 use crate::compile::Objective;
-use crate::compile::graph::{BufferId, Graph, Node};
+use crate::compile::graph::{BufferId, Graph, Node, Work};
 use crate::compile::passes::fuse::{self, is_elementwise};
 use crate::compile::passes::readers;
 
@@ -56,9 +56,9 @@ pub(super) struct Schedule {
     pub(super) peak: Option<(usize, usize)>,
 }
 
-/// A reduction may add in another order outside its kernel. What can fail includes every effect, check and transfer.
+/// A reduction may add in another order outside its kernel.
 fn can_repeat(graph: &Graph, node: &Node) -> bool {
-    !graph.can_fail(node) && !matches!(node.op(), Some(Op::Reduce(_)))
+    !graph.can_fail(node) && !matches!(node.work, Work::Host(_)) && !matches!(node.op(), Some(Op::Reduce(_)))
 }
 
 impl Schedule {

@@ -58,5 +58,5 @@ pub(super) fn run(graph: &mut Graph, rule: Rule) -> Result<Vec<Vec<usize>>> {
 fn has_unlimited_kernels(graph: &Graph) -> bool {
     let is_unlimited =
         |device: Device| device.backend().fuser().is_some_and(|fuser| fuser.largest_group() == usize::MAX);
-    graph.buffers.iter().all(|buffer| is_unlimited(buffer.device))
+    graph.nodes.iter().flat_map(|node| &node.outputs).all(|output| is_unlimited(graph.buffers[output.buffer].device))
 }

@@ -1,0 +1,73 @@
+//! A program under forward mode and under `vmap`.
+
+use std::sync::Arc;
+
+use super::{Program, Trace};
+use crate::dispatch::context::SALT;
+use crate::transforms::batch::replicate;
+use crate::transforms::flat::{Dual, map_examples, push_forward};
+
+/// A transformed program, and which outputs of the original the transformation reaches.
+pub(crate) struct Transformed {
+    pub(crate) program: Arc<Program>,
+    pub(crate) reached: Vec<bool>,
+}
+
+#[derive(PartialEq)]
+enum Key {
+    Forward { tracked: Vec<bool>, forced: Vec<bool> },
+    Batch { size: usize, batched: Vec<bool>, forced: Vec<bool>, salt: i64 },
+}
+
+/// `forced` may be shorter than the outputs.
+fn with_forced(reached: impl IntoIterator<Item = bool>, forced: &[bool]) -> Vec<bool> {
+    reached
+        .into_iter()
+        .enumerate()
+        .map(|(output, is_reached)| is_reached || forced.get(output) == Some(&true))
+        .collect()
+}
+
+impl Program {
+    /// The program in which each `tracked` input is followed by its tangent, and so is each output that gets one. An output that
+    /// is `forced` has one in any case.
+    pub(crate) fn with_tangents(&self, tracked: &[bool], forced: &[bool]) -> Arc<Transformed> {
+        self.derived(Key::Forward { tracked: tracked.to_vec(), forced: forced.to_vec() }, || {
+            let mut reached = Vec::new();
+            let program = Trace::derive(|inputs| {
+                let types = self.input_types().into_iter().zip(tracked);
+                let list = inputs.add(
+                    types
+                        .flat_map(|(kind, &is_tracked)| [Some(kind.clone()), is_tracked.then(|| kind.packed())])
+                        .flatten(),
+                );
+                let outputs = push_forward(Dual::gather(list, tracked), |values| self.evaluate(values));
+                reached = with_forced(outputs.iter().map(|output| output.tangent.is_some()), forced);
+                Dual::interleave(outputs, &reached)
+            });
+            Transformed { program, reached }
+        })
+    }
+
+    /// The program for a batch of `size`, which is dimension 0 of the `batched` inputs and of the outputs that it reaches. An
+    /// output that is `forced` has that dimension in any case.
+    pub(crate) fn for_batch(&self, size: usize, batched: &[bool], forced: &[bool]) -> Arc<Transformed> {
+        self.derived(Key::Batch { size, batched: batched.to_vec(), forced: forced.to_vec(), salt: SALT.get() }, || {
+            let mut reached = Vec::new();
+            let program = Trace::derive(|inputs| {
+                let types = self.input_types().into_iter().zip(batched);
+                let list =
+                    inputs.add(types.map(|(kind, &is_batched)| if is_batched { kind.stacked(size) } else { kind }));
+                let (mut outputs, has_batch) = map_examples(list, batched, |values| self.evaluate(values));
+                reached = with_forced(has_batch.iter().copied(), forced);
+                for (position, output) in outputs.iter_mut().enumerate() {
+                    if reached[position] && !has_batch[position] {
+                        *output = replicate(output, size);
+                    }
+                }
+                outputs
+            });
+            Transformed { program, reached }
+        })
+    }
+}
