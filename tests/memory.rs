@@ -19,6 +19,10 @@ fn pool() {
         what_outlives_a_gradient_keeps_no_activations();
         attention_needs_memory_linear_in_the_sequence();
         the_memory_objective_lowers_the_peak_and_keeps_the_bits();
+        programs_share_what_they_compute_from_weights();
+        a_loop_keeps_no_copy_of_what_it_captures();
+        a_loop_writes_its_carry_in_place();
+        checkpoints_keep_a_long_loop_small();
         memory_stays_flat_for_100_000_steps_of_changing_shapes();
     });
 }
@@ -45,6 +49,78 @@ fn a_weight_with_many_uses_has_one_gradient() {
     let before = stats().used_bytes;
     drop(grad(|weight| (0..100).fold(ones([1, 512]), |x, _| x.linear(weight, None).tanh()).sum(), &weight));
     assert!(stats().peak_bytes - before < 5 << 20, "{:?}", stats());
+}
+
+/// The result of `f`, and the most megabytes that it had in use.
+fn with_peak<R>(f: impl FnOnce() -> R) -> (R, usize) {
+    memory::empty_cache();
+    let before = stats().used_bytes;
+    let result = f();
+    (result, stats().peak_bytes.saturating_sub(before) >> 20)
+}
+
+fn programs_share_what_they_compute_from_weights() {
+    let layer = nn::Linear::new(1024, 1024);
+    let (f, before) = (compile(|x: &Tensor| autocast(DType::BF16, || layer.forward(x))), stats().used_bytes);
+    (1..=6).for_each(|batch| drop(f.call(&ones([batch, 1024]))));
+    assert!(stats().used_bytes.saturating_sub(before) < 5 << 20, "{:?}", stats());
+}
+
+fn a_loop_keeps_no_copy_of_what_it_captures() {
+    let (shift, places) = (eye(500).roll(1, 0).to(DType::F64), arange(0, 500, 1).to(DType::F64));
+    let first = places.eq(0).to(DType::F64);
+    for inside_a_branch in [false, true] {
+        let f = |(w, h): &(Tensor, Tensor)| {
+            let step = |i: &Tensor, h: &Tensor| match inside_a_branch {
+                true => cond(&i.ge(0), |h| w.matmul(h), Tensor::clone, h),
+                false => w.matmul(h),
+            };
+            fori_loop(step, h, 0..2003).dot(&places)
+        };
+        let ((value, (by_w, by_h)), peak) = with_peak(|| value_and_grad(f, &(&shift, &first)));
+        assert_eq!((value.item(), by_w.sum().item(), by_h), (3.0, 249_874_250.0, places.roll(-3, 0)));
+        assert!(peak < 40, "{peak} MB");
+    }
+}
+
+fn a_loop_writes_its_carry_in_place() {
+    let (n, w) = (20_000, tensor(0.5));
+    let ramp = |w: &Tensor, m: &Tensor| {
+        let mut b = w.like().zeros([n]);
+        b.set(0, w);
+        let step = |(i, b): &(Tensor, Tensor)| {
+            let mut b = b.clone();
+            b.set(i, b.i(i - 1) + w);
+            (i + 1, b)
+        };
+        while_loop(|(i, _)| i.lt(m), step, &(tensor(1i64), b)).1.sum()
+    };
+    let m = tensor([n, n / 2]);
+    let (results, peak) = with_peak(|| vmap(|m| value_and_grad(|w| ramp(w, m), &w), &m));
+    assert_eq!(results, (tensor([100_005_000.0, 25_002_500.0]), tensor([200_010_000.0, 50_005_000.0])));
+    let (total, peak_of_sum) = with_peak(|| grad(|w| vmap(|m| ramp(w, m), &m).sum(), &w));
+    assert_eq!(total, tensor(250_015_000.0));
+    assert!(peak.max(peak_of_sum) < 50, "{peak} and {peak_of_sum} MB");
+    // A copy would show as a kernel that reads the old carry beside the one that it writes.
+    let explanation = compile(|m| vmap(|m| grad(|w| ramp(w, m), &w), m)).explain(&m).to_string();
+    assert!(!explanation.contains("scatter(arg"), "{explanation}");
+}
+
+fn checkpoints_keep_a_long_loop_small() {
+    let steps = 200_000;
+    let step = |c: &Tensor| c + c.sin() * 1e-6;
+    let mut results = Vec::new();
+    for (checkpointing, most) in
+        [(Checkpointing::Off, 500), (Checkpointing::SquareRoot, 2), (Checkpointing::Logarithmic, 1)]
+    {
+        let f = |x: &Tensor| {
+            fori_loop_with(|_, c| step(c), x, 0..steps, LoopOptions::new().checkpointing(checkpointing)).sum()
+        };
+        let (gradient, peak) = with_peak(|| grad(f, &ones([16])));
+        assert!(peak < most && (checkpointing != Checkpointing::Off || peak > 10), "{checkpointing:?}: {peak} MB");
+        results.push(gradient);
+    }
+    assert!(results.iter().all(|gradient| *gradient == results[0]));
 }
 
 fn what_outlives_a_gradient_keeps_no_activations() {

@@ -163,8 +163,8 @@ fn no_steps() {
     }
 }
 
-/// `b[i] = b[i - 1] + w` for `i` below `m`, in a vector of length `n`.
-pub fn ramp(w: &Tensor, m: &Tensor, n: usize) -> Tensor {
+/// `b[i] = b[i - 1] + w` for `i` below `m`, in a vector of length `n`. `memory.rs` checks what that costs.
+fn ramp(w: &Tensor, m: &Tensor, n: usize) -> Tensor {
     let mut b = w.like().zeros([n]);
     b.set(0, w);
     let step = |(i, b): &(Tensor, Tensor)| {

@@ -1,5 +1,6 @@
 //! The library's behaviour through its public API, in one binary so that it links once.
 
+mod captures;
 mod compiled;
 mod errors;
 mod extremes;
@@ -26,3 +27,4 @@ mod support;
 mod tensors;
 mod transforms;
 mod trees;
+mod windows;

@@ -13,7 +13,7 @@ use crate::dispatch::{Arg, apply_one};
 use crate::error::ensure;
 use crate::layout::Dims;
 use crate::primitives::index::Put;
-use crate::primitives::view::{Span, Spans, View, Write, whole};
+use crate::primitives::view::{Span, Spans, View, Write, inverse, whole};
 use crate::{DType, Operand, Tensor, where_};
 
 /// One entry of a subscript. Integers, ranges, tensors, and slices or `Vec`s of positions convert into it.
@@ -29,6 +29,10 @@ enum Entry {
         step: usize,
     },
     Tensor(Tensor),
+    Window {
+        start: Tensor,
+        len: usize,
+    },
     /// It becomes a tensor once the device is known.
     List(Vec<i64>),
     NewAxis,
@@ -50,6 +54,28 @@ impl Index {
             }
             other => crate::error::fail!(Index, "Index::step", "needs a range, but got {other:?}"),
         }
+    }
+
+    /// `len` places from `start`, which is a tensor of one integer: Python's `start:start + len`, with a shape that does not depend on
+    /// the position. So it works inside `compile`, loops and `vmap`. The window must lie inside the dimension.
+    ///
+    /// ```
+    /// use furnace::{Index, tensor};
+    ///
+    /// let mut x = tensor([1, 2, 3, 4]);
+    /// x.set(Index::window(&tensor(2), 2), x.i(Index::window(&tensor(0), 2)));
+    /// assert_eq!(x, tensor([1, 2, 1, 2]));
+    /// ```
+    #[track_caller]
+    pub fn window(start: &Tensor, len: impl Int) -> Index {
+        let (name, shape) = ("Index::window", start.shape());
+        ensure!(
+            start.numel() == 1,
+            Shape,
+            name,
+            "the start has shape {shape:?}; give it one element, and use `vmap` for many"
+        );
+        Index(Entry::Window { start: start.as_indices(name).reshaped(&[]), len: at_least(name, "length", 0, len) })
     }
 
     fn range<I: Int>(range: &impl RangeBounds<I>) -> Index {
@@ -143,6 +169,8 @@ struct Selection {
     shape: Dims,
     /// Each index tensor, with its dimension in `shape`.
     tensors: Vec<(usize, Tensor)>,
+    /// The dimension of the result that each window has. The windows are among the index tensors, and span their dimensions.
+    windows: Dims,
 }
 
 /// Index tensors merged into one, over one merged dimension.
@@ -181,6 +209,8 @@ impl Selection {
         let ellipses = entries.iter().filter(|Index(entry)| matches!(entry, Entry::Ellipsis)).count();
         ensure!(ellipses <= 1, Index, operation, "a subscript can have only one ellipsis");
         let (mut spans, mut shape, mut tensors, mut dim) = (whole(sizes), Dims::new(), Vec::new(), 0);
+        let window_count = entries.iter().filter(|Index(entry)| matches!(entry, Entry::Window { .. })).count();
+        let mut windows = Dims::new();
         for index in entries {
             let covered =
                 &sizes[dim..][..if let Entry::Ellipsis = index.0 { sizes.len() - named } else { width(&index) }];
@@ -202,6 +232,20 @@ impl Selection {
                     tensors.push((shape.len(), checked(operation, &indices, dim, sizes[dim])));
                     shape.push(sizes[dim]);
                 }
+                Entry::Window { start, len } => {
+                    let size = sizes[dim];
+                    ensure!(
+                        len <= size,
+                        Index,
+                        operation,
+                        "a window of {len} does not fit dimension {dim} of size {size}"
+                    );
+                    let start = where_(&start.lt(0), &start + size, &start).to(x.device());
+                    let positions = in_range(operation, start + x.device().indices(len), dim, size);
+                    windows.push(shape.len() + windows.len() - tensors.len());
+                    tensors.push((shape.len(), positions.with_ones_at(1, window_count - windows.len())));
+                    shape.push(size);
+                }
                 Entry::List(list) => {
                     tensors.push((shape.len(), checked(operation, &x.device().tensor(list), dim, sizes[dim])));
                     shape.push(sizes[dim]);
@@ -212,7 +256,11 @@ impl Selection {
             dim += covered.len();
         }
         shape.extend_from_slice(&sizes[dim..]);
-        Selection { spans, shape, tensors }
+        let with_dimensions = tensors.iter().filter(|(_, index)| index.ndim() > 0).count();
+        let problem =
+            "a window goes with integers, ranges and single positions only; select with the other tensors afterwards";
+        ensure!(windows.is_empty() || with_dimensions == windows.len(), Index, operation, "{problem}");
+        Selection { spans, shape, tensors, windows }
     }
 
     /// As in NumPy, the indices' dimensions replace the indexed ones if those are adjacent, and otherwise come first.
@@ -267,6 +315,16 @@ impl Selection {
         positions
     }
 
+    /// The order that moves the windows' dimensions from where a look-up puts them to where ranges would have them.
+    fn result_order(&self, lookup: &Lookup) -> Dims {
+        let looked_up = lookup.dim..lookup.dim + self.windows.len();
+        let mut order: Dims = (0..lookup.shape().len()).filter(|dim| !looked_up.contains(dim)).collect();
+        for (&place, dim) in self.windows.iter().zip(looked_up) {
+            order.insert(place, dim);
+        }
+        order
+    }
+
     #[track_caller]
     fn view(&self, x: &Tensor) -> Tensor {
         x.part(self.spans.clone()).reshaped(&self.shape)
@@ -278,10 +336,15 @@ impl Selection {
 fn checked(operation: &'static str, indices: &Tensor, dim: usize, size: usize) -> Tensor {
     let indices = indices.as_indices(operation);
     let resolved = where_(&(indices.lt(0) & indices.ge(-(size as i64))), &indices + size, &indices);
+    in_range(operation, resolved, dim, size)
+}
+
+#[track_caller]
+fn in_range(operation: &'static str, positions: Tensor, dim: usize, size: usize) -> Tensor {
     // Looking them up in zeros checks them on the device, and adding the result keeps that from being optimised away.
-    let zeros = indices.spec().with_shape(&[size]).constant(0);
+    let zeros = positions.spec().with_shape(&[size]).constant(0);
     let gather = Gather { caller_dim: dim, ..Gather::new(operation, 0) };
-    apply_one(&gather, [&zeros, &resolved.ravel()]).reshaped(resolved.shape()) + resolved
+    apply_one(&gather, [&zeros, &positions.ravel()]).reshaped(positions.shape()) + positions
 }
 
 impl Tensor {
@@ -313,7 +376,7 @@ impl Tensor {
                 apply_one(&Gather::new("index", lookup.dim), [&merged, &lookup.spread_index()])
             }
         };
-        picked.reshaped(&lookup.shape())
+        picked.reshaped(&lookup.shape()).permuted(selection.result_order(&lookup))
     }
 
     /// Writes `value`, broadcast and cast, to what [`i`](Self::i) would select. It is differentiable, and other tensors that
@@ -359,8 +422,10 @@ impl Tensor {
             None if value.is_number() => value.clone(),
             None => fit(&selection.shape).broadcast_to("set", &selection.shape),
             Some(lookup) => {
-                let selected = lookup.shape();
+                let (order, looked_up) = (selection.result_order(&lookup), lookup.shape());
+                let selected: Dims = order.iter().map(|&dim| looked_up[dim]).collect();
                 let value = fit(&selected).as_tensor(self.device(), self.dtype()).broadcast_to("set", &selected);
+                let value = value.permuted(inverse(&order));
                 let put = |base: &mut Tensor, dim: usize, index: Tensor| {
                     let put = Put { scatter: Gather::new("set", dim).scatter(false), shape: base.shape().into() };
                     put.in_place(base, &index, &value.reshaped(index.shape()))
@@ -370,7 +435,7 @@ impl Tensor {
                 }
                 let permuted = selection.view(self).permuted(lookup.order.clone());
                 let written = put(&mut permuted.reshaped(&lookup.merged), lookup.dim, lookup.spread_index());
-                written.reshaped(permuted.shape()).permuted(crate::primitives::view::inverse(&lookup.order))
+                written.reshaped(permuted.shape()).permuted(inverse(&lookup.order))
             }
         };
         let sizes: Dims = selection.spans.iter().map(|span| span.len).collect();

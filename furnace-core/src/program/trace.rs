@@ -154,11 +154,13 @@ impl Trace {
             staged.fail_outside(operation);
         }
         self.note_read(value);
-        match value.as_number() {
-            Some(number) => Tensor::number(number),
-            // The program gets a handle of its own, so that it can be seen when the user lets go of theirs.
-            None => value.with_layout(value.layout().clone()),
+        if let Some(number) = value.as_number() {
+            return Tensor::number(number);
         }
+        // The program gets a handle of its own, so that it can be seen when the user lets go of theirs.
+        let handle = value.with_layout(value.layout().clone());
+        self.recording.borrow_mut().computed.insert(handle.address());
+        handle
     }
 
     /// [`localize`](Self::localize) for a result of the traced function.
