@@ -20,13 +20,21 @@ def columns(table):
     return list(dict.fromkeys(peer for row in table.values() for peer in row))
 
 
+def losses_to_eager(table):
+    """A sentence that names each result in which compiling costs a tenth or more."""
+    names = [
+        name for name, row in table.items() if row.get("furnace-compiled", 0) > 1.1 * row.get("furnace-eager", math.inf)
+    ]
+    return f" Compiled is slower than eager on {', '.join(names)}." if names else ""
+
+
 def overall(table):
     leads = [ratio for ratio in map(lead, table.values()) if ratio]
     if not leads:
         return "No peer was timed."
     return (
         f"Lead over the fastest peer: geometric mean {statistics.geometric_mean(leads):.2f}x, least {min(leads):.2f}x. "
-        f"Furnace is slower on {sum(ratio < 1 for ratio in leads)} of {len(leads)}."
+        f"Furnace is slower on {sum(ratio < 1 for ratio in leads)} of {len(leads)}.{losses_to_eager(table)}"
     )
 
 

@@ -12,10 +12,11 @@ def no_wait():
     pass
 
 
-def report(peer, name, call, budget=1.0, wait=no_wait):
+def report(peer, name, call, budget=1.0, wait=no_wait, extra=None):
     first = _elapsed(call, 1, wait)
     seconds = median_seconds(call, budget, wait)
-    print(json.dumps({"peer": peer, "name": name, "seconds": seconds, "first_call": first}), flush=True)
+    row = {"peer": peer, "name": name, "seconds": seconds, "first_call": first}
+    print(json.dumps(row | (extra or {})), flush=True)
 
 
 def median_seconds(call, budget, wait=no_wait):

@@ -26,6 +26,8 @@ pub struct Runner {
     home: Device,
     /// Each of the timed samples lasts at least this long.
     sample_seconds: f64,
+    /// The name and the seconds of the last result in eager mode.
+    last_eager: Option<(String, f64)>,
 }
 
 /// Whether benchmarks may run on the device. If not, it says why.
@@ -62,15 +64,27 @@ impl Runner {
         let arguments: Vec<String> = std::env::args().skip(1).collect();
         if arguments.iter().any(|argument| argument == "--json") {
             let names = arguments.into_iter().filter(|argument| !argument.starts_with('-')).collect();
-            Runner { criterion: None, names, home, sample_seconds }
+            Runner { criterion: None, names, home, sample_seconds, last_eager: None }
         } else {
             let criterion = Some(Criterion::default().configure_from_args());
-            Runner { criterion, names: Vec::new(), home, sample_seconds }
+            Runner { criterion, names: Vec::new(), home, sample_seconds, last_eager: None }
         }
     }
 
     /// Times the closure that `prepare` gives. `mode` is `eager` or `compiled`.
+    #[allow(dead_code, reason = "the scientific programs all have checks")]
     pub fn run<R, F: FnMut() -> R>(&mut self, bare_name: &str, mode: &str, prepare: impl Fn() -> F) {
+        self.run_checked(bare_name, mode, prepare, |_| None);
+    }
+
+    /// Also prints the number that `check` makes of a result, if any.
+    pub fn run_checked<R, F: FnMut() -> R>(
+        &mut self,
+        bare_name: &str,
+        mode: &str,
+        prepare: impl Fn() -> F,
+        check: impl Fn(&R) -> Option<f64>,
+    ) {
         let device = default_device();
         let name = format!("{bare_name}{}", if is_gpu(device) { "/cuda" } else { "" });
         let asks_for_it = |wanted: &String| *wanted == name || (wanted == bare_name && device == self.home);
@@ -81,10 +95,25 @@ impl Runner {
                 bencher.iter_custom(|repeats| elapsed(device, repeats, call));
             });
         } else if self.names.is_empty() || self.names.iter().any(asks_for_it) {
-            let (first_call, seconds) = self.measure(device, prepare());
+            let mut call = prepare();
+            let (first_call, seconds) = self.measure(device, &mut call);
             let is_cold = !is_gpu(device) || std::env::var("FURNACE_CUDA_CACHE_MB").is_ok_and(|limit| limit == "0");
             let first_call = if is_cold { format!(r#", "first_call": {first_call:e}"#) } else { String::new() };
-            println!(r#"{{"peer": "furnace-{mode}", "name": "{name}", "seconds": {seconds:e}{first_call}}}"#);
+            let check = check(&call()).map_or(String::new(), |check| format!(r#", "check": {check:?}"#));
+            println!(r#"{{"peer": "furnace-{mode}", "name": "{name}", "seconds": {seconds:e}{first_call}{check}}}"#);
+            self.compare_modes(name, mode, seconds);
+        }
+    }
+
+    /// Compiling should never cost speed, so a result that loses a tenth is pointed out.
+    fn compare_modes(&mut self, name: String, mode: &str, seconds: f64) {
+        if mode == "eager" {
+            self.last_eager = Some((name, seconds));
+        } else if let Some((eager_name, eager_seconds)) = self.last_eager.take()
+            && eager_name == name
+            && seconds > 1.1 * eager_seconds
+        {
+            eprintln!("{name}: compiled takes {:.2} times as long as eager", seconds / eager_seconds);
         }
     }
 
