@@ -20,6 +20,11 @@ pub use crate::tree::visit::{Leaf, Saved, inspect, strip_path, update, update_fr
 pub use crate::tree::visit::{Plain, SavedValues, inspect_values};
 use crate::{DType, Device, Int, Ints, Operand, Point, Scalar, Tensor};
 
+/// Whole loops over tiny tensors, for a backend to run with one call.
+pub mod routine {
+    pub use crate::backend::routine::*;
+}
+
 /// The compiler's choice of what to recompute, for the tool that learns it.
 pub mod tuning {
     pub use crate::compile::passes::recompute::candidates::Candidates;

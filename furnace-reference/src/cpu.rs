@@ -4,8 +4,8 @@ use furnace_core::backend::{Backend, Call, Op, Outcome, Storage};
 use furnace_core::{Error, ErrorKind, Result};
 
 use crate::{
-    attention, batch_norm, index, layer_norm, linalg, lstm, map, matmul, movement, optimizer, parallel, random, reduce,
-    scan, simd, softmax, sort, window,
+    attention, batch_norm, index, layer_norm, linalg, lstm, map, matmul, movement, native, optimizer, parallel, random,
+    reduce, scan, simd, softmax, sort, window,
 };
 
 /// The CPU backend.
@@ -18,9 +18,10 @@ impl Cpu {
     ///
     /// # Errors
     /// If the environment variable `FURNACE_ISA` names an instruction set that is unknown, or that this processor lacks,
-    /// or `FURNACE_NUM_THREADS` is not a number.
+    /// `FURNACE_NUM_THREADS` is not a number, or `FURNACE_JIT` is neither 0 nor 1.
     pub fn new() -> Result<Cpu> {
         let checked = simd::choose_tier().map_err(str::to_owned).and_then(|()| parallel::check_request());
+        let checked = checked.and_then(|()| native::is_wanted());
         checked.map_err(|problem| Error::new(ErrorKind::Device, "cpu", problem))?;
         Ok(Cpu)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::routine::{Routine, RunnableRoutine};
 use super::{Call, Elementwise, Input, Op, Output, ReduceKind};
 use crate::{DType, Result};
 
@@ -55,12 +56,19 @@ pub struct Load {
 }
 
 /// A value at each position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Register {
     /// That of a load.
     Load(usize),
     /// That of an instruction.
     Result(usize),
+}
+
+impl Register {
+    /// The instruction that gives it, unless it is loaded.
+    pub fn as_result(self) -> Option<usize> {
+        if let Register::Result(result) = self { Some(result) } else { None }
+    }
 }
 
 /// An elementwise function, which never works on 16-bit floats and cannot fail, or a cast.
@@ -74,6 +82,13 @@ pub struct Instruction {
     pub result: DType,
     /// Its operands.
     pub operands: SmallVec<[Register; 3]>,
+}
+
+impl Instruction {
+    /// That of its function, or for a cast that of the dtype that it gives.
+    pub fn name(&self) -> &'static str {
+        self.function.map_or(self.result.name(), Elementwise::name)
+    }
 }
 
 /// What an output gets.
@@ -113,6 +128,16 @@ pub trait Fuser: Send + Sync {
     fn takes_producers(&self) -> bool {
         true
     }
+
+    /// Whether it runs routines. Its buffers are then in host memory.
+    fn takes_routines(&self) -> bool {
+        false
+    }
+
+    /// Makes a routine ready to run, unless its kernels would be faster. Profilers show it under this name.
+    fn prepare_routine(&self, _routine: Routine, _name: &str) -> Option<Box<dyn RunnableRoutine>> {
+        None
+    }
 }
 
 /// A prepared kernel.
@@ -120,6 +145,16 @@ pub trait Runnable: Send + Sync {
     /// Runs it on operands that fit its loads and stores. An input may be an output, which is then read in place, and is
     /// written only by an instruction that comes no earlier than its last reader.
     fn run(&self, operands: Operands<'_>) -> Result<()>;
+
+    /// The name under which profilers show the machine code that was made for it from this kernel, if any was.
+    fn code_name(&self, _kernel: &Kernel) -> Option<String> {
+        None
+    }
+
+    /// That code as text.
+    fn listing(&self, _kernel: &Kernel) -> String {
+        String::new()
+    }
 }
 
 /// The inputs and outputs of one run of a kernel. Only the compiler makes these, so they fit it.

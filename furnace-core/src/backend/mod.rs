@@ -15,6 +15,8 @@ pub(crate) mod elementwise;
 pub(crate) mod fuser;
 mod op;
 pub(crate) mod recorder;
+#[allow(missing_docs, reason = "it is hidden, and its fields say what they are")]
+pub(crate) mod routine;
 
 pub use call::{Call, Input, Output, RawTensor};
 pub use elementwise::Elementwise;

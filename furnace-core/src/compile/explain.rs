@@ -70,7 +70,7 @@ fn kernel_lines(kernel: &Kernel, text: &mut String) -> fmt::Result {
         write!(text, "\n    out{} = {}(the last two inputs)", producer.output, producer.op.name().to_lowercase())?;
     }
     for (position, instruction) in kernel.instructions.iter().enumerate() {
-        let name = instruction.function.map_or(instruction.result.name(), |function| function.name());
+        let name = instruction.name();
         write!(
             text,
             "\n    r{position} = {name}({})",

@@ -149,7 +149,7 @@ impl Node {
     pub(crate) fn task(&self) -> Option<Task<'_>> {
         match &self.work {
             Work::Primitive(op) => Some(Task::Primitive(op)),
-            Work::Fused(fused) => Some(Task::Fused(&fused.kernel)),
+            Work::Fused(fused) => Some(Task::Fused(&fused.kernel, fused.code_name.as_deref())),
             Work::Host(_) => None,
         }
     }

@@ -6,7 +6,9 @@ use super::Objective;
 use super::executable::{Executable, Frame, Options};
 use super::graph::Value;
 use super::loops::{CompiledLoop, run_sweep};
-use crate::dispatch::{Arg, Args, Effects, KeptPrimitive, Primitive};
+use super::routine::CompiledRoutine;
+use crate::dispatch::context::ORIGIN;
+use crate::dispatch::{Arg, Args, Effects, KeptPrimitive, Origin, Primitive};
 use crate::program::nested::{Loop, Nested, Switch};
 use crate::program::{Atom, Program};
 use crate::tensor::Type;
@@ -16,6 +18,8 @@ pub(crate) struct HostWork {
     pub(crate) effects: Effects,
     /// Where each output goes. Those that are tensors are also the node's outputs.
     pub(super) outputs: Vec<Value>,
+    /// Pairs of an output and an input whose memory it may take over.
+    pub(super) takeovers: Vec<(usize, usize)>,
     pub(super) task: Task,
 }
 
@@ -26,6 +30,8 @@ pub(super) enum Task {
     /// The two loops of a sweep.
     Sweep([(Loop, Arc<CompiledLoop>); 2]),
     Switch(Switch, Vec<Arc<Executable>>),
+    /// A loop or a sweep over tiny tensors. It is compiled as one of the above too if the routine ever fails.
+    Routine(KeptPrimitive, Arc<CompiledRoutine>, Objective),
 }
 
 impl HostWork {
@@ -36,26 +42,20 @@ impl HostWork {
         outputs: Vec<Value>,
         objective: Objective,
     ) -> HostWork {
-        HostWork { effects, outputs, task: Task::new(primitive, types, objective) }
-    }
-
-    /// Pairs of an output and an input whose memory it may take over.
-    pub(super) fn takeovers(&self) -> Vec<(usize, usize)> {
-        match &self.task {
-            Task::Primitive(_) => Vec::new(),
-            Task::Loop(repeat, _) => (0..repeat.carries).map(|carry| (carry, carry)).collect(),
-            Task::Sweep([(forward, _), (backward, _)]) => {
-                (0..backward.carries).map(|carry| (carry, forward.body.inputs.len() + carry)).collect()
-            }
-            Task::Switch(switch, _) => {
-                updated_operands(switch).into_iter().map(|(output, operand)| (output, operand + 1)).collect()
-            }
-        }
+        let takeovers = Nested::of(primitive).map_or_else(Vec::new, takeovers);
+        HostWork { effects, outputs, takeovers, task: Task::new(primitive, types, objective) }
     }
 }
 
 impl Task {
     pub(super) fn new(primitive: &dyn Primitive, types: &[Type], objective: Objective) -> Task {
+        match Nested::of(primitive).and_then(|nested| CompiledRoutine::of(nested, types)) {
+            Some(routine) => Task::Routine(primitive.boxed(), routine, objective),
+            None => Task::with_kernels(primitive, types, objective),
+        }
+    }
+
+    fn with_kernels(primitive: &dyn Primitive, types: &[Type], objective: Objective) -> Task {
         match Nested::of(primitive) {
             None => Task::Primitive(primitive.boxed()),
             Some(Nested::Loop(repeat)) => {
@@ -79,7 +79,7 @@ impl Task {
 
     pub(super) fn name(&self) -> &'static str {
         match self {
-            Task::Primitive(primitive) => primitive.name(),
+            Task::Primitive(primitive) | Task::Routine(primitive, ..) => primitive.name(),
             Task::Loop(repeat, _) | Task::Sweep([(repeat, _), _]) => repeat.name,
             Task::Switch(switch, _) => switch.name,
         }
@@ -88,7 +88,7 @@ impl Task {
     /// The graphs inside it.
     pub(super) fn executables(&self) -> Vec<&Executable> {
         match self {
-            Task::Primitive(_) => Vec::new(),
+            Task::Primitive(_) | Task::Routine(..) => Vec::new(),
             Task::Loop(_, compiled) => compiled.executables().collect(),
             Task::Sweep(loops) => loops.iter().flat_map(|(_, compiled)| compiled.executables()).collect(),
             Task::Switch(_, branches) => branches.iter().map(|branch| &**branch).collect(),
@@ -96,7 +96,7 @@ impl Task {
     }
 
     /// Runs it. It overwrites inputs that have no other owner, and keeps the memory of the graphs inside it in `frames`.
-    pub(super) fn run(&self, mut inputs: Vec<Tensor>, frames: &mut Vec<Frame>) -> Result<Vec<Tensor>> {
+    pub(super) fn run(&self, origin: Origin, mut inputs: Vec<Tensor>, frames: &mut Vec<Frame>) -> Result<Vec<Tensor>> {
         match self {
             Task::Primitive(primitive) => {
                 crate::catch(|| primitive.evaluate(&mut inputs.iter().map(Arg::Kept).collect::<Args>()).into_vec())
@@ -114,15 +114,38 @@ impl Task {
                 let index = crate::catch(|| inputs[0].item_as::<i64>())? as usize;
                 branches[index].run(&mut frames[index], &mut inputs[1..])
             }
+            Task::Routine(primitive, routine, objective) => {
+                let steps = primitive.downcast().and_then(|repeat: &Loop| repeat.length());
+                if let Some(outputs) = routine.run(origin, primitive.name(), &inputs, steps)? {
+                    return Ok(outputs);
+                }
+                let types: Vec<Type> = inputs.iter().map(Type::of).collect();
+                Task::with_kernels(&**primitive, &types, *objective).run(origin, inputs, &mut Vec::new())
+            }
         }
     }
 }
 
 /// Compiles a loop or a sweep, unless that has been done, and runs it.
+#[track_caller]
 pub(crate) fn run_nested(primitive: &dyn Primitive, inputs: &[Arg]) -> Result<Vec<Tensor>> {
     let types: Vec<Type> = inputs.iter().map(|input| Type::of(input)).collect();
     let task = Task::new(primitive, &types, Objective::default());
-    task.run(inputs.iter().map(|input| Tensor::clone(input)).collect(), &mut Vec::new())
+    let origin = ORIGIN.get().unwrap_or(Origin::here(primitive.name()));
+    task.run(origin, inputs.iter().map(|input| Tensor::clone(input)).collect(), &mut Vec::new())
+}
+
+/// Pairs of an output and the input that it is a later state of.
+fn takeovers(nested: Nested) -> Vec<(usize, usize)> {
+    match nested {
+        Nested::Loop(repeat) => (0..repeat.carries).map(|carry| (carry, carry)).collect(),
+        Nested::Sweep(sweep) => {
+            (0..sweep.backward.carries).map(|carry| (carry, sweep.forward.body.inputs.len() + carry)).collect()
+        }
+        Nested::Switch(switch) => {
+            updated_operands(switch).into_iter().map(|(output, operand)| (output, operand + 1)).collect()
+        }
+    }
 }
 
 /// Pairs of an output and an operand that some branch gives back as that output, as it is or with parts of it changed.
@@ -146,10 +169,7 @@ fn updated_inputs(program: &Program) -> Vec<(usize, usize)> {
     }
     for equation in &program.equations {
         let pairs = match Nested::of(&*equation.primitive) {
-            Some(Nested::Loop(repeat)) => (0..repeat.carries).map(|carry| (carry, carry)).collect(),
-            Some(Nested::Switch(switch)) => {
-                updated_operands(switch).into_iter().map(|(output, operand)| (output, operand + 1)).collect()
-            }
+            Some(nested) => takeovers(nested),
             _ if equation.primitive.as_update(1).is_some() => vec![(0, 0)],
             _ => Vec::new(),
         };

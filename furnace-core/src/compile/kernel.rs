@@ -13,6 +13,7 @@ const CACHE_CAPACITY: usize = 1024;
 pub(crate) struct PreparedKernel {
     pub(crate) kernel: Arc<Kernel>,
     pub(super) runnable: Box<dyn Runnable>,
+    pub(super) code_name: Option<String>,
 }
 
 type Key = (Device, Arc<Kernel>);
@@ -27,7 +28,8 @@ pub(super) fn prepare(device: Device, kernel: Kernel) -> Result<Arc<PreparedKern
         return Ok(prepared);
     }
     let (start, fuser) = (Instant::now(), device.backend().fuser().expect("only such devices' nodes are fused"));
-    let prepared = Arc::new(PreparedKernel { runnable: fuser.prepare(&key.1)?, kernel: key.1.clone() });
+    let runnable = fuser.prepare(&key.1)?;
+    let prepared = Arc::new(PreparedKernel { code_name: runnable.code_name(&key.1), runnable, kernel: key.1.clone() });
     cache().insert(key, prepared.clone(), start.elapsed());
     Ok(prepared)
 }

@@ -13,7 +13,7 @@ use crate::tensor::{Content, Spec, Type, ValueId};
 use crate::{Error, ErrorKind, Result, Tensor};
 
 /// What keeping one more tensor costs besides its elements.
-const BYTES_PER_TENSOR: usize = 256;
+pub(super) const BYTES_PER_TENSOR: usize = 256;
 
 pub(super) struct CompiledLoop {
     /// The work that is the same in every step. It runs once, on the loop's constants.

@@ -155,11 +155,7 @@ impl Builder<'_> {
     }
 
     fn add_host_work(&mut self, equation: &Equation, inputs: SmallVec<[Value; 2]>) -> Vec<Value> {
-        let type_of = |atom: &Atom| match atom {
-            Atom::Value(id) => self.program.type_of(*id).at_start(),
-            Atom::Constant(constant) => Type::of(constant),
-        };
-        let types: Vec<Type> = equation.inputs.iter().map(type_of).collect();
+        let types = self.program.operand_types(equation);
         let mut output = |id: &crate::tensor::ValueId| match self.program.type_of(*id) {
             Type::Tensor(spec) => Value::Tensor(self.buffer(spec, Source::Computed)),
             Type::Number(_) => self.number(Formula::FromHost),
@@ -169,7 +165,7 @@ impl Builder<'_> {
         let work = HostWork::new(&*equation.primitive, equation.effects, &types, values.clone(), self.objective);
         // A node lists only the outputs that are tensors.
         let position_in_node = |output: usize| values[..output].iter().filter_map(Value::access).count() as u32;
-        let takeovers = work.takeovers().into_iter().filter(|&(output, _)| values[output].access().is_some());
+        let takeovers = work.takeovers.iter().copied().filter(|&(output, _)| values[output].access().is_some());
         self.graph.nodes.push(Node {
             donors: takeovers.map(|(output, input)| (position_in_node(output), input as u32)).collect(),
             work: Work::Host(Arc::new(work)),

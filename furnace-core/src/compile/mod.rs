@@ -15,6 +15,7 @@ mod lower;
 mod nodes;
 pub(crate) mod passes;
 mod plan;
+mod routine;
 mod segment;
 mod signature;
 pub(crate) mod study;

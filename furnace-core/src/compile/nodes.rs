@@ -204,7 +204,7 @@ impl Replay<'_> {
         if self.frame.inner.len() <= position {
             self.frame.inner.resize_with(position + 1, Vec::new);
         }
-        let results = work.task.run(inputs, &mut self.frame.inner[position])?;
+        let results = work.task.run(node.origin, inputs, &mut self.frame.inner[position])?;
         let mut has_numbers = false;
         for (place, result) in work.outputs.iter().zip(results) {
             match place {

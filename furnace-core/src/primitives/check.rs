@@ -6,7 +6,7 @@ use crate::{Error, ErrorKind, Tensor};
 
 /// `[holds] -> []`: raises this error unless the one bool is true.
 #[derive(Clone, Debug)]
-struct Check(Error);
+pub(crate) struct Check(Error);
 
 impl Primitive for Check {
     fn name(&self) -> &'static str {

@@ -3,7 +3,7 @@
 //! The operations in `ops` check the user's arguments, so a primitive can assume that its inputs fit.
 
 pub(crate) mod attention;
-mod check;
+pub(crate) mod check;
 pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod create;

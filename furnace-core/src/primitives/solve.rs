@@ -76,26 +76,56 @@ impl Determinant {
 
     /// The derivative of the first output by each element of `a`.
     fn partials(&self, a: &Tensor, det: &Tensor) -> Tensor {
-        let inverse = inverse_transposed(a);
         if self.log {
-            return inverse;
+            return inverse_transposed(a);
+        }
+        if a.size(-1) <= 3 {
+            return small_cofactors(a);
+        }
+        let inverse = inverse_transposed(a);
+        let by_inverse = || &inverse * det.with_ones_at(det.ndim(), 2);
+        if a.numel() == 0 {
+            return by_inverse();
         }
         let threshold = a.dtype().epsilon().powf(0.75);
         let size = |x: &Tensor| x.detach().abs().amax_dim([-2, -1]);
-        let is_in_range = || det.abs().ge(a.dtype().smallest_normal()) & det.isfinite();
-        let invertible = || {
-            let is_safe = (size(a) * size(&inverse) * threshold).lt(1) & is_in_range();
-            is_safe.peek().is_some_and(|each| each.all().item_as())
-        };
-        if a.numel() == 0 || invertible() {
-            return inverse * det.with_ones_at(det.ndim(), 2);
+        let is_in_range = det.abs().ge(a.dtype().smallest_normal()) & det.isfinite();
+        let is_safe = (size(a) * size(&inverse) * threshold).lt(1) & is_in_range;
+        match is_safe.peek() {
+            Some(each) if each.all().item_as() => by_inverse(),
+            Some(_) => scaled_cofactors(a, threshold),
+            None => crate::cond(&is_safe.all(), |()| by_inverse(), |()| scaled_cofactors(a, threshold), &()),
         }
-        // The determinant may overflow or underflow where the cofactors do not. Scaling a row scales those of the others.
-        let row_scales = a.detach().abs().amax_keepdim(-1).nan_to_num_with(1.0, 1.0, 1.0).nonzero_or_one();
-        let logs = row_scales.cast(DType::F64).log();
-        let root_of_others = ((logs.sum_keepdim(-2) - logs) * 0.5).exp().cast(a.dtype());
-        cofactors(&(a / row_scales), threshold) * &root_of_others * root_of_others
     }
+}
+
+/// The cofactors of matrices of up to 3×3, as the polynomials that they are. Those of a row are the cross product of the next two.
+fn small_cofactors(a: &Tensor) -> Tensor {
+    let n = a.size(-1);
+    if n < 2 {
+        return a.ones_like();
+    }
+    // Each element of the matrix becomes a tensor of its own, so the arithmetic runs along the batch.
+    let by_element = a.movedim([-2, -1], [0, 1]).contiguous();
+    let elements: Vec<Vec<Tensor>> = by_element.unbind(0).iter().map(|row| row.unbind(0)).collect();
+    let cofactor = |position: usize| {
+        let (row, column) = (position / n, position % n);
+        let at = |down: usize, right: usize| &elements[(row + down) % n][(column + right) % n];
+        match n {
+            2 if row == column => at(1, 1).clone(),
+            2 => -at(1, 1),
+            _ => at(1, 1) * at(2, 2) - at(1, 2) * at(2, 1),
+        }
+    };
+    crate::stack((0..n * n).map(cofactor).collect::<Vec<_>>(), 0).reshape(by_element.shape()).movedim([0, 1], [-2, -1])
+}
+
+/// The determinant may overflow or underflow where the cofactors do not. Scaling a row scales those of the others.
+fn scaled_cofactors(a: &Tensor, threshold: f64) -> Tensor {
+    let row_scales = a.detach().abs().amax_keepdim(-1).nan_to_num_with(1.0, 1.0, 1.0).nonzero_or_one();
+    let logs = row_scales.cast(DType::F64).log();
+    let root_of_others = ((logs.sum_keepdim(-2) - logs) * 0.5).exp().cast(a.dtype());
+    cofactors(&(a / row_scales), threshold) * &root_of_others * root_of_others
 }
 
 fn inverse_transposed(a: &Tensor) -> Tensor {

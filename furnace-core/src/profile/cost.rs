@@ -12,7 +12,13 @@ const WORTH_A_REMARK: usize = 4096;
 #[derive(Clone, Copy)]
 pub(crate) enum Task<'a> {
     Primitive(&'a Op),
-    Fused(&'a Kernel),
+    /// With the name of its machine code, if it has any.
+    Fused(&'a Kernel, Option<&'a str>),
+    /// A whole loop.
+    Routine {
+        name: &'a str,
+        is_native: bool,
+    },
 }
 
 fn tensors<'a>(inputs: &[Input<'a>]) -> impl Iterator<Item = RawTensor<'a>> {
@@ -22,7 +28,8 @@ fn tensors<'a>(inputs: &[Input<'a>]) -> impl Iterator<Item = RawTensor<'a>> {
 /// Each distinct element read, and each written, once.
 pub(super) fn bytes_moved(inputs: &[Input], outputs: &[(DType, &Layout)]) -> usize {
     let written: usize = outputs.iter().map(|(dtype, layout)| layout.numel() * dtype.size()).sum();
-    let in_place = inputs.iter().filter(|input| matches!(input, Input::Output(_))).count() * written / outputs.len();
+    let in_place =
+        inputs.iter().filter(|input| matches!(input, Input::Output(_))).count() * written / outputs.len().max(1);
     written + in_place + tensors(inputs).map(|tensor| tensor.layout.distinct() * tensor.dtype.size()).sum::<usize>()
 }
 
@@ -32,15 +39,23 @@ impl Task<'_> {
             Task::Primitive(Op::Map(map)) => map.function.name().to_owned(),
             Task::Primitive(Op::Reduce(reduce)) => format!("{:?}", reduce.reduction).to_lowercase(),
             Task::Primitive(op) => op.name().to_lowercase(),
-            Task::Fused(Kernel { producer: Some(producer), .. }) => {
-                format!("fused {}", producer.op.name().to_lowercase())
+            Task::Fused(kernel, code_name) => {
+                let product =
+                    kernel.producer.as_ref().map(|producer| format!(" {}", producer.op.name().to_lowercase()));
+                let code = code_name.map(|name| format!(" [native {name}]"));
+                format!("fused{}{}", product.unwrap_or_default(), code.unwrap_or_default())
             }
-            Task::Fused(_) => "fused".to_owned(),
+            Task::Routine { name, is_native } => {
+                format!("{name} [{}]", if is_native { "native" } else { "interpreted" })
+            }
         }
     }
 
     /// A multiply-add counts as two, and any elementwise function as one.
     pub(super) fn flops(self, inputs: &[Input], outputs: &[(DType, &Layout)]) -> usize {
+        if let Task::Routine { .. } = self {
+            return 0;
+        }
         let operand = |position: usize| tensors(inputs).nth(position).map_or(outputs[0].1, |tensor| tensor.layout);
         let last = |layout: &Layout| layout.shape().last().copied().unwrap_or(1);
         let per_feature = |kernel: &Layout| kernel.shape()[1..].iter().product::<usize>();
@@ -51,7 +66,7 @@ impl Task<'_> {
         };
         let written = outputs[0].1.numel();
         match self {
-            Task::Fused(kernel) => {
+            Task::Fused(kernel, _) => {
                 let product = |producer: &crate::backend::fuser::Producer| {
                     Task::Primitive(&producer.op).flops(&inputs[kernel.loads.len()..], &outputs[producer.output..])
                 };
@@ -69,7 +84,7 @@ impl Task<'_> {
             Task::Primitive(Op::LstmBackward(_)) => 2 * written * last(operand(3)),
             Task::Primitive(Op::Map(_)) => written,
             Task::Primitive(Op::Reduce(_) | Op::Scan(_)) => operand(0).numel(),
-            Task::Primitive(_) => 0,
+            Task::Primitive(_) | Task::Routine { .. } => 0,
         }
     }
 

@@ -131,11 +131,19 @@ impl Program {
     }
 
     pub(crate) fn output_types(&self) -> Vec<Type> {
-        let type_of = |atom: &Atom| match atom {
+        self.outputs.iter().map(|atom| self.type_of_atom(atom)).collect()
+    }
+
+    /// The types of an equation's inputs, each from the start of its buffer.
+    pub(crate) fn operand_types(&self, equation: &Equation) -> Vec<Type> {
+        equation.inputs.iter().map(|atom| self.type_of_atom(atom).at_start()).collect()
+    }
+
+    fn type_of_atom(&self, atom: &Atom) -> Type {
+        match atom {
             Atom::Value(id) => self.type_of(*id).clone(),
             Atom::Constant(constant) => Type::of(constant),
-        };
-        self.outputs.iter().map(type_of).collect()
+        }
     }
 
     /// Applies each primitive in turn, under whatever transformations and trace are running.

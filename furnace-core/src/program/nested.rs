@@ -99,6 +99,11 @@ impl Loop {
         matches!(self.steps, Steps::While { .. })
     }
 
+    /// The number of steps, if that is known beforehand.
+    pub(crate) fn length(&self) -> Option<usize> {
+        if let Steps::Count { length, .. } = self.steps { Some(length) } else { None }
+    }
+
     /// The position of the first input that is the same in every step.
     pub(crate) fn first_constant(&self) -> usize {
         self.carries + self.xs

@@ -1,30 +1,47 @@
 //! Fused kernels for `compile`.
 //!
-//! No machine code is generated. A kernel runs the tile functions of eager mode one after another on a tile that stays in the
-//! first cache, so it gives the same elements and reads and writes memory once.
+//! A kernel runs tile by tile, so that what passes between its steps stays in the first cache, and memory is read and written
+//! once. `schedule` chooses the steps and `machine` runs them. A step is the native code of many instructions (`pass`), or else the
+//! tile function that eager mode has for one. Both give the same bits.
 
 mod gather;
+mod loads;
 mod machine;
-mod program;
-mod uncached;
+mod native_pass;
+mod pass;
+mod schedule;
+mod stages;
+mod vectors;
 
 use std::sync::OnceLock;
 
+use furnace_core::Result;
 use furnace_core::backend::{Backend, Call, Input, Op, RawTensor};
+use furnace_core::internal::routine::{Routine, RunnableRoutine};
 use furnace_core::internal::{Across, Fuser, Kernel, Operands, Runnable};
-use furnace_core::{DType, Result};
 use smallvec::SmallVec;
 
-use self::machine::Machine;
-use self::program::Program;
+use self::machine::{Loaded, Machine};
+use self::schedule::Schedule;
+pub(crate) use self::vectors::{comparison, on_masks};
+use crate::cast::Element;
 use crate::matmul::Epilogue;
+use crate::native::{Function, Target};
 use crate::reduce::{Around, reduce_middle};
-use crate::view::{Scratch, with_real};
-use crate::{Cpu, matmul, parallel, window};
+use crate::view::{Scratch, View, with_real};
+use crate::{Cpu, matmul, parallel, routine, window};
 
 impl Fuser for Cpu {
     fn prepare(&self, kernel: &Kernel) -> Result<Box<dyn Runnable>> {
-        Ok(Box::new(Program::new(kernel)?))
+        Ok(Box::new(Schedule::new(kernel, Target::chosen())?))
+    }
+
+    fn takes_routines(&self) -> bool {
+        true
+    }
+
+    fn prepare_routine(&self, routine: Routine, name: &str) -> Option<Box<dyn RunnableRoutine>> {
+        routine::prepare(routine, name)
     }
 
     fn run_together(&self, calls: &mut [Call<'_>]) -> Result<()> {
@@ -39,56 +56,85 @@ impl Fuser for Cpu {
     }
 }
 
-impl Runnable for Program {
+type Targets<'a> = SmallVec<[&'a mut [u8]; 4]>;
+
+impl Runnable for Schedule {
     fn run(&self, operands: Operands<'_>) -> Result<()> {
         let (inputs, outputs) = operands.into_parts();
         let (loads, factors) = inputs.split_at(self.loads.len());
-        let produced = self.producer.as_ref().map(|producer| (producer, outputs[producer.output].dtype()));
-        let mut targets: SmallVec<[&mut [u8]; 4]> = outputs.into_iter().map(|output| output.into_slice()).collect();
-
-        if let (Some((producer, dtype)), &[Input::Tensor(a), Input::Tensor(b)]) = (produced, factors) {
-            let result = std::mem::take(&mut targets[producer.output]);
-            let machine = Machine::following(self, loads, &mut targets, producer.output, result);
-            // The partial results of a reduction go by whole tiles, which the product's parts are not.
-            let run_part: Epilogue = &|part| machine.run_part(part);
-            let epilogue = self.reductions.is_empty().then_some(run_part);
-            if produce(&producer.op, dtype, [a, b], result, epilogue)? {
-                return Ok(());
-            }
-            drop(machine);
-            targets[producer.output] = result;
+        let mut loaded = SmallVec::<[Loaded; 8]>::new();
+        for (input, (load, _)) in loads.iter().zip(&self.loads) {
+            loaded.push(match *input {
+                Input::Tensor(tensor) => Loaded::Tensor(View::from(tensor).bytes),
+                Input::Scalar(number) => Loaded::Number(Element::new(number, load.dtype)),
+                Input::Output(output) => Loaded::Output(output),
+                _ => unreachable!("the compiler makes no other input"),
+            });
         }
+        let mut targets: Targets = outputs.into_iter().map(|output| output.into_slice()).collect();
+        if let &[Input::Tensor(a), Input::Tensor(b)] = factors
+            && self.run_product([a, b], &loaded, &mut targets)?
+        {
+            return Ok(());
+        }
+        self.run_on(&loaded, &mut targets)
+    }
 
+    fn code_name(&self, kernel: &Kernel) -> Option<String> {
+        let names: Vec<String> = self.native_passes().map(|native| native.pass.name(kernel)).collect();
+        (!names.is_empty()).then(|| names.join(", "))
+    }
+
+    fn listing(&self, kernel: &Kernel) -> String {
+        self.native_passes().map(|native| Function::listing(&native.pass.code(kernel, native.target))).collect()
+    }
+}
+
+impl Schedule {
+    /// Computes the producer's result, and says whether the kernel has gone on with it already.
+    fn run_product(&self, factors: [RawTensor; 2], loads: &[Loaded], targets: &mut Targets) -> Result<bool> {
+        let producer = self.producer.as_ref().expect("only a producer has factors");
+        let result = std::mem::take(&mut targets[producer.output]);
+        let machine = Machine::new(self, loads, targets).following(producer.output, result);
+        // The partial results of a reduction go by whole tiles, which the product's parts are not.
+        let run_part: Epilogue = &|part| machine.run_part(part);
+        let is_done = produce(&producer.op, factors, result, self.reductions.is_empty().then_some(run_part))?;
+        drop(machine);
+        targets[producer.output] = result;
+        Ok(is_done)
+    }
+
+    fn run_on(&self, loads: &[Loaded], targets: &mut [&mut [u8]]) -> Result<()> {
         // Each tile reduces to partial results of its own, so the sums do not depend on the threads.
         let mut partials = SmallVec::<[_; 2]>::new();
         for reduction in self.reductions.iter().filter(|reduction| reduction.across != Across::Row) {
-            let target = std::mem::take(&mut targets[reduction.output]);
-            partials.push((reduction, Scratch::new(self.tile_count() * target.len())?, target));
+            partials.push((reduction, Scratch::new(self.tile_count() * targets[reduction.output].len())?));
         }
-        let mut targets: SmallVec<[&mut [u8]; 4]> = targets.iter_mut().map(|target| &mut **target).collect();
-        partials.iter_mut().for_each(|(reduction, partial, _)| targets[reduction.output] = partial.get_mut());
-        Machine::new(self, loads, &mut targets).run_all()?;
-        drop(targets);
-        partials.into_iter().try_for_each(|(reduction, partial, target)| {
+        if partials.is_empty() {
+            return Machine::new(self, loads, targets).run_all();
+        }
+        let mut written: Targets = targets.iter_mut().map(|target| &mut **target).collect();
+        for (reduction, partial) in &mut partials {
+            written[reduction.output] = partial.get_mut();
+        }
+        Machine::new(self, loads, &mut written).run_all()?;
+        drop(written);
+        for (reduction, partial) in partials {
+            let target = &mut *targets[reduction.output];
             let around = Around { outer: 1, len: self.tile_count(), inner: target.len() / reduction.folder.size };
-            reduce_middle(reduction.folder, partial.get(), around, target)
-        })
+            reduce_middle(reduction.folder, partial.get(), around, target)?;
+        }
+        Ok(())
     }
 }
 
 /// Computes a product, and says whether the epilogue has had all of it.
-fn produce(
-    op: &Op,
-    dtype: DType,
-    [a, b]: [RawTensor; 2],
-    result: &mut [u8],
-    epilogue: Option<Epilogue>,
-) -> Result<bool> {
+fn produce(op: &Op, [a, b]: [RawTensor; 2], result: &mut [u8], epilogue: Option<Epilogue>) -> Result<bool> {
     use bytemuck::cast_slice_mut;
     use matmul::multiply_then;
     use window::convolve_then;
     match op {
-        Op::Conv(conv) => with_real!(dtype, convolve_then(conv, a, b, cast_slice_mut(result), epilogue)),
-        _ => with_real!(dtype, multiply_then(a, b, cast_slice_mut(result), epilogue)),
+        Op::Conv(conv) => with_real!(a.dtype(), convolve_then(conv, a, b, cast_slice_mut(result), epilogue)),
+        _ => with_real!(a.dtype(), multiply_then(a, b, cast_slice_mut(result), epilogue)),
     }
 }

@@ -9,7 +9,7 @@ use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingNeg, WrappingSub};
 
 use super::tile::{Source, Sources, Tile, ZeroDivisor, map_elements, map_vectors};
 use crate::math::*;
-use crate::simd::{Pair, Real, vectorized};
+use crate::simd::{Lanewise, Pair, Real, vectorized};
 
 /// An elementwise function for one dtype.
 #[derive(Clone, Copy)]
@@ -87,7 +87,24 @@ macro_rules! float_functions {
             match function {
                 $(Elementwise::$name => Some(Kernel { tile: vector_tile!(|$($operand),+| $result $(, $vector)?), grain: $grain }),)+
                 Elementwise::Pow => Some(Kernel { tile: float_power::<T>, grain: HEAVY }),
+                Elementwise::Polygamma => Some(Kernel { tile: vector_tile!(|x, n| polygamma(x, n)), grain: HEAVY }),
                 _ => any_dtype::<T>(function),
+            }
+        }
+
+        /// Whether [`formula`] knows a function. It does not know those that take or give bools.
+        pub(crate) fn has_formula(function: Elementwise) -> bool {
+            matches!(function, $(Elementwise::$name)|+ | Elementwise::Pow)
+        }
+
+        /// A function of floats, as its tile function computes it. `is_uniform` says whether that gets the second operand as
+        /// [`Source::Repeated`].
+        pub(crate) fn formula<V: Lanewise>(function: Elementwise, operands: [V; 3], is_uniform: bool) -> V {
+            match (function, operands) {
+                $((Elementwise::$name, [$($operand),+, ..]) => $result,)+
+                (Elementwise::Pow, [x, y, _]) if is_uniform => uniform_power(x, y),
+                (Elementwise::Pow, [x, y, _]) => pow(x, y),
+                _ => unreachable!("{function:?} has no formula"),
             }
         }
     };
@@ -147,7 +164,6 @@ float_functions! {
     Atan2, HEAVY, |y, x| atan2(y, x);
     Hypot, HEAVY, |a, b| hypot(a, b);
     LogAddExp, HEAVY, |a, b| logaddexp(a, b);
-    Polygamma, HEAVY, |x, n| polygamma(x, n);
     ReluBackward, LIGHT, |d, y| V::select(y.le(V::zero()), V::zero(), d);
     TanhBackward, LIGHT, |d, y| d * one_minus_square(y);
     SigmoidBackward, LIGHT, |d, y| d * (y * (V::of(1.0) - y));
@@ -160,24 +176,39 @@ float_functions! {
     Clamp, LIGHT, |x, low, high| minimum(maximum(x, low), high);
 }
 
-/// The usual constant exponents cost a twentieth of a general one.
-fn float_power<T: Real>(output: &mut [u8], sources: &Sources<'_>) -> Result<(), ZeroDivisor> {
-    let exponent = match sources[1] {
-        Source::Repeated(bytes) => bytemuck::pod_read_unaligned::<T>(&bytes[..size_of::<T>()]).widen(),
-        _ => f64::NAN,
+macro_rules! usual_powers {
+    ($($exponent:literal => |$x:ident| $result:expr,)+) => {
+        fn float_power<T: Real>(output: &mut [u8], sources: &Sources<'_>) -> Result<(), ZeroDivisor> {
+            let exponent = match sources[1] {
+                Source::Repeated(bytes) => bytemuck::pod_read_unaligned::<T>(&bytes[..size_of::<T>()]).widen(),
+                _ => f64::NAN,
+            };
+            let tile: Tile = match exponent {
+                $($exponent => vector_tile!(|$x| $result),)+
+                _ => vector_tile!(|x, y| pow(x, y)),
+            };
+            tile(output, sources)
+        }
+
+        /// `pow` for an exponent that is the same in all lanes.
+        fn uniform_power<V: Lanewise>(x: V, y: V) -> V {
+            let power = || [pow(x, y)];
+            $(let power = || V::if_any(y.eq(V::of($exponent)), || [x].map(|$x| $result), power);)+
+            power()[0]
+        }
     };
-    let tile: Tile = match exponent {
-        1.0 => vector_tile!(|x| x),
-        2.0 => vector_tile!(|x| x * x),
-        3.0 => vector_tile!(|x| x * x * x),
-        4.0 => vector_tile!(|x| (x * x) * (x * x)),
-        -1.0 => vector_tile!(|x| V::of(1.0) / x),
-        -2.0 => vector_tile!(|x| V::of(1.0) / x / x),
-        0.5 => vector_tile!(|x| half_power(x)),
-        -0.5 => vector_tile!(|x| V::of(1.0) / half_power(x)),
-        _ => vector_tile!(|x, y| pow(x, y)),
-    };
-    tile(output, sources)
+}
+
+// These cost a twentieth of a general power.
+usual_powers! {
+    -2.0 => |x| V::of(1.0) / x / x,
+    -1.0 => |x| V::of(1.0) / x,
+    -0.5 => |x| V::of(1.0) / half_power(x),
+    0.5 => |x| half_power(x),
+    1.0 => |x| x,
+    4.0 => |x| (x * x) * (x * x),
+    3.0 => |x| x * x * x,
+    2.0 => |x| x * x,
 }
 
 /// Makes a tile function of elements `T`, which have this bound, from an expression in single ones.

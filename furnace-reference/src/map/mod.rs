@@ -10,7 +10,7 @@ mod tile;
 use furnace_core::backend::{Call, Input, Map};
 use furnace_core::{Error, ErrorKind, Result};
 
-pub(crate) use self::functions::{LIGHT, after_product, kernel};
+pub(crate) use self::functions::{LIGHT, after_product, formula, has_formula, kernel};
 use self::tile::ZeroDivisor;
 pub(crate) use self::tile::{Source, Tile};
 use crate::cast::Element;

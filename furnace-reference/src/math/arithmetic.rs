@@ -1,41 +1,41 @@
 //! Remainders, rounded quotients, and other functions that need no polynomial.
 
-use super::{either, infinity, patch, two_product};
-use crate::simd::Vector;
+use super::{either, infinity, two_product};
+use crate::simd::Lanewise;
 
 /// All ones, which is a NaN, where `x` is NaN. Elsewhere 0.
 #[inline(always)]
-fn nan_bits<V: Vector>(x: V) -> V {
+fn nan_bits<V: Lanewise>(x: V) -> V {
     V::select(x.is_nan(), V::with_bits(u64::MAX), V::zero())
 }
 
 /// The larger, or NaN if either is.
 #[inline(always)]
-pub(crate) fn maximum<V: Vector>(a: V, b: V) -> V {
+pub(crate) fn maximum<V: Lanewise>(a: V, b: V) -> V {
     a.max(b).or(nan_bits(a))
 }
 
 /// The smaller, or NaN if either is.
 #[inline(always)]
-pub(crate) fn minimum<V: Vector>(a: V, b: V) -> V {
+pub(crate) fn minimum<V: Lanewise>(a: V, b: V) -> V {
     a.min(b).or(nan_bits(a))
 }
 
 #[inline(always)]
-pub(crate) fn sign<V: Vector>(x: V) -> V {
+pub(crate) fn sign<V: Lanewise>(x: V) -> V {
     V::select(x.abs().gt(V::zero()), x.sign_bit().or(V::of(1.0)), V::zero())
 }
 
 /// Accurate near 1, where rounding the square would cancel.
 #[inline(always)]
-pub(crate) fn one_minus_square<V: Vector>(x: V) -> V {
+pub(crate) fn one_minus_square<V: Lanewise>(x: V) -> V {
     let one = V::of(1.0);
     if V::FUSED { x.mul_add(-x, one) } else { (one - x) * (one + x) }
 }
 
 /// The exact remainder, with the sign of `a`.
 #[inline(always)]
-pub(crate) fn fmod<V: Vector>(a: V, b: V) -> V {
+pub(crate) fn fmod<V: Lanewise>(a: V, b: V) -> V {
     let (dividend, divisor) = (a.abs(), b.abs());
     let quotient = (dividend / divisor).trunc();
     let (product, product_low) = two_product(quotient, divisor);
@@ -43,25 +43,25 @@ pub(crate) fn fmod<V: Vector>(a: V, b: V) -> V {
     // The division may have rounded up to the next whole number.
     let rest = V::select(rest.lt(V::zero()), rest + divisor, rest);
     let exact = quotient.lt(either(4e6, 2e15)) & rest.abs().lt(infinity());
-    patch(rest.copysign(a), !exact, a, b, libm::fmod)
+    rest.copysign(a).patch(!exact, a, b, libm::fmod)
 }
 
 /// Where truncating the quotient differs from flooring it, given the remainder that truncation leaves.
 #[inline(always)]
-fn rounds_up<V: Vector>(rest: V, b: V) -> V::Mask {
+fn rounds_up<V: Lanewise>(rest: V, b: V) -> V::Mask {
     rest.xor(b.sign_bit()).lt(V::zero())
 }
 
 /// The remainder with the sign of `b`.
 #[inline(always)]
-pub(crate) fn remainder<V: Vector>(a: V, b: V) -> V {
+pub(crate) fn remainder<V: Lanewise>(a: V, b: V) -> V {
     let rest = fmod(a, b);
     V::select(rounds_up(rest, b), rest + b, rest)
 }
 
 /// The floor of the exact quotient, as Python gives it. Flooring the rounded quotient would make `1 // 0.1` 10.
 #[inline(always)]
-pub(crate) fn floor_div<V: Vector>(a: V, b: V) -> V {
+pub(crate) fn floor_div<V: Lanewise>(a: V, b: V) -> V {
     let rest = fmod(a, b);
     let truncated = ((a - rest) / b).round();
     let floored = V::select(rounds_up(rest, b), truncated - V::of(1.0), truncated);
@@ -69,7 +69,7 @@ pub(crate) fn floor_div<V: Vector>(a: V, b: V) -> V {
 }
 
 #[inline(always)]
-pub(crate) fn hypot<V: Vector>(a: V, b: V) -> V {
+pub(crate) fn hypot<V: Lanewise>(a: V, b: V) -> V {
     let (a, b) = (a.abs(), b.abs());
     let larger = a.max(b);
     // An exact scaling keeps the squares from overflowing or underflowing.

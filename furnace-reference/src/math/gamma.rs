@@ -8,13 +8,13 @@ use std::f64::consts::{FRAC_1_PI, PI};
 use super::coefficients::{DIGAMMA_LARGE, DIGAMMA_NEAR_TWO, LGAMMA_LARGE, LGAMMA_NEAR_TWO};
 use super::trig::Angle;
 use super::{infinity, log};
-use crate::simd::{Mask, Real, Vector};
+use crate::simd::{Lanewise, Mask, Real, Vector, if_any};
 
 /// Where Stirling's series takes over.
 const LARGE: f64 = 7.5;
 
 /// The way from `0 <= x < LARGE` to `2 + offset`: `Γ(x)` is `Γ(2 + offset)` times `product`, or over it where `below`.
-struct Walk<V: Vector> {
+struct Walk<V: Lanewise> {
     offset: V,
     below: V::Mask,
     product: V,
@@ -22,7 +22,7 @@ struct Walk<V: Vector> {
     slope: V,
 }
 
-impl<V: Vector> Walk<V> {
+impl<V: Lanewise> Walk<V> {
     #[inline(always)]
     fn from(x: V) -> Self {
         let (one, nearest) = (V::of(1.0), x.round());
@@ -41,7 +41,7 @@ impl<V: Vector> Walk<V> {
 }
 
 #[inline(always)]
-pub(crate) fn lgamma<V: Vector>(x: V) -> V {
+pub(crate) fn lgamma<V: Lanewise>(x: V) -> V {
     let magnitude = x.abs();
     let (large, walk) = (magnitude.ge(V::of(LARGE)), Walk::from(magnitude));
     let logarithm = log(V::select(large, magnitude, walk.product));
@@ -53,15 +53,17 @@ pub(crate) fn lgamma<V: Vector>(x: V) -> V {
 
     // Just below 0 the reflection changes nothing, and its product would underflow.
     let reflect = x.lt(V::of(-1e-17));
-    if !reflect.any() {
-        return result;
-    }
-    let reflected = -log(Angle::of_half_turns(x).sin().abs() * V::of(FRAC_1_PI) * magnitude) - result;
-    V::select(reflect, V::select(x.round().eq(x), infinity(), reflected), result)
+    let [result] = if_any!(reflect => {
+        let reflected = -log(Angle::of_half_turns(x).sin().abs() * V::of(FRAC_1_PI) * magnitude) - result;
+        [V::select(reflect, V::select(x.round().eq(x), infinity(), reflected), result)]
+    } else {
+        [result]
+    });
+    result
 }
 
 #[inline(always)]
-pub(crate) fn digamma<V: Vector>(x: V) -> V {
+pub(crate) fn digamma<V: Lanewise>(x: V) -> V {
     let reflect = x.lt(V::zero());
     let positive = V::select(reflect, V::of(1.0) - x, x);
     let (large, walk) = (positive.ge(V::of(LARGE)), Walk::from(positive));
@@ -69,11 +71,13 @@ pub(crate) fn digamma<V: Vector>(x: V) -> V {
     let walked = DIGAMMA_NEAR_TWO.at(walk.offset) + V::select(walk.below, -ratio, ratio);
     let series = log(positive) - ratio * ratio.mul_add(DIGAMMA_LARGE.at(ratio * ratio), V::of(0.5));
     let result = V::select(large, series, walked);
-    if !reflect.any() {
-        return result;
-    }
-    let reflected = result - V::of(PI) / Angle::of_half_turns(x).tan();
-    V::select(reflect, V::select(x.round().eq(x), V::of(f64::NAN), reflected), result)
+    let [result] = if_any!(reflect => {
+        let reflected = result - V::of(PI) / Angle::of_half_turns(x).tan();
+        [V::select(reflect, V::select(x.round().eq(x), V::of(f64::NAN), reflected), result)]
+    } else {
+        [result]
+    });
+    result
 }
 
 /// Beyond this order, `n! / x^(n + 1)` is finite and not zero only in a sliver of `x`. It bounds the loops below.
@@ -81,7 +85,7 @@ const HIGHEST_ORDER: f64 = 4096.0;
 
 /// `n! reciprocal^(n + 1)`. Taking the factors in pairs keeps either from overflowing alone.
 #[inline(always)]
-fn pole<V: Vector>(reciprocal: V, n: V, highest: u32) -> V {
+fn pole<V: Lanewise>(reciprocal: V, n: V, highest: u32) -> V {
     let mut term = reciprocal * reciprocal;
     for factor in 2..=highest {
         let factor = V::of(factor.into());
@@ -95,7 +99,7 @@ const DIRECT_TERMS: u32 = 10;
 
 /// `n! Σ (x + k)^-(n + 1)` over `k >= 0`, for `x >= 0`, by the Euler-Maclaurin formula.
 #[inline(always)]
-fn poles_from<V: Vector>(x: V, n: V, highest: u32) -> V {
+fn poles_from<V: Lanewise>(x: V, n: V, highest: u32) -> V {
     /// The Bernoulli numbers `B(2k)` over `(2k)!`.
     const WEIGHTS: [f64; 8] = [
         1.0 / 12.0,

@@ -24,7 +24,7 @@ pub(crate) use log::*;
 pub(crate) use pow::*;
 pub(crate) use trig::*;
 
-use crate::simd::{Mask, Real, Vector};
+use crate::simd::{Lanewise, Real};
 
 /// A polynomial with one set of coefficients for each precision.
 struct Polynomial {
@@ -35,7 +35,7 @@ struct Polynomial {
 impl Polynomial {
     /// Horner's rule on the even and the odd terms side by side, which halves the chain of dependent operations.
     #[inline(always)]
-    fn at<V: Vector>(self, x: V) -> V {
+    fn at<V: Lanewise>(self, x: V) -> V {
         let coefficients = if V::Elem::IS_DOUBLE { self.double } else { self.single };
         if coefficients.len() < 5 {
             return horner(coefficients, 1, x);
@@ -47,7 +47,7 @@ impl Polynomial {
 
 /// The polynomial that has every `step`th of `coefficients`.
 #[inline(always)]
-fn horner<V: Vector>(coefficients: &[f64], step: usize, x: V) -> V {
+fn horner<V: Lanewise>(coefficients: &[f64], step: usize, x: V) -> V {
     let degree = (coefficients.len() - 1) / step;
     let mut value = V::of(coefficients[degree * step]);
     for power in (0..degree).rev() {
@@ -58,35 +58,35 @@ fn horner<V: Vector>(coefficients: &[f64], step: usize, x: V) -> V {
 
 /// A constant that differs between `f32` and `f64`.
 #[inline(always)]
-fn either<V: Vector>(single: f64, double: f64) -> V {
+fn either<V: Lanewise>(single: f64, double: f64) -> V {
     V::of(if V::Elem::IS_DOUBLE { double } else { single })
 }
 
 #[inline(always)]
-fn infinity<V: Vector>() -> V {
+fn infinity<V: Lanewise>() -> V {
     V::of(f64::INFINITY)
 }
 
 #[inline(always)]
-fn smallest_normal<V: Vector>() -> V {
+fn smallest_normal<V: Lanewise>() -> V {
     V::with_bits(1 << V::Elem::FRACTION_BITS)
 }
 
 /// Adding this rounds a number of moderate size to an integer, and leaves that integer in the low bits of the sum.
 #[inline(always)]
-fn rounder<V: Vector>() -> V {
+fn rounder<V: Lanewise>() -> V {
     V::of((3u64 << (V::Elem::FRACTION_BITS - 1)) as f64)
 }
 
 /// Whether the sign bit is set, which tells -0 from 0.
 #[inline(always)]
-fn is_sign_negative<V: Vector>(x: V) -> V::Mask {
+fn is_sign_negative<V: Lanewise>(x: V) -> V::Mask {
     x.sign_bit().or(V::of(1.0)).lt(V::zero())
 }
 
 /// `a * b` rounded, and exactly what the rounding lost.
 #[inline(always)]
-fn two_product<V: Vector>(a: V, b: V) -> (V, V) {
+fn two_product<V: Lanewise>(a: V, b: V) -> (V, V) {
     let product = a * b;
     if V::FUSED {
         return (product, a.mul_add(b, -product));
@@ -101,26 +101,7 @@ fn two_product<V: Vector>(a: V, b: V) -> (V, V) {
 
 /// `a + b` rounded, and exactly what the rounding lost. `a` must be 0, or at least as large as `b`.
 #[inline(always)]
-fn two_sum<V: Vector>(a: V, b: V) -> (V, V) {
+fn two_sum<V: Lanewise>(a: V, b: V) -> (V, V) {
     let sum = a + b;
     (sum, b - (sum - a))
-}
-
-/// Replaces the `rare` lanes of `result` by `exact(a, b)`.
-#[inline(always)]
-fn patch<V: Vector>(result: V, rare: V::Mask, a: V, b: V, exact: fn(f64, f64) -> f64) -> V {
-    #[cold]
-    #[inline(never)]
-    fn patch_lanes<T: Real>(result: &mut [T], rare: u32, a: &[T], b: &[T], exact: fn(f64, f64) -> f64) {
-        for lane in (0..result.len()).filter(|lane| rare >> lane & 1 == 1) {
-            result[lane] = T::of(exact(a[lane].widen(), b[lane].widen()));
-        }
-    }
-
-    if !rare.any() {
-        return result;
-    }
-    let mut lanes = result.to_array();
-    patch_lanes(lanes.as_mut(), rare.bits(), a.to_array().as_ref(), b.to_array().as_ref(), exact);
-    V::from_array(lanes)
 }

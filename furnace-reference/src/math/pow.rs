@@ -4,11 +4,11 @@ use super::coefficients::LOG_TAIL;
 use super::exp::{exp_of_sum, ln_2_parts};
 use super::log::split;
 use super::{either, infinity, is_sign_negative, two_product, two_sum};
-use crate::simd::{Mask, Vector};
+use crate::simd::{Lanewise, if_any};
 
 /// `ln x` as a sum of two numbers. The exponential multiplies its error by up to 709, so one number is not enough.
 #[inline(always)]
-fn long_log<V: Vector>(x: V) -> (V, V) {
+fn long_log<V: Lanewise>(x: V) -> (V, V) {
     let (exponent, f) = split(x);
     // ln(1 + f) = 2s + 2s³/3 + .., where s = f / (2 + f). The first two terms need their rounding errors.
     let (divisor, divisor_low) = two_sum(V::of(2.0), f);
@@ -33,25 +33,27 @@ fn long_log<V: Vector>(x: V) -> (V, V) {
 }
 
 #[inline(always)]
-pub(crate) fn pow<V: Vector>(x: V, y: V) -> V {
+pub(crate) fn pow<V: Lanewise>(x: V, y: V) -> V {
     let one = V::of(1.0);
     let (log, log_low) = long_log(x.abs());
     let (product, product_low) = two_product(y, log);
     let tail = V::select(product.abs().lt(V::of(750.0)), y.mul_add(log_low, product_low), V::zero());
-    let mut power = exp_of_sum(product, tail);
+    let power = exp_of_sum(product, tail);
 
-    if is_sign_negative(x).any() {
+    let [power] = if_any!(is_sign_negative(x) => {
         let (whole, half) = (y.trunc().eq(y), y * V::of(0.5));
-        power = V::select(whole & !half.trunc().eq(half), power.or(x.sign_bit()), power);
-        power = V::select(!whole & x.lt(V::zero()) & x.gt(-infinity::<V>()), V::of(f64::NAN), power);
+        let power = V::select(whole & !half.trunc().eq(half), power.or(x.sign_bit()), power);
+        let power = V::select(!whole & x.lt(V::zero()) & x.gt(-infinity::<V>()), V::of(f64::NAN), power);
         // Every huge exponent is even.
-        power = V::select(x.eq(-one) & y.abs().gt(V::of(1e18)), one, power);
-    }
+        [V::select(x.eq(-one) & y.abs().gt(V::of(1e18)), one, power)]
+    } else {
+        [power]
+    });
     V::select(x.eq(one) | y.eq(V::zero()), one, power)
 }
 
 /// `pow(x, 0.5)`, which differs from the square root at -0 and at negative infinity.
 #[inline(always)]
-pub(crate) fn half_power<V: Vector>(x: V) -> V {
+pub(crate) fn half_power<V: Lanewise>(x: V) -> V {
     V::select(x.eq(-infinity::<V>()), infinity(), x.sqrt().abs())
 }

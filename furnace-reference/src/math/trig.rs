@@ -3,8 +3,8 @@
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, PI};
 
 use super::coefficients::{ASIN, ATAN, COS, SIN};
-use super::{either, infinity, is_sign_negative, patch, rounder};
-use crate::simd::{Real, Vector};
+use super::{either, infinity, is_sign_negative, rounder};
+use crate::simd::{Lanewise, Real};
 
 /// An angle as a whole number of quarter turns, and a remainder of at most about an eighth of a turn.
 pub(super) struct Angle<V> {
@@ -13,7 +13,7 @@ pub(super) struct Angle<V> {
     remainder: V,
 }
 
-impl<V: Vector> Angle<V> {
+impl<V: Lanewise> Angle<V> {
     /// Right for all but `too_large` angles.
     #[inline(always)]
     fn of_radians(x: V) -> Self {
@@ -79,23 +79,23 @@ impl<V: Vector> Angle<V> {
 }
 
 #[inline(always)]
-pub(crate) fn sin<V: Vector>(x: V) -> V {
-    patch(Angle::of_radians(x.abs()).sin().xor(x.sign_bit()), Angle::too_large(x), x, x, |x, _| libm::sin(x))
+pub(crate) fn sin<V: Lanewise>(x: V) -> V {
+    Angle::of_radians(x.abs()).sin().xor(x.sign_bit()).patch(Angle::too_large(x), x, x, |x, _| libm::sin(x))
 }
 
 #[inline(always)]
-pub(crate) fn cos<V: Vector>(x: V) -> V {
-    patch(Angle::of_radians(x).cos(), Angle::too_large(x), x, x, |x, _| libm::cos(x))
+pub(crate) fn cos<V: Lanewise>(x: V) -> V {
+    Angle::of_radians(x).cos().patch(Angle::too_large(x), x, x, |x, _| libm::cos(x))
 }
 
 #[inline(always)]
-pub(crate) fn tan<V: Vector>(x: V) -> V {
-    patch(Angle::of_radians(x.abs()).tan().xor(x.sign_bit()), Angle::too_large(x), x, x, |x, _| libm::tan(x))
+pub(crate) fn tan<V: Lanewise>(x: V) -> V {
+    Angle::of_radians(x.abs()).tan().xor(x.sign_bit()).patch(Angle::too_large(x), x, x, |x, _| libm::tan(x))
 }
 
 /// Where `|x| > ½`, half of `acos |x|`; elsewhere `asin |x|`. Also gives that condition.
 #[inline(always)]
-fn folded_asin<V: Vector>(x: V) -> (V, V::Mask) {
+fn folded_asin<V: Lanewise>(x: V) -> (V, V::Mask) {
     let (magnitude, half) = (x.abs(), V::of(0.5));
     let folded = magnitude.gt(half);
     let square = V::select(folded, magnitude.mul_add(-half, half), x * x);
@@ -105,18 +105,18 @@ fn folded_asin<V: Vector>(x: V) -> (V, V::Mask) {
 
 /// What rounding takes from π/2.
 #[inline(always)]
-fn right_angle_rest<V: Vector>() -> V {
+fn right_angle_rest<V: Lanewise>() -> V {
     either(-4.371138828673793e-8, 6.123233995736766e-17)
 }
 
 #[inline(always)]
-pub(crate) fn asin<V: Vector>(x: V) -> V {
+pub(crate) fn asin<V: Lanewise>(x: V) -> V {
     let (angle, folded) = folded_asin(x);
     V::select(folded, V::of(FRAC_PI_2) - (angle + angle - right_angle_rest()), angle).or(x.sign_bit())
 }
 
 #[inline(always)]
-pub(crate) fn acos<V: Vector>(x: V) -> V {
+pub(crate) fn acos<V: Lanewise>(x: V) -> V {
     let (angle, folded) = folded_asin(x);
     let outer = V::select(x.lt(V::zero()), V::of(PI) - (angle + angle), angle + angle);
     V::select(folded, outer, V::of(FRAC_PI_2) - (angle.or(x.sign_bit()) - right_angle_rest()))
@@ -124,21 +124,21 @@ pub(crate) fn acos<V: Vector>(x: V) -> V {
 
 /// `atan(ratio)` for a ratio from 0 to 1, or its complement where `steep`.
 #[inline(always)]
-fn first_quadrant<V: Vector>(ratio: V, steep: V::Mask) -> V {
+fn first_quadrant<V: Lanewise>(ratio: V, steep: V::Mask) -> V {
     let square = ratio * ratio;
     let angle = (ratio * square).mul_add(ATAN.at(square), ratio);
     V::select(steep, V::of(FRAC_PI_2) - (angle - right_angle_rest()), angle)
 }
 
 #[inline(always)]
-pub(crate) fn atan<V: Vector>(x: V) -> V {
+pub(crate) fn atan<V: Lanewise>(x: V) -> V {
     let (magnitude, one) = (x.abs(), V::of(1.0));
     let steep = magnitude.gt(one);
     first_quadrant(V::select(steep, one / magnitude, magnitude), steep).or(x.sign_bit())
 }
 
 #[inline(always)]
-pub(crate) fn atan2<V: Vector>(y: V, x: V) -> V {
+pub(crate) fn atan2<V: Lanewise>(y: V, x: V) -> V {
     let (rise, run) = (y.abs(), x.abs());
     let steep = rise.gt(run);
     let ratio = V::select(steep, run, rise) / V::select(steep, rise, run);

@@ -5,6 +5,7 @@
 //! mark each function (and each large closure) that handles vectors `#[inline(always)]`.
 
 mod half_floats;
+mod lanewise;
 mod pair;
 mod portable;
 mod prefetch;
@@ -15,12 +16,14 @@ mod vector;
 mod x86;
 
 pub(crate) use half_floats::{narrow_to_f16, widen_f16};
+pub(crate) use lanewise::{Exact, Lanewise, if_any};
 pub(crate) use pair::Pair;
+pub(crate) use portable::inline_methods;
 pub(crate) use prefetch::prefetch;
 pub(crate) use span::{Span, for_each_span, sum_spans};
 pub use tier::instruction_set;
 pub(crate) use tier::{choose_tier, dispatch};
-pub(crate) use vector::{Mask, Real, Vector};
+pub(crate) use vector::{Mask, Real, Vector, derived_operators, patch_lanes};
 
 /// Defines a function that runs in the chosen tier. In its body, the name in the `where` clause is that tier's vector.
 ///

@@ -3,7 +3,8 @@
 use bytemuck::cast;
 use wide::{f32x4, f64x2, u32x4, u64x2};
 
-use super::vector::{Mask, Vector, derived_operators};
+use super::lanewise::Lanewise;
+use super::vector::{Mask, Vector, branching_methods, derived_operators};
 
 macro_rules! portable_vector {
     ($name:ident, $elem:ty, $lanes:literal, $wide:ty, $bits:ty) => {
@@ -21,14 +22,10 @@ macro_rules! portable_vector {
         }
 
         impl Vector for $name {
-            type Elem = $elem;
-            type Mask = $wide;
             type Array = [$elem; $lanes];
             const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
-            const FUSED: bool = cfg!(any(target_feature = "fma", target_arch = "aarch64"));
 
             inline_methods! {
-                fn splat(value: $elem) -> Self { Self(<$wide>::splat(value)) }
                 fn from_array(lanes: Self::Array) -> Self { Self(cast(lanes)) }
                 fn to_array(self) -> Self::Array { cast(self.0) }
                 fn load_partial(values: &[$elem], fill: $elem) -> Self {
@@ -41,6 +38,23 @@ macro_rules! portable_vector {
                         }
                     }
                 }
+                fn mul_low_words(self, other: Self) -> Self {
+                    let (a, b): ([u64; 2], [u64; 2]) = (cast(self.0), cast(other.0));
+                    Self(cast([0, 1].map(|half| u64::from(a[half] as u32) * u64::from(b[half] as u32))))
+                }
+                fn sum(self) -> $elem { self.0.reduce_add() }
+                fn largest(self) -> $elem { self.0.fast_reduce_max() }
+            }
+        }
+
+        impl Lanewise for $name {
+            type Elem = $elem;
+            type Mask = $wide;
+            const FUSED: bool = cfg!(any(target_feature = "fma", target_arch = "aarch64"));
+
+            branching_methods!();
+            inline_methods! {
+                fn splat(value: $elem) -> Self { Self(<$wide>::splat(value)) }
                 fn mul_add(self, factor: Self, addend: Self) -> Self { Self(self.0.mul_add(factor.0, addend.0)) }
                 fn sqrt(self) -> Self { Self(self.0.sqrt()) }
                 fn min(self, other: Self) -> Self { Self::select(self.lt(other), self, other) }
@@ -61,12 +75,6 @@ macro_rules! portable_vector {
                 fn sub_bits(self, other: Self) -> Self { Self(cast(cast::<_, $bits>(self.0) - cast::<_, $bits>(other.0))) }
                 fn shift_bits_left(self, count: u32) -> Self { Self(cast(cast::<_, $bits>(self.0) << count)) }
                 fn shift_bits_right(self, count: u32) -> Self { Self(cast(cast::<_, $bits>(self.0) >> count)) }
-                fn mul_low_words(self, other: Self) -> Self {
-                    let (a, b): ([u64; 2], [u64; 2]) = (cast(self.0), cast(other.0));
-                    Self(cast([0, 1].map(|half| u64::from(a[half] as u32) * u64::from(b[half] as u32))))
-                }
-                fn sum(self) -> $elem { self.0.reduce_add() }
-                fn largest(self) -> $elem { self.0.fast_reduce_max() }
             }
         }
     };
@@ -88,7 +96,7 @@ macro_rules! inline_methods {
         fn $name $args $(-> $output)? $body
     )+};
 }
-pub(super) use inline_methods;
+pub(crate) use inline_methods;
 
 portable_vector!(F32, f32, 4, f32x4, u32x4);
 portable_vector!(F64, f64, 2, f64x2, u64x2);

@@ -1,10 +1,10 @@
 //! What a kernel may ask of a vector, in any tier.
 
 use std::fmt::Debug;
-use std::ops::{Add, AddAssign, BitAnd, BitOr, Div, Mul, MulAssign, Neg, Not, Sub, SubAssign};
 
 use bytemuck::Pod;
 
+use super::lanewise::{Exact, Lanewise};
 use super::portable;
 #[cfg(x86_kernels)]
 use super::x86::{avx2, avx512};
@@ -24,6 +24,8 @@ pub(crate) trait Real: num_traits::Float + num_traits::NumAssign + Pod + Debug +
     fn widen(self) -> f64;
     /// The value with these low bits.
     fn with_bits(bits: u64) -> Self;
+    /// Its bits, with zeros above them.
+    fn bits(self) -> u64;
 }
 
 /// The vector of each tier. Only [`dispatch`](super::dispatch) may name these types: it hands one to a kernel
@@ -51,6 +53,10 @@ macro_rules! real {
             fn with_bits(bits: u64) -> Self {
                 Self::from_bits(bits as $bits)
             }
+            #[inline(always)]
+            fn bits(self) -> u64 {
+                self.to_bits().into()
+            }
         }
 
         impl Tiers for $float {
@@ -64,7 +70,7 @@ real!(f32, u32, F32);
 real!(f64, u64, F64);
 
 /// One truth value for each lane of a vector.
-pub(crate) trait Mask: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + Not<Output = Self> {
+pub(crate) trait Mask: Copy {
     /// Lane `i` as bit `i`.
     fn bits(self) -> u32;
 
@@ -74,20 +80,8 @@ pub(crate) trait Mask: Copy + BitAnd<Output = Self> + BitOr<Output = Self> + Not
     }
 }
 
-/// A register of floats. Arithmetic is lane by lane.
-pub(crate) trait Vector:
-    Copy
-    + Add<Output = Self>
-    + Sub<Output = Self>
-    + Mul<Output = Self>
-    + Div<Output = Self>
-    + Neg<Output = Self>
-    + AddAssign
-    + SubAssign
-    + MulAssign
-{
-    type Elem: Real;
-    type Mask: Mask;
+/// A register of floats, which can also be read from memory, written to it, and combined across its lanes.
+pub(crate) trait Vector: Lanewise<Mask: Mask> {
     /// `[Elem; LANES]`.
     type Array: Pod + AsRef<[Self::Elem]> + AsMut<[Self::Elem]>;
 
@@ -95,10 +89,7 @@ pub(crate) trait Vector:
     const LANES: usize = size_of::<Self::Array>() / size_of::<Self::Elem>();
     /// How many vectors the processor holds at once.
     const REGISTERS: usize;
-    /// Whether `mul_add` rounds only once.
-    const FUSED: bool;
 
-    fn splat(value: Self::Elem) -> Self;
     fn from_array(lanes: Self::Array) -> Self;
     fn to_array(self) -> Self::Array;
     /// Reads up to `LANES` values, and puts `fill` in the lanes that are left.
@@ -106,55 +97,13 @@ pub(crate) trait Vector:
     /// Writes as many lanes as fit.
     fn store_partial(self, values: &mut [Self::Elem]);
 
-    /// `self * factor + addend`.
-    fn mul_add(self, factor: Self, addend: Self) -> Self;
-    fn sqrt(self) -> Self;
-    /// `if self < other { self } else { other }`: `other` if either is NaN.
-    fn min(self, other: Self) -> Self;
-    /// `if self > other { self } else { other }`: `other` if either is NaN.
-    fn max(self, other: Self) -> Self;
-    fn floor(self) -> Self;
-    fn ceil(self) -> Self;
-    fn trunc(self) -> Self;
-    /// Rounds halves to even.
-    fn round(self) -> Self;
-
-    fn lt(self, other: Self) -> Self::Mask;
-    fn le(self, other: Self) -> Self::Mask;
-    fn eq(self, other: Self) -> Self::Mask;
-    fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self;
-
-    fn and(self, other: Self) -> Self;
-    fn or(self, other: Self) -> Self;
-    fn xor(self, other: Self) -> Self;
-    /// Adds the lanes' bits as wrapping integers.
-    fn add_bits(self, other: Self) -> Self;
-    /// Subtracts the lanes' bits as wrapping integers.
-    fn sub_bits(self, other: Self) -> Self;
-    fn shift_bits_left(self, count: u32) -> Self;
-    /// Shifts zeros in.
-    fn shift_bits_right(self, count: u32) -> Self;
     /// In each 64 bits, the whole product of the operands' low 32 bits.
     fn mul_low_words(self, other: Self) -> Self;
-
     /// The sum of the lanes.
     fn sum(self) -> Self::Elem;
     /// The largest lane. Unspecified if one is NaN.
     fn largest(self) -> Self::Elem;
 
-    /// A constant in every lane.
-    #[inline(always)]
-    fn of(value: f64) -> Self {
-        Self::splat(Real::of(value))
-    }
-    #[inline(always)]
-    fn with_bits(bits: u64) -> Self {
-        Self::splat(Real::with_bits(bits))
-    }
-    #[inline(always)]
-    fn zero() -> Self {
-        Self::of(0.0)
-    }
     /// Reads the first `LANES` values. Panics if there are fewer.
     #[inline(always)]
     fn load(values: &[Self::Elem]) -> Self {
@@ -191,53 +140,64 @@ pub(crate) trait Vector:
     fn first_lanes(count: usize) -> Self::Mask {
         Self::lane_numbers().lt(Self::of(f64::from(count.min(Self::LANES) as i32)))
     }
-    #[inline(always)]
-    fn gt(self, other: Self) -> Self::Mask {
-        other.lt(self)
-    }
-    #[inline(always)]
-    fn ge(self, other: Self) -> Self::Mask {
-        other.le(self)
-    }
-    #[inline(always)]
-    fn is_nan(self) -> Self::Mask {
-        !self.eq(self)
-    }
-    /// Zero with the sign of `self`.
-    #[inline(always)]
-    fn sign_bit(self) -> Self {
-        self.and(Self::of(-0.0))
-    }
-    #[inline(always)]
-    fn abs(self) -> Self {
-        self.and(Self::with_bits(u64::MAX >> (65 - 8 * size_of::<Self::Elem>())))
-    }
-    #[inline(always)]
-    fn copysign(self, sign: Self) -> Self {
-        self.abs().or(sign.sign_bit())
+}
+
+/// Overwrites the lanes of `result` whose bit is set in `rare` with `exact(a, b)`.
+#[cold]
+#[inline(never)]
+pub(crate) fn patch_lanes<T: Real>(result: &mut [T], rare: u32, a: &[T], b: &[T], exact: Exact) {
+    for lane in (0..result.len()).filter(|lane| rare >> lane & 1 == 1) {
+        result[lane] = T::of(exact(a[lane].widen(), b[lane].widen()));
     }
 }
+
+/// The methods of [`Lanewise`] that look at a mask, for a [`Vector`].
+macro_rules! branching_methods {
+    () => {
+        #[inline(always)]
+        fn if_any<const N: usize>(
+            mask: Self::Mask,
+            rare: impl FnOnce() -> [Self; N],
+            usual: impl FnOnce() -> [Self; N],
+        ) -> [Self; N] {
+            if mask.any() { rare() } else { usual() }
+        }
+
+        #[inline(always)]
+        fn patch(self, rare: Self::Mask, a: Self, b: Self, exact: $crate::simd::Exact) -> Self {
+            if !rare.any() {
+                return self;
+            }
+            let mut lanes = self.to_array();
+            $crate::simd::patch_lanes::<Self::Elem>(
+                lanes.as_mut(),
+                rare.bits(),
+                a.to_array().as_ref(),
+                b.to_array().as_ref(),
+                exact,
+            );
+            Self::from_array(lanes)
+        }
+    };
+}
+pub(super) use branching_methods;
 
 /// Implements `+=`, `-=`, `*=` and negation for a vector that has the other operators.
 macro_rules! derived_operators {
-    ($vector:ty) => {
-        derived_operators!($vector, AddAssign add_assign +, SubAssign sub_assign -, MulAssign mul_assign *);
-
-        impl std::ops::Neg for $vector {
+    ($vector:ty $(where $param:ident: $bound:path)?) => {
+        impl $(<$param: $bound>)? std::ops::AddAssign for $vector {
+            $crate::simd::inline_methods! { fn add_assign(&mut self, other: Self) { *self = *self + other } }
+        }
+        impl $(<$param: $bound>)? std::ops::SubAssign for $vector {
+            $crate::simd::inline_methods! { fn sub_assign(&mut self, other: Self) { *self = *self - other } }
+        }
+        impl $(<$param: $bound>)? std::ops::MulAssign for $vector {
+            $crate::simd::inline_methods! { fn mul_assign(&mut self, other: Self) { *self = *self * other } }
+        }
+        impl $(<$param: $bound>)? std::ops::Neg for $vector {
             type Output = Self;
-            #[inline(always)]
-            fn neg(self) -> Self {
-                self.xor(Self::of(-0.0))
-            }
+            $crate::simd::inline_methods! { fn neg(self) -> Self { self.xor(Self::of(-0.0)) } }
         }
     };
-    ($vector:ty, $($trait:ident $method:ident $operator:tt),+) => {$(
-        impl std::ops::$trait for $vector {
-            #[inline(always)]
-            fn $method(&mut self, other: Self) {
-                *self = *self $operator other;
-            }
-        }
-    )+};
 }
-pub(super) use derived_operators;
+pub(crate) use derived_operators;

@@ -6,8 +6,9 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
+use super::lanewise::Lanewise;
 use super::portable::inline_methods;
-use super::vector::{Mask, Vector, derived_operators};
+use super::vector::{Mask, Vector, branching_methods, derived_operators};
 
 /// Calls an intrinsic that touches no memory.
 macro_rules! call {
@@ -23,7 +24,7 @@ macro_rules! x86_vector {
         $name:ident($register:ty) = [$elem:ty; $lanes:literal], registers: $registers:literal, pieces: $piece:ty,
         operators: [$($trait:ident $operator:ident $operator_intrinsic:ident),+],
         lanewise: [$($method:ident $intrinsic:ident),+],
-        on_bits: [$($bits_method:ident $bits_intrinsic:ident),+],
+        on_bits: [$($bits_method:ident $bits_intrinsic:ident),+], mul_low_words: $mul_low_words:ident,
         shifts: [$($shift_method:ident $shift_intrinsic:ident),+],
         splat: $splat:ident, mul_add: $mul_add:ident, sqrt: $sqrt:ident, round: $round:ident,
         mask: $mask:ident($mask_register:ty), compare: $compare:ident,
@@ -56,21 +57,10 @@ macro_rules! x86_vector {
         }
 
         impl Vector for $name {
-            type Elem = $elem;
-            type Mask = $mask;
             type Array = [$elem; $lanes];
             const REGISTERS: usize = $registers;
-            const FUSED: bool = true;
 
             inline_methods! {
-                $(fn $method(self, other: Self) -> Self { Self(call!($intrinsic(self.0, other.0))) })+
-                $(fn $bits_method(self, other: Self) -> Self {
-                    Self(cast(call!($bits_intrinsic(cast(self.0), cast(other.0)))))
-                })+
-                $(fn $shift_method(self, count: u32) -> Self {
-                    Self(cast(call!($shift_intrinsic(cast(self.0), _mm_cvtsi32_si128(count as i32)))))
-                })+
-                fn splat(value: $elem) -> Self { Self(call!($splat(value))) }
                 fn from_array(lanes: Self::Array) -> Self { Self(cast(lanes)) }
                 fn to_array(self) -> Self::Array { cast(self.0) }
                 fn load_partial(values: &[$elem], fill: $elem) -> Self {
@@ -87,6 +77,35 @@ macro_rules! x86_vector {
                     let ($stored, $target) = (self, values);
                     $store
                 }
+                fn mul_low_words(self, other: Self) -> Self { Self(cast(call!($mul_low_words(cast(self.0), cast(other.0))))) }
+                fn sum(self) -> $elem {
+                    let [first, rest @ ..] = cast::<_, [$piece; size_of::<$register>() / 16]>(self.0);
+                    rest.into_iter().fold(first, |total, piece| total + piece).reduce_add()
+                }
+                fn largest(self) -> $elem {
+                    let [first, rest @ ..] = cast::<_, [$piece; size_of::<$register>() / 16]>(self.0);
+                    // Not `wide`'s own reduction: its inline SSE shuffles cost hundreds of cycles among AVX instructions.
+                    let [first, rest @ ..] = rest.into_iter().fold(first, <$piece>::fast_max).to_array();
+                    rest.into_iter().fold(first, |largest, lane| if lane > largest { lane } else { largest })
+                }
+            }
+        }
+
+        impl Lanewise for $name {
+            type Elem = $elem;
+            type Mask = $mask;
+            const FUSED: bool = true;
+
+            branching_methods!();
+            inline_methods! {
+                $(fn $method(self, other: Self) -> Self { Self(call!($intrinsic(self.0, other.0))) })+
+                $(fn $bits_method(self, other: Self) -> Self {
+                    Self(cast(call!($bits_intrinsic(cast(self.0), cast(other.0)))))
+                })+
+                $(fn $shift_method(self, count: u32) -> Self {
+                    Self(cast(call!($shift_intrinsic(cast(self.0), _mm_cvtsi32_si128(count as i32)))))
+                })+
+                fn splat(value: $elem) -> Self { Self(call!($splat(value))) }
                 fn mul_add(self, factor: Self, addend: Self) -> Self { Self(call!($mul_add(self.0, factor.0, addend.0))) }
                 fn sqrt(self) -> Self { Self(call!($sqrt(self.0))) }
                 fn floor(self) -> Self { Self(call!($round::<{ _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC }>(self.0))) }
@@ -99,16 +118,6 @@ macro_rules! x86_vector {
                 fn select(mask: $mask, if_true: Self, if_false: Self) -> Self {
                     let ($select_mask, $if_true, $if_false) = (mask.0, if_true.0, if_false.0);
                     Self(call!($select))
-                }
-                fn sum(self) -> $elem {
-                    let [first, rest @ ..] = cast::<_, [$piece; size_of::<$register>() / 16]>(self.0);
-                    rest.into_iter().fold(first, |total, piece| total + piece).reduce_add()
-                }
-                fn largest(self) -> $elem {
-                    let [first, rest @ ..] = cast::<_, [$piece; size_of::<$register>() / 16]>(self.0);
-                    // Not `wide`'s own reduction: its inline SSE shuffles cost hundreds of cycles among AVX instructions.
-                    let [first, rest @ ..] = rest.into_iter().fold(first, <$piece>::fast_max).to_array();
-                    rest.into_iter().fold(first, |largest, lane| if lane > largest { lane } else { largest })
                 }
             }
         }
@@ -151,7 +160,7 @@ pub(super) mod avx2 {
         F32(__m256) = [f32; 8], registers: 16, pieces: wide::f32x4,
         operators: [Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps],
         lanewise: [min _mm256_min_ps, max _mm256_max_ps, and _mm256_and_ps, or _mm256_or_ps, xor _mm256_xor_ps],
-        on_bits: [add_bits _mm256_add_epi32, sub_bits _mm256_sub_epi32, mul_low_words _mm256_mul_epu32],
+        on_bits: [add_bits _mm256_add_epi32, sub_bits _mm256_sub_epi32], mul_low_words: _mm256_mul_epu32,
         shifts: [shift_bits_left _mm256_sll_epi32, shift_bits_right _mm256_srl_epi32],
         splat: _mm256_set1_ps, mul_add: _mm256_fmadd_ps, sqrt: _mm256_sqrt_ps, round: _mm256_round_ps,
         mask: Mask32(__m256), compare: _mm256_cmp_ps,
@@ -167,7 +176,7 @@ pub(super) mod avx2 {
         F64(__m256d) = [f64; 4], registers: 16, pieces: wide::f64x2,
         operators: [Add add _mm256_add_pd, Sub sub _mm256_sub_pd, Mul mul _mm256_mul_pd, Div div _mm256_div_pd],
         lanewise: [min _mm256_min_pd, max _mm256_max_pd, and _mm256_and_pd, or _mm256_or_pd, xor _mm256_xor_pd],
-        on_bits: [add_bits _mm256_add_epi64, sub_bits _mm256_sub_epi64, mul_low_words _mm256_mul_epu32],
+        on_bits: [add_bits _mm256_add_epi64, sub_bits _mm256_sub_epi64], mul_low_words: _mm256_mul_epu32,
         shifts: [shift_bits_left _mm256_sll_epi64, shift_bits_right _mm256_srl_epi64],
         splat: _mm256_set1_pd, mul_add: _mm256_fmadd_pd, sqrt: _mm256_sqrt_pd, round: _mm256_round_pd,
         mask: Mask64(__m256d), compare: _mm256_cmp_pd,
@@ -187,7 +196,7 @@ pub(super) mod avx512 {
         F32(__m512) = [f32; 16], registers: 32, pieces: wide::f32x4,
         operators: [Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps],
         lanewise: [min _mm512_min_ps, max _mm512_max_ps, and _mm512_and_ps, or _mm512_or_ps, xor _mm512_xor_ps],
-        on_bits: [add_bits _mm512_add_epi32, sub_bits _mm512_sub_epi32, mul_low_words _mm512_mul_epu32],
+        on_bits: [add_bits _mm512_add_epi32, sub_bits _mm512_sub_epi32], mul_low_words: _mm512_mul_epu32,
         shifts: [shift_bits_left _mm512_sll_epi32, shift_bits_right _mm512_srl_epi32],
         splat: _mm512_set1_ps, mul_add: _mm512_fmadd_ps, sqrt: _mm512_sqrt_ps, round: _mm512_roundscale_ps,
         mask: Mask32(__mmask16), compare: _mm512_cmp_ps_mask,
@@ -205,7 +214,7 @@ pub(super) mod avx512 {
         F64(__m512d) = [f64; 8], registers: 32, pieces: wide::f64x2,
         operators: [Add add _mm512_add_pd, Sub sub _mm512_sub_pd, Mul mul _mm512_mul_pd, Div div _mm512_div_pd],
         lanewise: [min _mm512_min_pd, max _mm512_max_pd, and _mm512_and_pd, or _mm512_or_pd, xor _mm512_xor_pd],
-        on_bits: [add_bits _mm512_add_epi64, sub_bits _mm512_sub_epi64, mul_low_words _mm512_mul_epu32],
+        on_bits: [add_bits _mm512_add_epi64, sub_bits _mm512_sub_epi64], mul_low_words: _mm512_mul_epu32,
         shifts: [shift_bits_left _mm512_sll_epi64, shift_bits_right _mm512_srl_epi64],
         splat: _mm512_set1_pd, mul_add: _mm512_fmadd_pd, sqrt: _mm512_sqrt_pd, round: _mm512_roundscale_pd,
         mask: Mask64(__mmask8), compare: _mm512_cmp_pd_mask,

@@ -1,0 +1,62 @@
+//! Machine code that is made while the program runs.
+//!
+//! Fused kernels, small products and loops over tiny tensors each describe a function to a [`Builder`], in the instructions of
+//! `ir`. `x86` gives the values registers and encodes the instructions, and `memory` makes the result executable. An elementwise
+//! function is not described twice: its formula in `math` runs on the values of `symbolic`, which record what is done to them.
+//!
+//! Every user has an interpreter too, which gives the same bits. That runs on other processors, where the system refuses
+//! executable memory, and with `FURNACE_JIT=0`.
+
+mod builder;
+mod ir;
+mod memory;
+mod symbolic;
+mod uses;
+mod x86;
+
+use std::sync::LazyLock;
+
+pub(crate) use builder::Builder;
+pub(crate) use ir::{Address, Binary, Code, Format, Kind, Op, Predicate, Shape, Test, Value, WordOp};
+pub(crate) use memory::{Function, Helper, helper};
+pub(crate) use symbolic::{Bundle, MAX_CHAINS, apply};
+
+use crate::simd::instruction_set;
+
+/// The instructions that generated code may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    Avx2,
+    Avx512,
+}
+
+impl Target {
+    /// That of the tier in use, or `None` if no code is to be generated.
+    pub(crate) fn chosen() -> Option<Target> {
+        static IS_WANTED: LazyLock<bool> = LazyLock::new(|| is_wanted().unwrap_or(false));
+        match instruction_set() {
+            "avx2" if *IS_WANTED => Some(Target::Avx2),
+            "avx512" if *IS_WANTED => Some(Target::Avx512),
+            _ => None,
+        }
+    }
+
+    /// The widest vector of `f64`, or of `f32`.
+    pub(crate) fn vector(self, is_double: bool) -> Shape {
+        let singles = if self == Target::Avx512 { 16 } else { 8 };
+        Shape { is_double, lanes: if is_double { singles / 2 } else { singles } }
+    }
+
+    pub(crate) fn vector_registers(self) -> usize {
+        if self == Target::Avx512 { 32 } else { 16 }
+    }
+}
+
+/// What `FURNACE_JIT` says, or what is wrong with it.
+pub(crate) fn is_wanted() -> Result<bool, String> {
+    match std::env::var_os("FURNACE_JIT").unwrap_or_default().to_string_lossy().trim() {
+        "" | "1" => Ok(true),
+        "0" => Ok(false),
+        other => Err(format!("FURNACE_JIT is {other:?}; give 0 to generate no machine code, or 1")),
+    }
+}
