@@ -83,12 +83,15 @@ fn formula(number: u8, x: &Tensor, w: &Tensor) -> Tensor {
 #[derive(Clone)]
 struct Runner {
     is_traced: bool,
+    /// Whether each formula goes by way of a long vector. The loops around it then launch kernels, and are no routines.
+    is_wide: bool,
     count: Arc<Buffer>,
 }
 
 impl Runner {
     fn run(&self, nest: &Arc<Nest>, x: &Tensor, w: &Tensor) -> Tensor {
         match &**nest {
+            Nest::Formula(number) if self.is_wide => (formula(*number, x, w).repeat([30]) * 1).i(..3),
             Nest::Formula(number) => formula(*number, x, w),
             Nest::Noise => x * (x.rand_like() + 0.5),
             Nest::Count => {
@@ -206,7 +209,7 @@ fn check(seed: u64, depth: usize, highest_order: usize) {
         let is_compiled: bool = random.random();
         println!("seed {seed}, reverse modes {modes:?}, compiled {is_compiled}: {nest:?}");
         let [traced, in_rust] = [true, false].map(|is_traced| {
-            let runner = Runner { is_traced, count: Arc::new(Buffer::new(tensor(0.0))) };
+            let runner = Runner { is_traced, is_wide: seed % 2 == 1, count: Arc::new(Buffer::new(tensor(0.0))) };
             let f = |t: &Tensor| runner.derivative(&nest, &modes, &line, t);
             manual_seed(seed);
             let result = if is_traced && is_compiled { compile(f).call(&tensor(0.1)) } else { f(&tensor(0.1)) };

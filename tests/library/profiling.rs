@@ -37,7 +37,11 @@ fn compiled_kernels_are_profiled_and_profiles_nest() {
     let mut inner = None;
     let outer = profile(|| (x.sin(), inner.insert(profile(|| f.call(&x))).by_line()));
     let names = |report: furnace::Profile| {
-        report.by_operation().into_iter().map(|row| (row.name, row.flops)).collect::<Vec<_>>()
+        report
+            .by_operation()
+            .into_iter()
+            .map(|row| (row.name.split(" [").next().unwrap().to_owned(), row.flops))
+            .collect::<Vec<_>>()
     };
     assert_eq!(names(inner.unwrap()), [("fused".to_owned(), 300)]);
     assert_eq!(names(outer).len(), 2);

@@ -20,7 +20,7 @@ pub struct Routine {
 
 /// A number that is assigned once, by one statement. Later statements of its block can read it, and so can blocks inside those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Variable(pub(crate) u32);
+pub struct Variable(pub u32);
 
 pub enum Statement {
     /// The bits are those of [`to_bits`].

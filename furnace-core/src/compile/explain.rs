@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::executable::{Executable, Options};
 use super::graph::{Access, Graph, Node, Number, Source, Value, Work};
+use super::host::Task;
 use super::lower::{specialize, strided_inputs, types_for};
 use super::passes::{self, recompute::Rule};
 use super::plan::SlotKind;
@@ -21,6 +22,7 @@ pub struct Explanation {
     program: String,
     stages: Vec<Stage>,
     memory: String,
+    machine_code: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,14 +88,21 @@ fn kernel_lines(kernel: &Kernel, text: &mut String) -> fmt::Result {
     Ok(())
 }
 
+fn name(node: &Node) -> String {
+    match &node.work {
+        Work::Host(work) => match &work.task {
+            Task::Routine(primitive, routine, _) => routine.task(primitive.name()).name(),
+            task => task.name().to_owned(),
+        },
+        Work::Primitive(_) | Work::Fused(_) => node.task().expect("it is a kernel").name(),
+    }
+}
+
 fn step(graph: &Graph, node: &Node) -> Step {
     let outputs: Vec<String> = node.outputs.iter().map(|output| access(graph, output)).collect();
     let (joined, pass) =
         (if node.joins_previous { "& " } else { "" }, if node.origin.backward { "backward of " } else { "" });
-    let name = match &node.work {
-        Work::Host(work) => work.task.name().to_owned(),
-        Work::Primitive(_) | Work::Fused(_) => node.task().expect("it is a kernel").name(),
-    };
+    let name = name(node);
     let (inputs, at) = (list(graph, &node.inputs), node.origin.location);
     let mut text = format!("{joined}{} = {name}({inputs})    # {pass}{}:{}", outputs.join(", "), at.file(), at.line());
     if let Work::Fused(fused) = &node.work {
@@ -120,10 +129,16 @@ impl Explanation {
     pub(super) fn of((program, arguments, options): (Arc<Program>, Vec<Tensor>, Options)) -> Explanation {
         let types = types_for(&program, &strided_inputs(&program, &arguments));
         let mut graph = options.lower(&specialize(&program, &types, false));
-        let mut explanation = Explanation { program: program.to_string(), stages: Vec::new(), memory: String::new() };
+        let mut explanation = Explanation {
+            program: program.to_string(),
+            stages: Vec::new(),
+            memory: String::new(),
+            machine_code: String::new(),
+        };
         explanation.add_stage("trace", &graph);
         let rule = Rule::Shipped(options.objective);
         passes::run(&mut graph, rule, &mut |name, graph| explanation.add_stage(name, graph)).or_raise();
+        explanation.machine_code = machine_code(&graph);
         explanation.memory = describe_memory(&Executable::from_graph(graph));
         explanation
     }
@@ -139,6 +154,12 @@ impl Explanation {
     /// The name of each stage, with the number of nodes that the graph has after it.
     pub fn node_counts(&self) -> Vec<(&'static str, usize)> {
         self.stages.iter().map(|stage| (stage.name, stage.steps.len())).collect()
+    }
+
+    /// The instructions that were generated for the CPU, in Intel's notation. Each function comes after a line that names it and
+    /// its place in the source. It is empty where no code is generated.
+    pub fn machine_code(&self) -> &str {
+        &self.machine_code
     }
 
     /// The stages that differ from the one before, with the others as `None`.
@@ -189,6 +210,26 @@ impl fmt::Display for Explanation {
         }
         write!(f, "== memory: {}", self.memory)
     }
+}
+
+fn machine_code(graph: &Graph) -> String {
+    let of_node = |node: &Node| {
+        let listing = match &node.work {
+            Work::Primitive(_) => String::new(),
+            Work::Fused(fused) => fused.runnable.listing(&fused.kernel),
+            Work::Host(work) => match &work.task {
+                Task::Routine(_, routine, _) => routine.runnable.listing(),
+                task => return task.executables().iter().map(|inner| machine_code(&inner.graph)).collect(),
+            },
+        };
+        let at = node.origin.location;
+        if listing.is_empty() {
+            listing
+        } else {
+            format!("{}:    # {}:{}\n{listing}", name(node), at.file(), at.line())
+        }
+    };
+    graph.nodes.iter().map(of_node).collect()
 }
 
 fn describe_memory(executable: &Executable) -> String {

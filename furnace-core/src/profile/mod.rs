@@ -20,6 +20,8 @@ use crate::{DType, Device};
 struct Event {
     origin: Origin,
     kernel: String,
+    /// Whether it does the work of several operations.
+    is_combined: bool,
     start: Instant,
     duration: Duration,
     bytes: usize,
@@ -111,6 +113,7 @@ impl Measurement {
         let event = Event {
             origin,
             kernel: task.name(),
+            is_combined: !matches!(task, Task::Primitive(_)),
             start: self.start,
             duration,
             bytes: cost::bytes_moved(inputs, outputs),

@@ -53,9 +53,9 @@ fn line_of(origin: Origin) -> String {
 }
 
 impl Event {
-    /// A fused kernel does the work of several operations, and so goes by its own name.
+    /// A fused kernel or a whole loop does the work of several operations, and so goes by its own name.
     fn operation(&self) -> String {
-        with_pass(self.origin, if self.kernel.starts_with("fused") { &self.kernel } else { self.origin.operation })
+        with_pass(self.origin, if self.is_combined { &self.kernel } else { self.origin.operation })
     }
 
     fn line(&self) -> String {

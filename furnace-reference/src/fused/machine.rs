@@ -243,6 +243,6 @@ impl<'a> Machine<'a> {
 }
 
 /// How many elements lie between a load's first and last, both included.
-fn extent(load: &Load) -> usize {
+pub(super) fn extent(load: &Load) -> usize {
     1 + load.axes.iter().map(|(len, stride)| (len - 1) * stride).sum::<usize>()
 }

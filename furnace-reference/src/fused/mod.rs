@@ -11,6 +11,8 @@ mod native_pass;
 mod pass;
 mod schedule;
 mod stages;
+#[cfg(all(test, unix))]
+mod tests;
 mod vectors;
 
 use std::sync::OnceLock;

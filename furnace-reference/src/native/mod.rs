@@ -8,6 +8,8 @@
 //! executable memory, and with `FURNACE_JIT=0`.
 
 mod builder;
+#[cfg(all(test, unix))]
+mod guarded;
 mod ir;
 mod memory;
 mod symbolic;
@@ -17,6 +19,8 @@ mod x86;
 use std::sync::LazyLock;
 
 pub(crate) use builder::Builder;
+#[cfg(all(test, unix))]
+pub(crate) use guarded::Guarded;
 pub(crate) use ir::{Address, Binary, Code, Format, Kind, Op, Predicate, Shape, Test, Value, WordOp};
 pub(crate) use memory::{Function, Helper, helper};
 pub(crate) use symbolic::{Bundle, MAX_CHAINS, apply};
@@ -38,6 +42,15 @@ impl Target {
             "avx2" if *IS_WANTED => Some(Target::Avx2),
             "avx512" if *IS_WANTED => Some(Target::Avx512),
             _ => None,
+        }
+    }
+
+    /// All that the tier in use can run.
+    #[cfg(all(test, unix))]
+    pub(crate) fn available() -> Vec<Target> {
+        match Target::chosen() {
+            Some(Target::Avx512) => vec![Target::Avx2, Target::Avx512],
+            chosen => chosen.into_iter().collect(),
         }
     }
 

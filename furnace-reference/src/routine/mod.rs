@@ -6,6 +6,8 @@ mod code;
 mod interpreter;
 mod native;
 mod scalar;
+#[cfg(all(test, unix))]
+mod tests;
 
 use furnace_core::Result;
 use furnace_core::internal::routine::{Ending, Routine, RoutineCall, RunnableRoutine, Statement};

@@ -43,10 +43,14 @@ impl CompiledRoutine {
                 inputs.iter().filter(|input| !input.is_number()).map(|input| Input::Tensor(input.raw())).collect();
             let outputs =
                 outputs.iter().filter(|output| !output.is_number()).map(|output| (output.dtype(), output.layout()));
-            let task = Task::Routine { name, is_native: self.runnable.is_native() };
-            measurement.finish(origin, task, &inputs, &outputs.collect::<Vec<_>>());
+            measurement.finish(origin, self.task(name), &inputs, &outputs.collect::<Vec<_>>());
         }
         Ok(outputs)
+    }
+
+    /// How the profiler sees it.
+    pub(in crate::compile) fn task<'a>(&self, name: &'a str) -> Task<'a> {
+        Task::Routine { name, is_native: self.runnable.is_native() }
     }
 
     fn try_run(&self, name: &str, inputs: &[Tensor], steps: Option<usize>) -> Result<Option<Vec<Tensor>>> {
