@@ -10,7 +10,7 @@ pub use crate::control::trees::fori_loop_on;
 pub use crate::dispatch::context::{chosen_device, with_chosen_device};
 pub use crate::dispatch::{batches_of, is_tracing};
 pub use crate::error::{OrRaise, ensure, fail};
-pub use crate::layout::{Dims, MAX_RANK};
+pub use crate::layout::{Dims, MAX_RANK, merge_axes};
 pub use crate::primitives::effect::{Effect, perform};
 pub use crate::primitives::lstm::{lstm_sequence, lstm_step};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};

@@ -239,3 +239,22 @@ impl fmt::Debug for Layout {
         write!(f, "{:?} with strides {:?} from {}", self.shape(), self.strides(), self.offset)
     }
 }
+
+/// Joins neighbouring axes wherever all `N` tensors can walk them as one. An axis is a length and each tensor's stride, and they
+/// come outermost first. At least one is left.
+#[inline]
+pub fn merge_axes<const N: usize>(
+    axes: impl Iterator<Item = (usize, [usize; N])>,
+) -> SmallVec<[(usize, [usize; N]); 6]> {
+    let mut merged = SmallVec::<[(usize, [usize; N]); 6]>::new();
+    for (len, strides) in axes.filter(|&(len, _)| len != 1) {
+        match merged.last_mut() {
+            Some(outer) if outer.1 == strides.map(|stride| stride * len) => *outer = (outer.0 * len, strides),
+            _ => merged.push((len, strides)),
+        }
+    }
+    if merged.is_empty() {
+        merged.push((1, [1; N]));
+    }
+    merged
+}

@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use bytemuck::Pod;
 use furnace_core::backend::RawTensor;
+use furnace_core::internal::merge_axes;
 use furnace_core::{DType, Result};
 
 use crate::matrix::Mat;
@@ -57,11 +58,10 @@ impl<'a, T: Pod + Send + Sync> Operand<'a, T> {
 
     /// The one stride that steps through all of `dims` in row-major order, if there is one.
     pub(crate) fn merged_stride(&self, dims: Range<usize>) -> Option<usize> {
-        let mut moving = dims.rev().filter(|&dim| self.shape[dim] != 1);
-        let Some(innermost) = moving.next() else { return Some(1) };
-        let follows =
-            |inner: usize, dim: usize| (self.strides[dim] == self.strides[inner] * self.shape[inner]).then_some(dim);
-        moving.try_fold(innermost, follows).map(|_| self.strides[innermost])
+        match merge_axes(dims.map(|dim| (self.shape[dim], [self.strides[dim]])))[..] {
+            [(_, [stride])] => Some(stride),
+            _ => None,
+        }
     }
 
     /// One of the matrices that the last two dimensions hold.

@@ -4,6 +4,7 @@ use std::array;
 use std::cmp::Reverse;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use furnace_core::internal::merge_axes;
 use smallvec::SmallVec;
 use wide::f32x4;
 
@@ -26,19 +27,10 @@ pub(crate) struct Route(SmallVec<[Axis; 6]>);
 
 impl Route {
     pub(crate) fn new(axes: impl Iterator<Item = Axis>) -> Self {
-        let mut axes: SmallVec<[Axis; 6]> = axes.filter(|axis| axis.len != 1).collect();
+        let mut axes: SmallVec<[Axis; 6]> = axes.collect();
         axes.sort_unstable_by_key(|axis| Reverse(axis.to));
-        axes.dedup_by(|inner, outer| {
-            let merge = outer.to == inner.to * inner.len && outer.from == inner.from * inner.len;
-            if merge {
-                *outer = Axis { len: outer.len * inner.len, ..*inner };
-            }
-            merge
-        });
-        if axes.is_empty() {
-            axes.push(UNIT);
-        }
-        Self(axes)
+        let merged = merge_axes(axes.iter().map(|axis| (axis.len, [axis.to, axis.from])));
+        Self(merged.iter().map(|&(len, [to, from])| Axis { len, to, from }).collect())
     }
 
     pub(crate) fn between(shape: &[usize], to: &[usize], from: &[usize]) -> Self {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::routine::{Routine, RunnableRoutine};
-use super::{Call, Elementwise, Input, Op, Output, ReduceKind};
+use super::{Call, Elementwise, Input, Layout, Op, Output, ReduceKind};
+use crate::layout::merge_axes;
 use crate::{DType, Result};
 
 /// The longest row that a fused reduction takes.
@@ -52,7 +53,38 @@ pub struct Load {
     /// The input's dtype, or that to convert a number to.
     pub dtype: DType,
     /// Lengths and strides, outermost first. The lengths multiply to the kernel's.
-    pub axes: SmallVec<[(usize, usize); 2]>,
+    pub axes: SmallVec<[(usize, usize); 4]>,
+}
+
+impl Load {
+    /// That of a tensor which is broadcast over the memory order of `written`.
+    pub fn of(dtype: DType, read: &Layout, written: &Layout) -> Load {
+        let added = written.shape().len() - read.shape().len();
+        let axis = |dim: usize| {
+            let own = dim.checked_sub(added).filter(|&own| read.shape()[own] > 1);
+            (written.shape()[dim], [own.map_or(0, |own| read.strides()[own])])
+        };
+        let merged = match written.is_contiguous() {
+            true => merge_axes((0..written.shape().len()).map(axis)),
+            false => merge_axes(written.memory_order().into_iter().map(axis)),
+        };
+        Load { dtype, axes: merged.iter().map(|&(len, [stride])| (len, stride)).collect() }
+    }
+
+    /// That of `len` elements in order.
+    pub fn contiguous(dtype: DType, len: usize) -> Load {
+        Load { dtype, axes: smallvec![(len, 1)] }
+    }
+
+    /// That of one element for `len` positions.
+    pub fn repeated(dtype: DType, len: usize) -> Load {
+        Load { dtype, axes: smallvec![(len, 0)] }
+    }
+
+    /// How many elements lie between its first and its last, both included.
+    pub fn extent(&self) -> usize {
+        1 + self.axes.iter().map(|(len, stride)| (len - 1) * stride).sum::<usize>()
+    }
 }
 
 /// A value at each position.

@@ -1,16 +1,24 @@
 //! How each load of a kernel reaches the instructions that read it.
 
 use furnace_core::DType;
+use furnace_core::backend::Elementwise;
 use furnace_core::internal::{Across, Kernel, Load, MAX_ROW, Register};
 
 use super::pass::TOTALS;
 use super::stages::Stage;
+
+/// A shorter run is not worth a tile of its own.
+const LONG_RUN: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
     Contiguous,
     /// One element serves all positions.
     Repeated,
+    /// It has long runs that are contiguous, or that repeat one element. A tile ends where such a run does.
+    InRuns {
+        is_repeated: bool,
+    },
     /// Native code reads it where it lies, row by row.
     ByRows,
     /// It is copied, tile by tile, to this buffer.
@@ -29,6 +37,7 @@ pub(super) struct Accesses {
 struct Readers {
     /// A cast takes only a run of elements.
     has_cast: bool,
+    has_power: bool,
     /// The most lanes that one of them has. `None` if one is interpreted.
     lanes: Option<usize>,
 }
@@ -45,28 +54,53 @@ pub(super) fn accesses(kernel: &Kernel, stages: &[Stage]) -> Accesses {
     let row = first_choice.or_else(|| reduced_row(kernel, stages)).or_else(|| rows.iter().find_map(|row| *row));
 
     let mut accesses = Accesses { of_loads: Vec::new(), row, gathered: 0 };
+    // The partial results of a reduction go by whole tiles.
+    let has_whole_tiles = kernel.stores.iter().any(|store| store.reduce.is_some());
     for (position, load) in kernel.loads.iter().enumerate() {
-        accesses.of_loads.push(match load.axes[..] {
-            [(_, 1)] => Access::Contiguous,
-            [(_, 0)] if !readers[position].has_cast => Access::Repeated,
-            _ if row.is_some() && rows[position] == row => Access::ByRows,
-            _ => {
-                accesses.gathered += 1;
-                Access::Gathered(accesses.gathered - 1)
-            }
+        let Readers { has_cast, has_power, .. } = readers[position];
+        accesses.of_loads.push(match load.axes.len() {
+            2 if row.is_some() && rows[position] == row => Access::ByRows,
+            2.. if has_whole_tiles => gathered(&mut accesses.gathered),
+            _ => access(load, has_cast, has_power, &mut accesses.gathered),
         });
     }
     accesses
 }
 
+/// How tile functions get a load. A cast takes only a run of elements. A power has other formulas for an exponent that is repeated,
+/// so whether it is must not depend on where the tiles end.
+pub(super) fn access(load: &Load, is_cast: bool, is_exponent: bool, buffers: &mut usize) -> Access {
+    match load.axes[..] {
+        [(_, 1)] => Access::Contiguous,
+        [(_, 0)] if !is_cast => Access::Repeated,
+        [.., (LONG_RUN.., 1)] => Access::InRuns { is_repeated: false },
+        [.., (LONG_RUN.., 0)] if !is_cast && !is_exponent => Access::InRuns { is_repeated: true },
+        _ => gathered(buffers),
+    }
+}
+
+fn gathered(buffers: &mut usize) -> Access {
+    *buffers += 1;
+    Access::Gathered(*buffers - 1)
+}
+
+impl Access {
+    /// Whether one element serves a whole tile.
+    pub(super) fn is_repeated(self) -> bool {
+        matches!(self, Access::Repeated | Access::InRuns { is_repeated: true })
+    }
+}
+
 fn readers(kernel: &Kernel, stages: &[Stage]) -> Vec<Readers> {
-    let mut readers = vec![Readers { has_cast: false, lanes: Some(1) }; kernel.loads.len()];
+    let mut readers = vec![Readers { has_cast: false, has_power: false, lanes: Some(1) }; kernel.loads.len()];
     for stage in stages {
         for instruction in &kernel.instructions[stage.instructions.clone()] {
             for &operand in &instruction.operands {
                 if let Register::Load(load) = operand {
                     let readers = &mut readers[load];
                     readers.has_cast |= instruction.function.is_none();
+                    readers.has_power |=
+                        instruction.function == Some(Elementwise::Pow) && operand == instruction.operands[1];
                     readers.lanes = readers.lanes.zip(stage.shape).map(|(lanes, shape)| lanes.max(shape.lanes));
                 }
             }
@@ -101,7 +135,11 @@ pub(super) fn period(load: &Load) -> usize {
 pub(super) fn tile_len(periods: impl Iterator<Item = usize>, row: usize, wanted: usize) -> usize {
     let mut unit = row;
     for period in periods {
-        unit = (unit..=MAX_ROW).step_by(unit).find(|len| len % period == 0).unwrap_or(unit);
+        let (mut divisor, mut rest) = (unit, period);
+        while rest > 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        unit = (unit / divisor).checked_mul(period).filter(|&multiple| multiple <= MAX_ROW).unwrap_or(unit);
     }
     (wanted / unit).max(1) * unit
 }

@@ -48,8 +48,8 @@ struct Produced {
 /// What one thread has of its own.
 struct Worker {
     places: SmallVec<[*mut u8; 32]>,
-    /// For each gathered load, where in its period the tile in its buffer starts.
-    gathered_from: SmallVec<[Option<usize>; 8]>,
+    /// For each gathered load, which part of its period is in its buffer.
+    gathered: SmallVec<[Range<usize>; 4]>,
     _buffers: Option<Scratch>,
 }
 
@@ -72,10 +72,11 @@ impl<'a> Machine<'a> {
 
     pub(super) fn run_all(self) -> Result<()> {
         assert!(self.produced.is_none());
-        let (len, task_len) = (self.schedule.len, self.schedule.tile * self.schedule.tiles_per_task);
+        let (len, task_len) = (self.schedule.len, self.schedule.tile.saturating_mul(self.schedule.tiles_per_task));
         // SAFETY: each task has its own positions, and `self` is ours alone.
-        let run_task =
-            |task: usize| unsafe { self.run(task * task_len..len.min((task + 1) * task_len), ptr::null_mut()) };
+        let run_task = |task: usize| unsafe {
+            self.run(task * task_len..task * task_len + task_len.min(len - task * task_len), ptr::null_mut())
+        };
         if len <= task_len {
             return run_task(0);
         }
@@ -109,7 +110,7 @@ impl<'a> Machine<'a> {
         let mut worker = self.new_worker()?;
         let mut start = positions.start;
         while start < positions.end {
-            let len = (positions.end - start).min(self.schedule.tile);
+            let len = self.tile_len(start).min(positions.end - start);
             self.find_outputs(&mut worker, start, len, produced);
             self.find_loads(&mut worker, start, len);
             // SAFETY: each place now holds the elements that the steps expect there.
@@ -119,16 +120,23 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
+    /// The length of the longest tile that can begin at a position.
+    fn tile_len(&self, start: usize) -> usize {
+        let in_runs = self.schedule.loads.iter().filter(|(_, access)| matches!(access, Access::InRuns { .. }));
+        let runs = in_runs.filter_map(|(load, _)| load.axes.last());
+        runs.fold(self.schedule.tile, |len, &(run, _)| len.min(run - start % run))
+    }
+
     fn new_worker(&self) -> Result<Worker> {
         let Schedule { loads, outputs, buffers, buffer_bytes, .. } = self.schedule;
         let mut places = SmallVec::from_elem(ptr::null_mut(), loads.len() + outputs.len());
         if *buffers == 0 {
-            return Ok(Worker { places, gathered_from: SmallVec::new(), _buffers: None });
+            return Ok(Worker { places, gathered: SmallVec::new(), _buffers: None });
         }
         let mut scratch = Scratch::new(buffers * buffer_bytes)?;
         let first = scratch.get_mut::<u8>().as_mut_ptr();
         places.extend((0..*buffers).map(|buffer| first.wrapping_add(buffer * buffer_bytes)));
-        Ok(Worker { places, gathered_from: SmallVec::from_elem(None, loads.len()), _buffers: Some(scratch) })
+        Ok(Worker { places, gathered: SmallVec::from_elem(0..0, loads.len()), _buffers: Some(scratch) })
     }
 
     fn find_outputs(&self, worker: &mut Worker, start: usize, len: usize, produced: *mut u8) {
@@ -155,11 +163,16 @@ impl<'a> Machine<'a> {
             };
             worker.places[number] = match *access {
                 Access::Contiguous => bytes[start * size..][..len * size].as_ptr().cast_mut(),
-                Access::Repeated | Access::ByRows => bytes[..extent(load) * size].as_ptr().cast_mut(),
+                Access::Repeated | Access::ByRows => bytes[..load.extent() * size].as_ptr().cast_mut(),
+                Access::InRuns { is_repeated } => bytes[offset_of(load, start) * size..]
+                    [..if is_repeated { size } else { len * size }]
+                    .as_ptr()
+                    .cast_mut(),
                 Access::Gathered(buffer) => {
                     let buffer = worker.places[first_buffer + buffer];
-                    // Only the last tile is shorter, so one that is there already is long enough.
-                    if worker.gathered_from[number].replace(start % period(load)) != worker.gathered_from[number] {
+                    let (phase, held) = (start % period(load), &mut worker.gathered[number]);
+                    if held.start != phase || held.len() < len {
+                        *held = phase..phase + len;
                         assert!(len * size <= self.schedule.buffer_bytes);
                         // SAFETY: the buffer is this load's alone, and is long enough.
                         let target = unsafe { slice::from_raw_parts_mut(buffer, len * size) };
@@ -187,13 +200,13 @@ impl<'a> Machine<'a> {
         let write = |place: Place| unsafe { slice::from_raw_parts_mut(places[place.number], len * place.size) };
         for step in &self.schedule.steps {
             match *step {
-                Step::Map { tile, target, sources } => {
+                Step::Map { function, tile, target, sources } => {
                     let source = |source: Option<Place>| match source {
                         Some(place) if place.is_repeated => Source::Repeated(read(place, 1)),
                         Some(place) if places[place.number] != places[target.number] => Source::Run(read(place, len)),
                         _ => Source::Output,
                     };
-                    assert!(tile(write(target), &sources.map(source)).is_ok(), "nothing that can fail is fused");
+                    tile(write(target), &sources.map(source)).map_err(|error| error.during(function))?;
                 }
                 Step::Cast { cast, target, source } => {
                     assert!(places[source.number] != places[target.number], "a cast cannot work in place");
@@ -242,7 +255,12 @@ impl<'a> Machine<'a> {
     }
 }
 
-/// How many elements lie between a load's first and last, both included.
-pub(super) fn extent(load: &Load) -> usize {
-    1 + load.axes.iter().map(|(len, stride)| (len - 1) * stride).sum::<usize>()
+/// Where a load has the element of a position.
+fn offset_of(load: &Load, mut position: usize) -> usize {
+    let mut offset = 0;
+    for &(len, stride) in load.axes.iter().rev() {
+        offset += position % len * stride;
+        position /= len;
+    }
+    offset
 }

@@ -10,6 +10,7 @@ mod machine;
 mod native_pass;
 mod pass;
 mod schedule;
+mod single;
 mod stages;
 #[cfg(all(test, unix))]
 mod tests;
@@ -25,6 +26,7 @@ use smallvec::SmallVec;
 
 use self::machine::{Loaded, Machine};
 use self::schedule::Schedule;
+pub(crate) use self::single::{map_strided, operand_dtype};
 pub(crate) use self::vectors::{comparison, on_masks};
 use crate::cast::Element;
 use crate::matmul::Epilogue;

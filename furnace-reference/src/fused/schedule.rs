@@ -32,13 +32,13 @@ pub(super) struct Schedule {
     pub(super) len: usize,
     pub(super) row: usize,
     pub(super) producer: Option<Producer>,
-    pub(super) loads: Vec<(Load, Access)>,
+    pub(super) loads: SmallVec<[(Load, Access); 3]>,
     /// The size of each output's elements, or 0 if it is reduced.
-    pub(super) outputs: Vec<usize>,
+    pub(super) outputs: SmallVec<[usize; 2]>,
     /// How many values of a tile are kept between steps.
     pub(super) buffers: usize,
     pub(super) buffer_bytes: usize,
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: SmallVec<[Step; 1]>,
     pub(super) reductions: Vec<Reduction>,
     pub(super) tile: usize,
     pub(super) tiles_per_task: usize,
@@ -46,6 +46,7 @@ pub(super) struct Schedule {
 
 pub(super) enum Step {
     Map {
+        function: Elementwise,
         tile: Tile,
         target: Place,
         sources: [Option<Place>; 3],
@@ -55,7 +56,7 @@ pub(super) enum Step {
         target: Place,
         source: Place,
     },
-    Native(NativePass),
+    Native(Box<NativePass>),
     /// Does an entry of `reductions`. If native code has begun it, the source has only so many `lanes` for each result.
     Reduce {
         reduction: usize,
@@ -122,7 +123,7 @@ impl Schedule {
     }
 
     pub(super) fn native_passes(&self) -> impl Iterator<Item = &NativePass> {
-        self.steps.iter().filter_map(|step| if let Step::Native(native) = step { Some(native) } else { None })
+        self.steps.iter().filter_map(|step| if let Step::Native(native) = step { Some(&**native) } else { None })
     }
 }
 
@@ -160,7 +161,7 @@ impl<'a> Scheduler<'a> {
     fn place_of(&self, register: Register) -> Place {
         match register {
             Register::Load(load) => {
-                let is_repeated = self.accesses.of_loads[load] == Access::Repeated;
+                let is_repeated = self.accesses.of_loads[load].is_repeated();
                 Place { number: load, size: self.kernel.loads[load].dtype.size(), is_repeated }
             }
             Register::Result(result) => self.places[result].expect("an earlier step has written it"),
@@ -237,7 +238,8 @@ impl<'a> Scheduler<'a> {
     fn add_map(&mut self, position: usize, tile: Tile, operands: &[Register]) {
         let sources = std::array::from_fn(|slot| operands.get(slot).map(|&operand| self.place_of(operand)));
         let target = self.place_result(position);
-        self.steps.push(Step::Map { tile, target, sources });
+        let function = self.kernel.instructions[position].function.expect("it is no cast");
+        self.steps.push(Step::Map { function, tile, target, sources });
     }
 
     fn finish_interpreted(&mut self, instructions: std::ops::Range<usize>) -> Result<()> {
@@ -298,7 +300,7 @@ impl<'a> Scheduler<'a> {
             self.chains(shape, row, if target == Target::Avx512 && (1..=8).contains(&heavy) { MAX_CHAINS } else { 2 });
         let pass = Pass { instructions: stage.instructions.clone(), shape, chains, row, operands };
         let Some(native) = NativePass::new(pass, self.kernel, target) else { return Ok(false) };
-        self.steps.push(Step::Native(native));
+        self.steps.push(Step::Native(Box::new(native)));
         for (output, register, totals) in reductions {
             self.add_reduction(output, totals.unwrap_or_else(|| self.place_of(register)), totals.map(|_| shape.lanes))?;
             self.free_buffers.extend(totals.map(|totals| totals.number));
@@ -323,7 +325,7 @@ impl<'a> Scheduler<'a> {
                 Register::Load(load) => {
                     let Load { dtype, axes } = &self.kernel.loads[load];
                     let role = match (self.accesses.of_loads[load], &axes[..]) {
-                        (Access::Repeated, _) => Role::Repeated,
+                        (access, _) if access.is_repeated() => Role::Repeated,
                         (Access::ByRows, &[(_, stride), (_, 0)]) => Role::PerRow { stride },
                         (Access::ByRows, &[(_, stride), _]) => Role::Rows { stride },
                         _ => Role::Read,
@@ -348,7 +350,9 @@ impl<'a> Scheduler<'a> {
 
     /// Whether an output is to be written past the caches. Each tile must then begin on a vector's edge.
     fn is_streamed(&self, dtype: DType) -> bool {
-        let is_aligned = self.kernel.producer.is_none() && self.kernel.row == 1 && self.accesses.gathered == 0;
+        let is_plain = |access: &Access| matches!(access, Access::Contiguous | Access::Repeated | Access::ByRows);
+        let is_aligned =
+            self.kernel.producer.is_none() && self.kernel.row == 1 && self.accesses.of_loads.iter().all(is_plain);
         is_aligned && matches!(dtype, DType::F32 | DType::F64) && self.kernel.len * dtype.size() >= UNCACHED_BYTES
     }
 
@@ -377,7 +381,8 @@ impl<'a> Scheduler<'a> {
 
     fn finish(self) -> Schedule {
         let Kernel { len, row, ref loads, ref instructions, ref stores, ref producer } = *self.kernel;
-        let loads: Vec<(Load, Access)> = loads.iter().cloned().zip(self.accesses.of_loads.iter().copied()).collect();
+        let loads: SmallVec<[(Load, Access); 3]> =
+            loads.iter().cloned().zip(self.accesses.of_loads.iter().copied()).collect();
         let widest =
             instructions.iter().map(|instruction| instruction.dtype.size().max(instruction.result.size())).max();
         let widest = widest.expect("a kernel has instructions");
@@ -408,7 +413,7 @@ impl<'a> Scheduler<'a> {
             outputs: stores.iter().map(output_size).collect(),
             buffers: self.buffers,
             buffer_bytes: (tile * widest).next_multiple_of(64),
-            steps: self.steps,
+            steps: self.steps.into(),
             reductions: self.reductions,
             tile,
             tiles_per_task: task.div_ceil(tile).max(fewest_tiles),

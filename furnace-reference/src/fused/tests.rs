@@ -4,7 +4,7 @@ use furnace_core::DType;
 use furnace_core::backend::{Elementwise, ReduceKind};
 use furnace_core::internal::{Across, Instruction, Kernel, Load, Register, Store};
 
-use super::machine::{Loaded, extent};
+use super::machine::Loaded;
 use super::schedule::Schedule;
 use crate::cast::Element;
 use crate::native::{Guarded, Target};
@@ -49,7 +49,7 @@ fn kernel(rows: usize, columns: usize, float: DType, narrow: DType) -> Kernel {
 
 fn run(kernel: &Kernel, target: Option<Target>, is_at_end: bool) -> Vec<Vec<u8>> {
     let input = |load: &Load| {
-        let mut bytes = Guarded::new(extent(load) * load.dtype.size(), is_at_end);
+        let mut bytes = Guarded::new(load.extent() * load.dtype.size(), is_at_end);
         for (position, element) in bytes.chunks_mut(load.dtype.size()).enumerate() {
             element.copy_from_slice(&Element::new((position as i64 % 5).into(), load.dtype).0[..element.len()]);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::fuse::as_reduction;
 use crate::backend::fuser::{Instruction, Kernel, Load, Register, Store};
@@ -10,21 +10,6 @@ use crate::backend::{Elementwise, Layout, Op};
 use crate::compile::graph::{BufferId, Graph, Node, Value, Work};
 use crate::compile::kernel;
 use crate::{DType, Result};
-
-/// The lengths and strides with which `read` is broadcast over the memory order of `written`.
-pub(super) fn axes(read: &Layout, written: &Layout) -> SmallVec<[(usize, usize); 2]> {
-    let added = written.shape().len() - read.shape().len();
-    let mut axes = SmallVec::<[(usize, usize); 2]>::new();
-    for dim in written.memory_order().into_iter().filter(|&dim| written.shape()[dim] > 1) {
-        let own = dim.checked_sub(added).filter(|&own| read.shape()[own] > 1);
-        let (len, stride) = (written.shape()[dim], own.map_or(0, |own| read.strides()[own]));
-        match axes.last_mut() {
-            Some(outer) if outer.1 == stride * len => *outer = (outer.0 * len, stride),
-            _ => axes.push((len, stride)),
-        }
-    }
-    if axes.is_empty() { smallvec![(1, 1)] } else { axes }
-}
 
 /// What a load begins with.
 #[derive(PartialEq, Eq, Hash)]
@@ -53,10 +38,10 @@ impl Builder<'_> {
                 }
                 (
                     Start::Element { buffer: read.buffer, offset: read.layout.offset() },
-                    Load { dtype, axes: axes(&read.layout, written) },
+                    Load::of(dtype, &read.layout, written),
                 )
             }
-            _ => (Start::Number(value.clone()), Load { dtype: number_dtype, axes: smallvec![(self.kernel.len, 0)] }),
+            _ => (Start::Number(value.clone()), Load::repeated(number_dtype, self.kernel.len)),
         };
         let dtype = key.1.dtype;
         let load = *self.loaded.entry(key).or_insert_with_key(|(.., load)| {

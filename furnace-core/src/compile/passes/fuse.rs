@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::{build_kernel, readers};
-use crate::backend::fuser::{Across, MAX_ROW};
+use crate::backend::fuser::{Across, Load, MAX_ROW};
 use crate::backend::{Layout, Op, ReduceKind};
 use crate::compile::graph::{BufferId, Graph, Node};
 use crate::{DType, Result};
@@ -36,7 +36,8 @@ pub(super) fn is_elementwise(graph: &Graph, node: &Node) -> bool {
     };
     // Transposing needs square blocks, which a kernel's tiles are not.
     let streams = |layout: &Layout| {
-        build_kernel::axes(layout, &output.layout)
+        Load::of(graph.buffers[output.buffer].dtype, layout, &output.layout)
+            .axes
             .iter()
             .map(|axis| axis.1)
             .filter(|&stride| stride > 0)
