@@ -1,6 +1,6 @@
 //! Limiting gradients.
 
-use furnace_core::internal::{ensure, inspect, options, update};
+use furnace_core::internal::{ensure, inspect, options, update_unnamed};
 use furnace_core::{DType, NormOptions, Tensor, Tree, stack};
 use furnace_device::zeros;
 
@@ -46,7 +46,7 @@ pub fn clip_grad_norm_with(gradients: &mut impl Tree, max_norm: f64, options: Cl
     let norms = stack(norms, 0);
     let total = norm(&norms.to(DType::F64));
     let factor = (max_norm / (&total + 1e-6)).clamp_max(1).to(norms.dtype());
-    update(gradients, &mut |leaf, gradient| {
+    update_unnamed(gradients, &mut |leaf, gradient| {
         if leaf.is_trained() {
             let dtype = gradient.dtype();
             *gradient = (gradient.to(dtype.accumulator()) * factor.to(gradient.device())).to(dtype);
@@ -59,7 +59,7 @@ pub fn clip_grad_norm_with(gradients: &mut impl Tree, max_norm: f64, options: Cl
 #[track_caller]
 pub fn clip_grad_value(gradients: &mut impl Tree, clip_value: f64) {
     ensure!(clip_value >= 0.0, Value, "clip_grad_value", "`clip_value` must be at least 0, but is {clip_value}");
-    update(gradients, &mut |leaf, gradient| {
+    update_unnamed(gradients, &mut |leaf, gradient| {
         if leaf.is_trained() {
             *gradient = gradient.clamp(-clip_value, clip_value);
         }

@@ -93,7 +93,7 @@ fn is_minimum<T: Tree>(objective: &mut Objective<T>, place: &Place, tolerance: f
         let change = probe.gradient - gradient;
         let curves_upwards = change.to(DType::F64).dot(&offset.to(DType::F64)).item() > 0.0;
         if curves_upwards && probe.loss.item().is_finite() {
-            is_settled = is_settled | gradient.abs().le(change.abs());
+            is_settled |= gradient.abs().le(change.abs());
         }
     }
     is_settled.all().item_as()

@@ -35,6 +35,7 @@ mod scheduler;
 mod setting;
 mod sgd;
 mod state;
+mod task;
 mod ties;
 
 pub use adagrad::Adagrad;

@@ -106,7 +106,7 @@ impl Parameters {
 
     fn put(&self, model: &mut impl Tree, parts: &[Tensor]) {
         let mut positions = self.positions.iter();
-        internal::update(model, &mut |leaf, parameter| {
+        internal::update_unnamed(model, &mut |leaf, parameter| {
             if leaf.is_trained() {
                 parameter.clone_from(&parts[*positions.next().expect("the model has not changed")]);
             }

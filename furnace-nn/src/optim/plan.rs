@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use furnace_core::internal::{self, Leaf, OrRaise, fail};
-use furnace_core::{DType, Device, Error, ErrorKind, Result, Tensor, Tree, where_};
+use furnace_core::{Error, ErrorKind, Result, Tensor, Tree};
 use smallvec::{SmallVec, smallvec};
 
 use super::engine::Engine;
 use super::groups::GroupFinder;
-use super::rule::{Kind, Rule, Settings, Update};
-use super::setting::is_zero;
+use super::rule::{Rule, Settings};
 use super::state::{State, StateFinder, States};
+use super::task::{Scratch, Task};
 use super::ties::Ties;
 
 pub(super) struct Plan {
@@ -27,19 +27,6 @@ enum Action {
     Update(Task),
     /// The leaf is tied to the one at this position, and gets its result.
     Follow(usize),
-}
-
-/// The update of one parameter.
-struct Task {
-    gradient: Tensor,
-    /// Those of the fields that are tied to this one.
-    tied_gradients: Vec<Tensor>,
-    /// Positions in [`Plan::settings`] and in the engine's states.
-    settings: usize,
-    state: usize,
-    dtype: DType,
-    /// Whether it can be updated in place, which it cannot inside a transformation.
-    has_own_buffer: bool,
 }
 
 /// The walk over the model that makes a plan.
@@ -102,7 +89,7 @@ impl Plan {
     pub(super) fn apply(self, states: &mut States, rule: &dyn Rule, model: &mut impl Tree, condition: Option<&Tensor>) {
         let mut actions = self.actions.iter().enumerate();
         let mut tied_results = BTreeMap::new();
-        internal::update(model, &mut |_, parameter| match actions.next() {
+        internal::update_unnamed(model, &mut |_, parameter| match actions.next() {
             Some((position, Action::Update(task))) => {
                 task.run(rule, parameter, &self.settings[task.settings], &mut states.0[task.state], condition);
                 if !task.tied_gradients.is_empty() {
@@ -186,149 +173,35 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
+    #[inline]
     fn check_shape(&self, leaf: Leaf, parameter: &Tensor, role: &str, other: &Tensor) -> Result<()> {
-        let (ours, theirs) = (parameter.shape(), other.shape());
-        if ours == theirs {
-            return Ok(());
+        if parameter.shape().iter().eq(other.shape()) {
+            Ok(())
+        } else {
+            Err(self.misshapen(leaf, parameter, role, other))
         }
-        let problem = format!("{} has shape {ours:?}, but its {role} has {theirs:?}", leaf.describe());
-        Err(self.mistake(ErrorKind::Shape, problem))
     }
 
+    #[inline]
     fn check_device(&self, leaf: Leaf, parameter: &Tensor, other: &Tensor) -> Result<()> {
-        let (ours, theirs) = (parameter.device(), other.device());
-        if ours == theirs {
-            return Ok(());
-        }
-        let leaf = leaf.describe();
+        if parameter.device() == other.device() { Ok(()) } else { Err(self.misplaced(leaf, parameter, other)) }
+    }
+
+    #[cold]
+    fn misshapen(&self, leaf: Leaf, parameter: &Tensor, role: &str, other: &Tensor) -> Error {
+        let (ours, theirs) = (parameter.shape(), other.shape());
+        self.mistake(ErrorKind::Shape, format!("{} has shape {ours:?}, but its {role} has {theirs:?}", leaf.describe()))
+    }
+
+    #[cold]
+    fn misplaced(&self, leaf: Leaf, parameter: &Tensor, other: &Tensor) -> Error {
+        let (leaf, ours, theirs) = (leaf.describe(), parameter.device(), other.device());
         let problem =
             format!("{leaf} is on {ours}, but its gradient or a setting is on {theirs}; move that with `.to(&device)`");
-        Err(self.mistake(ErrorKind::Device, problem))
+        self.mistake(ErrorKind::Device, problem)
     }
 
     fn mistake(&self, kind: ErrorKind, problem: String) -> Error {
         Error::new(kind, self.engine.kind.name, problem)
-    }
-}
-
-impl Task {
-    /// `wrt` gives each of the tied fields the variable's whole gradient, while `grad` gives each its own part.
-    fn join_tied_gradients(&mut self) {
-        let Some(second) = self.tied_gradients.first() else { return };
-        let mut is_whole = self.gradient.eq(second).all();
-        let mut sum = &self.gradient + second;
-        for further in &self.tied_gradients[1..] {
-            is_whole = is_whole & self.gradient.eq(further).all();
-            sum += further;
-        }
-        self.gradient = where_(&is_whole, &self.gradient, sum);
-    }
-
-    /// Leaves each slot that the rule will use ready to be updated in place.
-    #[track_caller]
-    fn prepare_slots(&self, kind: &Kind, rule: &dyn Rule, settings: &Settings, state: &mut State) {
-        let device = self.gradient.device();
-        let dtype = self.dtype.accumulator();
-        for (name, slot) in kind.slots.iter().zip(&mut state.slots) {
-            match slot {
-                Some(slot) => {
-                    // Loaded state is on the CPU, and a cast of the whole tree may have narrowed it.
-                    if slot.dtype() != dtype || slot.device() != device {
-                        *slot = slot.to(device).to(dtype);
-                    }
-                    internal::own_buffer(slot);
-                }
-                None => {
-                    let Some(initial) = rule.initial(name, settings) else { continue };
-                    let zeros = device.with_dtype(dtype).zeros(self.gradient.shape());
-                    *slot = Some(if is_zero(&initial) { zeros } else { zeros + initial.to(dtype) });
-                }
-            }
-        }
-    }
-
-    fn run(
-        &self,
-        rule: &dyn Rule,
-        parameter: &mut Tensor,
-        settings: &Settings,
-        state: &mut State,
-        condition: Option<&Tensor>,
-    ) {
-        let device = parameter.device();
-        let is_variable = internal::has_outermost(parameter);
-        *parameter = internal::with_outermost(parameter, false);
-        let gradient = &self.gradient.to(self.dtype);
-        let done = state.step.to(device);
-        let next = &done + 1;
-        // A count that has become a tensor would otherwise make bias corrections in `f32`.
-        let step = &if internal::is_number(&next) { next.clone() } else { next.to(DType::F64) };
-        let update = Update { parameter, gradient, step, settings, slots: &mut state.slots };
-        match condition {
-            None => {
-                rule.update(update);
-                state.step = next;
-            }
-            Some(condition) => {
-                let condition = condition.to(device);
-                update_if(&condition, rule, update);
-                state.step = done + condition.to(DType::I64);
-            }
-        }
-        if is_variable {
-            *parameter = internal::with_outermost(parameter, true);
-        }
-    }
-}
-
-/// Updates, and then puts the parameter and its slots back unless `condition` holds.
-fn update_if(condition: &Tensor, rule: &dyn Rule, Update { parameter, gradient, step, settings, slots }: Update) {
-    let old_parameter = parameter.clone();
-    let old_slots = slots.to_vec();
-    rule.update(Update { parameter, gradient, step, settings, slots });
-    *parameter = where_(condition, &*parameter, old_parameter);
-    for (new, old) in slots.iter_mut().flatten().zip(old_slots.into_iter().flatten()) {
-        *new = where_(condition, &*new, old);
-    }
-}
-
-/// The most memory that one update takes for a while, on each device.
-#[derive(Default)]
-struct Scratch(SmallVec<[Need; 1]>);
-
-struct Need {
-    device: Device,
-    buffers: usize,
-    bytes_each: usize,
-}
-
-impl Scratch {
-    fn allow_for(&mut self, task: &Task, temporaries: usize) {
-        let wide = task.dtype.accumulator();
-        // A kernel works on row-major copies in the dtype of the slots.
-        let casts_gradient = task.gradient.dtype() != task.dtype;
-        let copies_gradient = task.dtype != wide || !task.gradient.is_contiguous();
-        let copies = usize::from(casts_gradient) + usize::from(copies_gradient) + usize::from(task.dtype != wide);
-        let buffers = temporaries + copies;
-        if buffers == 0 || !task.has_own_buffer {
-            return;
-        }
-        let need = Need { device: task.gradient.device(), buffers, bytes_each: task.gradient.numel() * wide.size() };
-        match self.0.iter_mut().find(|other| other.device == need.device) {
-            Some(other) if other.buffers * other.bytes_each < need.buffers * need.bytes_each => *other = need,
-            Some(_) => {}
-            None => self.0.push(need),
-        }
-    }
-
-    /// Takes the memory and gives it back to the pool, where the updates find it. Each frees as much as it takes.
-    #[track_caller]
-    fn try_out(&self) {
-        for need in &self.0 {
-            let mut held = SmallVec::<[_; 12]>::new();
-            for _ in 0..need.buffers {
-                held.push(need.device.backend().allocate(need.bytes_each).or_raise());
-            }
-        }
     }
 }
