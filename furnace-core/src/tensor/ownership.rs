@@ -4,7 +4,7 @@ use super::{Content, Node, Tensor};
 use crate::backend::Layout;
 use crate::compile::trace::is_absent;
 use crate::dispatch::Level;
-use crate::transforms::tape::Edge;
+use crate::tape::Edge;
 
 /// A number that two live tensors share exactly if they are the same `requires_grad` variable.
 #[inline]

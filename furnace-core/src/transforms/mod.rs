@@ -10,9 +10,8 @@ pub(crate) mod implicit;
 pub(crate) mod nan;
 pub(crate) mod replay;
 pub(crate) mod reverse;
-pub(crate) mod tape;
 
-use crate::error::fail;
+use crate::error::{ensure, fail};
 use crate::tensor::Mark;
 use crate::{Tensor, Tree, tree};
 
@@ -30,6 +29,38 @@ pub(crate) fn without_finished(mut tensor: &Tensor) -> &Tensor {
 /// The derivative of a leaf that has none. A number in a tree is a setting, and stays as it is.
 fn zero_like(leaf: &Tensor) -> Tensor {
     leaf.node().map_or_else(|| leaf.clone(), |node| node.spec.constant(0))
+}
+
+/// Refuses a point that has only integers or bools, where every derivative would be 0. Beside floats, they are constants.
+#[track_caller]
+fn expect_some_float(operation: &str, point: &impl Tree) {
+    let mut has_float = false;
+    let mut other = None;
+    tree::inspect_unnamed(point, &mut |_, tensor| match tensor.node() {
+        Some(node) if node.spec.dtype.is_floating_point() => has_float = true,
+        Some(node) => other = Some(node.spec.dtype),
+        None => {}
+    });
+    if has_float {
+        return;
+    }
+    if let Some(dtype) = other {
+        fail!(
+            DType,
+            operation,
+            "the point is {dtype}, and only floats have derivatives; cast it with `.to(DType::F64)`"
+        );
+    }
+    // A model with no weights has a gradient with no tensors, but a bare number would come back as its own derivative.
+    tree::visit::inspect_values(point, &mut |path, _| {
+        let is_position = path.split('.').all(|part| part.chars().all(|character| character.is_ascii_digit()));
+        ensure!(
+            !is_position,
+            DType,
+            operation,
+            "the point has Rust values, but no tensor; write `tensor(2.0)` for `2.0`"
+        );
+    });
 }
 
 /// Checks that a tangent or cotangent fits the values that it belongs to, and gives its leaves in their dtypes.

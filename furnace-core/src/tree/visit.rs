@@ -272,10 +272,14 @@ pub fn inspect_values(tree: &impl Tree, f: &mut dyn FnMut(&str, &dyn Plain)) {
     tree.visit(&mut Visitor { place: Place::root(true), on_leaf: &mut |_, _| {}, on_value: Some(f) });
 }
 
+/// Calls `f` with each leaf, without telling it the path.
+pub(crate) fn inspect_unnamed(tree: &impl Tree, f: &mut dyn FnMut(Leaf, &Tensor)) {
+    tree.visit(&mut Visitor { place: Place::root(false), on_leaf: f, on_value: None });
+}
+
 /// Appends every leaf.
 pub(crate) fn flatten_into(tree: &impl Tree, leaves: &mut Vec<Tensor>) {
-    let on_leaf = &mut |_: Leaf, leaf: &Tensor| leaves.push(leaf.clone());
-    tree.visit(&mut Visitor { place: Place::root(false), on_leaf, on_value: None });
+    inspect_unnamed(tree, &mut |_, leaf| leaves.push(leaf.clone()));
 }
 
 /// Lets `f` replace each leaf, without telling it the path. A leaf is frozen afterwards exactly if it was before.

@@ -109,7 +109,7 @@ impl Bernoulli {
     pub fn sample(&self, shape: impl Ints) -> Tensor {
         let dtype = self.0.given().dtype();
         let [_, one] = self.detach().cast(dtype.accumulator()).chances();
-        one.like().rand(drawn_shape(shape, &one)).lt(&one).to(dtype)
+        one.expand(drawn_shape(shape, &one)).rand_like().lt(&one).to(dtype)
     }
 
     /// The logarithm of the probability of each value. Between 0 and 1 it is minus the binary cross-entropy.

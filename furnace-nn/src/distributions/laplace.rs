@@ -2,6 +2,7 @@
 
 use std::f64::consts::LN_2;
 
+use furnace_core::internal::batches_of;
 use furnace_core::{Ints, Tensor, where_};
 
 use super::interface::location_scale;
@@ -23,6 +24,7 @@ impl Laplace {
     #[track_caller]
     pub fn rsample(&self, shape: impl Ints) -> Tensor {
         let ([loc, scale], dtype) = widened([&self.loc, &self.scale]);
+        let _batches = batches_of(&[&loc, &scale]);
         let shape = drawn_shape(shape, &loc);
         let standard = standard_exponential(&loc, &shape) - standard_exponential(&loc, &shape);
         finite_draws(&(standard * scale + loc), dtype)

@@ -1,6 +1,6 @@
 //! The normal distribution of vectors.
 
-use furnace_core::internal::{broadcast_shapes, ensure, fail};
+use furnace_core::internal::{batches_of, broadcast_shapes, ensure};
 use furnace_core::linalg::{self, TriangularOptions};
 use furnace_core::{CloseOptions, DType, Ints, Tensor, Tree, autocast};
 
@@ -24,6 +24,8 @@ pub struct MultivariateNormal {
 distribution!(MultivariateNormal, reparameterized, |this| of_vectors(&this.loc));
 
 constructors! { MultivariateNormal:
+    /// Makes it from the mean `[..batch, n]` and the covariance `[..batch, n, n]`, which is symmetric and positive definite.
+    new, new_ex = with_covariance(loc: &Tensor, covariance_matrix: &Tensor);
     /// Makes it from the mean and the covariance's Cholesky factor, which is lower triangular with a positive diagonal.
     from_scale_tril, from_scale_tril_ex = with_factor(loc: &Tensor, scale_tril: &Tensor);
 }
@@ -42,17 +44,15 @@ fn matched(checks: &mut Checks, loc: &Tensor, role: &str, matrix: &Tensor) -> (T
 }
 
 impl MultivariateNormal {
-    /// Makes it from the mean `[..batch, n]` and the covariance `[..batch, n, n]`, which is symmetric and positive definite.
     #[track_caller]
-    pub fn new(loc: &Tensor, covariance_matrix: &Tensor) -> MultivariateNormal {
-        let checks = &mut Checks::raising(NAME);
+    fn with_covariance(checks: &mut Checks, loc: &Tensor, covariance_matrix: &Tensor) -> MultivariateNormal {
         let (loc, covariance) = matched(checks, loc, "covariance_matrix", covariance_matrix);
         let symmetric = covariance.isclose_with(covariance.transpose(-2, -1), CloseOptions::new().atol(1e-6));
-        checks.require(2, symmetric.all_dim([-2, -1]), "`covariance_matrix` must be symmetric");
-        match linalg::try_cholesky(&covariance) {
-            Ok(scale_tril) => MultivariateNormal { loc, scale_tril },
-            Err(error) => fail!(Value, NAME, "`covariance_matrix` must be positive definite ({error})"),
-        }
+        let passed = checks.require(2, symmetric.all_dim([-2, -1]), "`covariance_matrix` must be symmetric");
+        let identity = loc.like().eye(loc.size(-1));
+        let (factor, info) = linalg::cholesky_ex(&passed.or(&covariance, &identity));
+        let passed = checks.require(2, info.eq(0), "`covariance_matrix` must be positive definite");
+        MultivariateNormal { scale_tril: passed.or(&factor, identity), loc }
     }
 
     #[track_caller]
@@ -82,6 +82,7 @@ impl MultivariateNormal {
     #[track_caller]
     pub fn rsample(&self, shape: impl Ints) -> Tensor {
         let ([loc, factor], dtype) = widened([&self.loc, &self.scale_tril]);
+        let _batches = batches_of(&[&loc, &factor]);
         let noise = loc.like().randn(drawn_shape(shape, &loc)).unsqueeze(-2);
         let offsets = autocast(DType::F32, || noise.matmul(&factor.transpose(-2, -1))).squeeze(-2);
         finite_draws(&(offsets + loc), dtype)

@@ -2,6 +2,7 @@
 
 use std::f64::consts::SQRT_2;
 
+use furnace_core::internal::batches_of;
 use furnace_core::{Ints, Tensor};
 
 use super::interface::location_scale;
@@ -60,6 +61,7 @@ pub(super) const ENTROPY_OF_STANDARD: f64 = 0.5 + HALF_LOG_TAU;
 
 #[track_caller]
 fn draw(loc: &Tensor, scale: &Tensor, shape: impl Ints) -> Tensor {
+    let _batches = batches_of(&[loc, scale]);
     loc.like().randn(drawn_shape(shape, loc)) * scale + loc
 }
 

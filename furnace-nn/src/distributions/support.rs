@@ -1,6 +1,6 @@
 //! Small steps that many distributions share.
 
-use furnace_core::internal::{ensure, sizes};
+use furnace_core::internal::{batches_of, ensure, sizes};
 use furnace_core::{Ints, Tensor, where_};
 
 /// `ln(2π) / 2`
@@ -26,6 +26,7 @@ pub(super) fn drawn_shape(shape: impl Ints, parameter: &Tensor) -> Vec<usize> {
 /// Draws from the exponential distribution with rate 1.
 #[track_caller]
 pub(super) fn standard_exponential(like: &Tensor, shape: &[usize]) -> Tensor {
+    let _batches = batches_of(&[like]);
     -(-like.like().rand(shape)).log1p()
 }
 

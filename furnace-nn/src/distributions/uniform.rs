@@ -1,6 +1,6 @@
 //! The uniform distribution.
 
-use furnace_core::internal::operand;
+use furnace_core::internal::{batches_of, operand};
 use furnace_core::{DType, Ints, Operand, Tensor, Tree, where_};
 
 use super::checks::{Checks, constructors};
@@ -71,6 +71,7 @@ impl Uniform {
     pub fn rsample(&self, shape: impl Ints) -> Tensor {
         let ([low, high], dtype) = widened([&self.low, &self.high]);
         let Interval { unit, low, width } = Interval::new(&low, &high);
+        let _batches = batches_of(&[&low, &high]);
         let draws = (low.like().rand(drawn_shape(shape, &low)) * width + low) * unit;
         // Rounding can reach the end that is left out.
         let last = float_below(&high, dtype);
