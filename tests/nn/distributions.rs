@@ -240,7 +240,7 @@ fn invalid_members_are_reported_and_spoil_nothing() {
     fn pair(p: &Tensor) -> Tensor {
         stack([p, &p.ones_like()], -1)
     }
-    let all: [(Make, [i32; 3]); 14] = [
+    let all: [(Make, [i32; 3]); 15] = [
         (|p| boxed(Normal::new_ex(p, p)), [0, 2, 1]),
         (|p| boxed(LogNormal::new_ex(0, p)), [0, 2, 2]),
         (|p| boxed(Laplace::new_ex(p, 1)), [0, 0, 1]),
@@ -254,6 +254,7 @@ fn invalid_members_are_reported_and_spoil_nothing() {
         (|p| boxed(Categorical::new_ex(&pair(p))), [0, 1, 1]),
         (|p| boxed(Categorical::from_logits_ex(&pair(p))), [0, 0, 1]),
         (|p| boxed(Dirichlet::new_ex(&pair(p))), [0, 1, 1]),
+        (|p| boxed(MultivariateNormal::new_ex(&pair(p), &pair(p).diag_embed(0, -2, -1))), [0, 2, 1]),
         (|p| boxed(MultivariateNormal::from_scale_tril_ex(&pair(p), &pair(p).diag_embed(0, -2, -1))), [0, 2, 1]),
     ];
     let parameters = tensor([0.5, -1.0, f64::NAN]);

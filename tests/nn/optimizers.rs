@@ -204,6 +204,12 @@ fn clipping_takes_a_factor_that_the_dtype_cannot_hold() {
     let mut gradients = vec![tensor([1e19f32]); 16];
     assert_eq!(optim::clip_grad_norm(&mut gradients, 1.0), tensor(4e19f32));
     assert_near(&gradients[0], &tensor([0.25f32]), 1e-6);
+    // The squares overflow, and in the second case the joint norm does too.
+    for size in [1e20f32, 1e38] {
+        let mut gradients = vec![full([4], size); 4];
+        assert!(optim::clip_grad_norm(&mut gradients, 1.0).allclose(size * 4.0));
+        assert_near(&gradients[0], &full([4], 0.25), 1e-5);
+    }
 }
 
 #[test]
