@@ -5,6 +5,8 @@
 
 mod collectives;
 mod devices;
+#[cfg(feature = "mpi")]
+mod finalize;
 mod jobs;
 mod mistakes;
 mod training;
@@ -17,7 +19,8 @@ macro_rules! named {
 }
 
 fn main() -> furnace::Result<()> {
-    let group = ProcessGroup::world()?;
+    // Any thread may be the first to ask, also one that ends long before the process does.
+    let group = std::thread::spawn(ProcessGroup::world).join().unwrap()?;
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     if let ["--job", job @ ..] = &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         return jobs::run(&group, job);

@@ -59,4 +59,8 @@ pub fn a_launcher_needs_the_feature(_: &ProcessGroup) {
         assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("`--features mpi`"));
         assert!(launch(variable, "1").status.success());
     }
+    for (variable, value) in [("PMIX_RANK", "0"), ("PALS_RANKID", "1"), ("PMI_PORT", "node:1")] {
+        let output = launch(variable, value);
+        assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(variable));
+    }
 }
