@@ -21,24 +21,27 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).parent.parent
-RECORDED = ROOT / "tests/files/samples/resnet-reference.safetensors"
+SAMPLES = ROOT / "tests/files/samples"
+RECORDED = SAMPLES / "resnet-reference.safetensors"
 GPT2, BERT, RESNET = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
 TEXTS = [
     "The old lighthouse keeper climbed the stairs every night, even after the ships had stopped coming.",
     "Zoë says that a café by the harbour serves fish soup to sailors until dawn.",
 ]
 
+MOST_OUTPUTS = 2003
+
 Tensors = dict[str, torch.Tensor]
 
 
 def reference(model: Any, outputs: torch.Tensor, loss: torch.Tensor, most: int | None = None) -> Tensors:
-    """The outputs and the gradients, in the form that tests/pretrained.rs reads. `most` thins each gradient."""
+    """The outputs and the gradients, in the form that tests/pretrained.rs reads. `most` thins each of them."""
     torch.autograd.backward(loss)
     results = {name.removeprefix("transformer."): p.grad for name, p in model.named_parameters() if p.grad is not None}
     results["outputs"] = outputs.detach()
     tensors = {}
     for name, result in results.items():
-        count = result.numel() if name == "outputs" or most is None else min(most, result.numel())
+        count = result.numel() if most is None else min(MOST_OUTPUTS if name == "outputs" else most, result.numel())
         tensors[f"values.{name}"] = result.flatten()[:: result.numel() // count][:count].float().contiguous()
         # Softmax ignores a key's bias, so its gradient is only rounding error and has no scale of its own.
         tensors[f"scale.{name}"] = results[name.replace("key.bias", "query.bias")].abs().max()
@@ -84,7 +87,7 @@ class Comparison:
 
     def test(self, name: str, tensors: Tensors) -> None:
         save_file(tensors, self.folder / f"{name}-reference.safetensors")
-        command = ["cargo", "test", *self.options, "--test", "pretrained", "--", "--include-ignored", "--nocapture"]
+        command = ["cargo", "test", *self.options, "--test", "pretrained", "--", "--nocapture"]
         environment = os.environ | {"FURNACE_REFERENCES": str(self.folder)}
         subprocess.run([*command, "--exact", name], check=True, cwd=ROOT, env=environment)
 
@@ -100,20 +103,45 @@ def expect(agrees: bool, theirs: object) -> None:
         raise SystemExit(f"PyTorch gives {theirs}")
 
 
-def compare_gpt2(comparison: Comparison) -> None:
-    model: Any = transformers.AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float64)
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(GPT2)
-    tokens = tokenizer(TEXTS, truncation=True, max_length=16, return_tensors="pt").input_ids
+def language_reference(model: Any, tokens: torch.Tensor, most: int | None) -> Tensors:
     logits = model(tokens).logits
     loss = torch.nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1), tokens[:, 1:].flatten())
-    comparison.test("gpt2", {"tokens": tokens} | reference(model, logits, loss))
+    return {"tokens": tokens} | reference(model, logits, loss, most)
+
+
+def gpt2_reference(most: int | None = None) -> Tensors:
+    model = transformers.AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float64)
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(GPT2)
+    tokens = tokenizer(TEXTS, truncation=True, max_length=16, return_tensors="pt").input_ids
+    return language_reference(model, tokens, most)
+
+
+def record_odd_gpt2() -> None:
+    """A tiny random model, with every flag that changes the mathematics turned the other way."""
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 11, "n_positions": 8, "n_embd": 8, "n_inner": 12, "n_layer": 3, "n_head": 2}
+    flags = {"scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True, "tie_word_embeddings": False}
+    settings: dict[str, Any] = sizes | flags | {"initializer_range": 0.4, "bos_token_id": 0, "eos_token_id": 0}
+    config = transformers.GPT2Config(**settings)
+    models: Any = transformers.AutoModelForCausalLM
+    model = models.from_config(config, attn_implementation="eager")
+    model.save_pretrained(SAMPLES / "odd-gpt2")
+    (SAMPLES / "odd-gpt2/generation_config.json").unlink()
+    tensors = language_reference(model.eval().double(), torch.randint(11, [2, 8]), 13)
+    save_file(tensors, SAMPLES / "odd-gpt2-reference.safetensors")
+
+
+def compare_gpt2(comparison: Comparison) -> None:
+    comparison.test("gpt2", gpt2_reference())
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(GPT2, dtype=torch.float64)
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(GPT2)
     prompt = "Zoë says that the weather today is"
     generated = model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=20, do_sample=False)
     text = tokenizer.decode(generated[0], skip_special_tokens=True, clean_up_tokenization_spaces=False)
     expect(comparison.example("gpt2", prompt, "--tokens", "20", "--temperature", "0").startswith(text + "\n"), text)
 
 
-def compare_bert(comparison: Comparison) -> None:
+def bert_reference(most: int | None = None) -> Tensors:
     model: Any = transformers.AutoModel.from_pretrained(BERT, dtype=torch.float64)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(BERT)
     batch = tokenizer([TEXTS[0], TEXTS[1][:44]], padding=True, return_tensors="pt")
@@ -121,7 +149,14 @@ def compare_bert(comparison: Comparison) -> None:
     vectors = torch.nn.functional.normalize((model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1))
     similarity = vectors[0] @ vectors[1]
     inputs = {"tokens": batch.input_ids, "real": batch.attention_mask.bool()}
-    comparison.test("bert", inputs | reference(model, vectors, similarity))
+    return inputs | reference(model, vectors, similarity, most)
+
+
+def compare_bert(comparison: Comparison) -> None:
+    tensors = bert_reference()
+    comparison.test("bert", tensors)
+    first, second = tensors["values.outputs"].double().chunk(2)
+    similarity = first @ second
     printed = comparison.example("embed", TEXTS[0], TEXTS[1][:44])
     expect(abs(float(printed.split()[-1]) - similarity.item()) < 1e-5, similarity)
 
@@ -143,13 +178,16 @@ def compare_resnet(comparison: Comparison) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other options, such as --release, go to cargo.")
-    parser.add_argument("--record", action="store_true", help="only write ResNet's recorded values again")
+    parser.add_argument("--record", action="store_true", help="only write the recorded values again")
     arguments, cargo_options = parser.parse_known_args()
     if arguments.record:
         model = timm.create_model(f"hf_hub:{RESNET}", pretrained=True).eval().double()
         images = max((smooth_images(40, seed) for seed in range(100)), key=lambda x: distance_from_kinks(model, x))
         print(f"the batch is {distance_from_kinks(model, images):.1e} from the nearest kink")
         save_file(resnet_reference(model, images, 61), RECORDED)
+        save_file(gpt2_reference(61), SAMPLES / "gpt2-reference.safetensors")
+        save_file(bert_reference(61), SAMPLES / "bert-reference.safetensors")
+        record_odd_gpt2()
         return
     with tempfile.TemporaryDirectory() as folder:
         for compare in [compare_gpt2, compare_bert, compare_resnet]:

@@ -1,6 +1,6 @@
 //! The examples' pretrained models against PyTorch's outputs and gradients. The weights are downloaded on the first run.
 //!
-//! ResNet, the smallest, has recorded values. scripts/compare_pretrained.py records them, and runs the rest.
+//! The recorded values are a few of each tensor's. scripts/compare_pretrained.py records them, and compares all the rest too.
 
 #![allow(dead_code, reason = "the examples use the rest")]
 
@@ -23,13 +23,16 @@ use hub::Source;
 
 const TOLERANCE: f64 = 1e-4;
 
+fn samples() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/files/samples")
+}
+
 /// A batch, and for each result NAME its largest magnitude `scale.NAME` and evenly spaced elements `values.NAME`.
 struct Reference(BTreeMap<String, Tensor>);
 
 impl Reference {
     fn open(model: &str) -> Reference {
-        let recorded = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/files/samples");
-        let folder = std::env::var_os("FURNACE_REFERENCES").map_or_else(recorded, PathBuf::from);
+        let folder = std::env::var_os("FURNACE_REFERENCES").map_or_else(samples, PathBuf::from);
         Reference(furnace::io::load_map(folder.join(format!("{model}-reference.safetensors"))).unwrap())
     }
 
@@ -66,19 +69,37 @@ fn resnet() {
 }
 
 #[test]
-#[ignore = "scripts/compare_pretrained.py makes its reference"]
 fn bert() {
     let (reference, model) = (Reference::open("bert"), bert::Bert::load(&Source(bert::NAME.into())).unwrap());
     let embed = |model: &bert::Bert| model.embed(&reference.input("tokens"), &reference.input("real"));
     reference.compare(embed(&model), &grad(|model| embed(model).prod_dim(0).sum(), &model));
 }
 
-#[test]
-#[ignore = "scripts/compare_pretrained.py makes its reference"]
-fn gpt2() {
-    let (reference, model) = (Reference::open("gpt2"), gpt2::Gpt2::load(&Source(gpt2::NAME.into())).unwrap());
+fn compare_gpt2(reference: &str, source: Source) {
+    let (reference, model) = (Reference::open(reference), gpt2::Gpt2::load(&source).unwrap());
     let (tokens, mut cache) = (reference.input("tokens"), gpt2::Cache::default());
     // The outputs are made in pieces, so that the cache is compared too.
     let features: Vec<_> = tokens.split(5, 1).iter().map(|piece| model.features(piece, &mut cache)).collect();
     reference.compare(model.logits(&cat(features, 1)), &grad(|model| model.loss(&tokens), &model));
+}
+
+#[test]
+fn gpt2() {
+    compare_gpt2("gpt2", Source(gpt2::NAME.into()));
+}
+
+/// The model is tiny and random, and its `config.json` has every flag that changes the mathematics turned the other way.
+#[test]
+fn gpt2_follows_its_flags() {
+    compare_gpt2("odd-gpt2", Source(samples().join("odd-gpt2").display().to_string()));
+}
+
+#[test]
+fn bert_refuses_what_it_would_compute_wrongly() {
+    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("bert-decoder");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join("config.json"), r#"{"model_type": "bert", "hidden_act": "gelu", "is_decoder": true}"#)
+        .unwrap();
+    let error = bert::Bert::load(&Source(folder.display().to_string())).err().unwrap();
+    assert!(error.to_string().contains("`is_decoder` to be false"), "{error}");
 }

@@ -21,7 +21,19 @@ impl Source {
         Ok(self.number(key)? as usize)
     }
 
+    pub fn size_or(&self, key: &str, default: usize) -> Result<usize> {
+        self.size(key).or(Ok(default))
+    }
+
+    pub fn flag(&self, _key: &str, default: bool) -> Result<bool> {
+        Ok(default)
+    }
+
     pub fn expect(&self, _key: &str, _expected: &str) -> Result<()> {
+        Ok(())
+    }
+
+    pub fn expect_default<T>(&self, _key: &str, _default: T) -> Result<()> {
         Ok(())
     }
 

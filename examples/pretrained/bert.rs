@@ -35,6 +35,7 @@ struct Layer {
     #[tree(rename = "intermediate.dense")]
     widen: nn::Linear,
     output: Output,
+    #[tree(static)]
     heads: usize,
 }
 
@@ -68,6 +69,8 @@ impl Bert {
         let config = source.config()?;
         config.expect("model_type", "bert")?;
         config.expect("hidden_act", "gelu")?;
+        config.expect_default("position_embedding_type", "absolute")?;
+        config.expect_default("is_decoder", false)?;
         let (width, wide) = (config.size("hidden_size")?, config.size("intermediate_size")?);
         let (norm, square) =
             (nn::LayerNorm::new(width).eps(config.number("layer_norm_eps")?), nn::Linear::new(width, width));

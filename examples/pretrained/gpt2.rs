@@ -46,14 +46,18 @@ struct Block {
     widen: Dense,
     #[tree(rename = "mlp.c_proj")]
     narrow: Dense,
+    #[tree(static)]
     heads: usize,
+    /// The factor of the attention's scores.
+    #[tree(static)]
+    scale: f64,
 }
 
 impl Block {
     fn forward(&self, x: &Tensor, past: &mut Past) -> Tensor {
         let parts = self.attention_in.forward(&self.ln_1.forward(x)).chunk(3, -1);
         let [query, mut key, mut value] = [0, 1, 2].map(|part| split_heads(&parts[part], self.heads));
-        let mut options = AttentionOptions::new().is_causal(past.is_none());
+        let mut options = AttentionOptions::new().is_causal(past.is_none()).scale(self.scale);
         if let Some([keys, values]) = past.take() {
             (key, value) = (cat([&keys, &key], 2), cat([&values, &value], 2));
             // A new token sees all the old ones, itself, and the new ones before it.
@@ -76,6 +80,9 @@ pub struct Gpt2 {
     #[tree(rename = "h")]
     blocks: Vec<Block>,
     ln_f: nn::LayerNorm,
+    /// The output's weight, if it is not the embedding's.
+    #[tree(rename = "lm_head.weight")]
+    head: Option<Tensor>,
 }
 
 impl Gpt2 {
@@ -83,22 +90,27 @@ impl Gpt2 {
         let config = source.config()?;
         config.expect("model_type", "gpt2")?;
         config.expect("activation_function", "gelu_new")?;
-        let width = config.size("n_embd")?;
+        let (width, heads, vocabulary) = (config.size("n_embd")?, config.size("n_head")?, config.size("vocab_size")?);
+        let wide = config.size_or("n_inner", 4 * width)?;
+        let scale = if config.flag("scale_attn_weights", true)? { (heads as f64 / width as f64).sqrt() } else { 1.0 };
+        let by_depth = config.flag("scale_attn_by_inverse_layer_idx", false)?;
         let norm = nn::LayerNorm::new(width).eps(config.number("layer_norm_epsilon")?);
-        let block = Block {
+        let block = |depth: usize| Block {
             ln_1: norm.clone(),
             attention_in: Dense::new(width, 3 * width),
             attention_out: Dense::new(width, width),
             ln_2: norm.clone(),
-            widen: Dense::new(width, 4 * width),
-            narrow: Dense::new(4 * width, width),
-            heads: config.size("n_head")?,
+            widen: Dense::new(width, wide),
+            narrow: Dense::new(wide, width),
+            heads,
+            scale: if by_depth { scale / depth as f64 } else { scale },
         };
         let mut model = Gpt2 {
-            tokens: nn::Embedding::new(config.size("vocab_size")?, width),
+            tokens: nn::Embedding::new(vocabulary, width),
             positions: nn::Embedding::new(config.size("n_positions")?, width),
-            blocks: vec![block; config.size("n_layer")?],
+            blocks: (1..=config.size("n_layer")?).map(block).collect(),
             ln_f: norm,
+            head: (!config.flag("tie_word_embeddings", true)?).then(|| zeros([vocabulary, width])),
         };
         // The files also hold each block's causal mask.
         source.load(&mut model, LoadOptions::new().rename("transformer", "").allow_unexpected(true))?;
@@ -116,9 +128,9 @@ impl Gpt2 {
         self.ln_f.forward(&x)
     }
 
-    /// Scores each token as the next one. The weight is tied to the embedding: it is one field, used twice.
+    /// Scores each token as the next one. The weight is usually tied to the embedding: it is one field, used twice.
     pub fn logits(&self, features: &Tensor) -> Tensor {
-        features.linear(&self.tokens.weight, None)
+        features.linear(self.head.as_ref().unwrap_or(&self.tokens.weight), None)
     }
 
     /// The mean loss of predicting each of `[batch, length]` tokens from those before it.

@@ -5,6 +5,7 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
+use furnace::data::read_text;
 use furnace::io::{LoadOptions, load_with};
 use furnace::{Error, ErrorKind, Result, Tree};
 use serde_json::Value;
@@ -15,6 +16,13 @@ pub struct Source(pub String);
 
 pub fn problem(subject: &str, cause: impl Display) -> Error {
     Error::new(ErrorKind::Io, subject, cause)
+}
+
+/// Whether only the cache may be used. The variables and their values are those of Hugging Face's own tools.
+fn is_offline() -> bool {
+    let value =
+        ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].iter().flat_map(std::env::var).find(|value| !value.is_empty());
+    value.is_some_and(|value| ["1", "ON", "YES", "TRUE"].contains(&&*value.to_uppercase()))
 }
 
 impl Source {
@@ -31,20 +39,21 @@ impl Source {
             return Err(problem(&self.0, "there is no such folder"));
         }
         let (owner, model) = hf_hub::split_id(&self.0);
-        let fetched =
-            hf_hub::HFClientSync::new().and_then(|hub| hub.model(owner, model).download_file().filename(name).send());
+        let offline = is_offline();
+        let fetched = hf_hub::HFClientSync::new()
+            .and_then(|hub| hub.model(owner, model).download_file().filename(name).local_files_only(offline).send());
         fetched.map_err(|error| {
             let mend = format!("fetch it with `hf download {} {name}`, or give a folder to --model", self.0);
-            problem(&self.0, format!("this is no folder, and its {name} cannot be downloaded: {error}; {mend}"))
+            let cause =
+                if offline { "is not in the cache, while HF_HUB_OFFLINE is set" } else { "cannot be downloaded" };
+            problem(&self.0, format!("this is no folder, and its {name} {cause}: {error}; {mend}"))
         })
     }
 
     pub fn config(&self) -> Result<Config> {
         let path = self.file("config.json")?;
         let name = path.display().to_string();
-        let text = std::fs::read_to_string(&path).map_err(|error| problem(&name, error))?;
-        let values =
-            serde_json::from_str(text.trim_start_matches('\u{FEFF}')).map_err(|error| problem(&name, error))?;
+        let values = serde_json::from_str(&read_text(&path)?).map_err(|error| problem(&name, error))?;
         Ok(Config { name, values })
     }
 
@@ -80,11 +89,33 @@ impl Config {
         Ok(self.number(path)? as usize)
     }
 
-    /// Refuses a model that the example's code would compute wrongly.
-    pub fn expect(&self, key: &str, expected: &str) -> Result<()> {
+    /// A size that the file may leave out.
+    pub fn size_or(&self, key: &str, default: usize) -> Result<usize> {
+        if self.values[key].is_null() { Ok(default) } else { self.size(key) }
+    }
+
+    /// A flag that the file may leave out.
+    pub fn flag(&self, key: &str, default: bool) -> Result<bool> {
         match &self.values[key] {
-            found if found == expected => Ok(()),
-            found => Err(problem(&self.name, format!("this example needs `{key}` to be \"{expected}\", not {found}"))),
+            Value::Null => Ok(default),
+            found => {
+                found.as_bool().ok_or_else(|| problem(&self.name, format!("`{key}` is {found}, not true or false")))
+            }
         }
+    }
+
+    /// Refuses a model that the example's code would compute wrongly.
+    pub fn expect(&self, key: &str, expected: impl Into<Value>) -> Result<()> {
+        match (&self.values[key], expected.into()) {
+            (found, expected) if *found == expected => Ok(()),
+            (found, expected) => {
+                Err(problem(&self.name, format!("this example needs `{key}` to be {expected}, not {found}")))
+            }
+        }
+    }
+
+    /// Does the same for a setting that the file may leave out.
+    pub fn expect_default(&self, key: &str, default: impl Into<Value>) -> Result<()> {
+        if self.values[key].is_null() { Ok(()) } else { self.expect(key, default) }
     }
 }

@@ -59,6 +59,8 @@ impl ResNet {
     pub fn load(source: &Source) -> furnace::Result<ResNet> {
         let config = source.config()?;
         config.expect("architecture", "resnet18")?;
+        config.expect_default("global_pool", "avg")?;
+        config.expect_default("model_args", serde_json::json!({}))?;
         let layer = |inputs, outputs| [Block::new(inputs, outputs), Block::new(outputs, outputs)];
         let mut model = ResNet {
             conv1: conv(3, 64, 7, 2),
