@@ -1,12 +1,12 @@
 //! Prints what is in a file of tensors or a table, and converts it to another format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use furnace::io::{self, CsvOptions, SaveOptions};
+use furnace::io::{self, CsvOptions, LoadOptions, SaveOptions};
 use furnace::prelude::*;
 
 const USAGE: &str = "Prints the names, shapes, dtypes and summary values in a file.
@@ -17,10 +17,13 @@ FILE is safetensors, an index of shards, a model's folder, .npy, .npz, .pt, .pth
 
   --save OUT                  also write the tensors as .safetensors, .npz or .npy
   --compress true|false       whether to compress an .npz file
+  --skip PATH                 leave out the names at or under it
+  --cast true|false           whether to read eight-bit floats, as f32
 
 For tables, where the file does not show it:
   --separator CHARACTER|tab   --header true|false   --decimal-comma true|false   --missing VALUE
-  --skip-lines N (above the header)   --skip-rows N (below it)   --skip-footer N";
+  --skip-lines N (above the header)   --skip-rows N (below it)   --skip-footer N
+  --keep-empty-rows true|false   --quoting true|false";
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -28,6 +31,7 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 struct Arguments {
     file: Option<String>,
     out: Option<String>,
+    loading: LoadOptions,
     saving: SaveOptions,
     table: Option<CsvOptions>,
 }
@@ -56,6 +60,10 @@ impl Arguments {
         match name {
             "save" => self.out = Some(value.to_owned()),
             "compress" => self.saving = SaveOptions::new().compress(value.parse()?),
+            "skip" => self.loading = self.loading.clone().skip(value),
+            "cast" => self.loading = self.loading.clone().cast(value.parse()?),
+            "keep-empty-rows" => self.table = Some(table.keep_empty_rows(value.parse()?)),
+            "quoting" => self.table = Some(table.quoting(value.parse()?)),
             "separator" => self.table = Some(table.separator(if value == "tab" { '\t' } else { value.parse()? })),
             "header" => self.table = Some(table.header(value.parse()?)),
             "decimal-comma" => self.table = Some(table.decimal_comma(value.parse()?)),
@@ -111,20 +119,24 @@ fn read_table(file: &str, options: CsvOptions) -> Outcome<(BTreeMap<String, Tens
             lines.push(describe(name, &column));
             tensors.insert(name.clone(), column);
         } else {
-            let distinct = format!("{} distinct", table.categories(name)?.1.len());
+            let distinct = format!("{} distinct", BTreeSet::from_iter(table.text(name)?).len());
             lines.push([name.clone(), format!("[{}]", table.len()), "text".to_owned(), distinct]);
         }
     }
     Ok((tensors, lines))
 }
 
-fn run(file: &str, Arguments { out, saving, table, .. }: Arguments) -> Outcome<()> {
-    let ending = Path::new(file).extension().unwrap_or_default().to_string_lossy().to_lowercase();
+fn run(file: &str, Arguments { out, loading, saving, table, .. }: Arguments) -> Outcome<()> {
+    let ending =
+        Path::new(file.trim_end_matches(".gz")).extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let (tensors, mut lines) = if table.is_some() || ["csv", "tsv", "tab", "txt", "data"].contains(&&*ending) {
         read_table(file, table.unwrap_or_default())?
     } else {
-        let tensors = io::load_map(file)?;
-        let lines = furnace::catch(|| tensors.iter().map(|(name, tensor)| describe(name, tensor)).collect())?;
+        let (tensors, report) = io::load_map_with(file, loading)?;
+        let mut lines: Vec<_> =
+            furnace::catch(|| tensors.iter().map(|(name, tensor)| describe(name, tensor)).collect())?;
+        let passed_over = |name| [name, String::new(), String::new(), "no tensor; passed over".to_owned()];
+        lines.extend(report.passed_over.into_iter().map(passed_over));
         (tensors, lines)
     };
     // A name is a stranger's text, and must not be able to steer the terminal.

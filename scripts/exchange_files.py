@@ -7,11 +7,11 @@ The files in tests/files/samples/peers come from the first command.
 """
 
 import argparse
+import collections
 import json
 import subprocess
 import tempfile
-from collections import OrderedDict
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,7 @@ def write_pytorch(folder: Path) -> dict[str, Tensors]:
     nested = {
         "model": model.state_dict(),
         "example": (inputs, outputs),
-        "state": {3: OrderedDict(weight=torch.nn.Parameter(torch.ones(2)))},
+        "state": {3: collections.OrderedDict(weight=torch.nn.Parameter(torch.ones(2)))},
         "notes": {"epoch": -70_000, "seed": 2**40, "loss": 0.125, "done": True, "name": "run", "best": None},
         "size": torch.Size([300]),
     }
@@ -97,6 +97,67 @@ def write_pytorch(folder: Path) -> dict[str, Tensors]:
     }
 
 
+def write_pytorch_with_settings(folder: Path) -> dict[str, Tensors]:
+    """Checkpoints as training scripts write them: with settings of all kinds, and tensors in other wrappings."""
+    weight = torch.tensor([0.5, -1.0])
+    marked = torch.nn.Parameter(weight.clone())
+    vars(marked)["no_decay"] = True
+    objects = {
+        "args": argparse.Namespace(hidden=torch.ones(3), name="trial"),
+        "bytes": b"\x00\xff",
+        "device": torch.device("cpu"),
+        "dtype": torch.float16,
+        "folder": PurePosixPath("runs/first"),
+        "labels": np.array(["fern", "oak"]),
+        "set": {"stem", frozenset([1])},
+    }
+    matrix = np.arange(6.0).reshape(2, 3)
+    contents = objects | {
+        "marked": marked,
+        "buffer": torch.nn.Buffer(weight.clone()),
+        "defaults": collections.defaultdict(torch.Tensor, weight=weight),
+        "recent": collections.deque([0.25]),
+        "milestones": collections.Counter([3, 3]),
+        "keys": {0.5: 1, (1, 2): 2},
+        "seeds": [2**63 + 5, np.uint64(2**64 - 1)],
+        "done": True,
+        "unsigned": torch.tensor([[1, 65_535]], dtype=torch.uint16).t(),
+        "loss": np.float32(0.375),
+        "arrays": [matrix.astype(">f8"), np.asfortranarray(matrix), np.zeros(0, dtype=np.int32)],
+    }
+    flat = dict.fromkeys(["marked", "buffer", "defaults.weight"], weight) | {
+        "recent.0": torch.tensor(0.25, dtype=torch.float64),
+        "milestones.3": torch.tensor(2),
+        "keys.0.5": torch.tensor(1),
+        "done": torch.tensor(True),
+        "unsigned": torch.tensor([[1], [65_535]], dtype=torch.int32),
+        "loss": torch.tensor(0.375),
+        "arrays.0": torch.from_numpy(matrix),
+        "arrays.1": torch.from_numpy(matrix),
+        "arrays.2": torch.zeros(0, dtype=torch.int32),
+    }
+    torch.save(contents, folder / "settings.pt")
+    torch.save(contents, folder / "settings-1.pth", pickle_protocol=1, _use_new_zipfile_serialization=False)
+    torch.serialization.set_crc32_options(False)
+    torch.save(contents, folder / "settings-5.pt", pickle_protocol=5)
+    torch.serialization.set_crc32_options(True)
+    return dict.fromkeys(["settings.pt", "settings-1.pth", "settings-5.pt"], flat)
+
+
+def write_foreign_dtypes(folder: Path) -> None:
+    """Every eight-bit float, what PyTorch casts it to, and tensors that Furnace cannot hold."""
+    bits = torch.arange(256).to(torch.uint8)
+    formats = ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"]
+    narrow = {f"narrow.{name}": bits.clone().view(getattr(torch, f"float8_{name}")) for name in formats}
+    wide = {name.replace("narrow", "wide"): tensor.float() for name, tensor in narrow.items()}
+    tensors = narrow | wide | {"odd.complex": torch.ones(2, dtype=torch.complex64)}
+    huge = torch.tensor([2**63], dtype=torch.uint64)
+    safetensors.torch.save_file(tensors | {"odd.huge": huge}, folder / "foreign.safetensors")
+    others = {"odd.sparse": torch.eye(2).to_sparse(), "odd.meta": torch.ones(2, device="meta"), "odd.huge": huge}
+    torch.save(tensors | others, folder / "foreign.pt")
+    np.savez(folder / "foreign.npz", weight=np.ones(2), complex=np.ones(2, dtype=complex), huge=huge.numpy())
+
+
 def write_numpy(folder: Path) -> dict[str, Tensors]:
     plain = {name: tensor for name, tensor in every_dtype().items() if name != "bf16"}
     arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in plain.items()}
@@ -116,7 +177,15 @@ def write_numpy(folder: Path) -> dict[str, Tensors]:
     np.savez(folder / "unsigned.npz", **unsigned)
     safetensors.numpy.save_file(unsigned, folder / "unsigned.safetensors")
     np.save(folder / "refused-objects.npy", np.array([{}], dtype=object))
+    others: dict[str, Any] = {
+        "dates": np.array(["2020-01-01"], dtype="M8[D]"),
+        "labels": np.array(["fern", "oak"]),
+        "objects": np.array([{}], dtype=object),
+        "records": np.zeros(2, dtype=[("x", "f4")]),
+    }
+    np.savez(folder / "labelled.npz", weight=matrix.numpy(), **others)
     return {
+        "labelled.npz": {"weight": matrix},
         "dtypes.npz": plain,
         "swapped.npz": plain,
         "fortran.npy": {"": matrix},
@@ -146,7 +215,10 @@ def describe(tensors: Tensors) -> dict[str, Any]:
 
 def write(folder: Path) -> dict[str, Tensors]:
     folder.mkdir(parents=True, exist_ok=True)
-    files = write_pytorch(folder) | write_numpy(folder) | write_safetensors(folder)
+    write_foreign_dtypes(folder)
+    files = (
+        write_pytorch(folder) | write_pytorch_with_settings(folder) | write_numpy(folder) | write_safetensors(folder)
+    )
     lines = [f"{json.dumps(name)}: {json.dumps(describe(tensors))}" for name, tensors in files.items()]
     (folder / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     return files
@@ -163,10 +235,16 @@ def read_with_peer(path: Path) -> Tensors:
 
 def check(inspect: Path, folder: Path) -> None:
     count = 0
-    for name, tensors in write(folder).items():
+    # More entries than 65,535 need ZIP64, both in NumPy's archive and in Furnace's.
+    many = {str(number): torch.tensor(number) for number in range(66_000)}
+    arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in many.items()}
+    np.savez(folder / "many.npz", **arrays)
+    for name, tensors in (write(folder) | {"many.npz": many}).items():
         targets = [["ours.safetensors"]]
         if "bf16" not in tensors:
             targets += [["ours.npz"], ["ours.npz", "--compress", "true"]]
+        if tensors is many:
+            targets = [["ours.npz"]]
         if list(tensors) == [""]:
             targets += [["ours.npy"]]
         for target, *options in targets:

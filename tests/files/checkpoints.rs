@@ -143,48 +143,6 @@ fn a_failed_save_keeps_the_old_file() {
 }
 
 #[test]
-#[ignore = "another test runs it as a process"]
-fn save_without_room() {
-    let Some(path) = child_path() else { return };
-    assert_eq!(save(path, &ones(1 << 20)).unwrap_err().kind(), furnace::ErrorKind::Io);
-}
-
-/// A limit on file size makes a write fail part of the way, as a full disk does.
-#[test]
-#[cfg(unix)]
-fn a_full_disk_keeps_the_old_file() {
-    let scratch = Scratch::new();
-    save(scratch.path("file"), &ones(2)).unwrap();
-    let inner = child("checkpoints::save_without_room", &scratch.path("file"));
-    let mut limited = std::process::Command::new("sh");
-    limited
-        .args(["-c", "trap '' XFSZ; ulimit -f 64; exec \"$@\"", "sh"])
-        .arg(inner.get_program())
-        .args(inner.get_args());
-    limited.envs(inner.get_envs().map(|(name, value)| (name, value.unwrap())));
-    assert!(limited.output().unwrap().status.success());
-    assert_eq!((load_map(scratch.path("file")).unwrap(), scratch.names()), (map([("", ones(2))]), vec!["file".into()]));
-}
-
-#[test]
-#[cfg(unix)]
-fn saving_keeps_links_and_permissions() {
-    use std::os::unix::fs::{PermissionsExt, symlink};
-
-    let scratch = Scratch::new();
-    let (target, link) = (scratch.path("new/folder/file"), scratch.path("link"));
-    save(&target, &ones(1)).unwrap();
-    std::fs::set_permissions(&target, PermissionsExt::from_mode(0o600)).unwrap();
-    symlink(&target, &link).unwrap();
-    save(&link, &ones(2)).unwrap();
-    assert!(link.is_symlink());
-    assert_eq!(
-        (load_map(&target).unwrap()[""].numel(), target.metadata().unwrap().permissions().mode() & 0o777),
-        (2, 0o600)
-    );
-}
-
-#[test]
 fn large_and_strided_tensors_come_back() {
     let (scratch, large) = (Scratch::new(), randn([1031, 1021]));
     let tree = (large.t(), large.i((5..9, 1)), tensor(true).expand([2, 3]));

@@ -1,8 +1,5 @@
 //! Truncated and corrupted files give errors or values: never a panic, a hang or a huge allocation.
-#![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::path::Path;
 
 use furnace::data::{LabeledImages, Split, load_image, save_image};
@@ -10,38 +7,16 @@ use furnace::io::{load_map, read_csv};
 use furnace::prelude::*;
 use rand::RngExt;
 
+use crate::allocator::watch;
 use crate::support::{Scratch, gzip, idx, sample};
-
-thread_local! {
-    static LARGEST_REQUEST: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Watching;
-
-// SAFETY: every request goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Watching {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LARGEST_REQUEST.set(LARGEST_REQUEST.get().max(layout.size()));
-        // SAFETY: the caller's promises are the ones that this needs.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: the block came from `alloc` above.
-        unsafe { System.dealloc(start, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Watching = Watching;
 
 /// Gives `read` cut and corrupted copies of `whole` as the file `name`, and says how many of the cut ones it took.
 fn damage(scratch: &Scratch, name: &str, whole: &[u8], read: impl Fn(&Path) -> furnace::Result<()>) -> usize {
     let accepts = |bytes: &[u8]| {
         let path = scratch.write(name, bytes);
-        LARGEST_REQUEST.set(0);
-        let outcome = read(&path).inspect_err(|error| assert!(error.to_string().contains(name), "{error}"));
-        assert!(LARGEST_REQUEST.get() < 16 << 20, "{name}: {} bytes were asked for", LARGEST_REQUEST.get());
+        let (outcome, usage) = watch(|| read(&path));
+        let outcome = outcome.inspect_err(|error| assert!(error.to_string().contains(name), "{error}"));
+        assert!(usage.largest < 16 << 20, "{name}: {} bytes were asked for", usage.largest);
         outcome.is_ok()
     };
     assert!(accepts(whole), "{name}");
@@ -63,7 +38,8 @@ fn files_of_tensors() {
     for shard in ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"] {
         std::fs::copy(sample("peers").join(shard), scratch.path(shard)).unwrap();
     }
-    let names = "dtypes.safetensors model.safetensors.index.json fortran.npy version2.npy dtypes.npz swapped.npz nested.pt legacy.pth";
+    let names = "dtypes.safetensors model.safetensors.index.json fortran.npy version2.npy dtypes.npz swapped.npz nested.pt legacy.pth \
+        settings-1.pth settings-5.pt";
     for name in names.split(' ') {
         let whole = std::fs::read(sample("peers").join(name)).unwrap();
         let whole = if name.ends_with("json") { whole.trim_ascii_end() } else { &whole };

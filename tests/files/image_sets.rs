@@ -3,7 +3,7 @@
 use furnace::data::{Dataset, ImageFolder, LabeledImages, Split, load_image, make_grid, resize_image, save_image};
 use furnace::prelude::*;
 
-use crate::support::{Scratch, assert_fails, gzip, idx};
+use crate::support::{Scratch, assert_fails, grey_png, gzip, idx};
 
 #[test]
 fn mnist_is_read_gzipped_or_not() {
@@ -18,6 +18,49 @@ fn mnist_is_read_gzipped_or_not() {
     assert_fails(LabeledImages::mnist(&scratch.0, Split::Train), &["train-labels.idx1-ubyte", "4 labels", "3 images"]);
     scratch.write("train-labels.idx1-ubyte", idx(&[3, 2, 4]));
     assert_fails(LabeledImages::mnist(&scratch.0, Split::Train), &["not an IDX file of labels"]);
+}
+
+#[test]
+fn two_data_sets_in_one_folder_never_mix() {
+    for (first, second) in [("MNIST/raw", "FashionMNIST/raw"), (".", "MNIST/raw"), (".", "raw")] {
+        let scratch = Scratch::new();
+        for split in ["train", "t10k"] {
+            scratch.write(&format!("{second}/{split}-images-idx3-ubyte"), idx(&[3, 1, 1]));
+            scratch.write(&format!("{second}/{split}-labels-idx1-ubyte"), idx(&[3]));
+        }
+        let read = |split| LabeledImages::mnist(&scratch.0, split).map(|set| set.pixels().size(-1));
+        assert_eq!(read(Split::Test).unwrap(), 1);
+        scratch.write(&format!("{first}/train-images-idx3-ubyte"), idx(&[3, 2, 2]));
+        assert_fails(read(Split::Train), &["has no `train-labels"]);
+        scratch.write(&format!("{first}/train-labels-idx1-ubyte"), idx(&[3]));
+        assert_eq!(read(Split::Train).unwrap(), 2);
+        assert_fails(read(Split::Test), &["has no `t10k-images"]);
+    }
+}
+
+#[test]
+fn sixteen_bits_are_kept() {
+    let levels = [1u16, 200, 40_000, 65_535];
+    let image =
+        load_image(Scratch::new().write("deep.png", grey_png(4, 16, &[&levels.map(u16::to_be_bytes).concat()], None)));
+    assert_eq!((image.unwrap().i((2, 0)) * 65_535).round().to_vec::<f32>(), levels.map(f32::from));
+}
+
+#[test]
+fn a_png_is_turned_upright() {
+    // What Pillow's `exif_transpose` gives for each value of the tag.
+    let upright = ["123 456", "321 654", "654 321", "456 123", "14 25 36", "41 52 63", "63 52 41", "36 25 14"];
+    for (tag, expected) in (1..).zip(upright) {
+        let big_endian = [b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0", &[tag, 0, 0, 0, 0, 0, 0][..]].concat();
+        let little_endian =
+            [b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0", &[tag, 0, 0, 0, 0, 0, 0, 0][..]].concat();
+        for (exif, after_pixels) in [(big_endian, false), (little_endian, true)] {
+            let png = grey_png(3, 8, &[b"123", b"456"], Some((b"eXIf", &exif, after_pixels)));
+            let levels = (load_image(Scratch::new().write("turned.png", png)).unwrap().i(0) * 255).round();
+            let rows: Vec<_> = levels.unbind(0).iter().map(|row| String::from_utf8(row.to_vec()).unwrap()).collect();
+            assert_eq!(rows.join(" "), expected);
+        }
+    }
 }
 
 #[test]

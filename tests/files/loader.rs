@@ -117,3 +117,29 @@ fn shards_are_equal_parts_of_each_batch() {
     assert_eq!(refusal(0, 3), "shard: a batch of 8 does not divide among 3 ranks; use a batch size such as 9");
     assert_eq!(refusal(2, 2), "shard: there is no rank 2 among 2");
 }
+
+#[test]
+fn the_middle_of_an_epoch_is_only_for_a_loader_with_the_same_order() {
+    let numbers = |count: i64, batch_size: usize| DataLoader::new(TensorDataset::new(arange(0, count, 1)), batch_size);
+    let scratch = crate::support::Scratch::new();
+    let after = |batches: usize| {
+        let (mut loader, mut position) = (numbers(16, 4).shuffle(u64::MAX), Position::default());
+        (0..batches).for_each(|_| drop(loader.next_batch()));
+        save(scratch.path("position"), &loader.position()).unwrap();
+        load(scratch.path("position"), &mut position).unwrap();
+        position
+    };
+    let others =
+        [numbers(16, 2).shuffle(u64::MAX), numbers(16, 4).shuffle(1), numbers(16, 4), numbers(20, 4).shuffle(u64::MAX)];
+    for mut other in others {
+        let saved = "16 examples with batch size 4, shuffled by seed 18446744073709551615";
+        crate::support::assert_fails(catch(|| other.seek(&after(3))), &[saved, "`Position::new(1, 0)`"]);
+        other.seek(&after(0));
+        assert_eq!(other.batches().count(), other.batches_per_epoch());
+        other.seek(&after(4));
+        assert_eq!((other.batches().count(), other.epoch()), (0, 1));
+    }
+    let mut same = numbers(16, 4).shuffle(u64::MAX).drop_last(true).shard(1, 2).num_workers(1);
+    same.seek(&after(3));
+    assert_eq!(same.batches().count(), 1);
+}

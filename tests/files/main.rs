@@ -1,5 +1,6 @@
 //! Files in and out, and data sets.
 
+mod allocator;
 mod checkpoints;
 mod csv;
 mod damage;
@@ -7,8 +8,10 @@ mod damage;
 mod download;
 mod formats;
 mod image_sets;
+mod little_memory;
 mod loader;
 mod old_files;
 mod plain_values;
+mod replacing;
 mod support;
 mod training;

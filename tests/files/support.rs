@@ -82,3 +82,34 @@ pub fn idx(shape: &[u32]) -> Vec<u8> {
 pub fn safetensors(header: &str, data: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }
+
+/// A file in PyTorch's older format, with no storages.
+pub fn legacy(pickle: &[u8]) -> Vec<u8> {
+    [b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.N.N.", pickle, b"]."].concat()
+}
+
+/// Runs a [`child`] after a line of the shell's, such as one that sets a limit.
+#[cfg(unix)]
+pub fn child_after(line: &str, test: &str, path: &Path) -> std::process::ExitStatus {
+    let inner = child(test, path);
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!("{line}; exec \"$@\""), "sh"]).arg(inner.get_program()).args(inner.get_args());
+    command.env("FURNACE_TEST_PATH", path).output().unwrap().status
+}
+
+/// A PNG image of grey levels, with any further chunk before or after its pixels.
+pub fn grey_png(width: u32, depth: u8, rows: &[&[u8]], extra: Option<(&[u8; 4], &[u8], bool)>) -> Vec<u8> {
+    let chunk = |kind: &[u8], data: &[u8]| {
+        let mut checksum = flate2::Crc::new();
+        checksum.update(&[kind, data].concat());
+        [&(data.len() as u32).to_be_bytes(), kind, data, &checksum.sum().to_be_bytes()].concat()
+    };
+    let mut pixels = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+    rows.iter().for_each(|row| pixels.write_all(&[&[0], *row].concat()).unwrap());
+    let header = [&width.to_be_bytes()[..], &(rows.len() as u32).to_be_bytes(), &[depth, 0, 0, 0, 0]].concat();
+    let mut chunks = vec![chunk(b"IHDR", &header), chunk(b"IDAT", &pixels.finish().unwrap()), chunk(b"IEND", &[])];
+    if let Some((kind, data, after)) = extra {
+        chunks.insert(1 + usize::from(after), chunk(kind, data));
+    }
+    [b"\x89PNG\r\n\x1a\n", &chunks.concat()[..]].concat()
+}

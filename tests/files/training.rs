@@ -84,7 +84,7 @@ fn a_run_that_is_killed_again_and_again_ends_with_the_same_bits() {
         // Each save shows as a new temporary file.
         let mut saving = || {
             broken.names().into_iter().any(|name| {
-                name != "run" && !seen.contains(&name) && {
+                name.ends_with(".partial") && !seen.contains(&name) && {
                     seen.push(name);
                     true
                 }
@@ -103,13 +103,13 @@ fn a_run_that_is_killed_again_and_again_ends_with_the_same_bits() {
         }
         assert_eq!(saves, 0, "the process failed by itself: {status}");
         kills += 1;
-        kills_while_saving += usize::from(broken.names().iter().any(|name| name != "run"));
+        kills_while_saving += usize::from(broken.names().iter().any(|name| name.ends_with(".partial")));
     }
     assert!(kills >= 3 && kills_while_saving >= 1, "{kills} kills, {kills_while_saving} of them while saving");
     assert!(std::fs::read(broken.path("run")).unwrap() == std::fs::read(unbroken.path("run")).unwrap());
-    let abandoned =
-        broken.names().into_iter().filter(|name| name != "run" && broken.path(name).metadata().unwrap().len() > 0);
-    assert_eq!(abandoned.count(), 0);
+    // The last kill may have come after the last rename, and before the tidying.
+    save(broken.path("run"), &ones(1)).unwrap();
+    assert_eq!(broken.names(), ["run"]);
 }
 
 /// The sample is `Checkpoint::new(6)` after one epoch. It must never be written again: it stands for users' files.

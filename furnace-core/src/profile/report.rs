@@ -118,7 +118,7 @@ impl Profile {
         format!("{{\"traceEvents\":[\n{}\n]}}\n", entries.collect::<Vec<_>>().join(",\n"))
     }
 
-    /// Writes [`chrome_trace`](Self::chrome_trace) to a file.
+    /// Writes [`chrome_trace`](Self::chrome_trace) to a file, atomically.
     pub fn write_chrome_trace(&self, path: impl AsRef<Path>) -> Result<()> {
         let failed = |error| {
             Error::new(
@@ -127,7 +127,8 @@ impl Profile {
                 format_args!("cannot write {}: {error}", path.as_ref().display()),
             )
         };
-        std::fs::write(&path, self.chrome_trace()).map_err(failed)
+        furnace_atomic::replace(path.as_ref(), |file| std::io::Write::write_all(file, self.chrome_trace().as_bytes()))
+            .map_err(failed)
     }
 }
 

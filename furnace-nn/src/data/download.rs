@@ -8,18 +8,20 @@ use std::time::Duration;
 use flate2::read::MultiGzDecoder;
 use furnace_core::internal::ensure;
 use furnace_core::{ErrorKind, Result};
+use no_proxy::NoProxy;
 use sha2::{Digest, Sha256};
 
-use crate::io::atomic;
 use crate::io::problem::{Outcome, Problem, about, excerpt, require};
 
 /// How long a server may stay silent.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+const MOST_REDIRECTS: usize = 5;
+
 /// Files to fetch into a folder, each with its SHA-256 checksum. Needs the feature `download`.
 ///
 /// A file that is already there with the right checksum is not fetched again. A new one appears only when it is whole and
-/// checked. Requests follow the system's certificates and the usual proxy variables.
+/// checked. Requests follow the system's certificates and the usual proxy variables, `NO_PROXY` included.
 ///
 /// ```no_run
 /// use furnace::data::{Download, LabeledImages, Split};
@@ -97,11 +99,35 @@ impl Download {
     }
 }
 
+/// Whether `NO_PROXY` names the host, or it is this machine. As in curl, the lower-case variable comes first.
+fn is_direct(host: &str) -> bool {
+    let listed =
+        ["no_proxy", "NO_PROXY"].iter().find_map(|name| std::env::var(name).ok().filter(|hosts| !hosts.is_empty()));
+    NoProxy::from(format!("localhost,127.0.0.1,::1,{}", listed.unwrap_or_default().to_lowercase())).matches(host)
+}
+
+/// Follows redirects itself, because whether to use the proxy depends on each one's host.
+fn get(url: &str) -> Outcome<ureq::Response> {
+    let failed = |error: &dyn std::fmt::Display| Problem::new(ErrorKind::Io, error);
+    let mut address = ureq::get(url).request_url().map_err(|error| failed(&error))?.as_url().clone();
+    for _ in 0..=MOST_REDIRECTS {
+        let use_proxy = !is_direct(address.host_str().unwrap_or_default());
+        let agent = ureq::builder().timeout_connect(PATIENCE).timeout_read(PATIENCE).redirects(0);
+        let request = agent.try_proxy_from_env(use_proxy).build().request_url("GET", &address);
+        let response = request.call().map_err(|error| failed(&error))?;
+        match response.header("location").filter(|_| (300..400).contains(&response.status())) {
+            Some(next) => {
+                address = address.join(next).map_err(|error| failed(&format!("{url} leads astray: {error}")))?
+            }
+            None => return Ok(response),
+        }
+    }
+    Err(failed(&format!("{url} is redirected more than {MOST_REDIRECTS} times")))
+}
+
 fn fetch_file(url: &str, sha256: &str, path: &Path) -> Outcome<()> {
-    let local = ["http://127.0.0.1:", "http://localhost:"].iter().any(|host| url.starts_with(host));
-    let agent = ureq::builder().timeout_connect(PATIENCE).timeout_read(PATIENCE).try_proxy_from_env(!local).build();
-    let response = agent.get(url).call().map_err(|error| Problem::new(ErrorKind::Io, error))?;
-    atomic::replace(path, |file| {
+    let response = get(url)?;
+    furnace_atomic::replace(path, |file| {
         let found = copy_and_hash(response.into_reader(), file)
             .map_err(|error| Problem::new(ErrorKind::Io, format_args!("the download of {url} broke off: {error}")))?;
         require!(found == sha256, "{url} has the checksum {found}, not {sha256}; nothing was kept");
@@ -133,7 +159,7 @@ fn unpack(archive: &Path, folder: &Path) -> Outcome<()> {
         require!(inside, "the archive's {} lies outside its folder", excerpt(&name.to_string_lossy()));
         let path = folder.join(name);
         if entry.header().entry_type().is_file() && !path.metadata().is_ok_and(|found| found.len() == entry.size()) {
-            atomic::replace(&path, |file| Ok(io::copy(&mut entry, file).map(drop)?))?;
+            furnace_atomic::replace(&path, |file| io::copy(&mut entry, file).map(drop))?;
         }
     }
     Ok(())

@@ -3,26 +3,69 @@
 use std::io::Cursor;
 use std::path::Path;
 
-use furnace_core::internal::ensure;
+use furnace_core::internal::{self, ensure};
 use furnace_core::{DType, ErrorKind, Result, Tensor};
 use furnace_device::cpu;
-use png::{ColorType, Transformations};
+use png::{BitDepth, ColorType, Transformations};
 
-use super::images::from_bytes;
-use crate::io::atomic;
+use super::images::{from_bytes, from_words};
 use crate::io::limits::{PIXELS, check_inflation};
+use crate::io::memory;
 use crate::io::problem::{Outcome, Problem, about, malformed, require};
 
 /// Reads an image as `[3, height, width]` floats from 0 to 1, on the default device. Grey becomes RGB, and transparency is
-/// dropped.
+/// dropped. All sixteen bits of a deep image are kept, and an image is turned upright by its Exif tag.
 ///
-/// PNG always works. JPEG, BMP, GIF, PNM and WebP need the feature `image`; a photograph is turned upright by its Exif tag.
+/// PNG always works. JPEG, BMP, GIF, PNM and WebP need the feature `image`.
 pub fn load_image(path: impl AsRef<Path>) -> Result<Tensor> {
     about("load_image", path.as_ref(), || {
         let bytes = std::fs::read(path.as_ref())?;
-        let pixels = if bytes.starts_with(b"\x89PNG") { decode_png(&bytes)? } else { decode_other(&bytes)? };
-        Ok(from_bytes(&pixels.permute([2, 0, 1]).contiguous()))
+        let Decoded { pixels, orientation } =
+            if bytes.starts_with(b"\x89PNG") { decode_png(&bytes)? } else { decode_other(&bytes)? };
+        let rgb = if pixels.size(2) < 3 { pixels.narrow(2, 0, 1).expand([-1, -1, 3]) } else { pixels.narrow(2, 0, 3) };
+        let planes = turn_upright(rgb.permute([2, 0, 1]), orientation).contiguous();
+        Ok(if planes.dtype() == DType::U8 { from_bytes(&planes) } else { from_words(&planes) })
     })
+}
+
+struct Decoded {
+    /// `[height, width, channels]` of `u8`, or of `i16` that has the bits of `u16`.
+    pixels: Tensor,
+    /// The value of Exif's tag. 1 is upright.
+    orientation: u16,
+}
+
+/// Exif's values from 5 to 8 swap rows and columns. The rest is mirroring.
+fn turn_upright(planes: Tensor, orientation: u16) -> Tensor {
+    let planes = if (5..=8).contains(&orientation) { planes.transpose(1, 2) } else { planes };
+    match orientation {
+        2 | 6 => planes.flip(2),
+        3 | 7 => planes.flip([1, 2]),
+        4 | 8 => planes.flip(1),
+        _ => planes,
+    }
+}
+
+/// Finds the orientation in Exif's data: a TIFF header, which points to a count and then to entries of twelve bytes.
+fn exif_orientation(exif: &[u8]) -> Option<u16> {
+    const TAG: usize = 0x112;
+    let exif = exif.strip_prefix(b"Exif\0\0").unwrap_or(exif);
+    let number = |start: usize, len: usize| {
+        let digits = exif.get(start..start.checked_add(len)?)?.iter();
+        let shift = |high: usize, &low: &u8| high << 8 | usize::from(low);
+        Some(if exif.starts_with(b"MM") { digits.fold(0, shift) } else { digits.rfold(0, shift) })
+    };
+    let directory = number(4, 4)?;
+    let mut entries = (0..number(directory, 2)?).map(|entry| directory + 2 + 12 * entry);
+    Some(number(entries.find(|&entry| number(entry, 2) == Some(TAG))? + 8, 2)? as u16)
+}
+
+/// Has a decoder write straight into a tensor, so that running out of memory is an error.
+fn fill_pixels(deep: bool, shape: [usize; 3], decode: impl FnOnce(&mut [u8]) -> Outcome<()>) -> Outcome<Tensor> {
+    let mut decoded = Ok(());
+    let dtype = if deep { DType::I16 } else { DType::U8 };
+    let pixels = internal::from_bytes(&cpu(), dtype, &shape, |bytes| decoded = decode(bytes));
+    decoded.map(|()| pixels)
 }
 
 fn check_size((width, height): (u32, u32)) -> Outcome<()> {
@@ -33,23 +76,33 @@ fn check_size((width, height): (u32, u32)) -> Outcome<()> {
     Ok(())
 }
 
-/// Gives `[height, width, 3]` bytes.
-fn decode_png(bytes: &[u8]) -> Outcome<Tensor> {
+fn decode_png(bytes: &[u8]) -> Outcome<Decoded> {
     let damaged = |error| malformed!("the PNG image is damaged or cut short: {error}");
     let mut decoder = png::Decoder::new(Cursor::new(bytes));
-    decoder.set_transformations(Transformations::normalize_to_color8());
+    decoder.set_transformations(Transformations::EXPAND);
     let mut reader = decoder.read_info().map_err(damaged)?;
     check_size(reader.info().size())?;
     check_inflation(bytes.len() as u64, reader.info().raw_bytes() as u64)?;
-    let mut pixels = vec![0; reader.output_buffer_size().unwrap_or(0)];
-    let frame = reader.next_frame(&mut pixels).map_err(damaged)?;
-    let pixels = cpu().from_slice(&pixels[..frame.buffer_size()], (frame.height, frame.width, -1));
-    Ok(if pixels.size(2) < 3 { pixels.narrow(2, 0, 1).expand([-1, -1, 3]) } else { pixels.narrow(2, 0, 3) })
+    let ((width, height), (colours, depth)) = (reader.info().size(), reader.output_color_type());
+    let deep = depth == BitDepth::Sixteen;
+    let pixels = fill_pixels(deep, [height as usize, width as usize, colours.samples()], |pixels| {
+        // The decoder keeps a few rows.
+        memory::expect_room(memory::HEADROOM_BYTES + 4 * reader.output_line_size(width).unwrap_or(0))?;
+        let frame = reader.next_frame(pixels).map_err(damaged)?;
+        require!(frame.buffer_size() == pixels.len(), "the PNG image is damaged: its first frame has another size");
+        if deep {
+            pixels.as_chunks_mut().0.iter_mut().for_each(|level| *level = u16::from_be_bytes(*level).to_ne_bytes());
+        }
+        Ok(())
+    })?;
+    // The tag may come after the pixels. Those are whole, so damage there does not matter.
+    let _ = reader.finish();
+    Ok(Decoded { pixels, orientation: reader.info().exif_metadata.as_deref().and_then(exif_orientation).unwrap_or(1) })
 }
 
 #[cfg(feature = "image")]
-fn decode_other(bytes: &[u8]) -> Outcome<Tensor> {
-    use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
+fn decode_other(bytes: &[u8]) -> Outcome<Decoded> {
+    use image::{ImageDecoder, ImageFormat, ImageReader};
 
     let damaged = |error| malformed!("this is not an image that can be read: {error}");
     let reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
@@ -58,11 +111,17 @@ fn decode_other(bytes: &[u8]) -> Outcome<Tensor> {
     }
     let mut decoder = reader.into_decoder().map_err(damaged)?;
     check_size(decoder.dimensions())?;
-    let orientation = decoder.orientation().map_err(damaged)?;
-    let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
-    image.apply_orientation(orientation);
-    let image = image.into_rgb8();
-    Ok(cpu().from_slice(image.as_raw(), (image.height(), image.width(), 3)))
+    let orientation = decoder.orientation().map_err(damaged)?.to_exif().into();
+    let ((width, height), colours) = (decoder.dimensions(), decoder.color_type());
+    let level_bytes = colours.bytes_per_pixel() / colours.channel_count();
+    require!(level_bytes <= 2, "images of floats are not read");
+    let shape = [height as usize, width as usize, colours.channel_count().into()];
+    let pixels = fill_pixels(level_bytes == 2, shape, |pixels| {
+        // A progressive JPEG takes the most: two bytes for each level, and a copy of the result.
+        memory::expect_room(memory::HEADROOM_BYTES + 3 * pixels.len())?;
+        decoder.read_image(pixels).map_err(damaged)
+    })?;
+    Ok(Decoded { pixels, orientation })
 }
 
 /// The decoder paints what is missing grey, so look for the end marker. Segments are skipped, since a thumbnail has one too.
@@ -81,7 +140,7 @@ fn jpeg_is_whole(mut bytes: &[u8]) -> bool {
 }
 
 #[cfg(not(feature = "image"))]
-fn decode_other(_: &[u8]) -> Outcome<Tensor> {
+fn decode_other(_: &[u8]) -> Outcome<Decoded> {
     Err(malformed!("this is not a PNG image; for JPEG, BMP, GIF, PNM and WebP, turn on Furnace's feature `image`"))
 }
 
@@ -117,7 +176,7 @@ pub fn save_image(path: impl AsRef<Path>, image: &Tensor) -> Result<()> {
         let image = image.detach().reshape((-1, height, width)).permute([1, 2, 0]);
         let scaled = || (image.to(DType::F32).nan_to_num().clamp(0.0, 1.0) * 255.0).round();
         let bytes = if dtype == DType::U8 { image.to_vec::<u8>() } else { scaled().to_vec() };
-        atomic::replace(path, |file| {
+        furnace_atomic::replace(path, |file| {
             let mut encoder = png::Encoder::new(file, width as u32, height as u32);
             encoder.set_color(match image.size(2) {
                 1 => ColorType::Grayscale,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use furnace_core::internal::at_least;
 use furnace_core::{Int, Result, Tensor};
 use furnace_device::{cpu, default_device};
+use unicode_normalization::UnicodeNormalization;
 
 use super::dataset::{Dataset, check_indices};
 use super::{load_image, resize_image};
@@ -31,11 +32,17 @@ impl ImageFolder {
     pub fn open(root: impl AsRef<Path>) -> Result<ImageFolder> {
         about("ImageFolder", root.as_ref(), || {
             let (mut classes, mut samples) = (Vec::new(), Vec::new());
+            let mut spellings = HashSet::new();
             for folder in visible_entries(root.as_ref())?.into_iter().filter(|entry| entry.is_dir()) {
                 let (name, mut images) = (folder.file_name().unwrap_or_default().to_string_lossy(), Vec::new());
                 find_images(&folder, &mut HashSet::new(), &mut images).map_err(|problem| problem.within(&name))?;
                 require!(!images.is_empty(), "the class `{name}` has no images; remove its folder");
                 samples.extend(images.into_iter().map(|path| (path, classes.len())));
+                let is_new = spellings.insert(name.nfc().collect::<String>());
+                require!(
+                    is_new,
+                    "two folders are named `{name}`, with the accents stored in different ways; merge them"
+                );
                 classes.push(name.into_owned());
             }
             require!(!classes.is_empty(), "it has no folders; put each class's images in a folder of their own");

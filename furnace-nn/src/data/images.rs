@@ -6,8 +6,17 @@ use furnace_device::default_device;
 
 /// Turns `u8` pixels into floats on the default device. They cross to it as bytes, which are a quarter of the size.
 pub(super) fn from_bytes(pixels: &Tensor) -> Tensor {
-    let device = default_device();
-    pixels.to(device).to(device.dtype().filter(|dtype| dtype.is_floating_point()).unwrap_or(DType::F32)) / 255.0
+    pixels.to(default_device()).to(default_float()) / 255.0
+}
+
+/// Does the same for pixels of sixteen bits, which are given as `i16`.
+pub(super) fn from_words(pixels: &Tensor) -> Tensor {
+    let levels = pixels.to(default_device()).to(DType::I32).remainder(1 << 16);
+    (levels.to(default_float().accumulator()) / 65_535.0).to(default_float())
+}
+
+fn default_float() -> DType {
+    default_device().dtype().filter(|dtype| dtype.is_floating_point()).unwrap_or(DType::F32)
 }
 
 /// Lays images of `[count, channels, height, width]` out in rows of `columns`, with two black pixels around each.

@@ -6,44 +6,12 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
 use std::{fmt, panic};
 
-use furnace_core::internal::{self, at_least, ensure};
-use furnace_core::{Device, Error, ErrorKind, Generator, Int, Result, Tensor, Tree, catch};
+use furnace_core::internal::{at_least, ensure};
+use furnace_core::{Device, Error, ErrorKind, Generator, Int, Result, catch};
 use furnace_device::{default_device, with_default_device};
 
 use super::dataset::{Dataset, permutation};
-
-/// Where a [`DataLoader`] is. It is a [`Tree`], to be saved in a checkpoint beside the model.
-#[derive(Clone, Debug, Tree)]
-pub struct Position {
-    epoch: Tensor,
-    batch: Tensor,
-}
-
-impl Position {
-    /// The position before batch `batch` of epoch `epoch`, both counted from 0.
-    #[track_caller]
-    pub fn new(epoch: impl Int, batch: impl Int) -> Position {
-        let (epoch, batch) = (at_least("Position", "epoch", 0, epoch), at_least("Position", "batch", 0, batch));
-        Position { epoch: internal::operand(epoch), batch: internal::operand(batch) }
-    }
-
-    /// The number of finished epochs.
-    pub fn epoch(&self) -> usize {
-        self.epoch.item_as::<i64>().try_into().unwrap_or(0)
-    }
-
-    /// The number of batches that have been given in the present epoch.
-    pub fn batch(&self) -> usize {
-        self.batch.item_as::<i64>().try_into().unwrap_or(0)
-    }
-}
-
-/// The start.
-impl Default for Position {
-    fn default() -> Position {
-        Position::new(0, 0)
-    }
-}
+use super::position::{Order, Position};
 
 #[derive(Clone, Copy, Debug)]
 struct Settings {
@@ -204,14 +172,24 @@ impl<D: Dataset> DataLoader<D> {
 
     /// The position of the next batch. Batches that were prefetched but not yet given do not count.
     pub fn position(&self) -> Position {
-        Position::new(self.epoch, self.batch)
+        Position::new(self.epoch, self.batch).in_order(self.order())
+    }
+
+    fn order(&self) -> Order {
+        let Settings { batch_size, shuffle, .. } = self.settings;
+        Order { examples: self.dataset.len(), batch_size, shuffle, batches: self.batches_per_epoch() }
     }
 
     /// Goes to a position. With the same data set, batch size and seed, the batches from there on are those that the loader
     /// that was there would have given.
+    ///
+    /// # Panics
+    /// If the position is in the middle of an epoch of a loader with another batch size, seed or number of examples.
+    #[track_caller]
     pub fn seek(&mut self, position: &Position) {
+        let batch = position.batch_in(self.order());
         self.stop();
-        (self.epoch, self.batch) = (position.epoch(), position.batch());
+        (self.epoch, self.batch) = (position.epoch(), batch);
     }
 
     fn remaining(&self) -> usize {

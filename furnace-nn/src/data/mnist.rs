@@ -16,12 +16,14 @@ const OPERATION: &str = "LabeledImages::mnist";
 
 impl LabeledImages {
     /// Reads a folder with files such as `train-images-idx3-ubyte` and `t10k-labels-idx1-ubyte`, gzipped or not. They may
-    /// also be in `raw`, `MNIST/raw` or `FashionMNIST/raw` under it, where torchvision puts them.
+    /// also be in `raw`, `MNIST/raw` or `FashionMNIST/raw` under it, where torchvision puts them. The first of
+    /// these data sets that has any file must have all that are needed.
     pub fn mnist(folder: impl AsRef<Path>, split: Split) -> Result<LabeledImages> {
         let prefix = if split == Split::Train { "train" } else { "t10k" };
         let folder = folder.as_ref();
         let (images, labels) = about(OPERATION, folder, || {
-            Ok((find(folder, &format!("{prefix}-images"), 3)?, find(folder, &format!("{prefix}-labels"), 1)?))
+            let places = choose_places(folder)?;
+            Ok((find(&places, &format!("{prefix}-images"), 3)?, find(&places, &format!("{prefix}-labels"), 1)?))
         })?;
         let pixels = about(OPERATION, &images, || Ok(read_idx(&images, 3)?.unsqueeze(1)))?;
         about(OPERATION, &labels, || {
@@ -33,13 +35,30 @@ impl LabeledImages {
     }
 }
 
-fn find(folder: &Path, stem: &str, rank: u8) -> Outcome<PathBuf> {
+const FILES: [(&str, u8); 4] = [("train-images", 3), ("train-labels", 1), ("t10k-images", 3), ("t10k-labels", 1)];
+
+/// Chooses one data set for both splits, so that images and labels, or training and test, are never of two.
+fn choose_places(folder: &Path) -> Outcome<Vec<PathBuf>> {
     std::fs::read_dir(folder)?;
+    let has = |place: &str, &(stem, rank): &(&str, u8)| find(&[folder.join(place)], stem, rank).is_ok();
+    let first = ["", "raw", "MNIST/raw", "FashionMNIST/raw"]
+        .into_iter()
+        .find(|place| FILES.iter().any(|file| has(place, file)));
+    let mut places = vec![folder.join(first.unwrap_or_default())];
+    // One set may be spread over the folder and `raw`. It is two only if a file is in both.
+    if first == Some("") && !FILES.iter().any(|file| has("", file) && has("raw", file)) {
+        places.push(folder.join("raw"));
+    }
+    Ok(places)
+}
+
+fn find(places: &[PathBuf], stem: &str, rank: u8) -> Outcome<PathBuf> {
     // Some unpackers put a dot before `idx`.
     let names = ["-", "."].map(|joint| ["", ".gz"].map(|ending| format!("{stem}{joint}idx{rank}-ubyte{ending}")));
-    let places = ["", "raw", "MNIST/raw", "FashionMNIST/raw"].map(|place| folder.join(place));
     let mut candidates = places.iter().flat_map(|place| names.as_flattened().iter().map(|name| place.join(name)));
-    let missing = || Problem::new(ErrorKind::Io, format_args!("it has no `{}`, with or without `.gz`", names[0][0]));
+    let place = places[0].display();
+    let missing =
+        || Problem::new(ErrorKind::Io, format_args!("{place} has no `{}`, with or without `.gz`", names[0][0]));
     candidates.find(|path| path.is_file()).ok_or_else(missing)
 }
 

@@ -27,6 +27,7 @@ mod images;
 mod labeled;
 mod loader;
 mod mnist;
+mod position;
 mod tensors;
 mod text;
 
@@ -37,6 +38,7 @@ pub use image_file::{load_image, save_image};
 pub use image_folder::ImageFolder;
 pub use images::{make_grid, resize_image};
 pub use labeled::{LabeledImages, Split};
-pub use loader::{Batches, DataLoader, Position};
+pub use loader::{Batches, DataLoader};
+pub use position::Position;
 pub use tensors::TensorDataset;
 pub use text::{TextDataset, read_text};

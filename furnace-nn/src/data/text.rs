@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use furnace_core::internal::at_least;
+use furnace_core::internal::{self, at_least};
 use furnace_core::{DType, Error, ErrorKind, Int, Result, Tensor};
 use furnace_device::{cpu, default_device};
 
@@ -12,7 +12,7 @@ use super::tensors::rows;
 use crate::io::problem::{about, require};
 use crate::io::text;
 
-/// Reads a text file in UTF-8, UTF-16 or Windows-1252, and turns every kind of line end into `\n`.
+/// Reads a text file, gzipped or not, in UTF-8, UTF-16 or an older encoding such as Windows-1252, and turns every kind of line end into `\n`.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String> {
     about("read_text", path.as_ref(), || text::read(path.as_ref()))
 }
@@ -43,8 +43,12 @@ impl TextDataset {
         let mut distinct = BTreeSet::new();
         distinct.extend(text.chars());
         let vocabulary: Vec<char> = distinct.into_iter().collect();
-        let numbers: Vec<i32> = text.chars().map(|c| vocabulary.partition_point(|&other| other < c) as i32).collect();
-        TextDataset { vocabulary, characters: cpu().tensor(numbers), length, stride: length }
+        let characters = internal::from_bytes(&cpu(), DType::I32, &[text.chars().count()], |bytes| {
+            for (number, character) in bytes.as_chunks_mut().0.iter_mut().zip(text.chars()) {
+                *number = (vocabulary.partition_point(|&other| other < character) as i32).to_ne_bytes();
+            }
+        });
+        TextDataset { vocabulary, characters, length, stride: length }
     }
 
     /// Reads a file as [`read_text`] does. It must fill at least one window.

@@ -5,25 +5,43 @@ use std::io::{self, Write};
 use furnace_core::{DType, Tensor, internal};
 use furnace_device::cpu;
 
+use super::contents::Stored;
+use super::float8::Float8;
 use super::limits::count_elements;
-use super::problem::{Outcome, require};
+use super::problem::Outcome;
 
 /// How a file holds an element.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Encoding {
+    /// The dtype that its bits are read into.
     dtype: DType,
-    /// Whether it is the unsigned integer of the dtype's size, which is read into a wider signed one.
-    unsigned: bool,
+    meaning: Meaning,
     big_endian: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Meaning {
+    Same,
+    Unsigned,
+    Float8(Float8),
 }
 
 impl Encoding {
     pub(super) const fn of(dtype: DType) -> Encoding {
-        Encoding { dtype, unsigned: false, big_endian: false }
+        Encoding { dtype, meaning: Meaning::Same, big_endian: false }
     }
 
     pub(super) const fn unsigned(signed: DType) -> Encoding {
-        Encoding { unsigned: true, ..Encoding::of(signed) }
+        Encoding { meaning: Meaning::Unsigned, ..Encoding::of(signed) }
+    }
+
+    pub(super) const fn float8(format: Float8) -> Encoding {
+        Encoding { meaning: Meaning::Float8(format), ..Encoding::of(DType::U8) }
+    }
+
+    /// The bytes of one element.
+    pub(super) fn size(self) -> usize {
+        self.dtype.size()
     }
 
     pub(super) fn big_endian(self, big_endian: bool) -> Encoding {
@@ -48,15 +66,16 @@ impl Encoding {
             }
         });
         filled?;
-        Ok(match (self.unsigned, self.dtype) {
-            (false, _) => tensor,
-            (true, DType::I16) => tensor.to(DType::I32).remainder(1 << 16),
-            (true, DType::I32) => tensor.to(DType::I64).remainder(1_i64 << 32),
-            (true, _) => {
-                require!(tensor.ge(0).all().item_as(), "it has u64 values that do not fit in i64");
-                tensor
-            }
-        })
+        Ok(tensor)
+    }
+
+    /// Says what the bits of a tensor that [`read`](Self::read) made, or of a view of one, stand for.
+    pub(super) fn stored(self, bits: Tensor) -> Stored {
+        match self.meaning {
+            Meaning::Same => Stored::Ready(bits),
+            Meaning::Unsigned => Stored::Unsigned(bits),
+            Meaning::Float8(format) => Stored::Float8(bits, format),
+        }
     }
 }
 

@@ -9,27 +9,14 @@ use furnace_core::ErrorKind;
 use serde_json::Value;
 
 use super::archive::Archive;
+use super::contents::Contents;
 use super::limits::check_header;
 use super::problem::{Outcome, Problem, excerpt, malformed, require};
-use super::values::Values;
-use super::{Named, numpy, pytorch, safetensors};
+use super::{memory, numpy, pytorch, safetensors};
 
 /// What a model's folder has its weights in, in the order of preference.
 const IN_FOLDER: [&str; 4] =
     ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
-
-/// What a file holds.
-#[derive(Default)]
-pub(super) struct Contents {
-    pub(super) tensors: Named,
-    pub(super) values: Values,
-}
-
-impl From<Named> for Contents {
-    fn from(tensors: Named) -> Contents {
-        Contents { tensors, ..Contents::default() }
-    }
-}
 
 /// Reads every tensor onto the CPU.
 pub(super) fn read(path: &Path) -> Outcome<Contents> {
@@ -43,15 +30,6 @@ pub(super) fn read(path: &Path) -> Outcome<Contents> {
     }
 }
 
-pub(super) fn unique<T>(named: Vec<(String, T)>) -> Outcome<BTreeMap<String, T>> {
-    let mut map = BTreeMap::new();
-    for (name, tensor) in named {
-        require!(!map.contains_key(&name), "two tensors have the name {}", excerpt(&name));
-        map.insert(name, tensor);
-    }
-    Ok(map)
-}
-
 fn read_file(path: &Path, may_be_index: bool) -> Outcome<Contents> {
     let (mut file, mut start) = (File::open(path)?, Vec::new());
     let len = file.metadata()?.len();
@@ -60,13 +38,11 @@ fn read_file(path: &Path, may_be_index: bool) -> Outcome<Contents> {
     let text = start.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&start).trim_ascii_start();
     match &start[..] {
         [] => Err(malformed!("the file is empty")),
-        _ if start.starts_with(numpy::MAGIC) => Ok(vec![(String::new(), numpy::read_npy(&mut file, len)?)].into()),
+        _ if start.starts_with(numpy::MAGIC) => numpy::read_npy(&mut file, len),
         // This comes early because the header's length can look like any other format's start. None has zeros after it.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::read(&file),
         [b'P', b'K', 3 | 5, ..] => read_archive(Archive::open(file)?),
-        [0x80, ..] if start.windows(10).any(|bytes| bytes == pytorch::LEGACY_MAGIC) => {
-            Ok(pytorch::read_legacy(file)?.into())
-        }
+        _ if pytorch::is_legacy(&start) => pytorch::read_legacy(file),
         [0x80, 2..=5, ..] => Err(malformed!("this is a pickle that `torch.save` did not write, or is cut short")),
         _ if text.starts_with(b"{") && may_be_index => read_shards(path, file, len),
         _ if text.starts_with(b"version https://git-lfs") => {
@@ -80,7 +56,7 @@ fn read_file(path: &Path, may_be_index: bool) -> Outcome<Contents> {
 fn read_archive(archive: Archive) -> Outcome<Contents> {
     let names = archive.names()?;
     match names.iter().find_map(|name| name.strip_suffix("data.pkl")) {
-        Some(folder) => Ok(pytorch::read_archive(archive, folder)?.into()),
+        Some(folder) => pytorch::read_archive(archive, folder),
         None => numpy::read_npz(archive),
     }
 }
@@ -89,6 +65,7 @@ fn read_archive(archive: Archive) -> Outcome<Contents> {
 fn read_shards(path: &Path, file: File, len: u64) -> Outcome<Contents> {
     check_header(len, len)?;
     let text = std::io::read_to_string(BufReader::new(file))?;
+    memory::expect_room_for_json(text.as_bytes())?;
     let index: Value = serde_json::from_str(text.trim_start_matches('\u{FEFF}'))
         .map_err(|error| malformed!("the index of shards is damaged: {error}"))?;
     let not_an_index =
@@ -101,9 +78,12 @@ fn read_shards(path: &Path, file: File, len: u64) -> Outcome<Contents> {
     for (shard, mut listed) in shards {
         let inside = Path::new(shard).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         require!(inside, "the shard {} lies outside the index's folder", excerpt(shard));
-        let Contents { tensors, values } =
+        let Contents { tensors, values, passed_over } =
             read_file(&path.with_file_name(shard), false).map_err(|problem| problem.within(excerpt(shard)))?;
         all.values.extend(values);
+        all.passed_over.try_reserve(passed_over.len())?;
+        all.passed_over.extend(passed_over);
+        all.tensors.try_reserve(tensors.len())?;
         all.tensors.extend(tensors.into_iter().inspect(|(name, _)| _ = listed.remove(&**name)));
         if let Some(name) = listed.first() {
             return Err(malformed!("the shard {} lacks {}, which the index lists", excerpt(shard), excerpt(name)));

@@ -20,14 +20,16 @@
 //! ```
 
 mod archive;
-pub(crate) mod atomic;
+mod contents;
 mod csv;
 mod elements;
+mod float8;
 mod formats;
 pub(crate) mod limits;
 mod loading;
+mod matching;
+pub(crate) mod memory;
 mod numpy;
-mod pickle;
 pub(crate) mod problem;
 mod pytorch;
 mod safetensors;
@@ -36,8 +38,5 @@ pub(crate) mod text;
 mod values;
 
 pub use csv::{CsvOptions, Table, read_csv, read_csv_with};
-pub use loading::{LoadOptions, LoadReport, load, load_map, load_tensor, load_with};
+pub use loading::{LoadOptions, LoadReport, load, load_map, load_map_with, load_tensor, load_with};
 pub use saving::{SaveOptions, save, save_with};
-
-/// Tensors with their names. A file that is one tensor gives it the empty name.
-type Named = Vec<(String, furnace_core::Tensor)>;

@@ -20,9 +20,19 @@ impl Problem {
         Problem { kind, text: text.to_string() }
     }
 
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        self.kind == ErrorKind::OutOfMemory
+    }
+
     /// Says which part of the file the problem is in.
     pub(crate) fn within(self, part: impl Display) -> Problem {
         Problem { text: format!("{part}: {}", self.text), ..self }
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.text)
     }
 }
 
@@ -68,7 +78,11 @@ pub(crate) use {malformed, require};
 /// Runs `work`, and gives any failure, out of memory included, as an error that names the operation and the file.
 pub(crate) fn about<T>(operation: &str, path: &Path, work: impl FnOnce() -> Outcome<T>) -> Result<T> {
     let outcome = catch(work).unwrap_or_else(|error| Err(error.into()));
-    outcome.map_err(|Problem { kind, text }| Error::new(kind, operation, format_args!("{}: {text}", path.display())))
+    outcome.map_err(|Problem { kind, text }| match (path.as_os_str().is_empty(), kind) {
+        (true, ErrorKind::Io) => Error::new(kind, operation, "the path is empty"),
+        (true, _) => Error::new(kind, operation, text),
+        (false, _) => Error::new(kind, operation, format_args!("{}: {text}", path.display())),
+    })
 }
 
 /// A piece of a file, shortened and escaped so that it can stand in a message.

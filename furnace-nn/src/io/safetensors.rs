@@ -1,18 +1,20 @@
 //! The safetensors format: the length of a JSON header, the header, and then each tensor's bytes.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::thread;
 
-use furnace_core::DType;
+use furnace_core::{DType, Tensor};
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Map, Value, json};
 
-use super::Named;
+use super::contents::{Contents, Stored};
 use super::elements::{self, Encoding};
-use super::formats::Contents;
+use super::float8::Float8;
 use super::limits::{check_header, count_elements};
+use super::memory;
 use super::problem::{Outcome, excerpt, malformed, require};
 use super::values::{self, Values};
 
@@ -34,6 +36,11 @@ fn encoding(name: &str) -> Option<Encoding> {
         "U16" => Some(Encoding::unsigned(DType::I16)),
         "U32" => Some(Encoding::unsigned(DType::I32)),
         "U64" => Some(Encoding::unsigned(DType::I64)),
+        "F8_E4M3" => Some(Encoding::float8(Float8::E4m3fn)),
+        "F8_E4M3FNUZ" => Some(Encoding::float8(Float8::E4m3fnuz)),
+        "F8_E5M2" => Some(Encoding::float8(Float8::E5m2)),
+        "F8_E5M2FNUZ" => Some(Encoding::float8(Float8::E5m2fnuz)),
+        "F8_E8M0" => Some(Encoding::float8(Float8::E8m0fnu)),
         _ => DType::ALL.iter().find(|dtype| dtype.name().eq_ignore_ascii_case(name)).copied().map(Encoding::of),
     }
 }
@@ -43,41 +50,55 @@ pub(super) fn read(file: &File) -> Outcome<Contents> {
     read_at(file, 0, &mut prefix)?;
     let (header_len, rest) = (u64::from_le_bytes(prefix), len.saturating_sub(8));
     check_header(header_len, rest)?;
-    let mut header = vec![0; header_len as usize];
+    let mut header = memory::zeroed(header_len as usize)?;
     read_at(file, 8, &mut header)?;
-    let header = parse_header(&header)?;
+    memory::expect_room_for_json(&header)?;
+    let (header, unknown) = parse_header(&header)?;
     let (needed, found) = (header.data_len() as u64, rest - header_len);
     require!(found >= needed, "the file is cut short: its tensors need {needed} bytes, but it has {found}");
     require!(found == needed, "the file goes on for {} bytes after its last tensor", found - needed);
 
     let threads = thread::available_parallelism().map_or(1, usize::from).min(8);
     let names = header.offset_keys();
-    let entries: Vec<_> = names.iter().filter_map(|name| Some((name, header.info(name)?))).collect();
+    let entries: Vec<_> = names
+        .iter()
+        .filter(|&name| !unknown.contains_key(name))
+        .filter_map(|name| Some((name, header.info(name)?)))
+        .collect();
     // Neighbours that are small share one buffer, because the pool rounds each buffer up by as much as a quarter.
     let together = |(_, a): &(_, &TensorInfo), (_, b): &(_, &TensorInfo)| {
         let small = |info: &TensorInfo| info.data_offsets.1 - info.data_offsets.0 < SMALL_BYTES;
-        a.dtype == b.dtype && small(a) && small(b) && a.data_offsets.0 / RUN_BYTES == b.data_offsets.0 / RUN_BYTES
+        a.dtype == b.dtype
+            && a.data_offsets.1 == b.data_offsets.0
+            && small(a)
+            && small(b)
+            && a.data_offsets.0 / RUN_BYTES == b.data_offsets.0 / RUN_BYTES
     };
-    let mut named = Named::new();
+    let mut tensors = Vec::new();
     for run in entries.chunk_by(together) {
-        let (name, TensorInfo { dtype, data_offsets, .. }) = run[0];
-        let unknown = || malformed!("{}: Furnace has no dtype like {dtype}; cast it first", excerpt(name));
-        let encoding = encoding(&dtype.to_string()).ok_or_else(unknown)?;
+        let (_, TensorInfo { dtype, data_offsets, .. }) = run[0];
+        let encoding = encoding(&dtype.to_string()).expect("the other dtypes were set aside");
         let counts =
             run.iter().map(|(name, info)| count_elements(&info.shape).map_err(|problem| problem.within(excerpt(name))));
         let (counts, start) = (counts.collect::<Outcome<Vec<_>>>()?, 8 + header_len + data_offsets.0 as u64);
         let elements = encoding.read(&[counts.iter().sum()], |bytes| read_in_parallel(file, start, bytes, threads))?;
-        let parts = run.iter().zip(elements.split_with_sizes(counts, 0));
-        named.extend(parts.map(|((name, info), part)| (name.to_string(), part.reshape(&info.shape))));
+        for ((name, info), part) in run.iter().zip(elements.split_with_sizes(counts, 0)) {
+            memory::push(&mut tensors, (name.to_string(), encoding.stored(part.reshape(&info.shape))))?;
+        }
+    }
+    for (name, tensor) in unknown {
+        memory::push(&mut tensors, (name, tensor))?;
     }
     let values = header.metadata().as_ref().and_then(|metadata| metadata.get(values::KEY));
-    Ok(Contents { tensors: named, values: values.map(|json| values::from_json(json)).transpose()?.unwrap_or_default() })
+    let values = values.map(|json| values::from_json(json)).transpose()?.unwrap_or_default();
+    Ok(Contents { tensors, values, ..Contents::default() })
 }
 
-/// The version is checked first, since a newer file may have anything in the rest.
-fn parse_header(bytes: &[u8]) -> Outcome<Metadata> {
+/// Gives the header, and its tensors of unknown dtypes. The version is checked first, since a newer file may have anything
+/// in the rest.
+fn parse_header(bytes: &[u8]) -> Outcome<(Metadata, HashMap<String, Stored>)> {
     let damaged = |error| malformed!("the safetensors header is damaged: {error}");
-    let header: Value = serde_json::from_slice(bytes).map_err(damaged)?;
+    let mut header: Value = serde_json::from_slice(bytes).map_err(damaged)?;
     if let Some(version) = header[METADATA_KEY][VERSION_KEY].as_str() {
         require!(
             version.parse().is_ok_and(|version: u64| version <= VERSION),
@@ -86,7 +107,17 @@ fn parse_header(bytes: &[u8]) -> Outcome<Metadata> {
             env!("CARGO_PKG_VERSION")
         );
     }
-    serde_json::from_value(header).map_err(damaged)
+    let mut unknown = HashMap::new();
+    for (name, entry) in header.as_object_mut().into_iter().flatten() {
+        if let Some(dtype) = entry["dtype"].as_str().filter(|dtype| encoding(dtype).is_none())
+            && let (Some(start), Some(end)) = (entry["data_offsets"][0].as_u64(), entry["data_offsets"][1].as_u64())
+        {
+            unknown.insert(name.clone(), Stored::of_unknown_dtype(dtype));
+            // As plain bytes it passes the checks of the `safetensors` crate, which may not know the dtype either.
+            *entry = json!({ "dtype": "U8", "shape": [end.saturating_sub(start)], "data_offsets": [start, end] });
+        }
+    }
+    Ok((serde_json::from_value(header).map_err(damaged)?, unknown))
 }
 
 fn read_in_parallel(file: &File, start: u64, bytes: &mut [u8], threads: usize) -> io::Result<()> {
@@ -96,7 +127,9 @@ fn read_in_parallel(file: &File, start: u64, bytes: &mut [u8], threads: usize) -
         let spawn = |(part, number): (_, u64)| {
             thread::Builder::new().spawn_scoped(scope, move || read_at(file, start + number * share as u64, part))
         };
-        let helpers = rest.chunks_mut(share).zip(1..).map(spawn).collect::<io::Result<Vec<_>>>()?;
+        let no_thread =
+            |error| io::Error::new(io::ErrorKind::OutOfMemory, format!("no thread can be started: {error}"));
+        let helpers = rest.chunks_mut(share).zip(1..).map(spawn).collect::<io::Result<Vec<_>>>().map_err(no_thread)?;
         read_at(file, start, first)?;
         helpers.into_iter().try_for_each(|helper| helper.join().expect("reading does not panic"))
     })
@@ -119,7 +152,7 @@ fn read_at(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn write(mut tensors: Named, values: &Values, out: &mut dyn Write) -> Outcome<()> {
+pub(super) fn write(mut tensors: Vec<(String, Tensor)>, values: &Values, out: &mut dyn Write) -> Outcome<()> {
     // With the widest elements first, every tensor is aligned for readers that map the file.
     tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
     // Hugging Face's loaders ask for `format`.

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use furnace_core::internal::{self, options};
-use furnace_core::{ErrorKind, Point, Result, Scalar, Tree};
+use furnace_core::{ErrorKind, Point, Result, Scalar, Tensor, Tree};
 use furnace_device::cpu;
 
 use super::problem::{Outcome, Problem, about};
 use super::values::{self, Values};
-use super::{Named, atomic, formats, numpy, safetensors};
+use super::{contents, numpy, safetensors};
 
 options! {
     /// Options of [`save_with`].
@@ -25,7 +25,8 @@ options! {
 /// [`Position`](crate::data::Position). Plain numbers, `bool`s, `char`s and `String`s are saved too, where other programs do
 /// not take them for tensors. Fields marked `#[tree(static)]`, dtypes, devices and an enum's variant are not saved.
 ///
-/// Saving is atomic: a kill or a full disk at any moment leaves the old file or the new one. Missing folders are made.
+/// Saving is atomic: a kill or a full disk at any moment leaves the old file or the new one. Missing folders are made,
+/// and a read-only file is not replaced.
 pub fn save<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>) -> Result<()> {
     save_with(path, tree, SaveOptions::new())
 }
@@ -33,12 +34,12 @@ pub fn save<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>) -> Result<()>
 /// [`save`] with options.
 pub fn save_with<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>, options: SaveOptions) -> Result<()> {
     let tree = internal::point(tree);
-    let mut leaves = Named::new();
+    let mut leaves = Vec::new();
     internal::inspect(&tree, &mut |leaf, tensor| leaves.push((leaf.path().into(), tensor.clone())));
     about("save", path.as_ref(), || write(path.as_ref(), leaves, &values::of(&tree)?, options))
 }
 
-fn write(path: &Path, mut leaves: Named, values: &Values, options: SaveOptions) -> Outcome<()> {
+fn write(path: &Path, mut leaves: Vec<(String, Tensor)>, values: &Values, options: SaveOptions) -> Outcome<()> {
     leaves.retain(|(_, leaf)| !internal::is_vacant(leaf));
     for (_, leaf) in &mut leaves {
         match internal::as_number(leaf) {
@@ -47,21 +48,21 @@ fn write(path: &Path, mut leaves: Named, values: &Values, options: SaveOptions) 
             None => {}
         }
     }
-    let tensors: Named = formats::unique(leaves)?.into_iter().collect();
+    let tensors: Vec<_> = contents::unique(leaves)?.into_iter().collect();
     let refuse = |text: &str| Err(Problem::new(ErrorKind::Value, text));
     match (&*path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase(), &tensors[..]) {
-        ("npz", _) => atomic::replace(path, |out| numpy::write_npz(&tensors, values, options.compress, out)),
+        ("npz", _) => furnace_atomic::replace(path, |out| numpy::write_npz(&tensors, values, options.compress, out)),
         _ if options.compress => refuse("only an `.npz` file can be compressed"),
         ("npy", [(_, tensor)]) => match values.keys().find(|name| !values::is_bookkeeping(name)) {
             Some(name) => {
                 refuse(&format!("an `.npy` file has no place for `{name}`; use `.npz`, or save the tensor alone"))
             }
-            None => atomic::replace(path, |out| numpy::write_npy(tensor, out)),
+            None => furnace_atomic::replace(path, |out| numpy::write_npy(tensor, out)),
         },
         ("npy", _) => refuse("an `.npy` file holds exactly one tensor; for more, use `.npz`"),
         ("pt" | "pth" | "csv" | "tsv", _) => refuse(
             "that format is only read; end the name with `.safetensors`, which PyTorch reads too, `.npz` or `.npy`",
         ),
-        _ => atomic::replace(path, |out| safetensors::write(tensors, values, out)),
+        _ => furnace_atomic::replace(path, |out| safetensors::write(tensors, values, out)),
     }
 }

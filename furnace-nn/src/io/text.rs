@@ -1,44 +1,75 @@
 //! Reading text in the encodings that editors and spreadsheets save.
 
+use std::io::Read;
 use std::path::Path;
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{DecoderResult, Encoding};
+use flate2::bufread::MultiGzDecoder;
 
 use super::problem::{Outcome, malformed, require};
 
-/// What Windows-1252 has at 0x80 to 0x9F. Elsewhere it agrees with Unicode.
-const WINDOWS_1252: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
+const GZIP: &[u8] = b"\x1F\x8B";
 
-/// Reads UTF-8, UTF-16 with a byte-order mark, or else Windows-1252, and turns every kind of line end into `\n`.
+/// How zip, which holds spreadsheets too, bzip2, xz and Zstandard start.
+const OTHER_COMPRESSION: [&[u8]; 4] = [b"PK\x03\x04", b"BZh91AY&SY", b"\xFD7zXZ\0", b"\x28\xB5\x2F\xFD"];
+
+/// Reads text, gzipped or not, and turns every kind of line end into `\n`.
 pub(crate) fn read(path: &Path) -> Outcome<String> {
-    let bytes = std::fs::read(path)?;
-    let text = match &bytes[..] {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes)
-            .or_else(|error| windows_1252(error.as_bytes(), error.utf8_error().valid_up_to()))?,
-    };
+    let mut bytes = std::fs::read(path)?;
+    if bytes.starts_with(GZIP) {
+        let compressed = std::mem::take(&mut bytes);
+        MultiGzDecoder::new(&compressed[..]).read_to_end(&mut bytes)?;
+    }
+    require!(
+        !OTHER_COMPRESSION.iter().any(|start| bytes.starts_with(start)),
+        "this is a compressed file or a spreadsheet, and only gzip is unpacked; unpack it, or save it as text"
+    );
+    let text = unify_line_ends(String::from_utf8(bytes).or_else(|error| decode(error.as_bytes()))?);
     if let Some(position) = text.find('\0') {
-        let line = 1 + text[..position].matches('\n').count();
+        let line = last_line(&text[..position]);
         return Err(malformed!(
             "line {line} has a NUL byte, so this is not text, or is UTF-16 without its mark; save it as UTF-8"
         ));
     }
-    let marked = text.starts_with('\u{FEFF}');
-    if !marked && !text.contains('\r') {
-        return Ok(text);
+    Ok(text)
+}
+
+/// Decodes what is not UTF-8.
+fn decode(bytes: &[u8]) -> Outcome<String> {
+    let encoding = Encoding::for_bom(bytes).map(|(encoding, _)| encoding).unwrap_or_else(|| {
+        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+        detector.feed(bytes, true);
+        // The detector takes a country as its hint. With this one, a few accents in a table are Windows-1252.
+        detector.guess(Some(b"uk"), Utf8Detection::Deny)
+    });
+    let mut decoder = encoding.new_decoder();
+    let mut text = String::new();
+    text.try_reserve_exact(decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or(usize::MAX))?;
+    let (outcome, _) = decoder.decode_to_string_without_replacement(bytes, &mut text, true);
+    require!(outcome == DecoderResult::InputEmpty, "line {} is not valid {}", last_line(&text), encoding.name());
+    Ok(text)
+}
+
+/// Works in place, since a copy would double the memory that a large file takes. Byte-order marks go too.
+fn unify_line_ends(mut text: String) -> String {
+    text.drain(..text.len() - text.trim_start_matches('\u{FEFF}').len());
+    if !text.contains('\r') {
+        return text;
     }
-    Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n"))
+    let mut bytes = text.into_bytes();
+    let mut after_return = false;
+    bytes.retain_mut(|byte| {
+        let completes_a_pair = after_return && *byte == b'\n';
+        after_return = *byte == b'\r';
+        if after_return {
+            *byte = b'\n';
+        }
+        !completes_a_pair
+    });
+    String::from_utf8(bytes).expect("only ASCII has changed")
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Outcome<String> {
-    let (pairs, odd) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().map(|pair| unit(*pair))).collect::<Result<String, _>>();
-    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| malformed!("the UTF-16 text is damaged"))
-}
-
-fn windows_1252(bytes: &[u8], valid: usize) -> Outcome<String> {
-    // Text that began as UTF-8 is damaged, not in another encoding.
-    let line = 1 + bytes[..valid].iter().filter(|&&byte| byte == b'\n').count();
-    require!(bytes[..valid].is_ascii(), "line {line} is not valid UTF-8");
-    let special: Vec<char> = WINDOWS_1252.chars().collect();
-    Ok(bytes.iter().map(|&byte| *special.get(usize::from(byte.wrapping_sub(0x80))).unwrap_or(&byte.into())).collect())
+fn last_line(text: &str) -> usize {
+    1 + text.matches('\n').count()
 }

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use furnace_core::internal::{self, Plain, SavedValues, strip_path};
-use furnace_core::{DType, Tensor, Tree};
+use furnace_core::internal::{self, Plain, SavedValues};
+use furnace_core::{DType, Tree};
 use serde_json::json;
 
+use super::LoadOptions;
+use super::contents::Stored;
 use super::problem::{Outcome, excerpt, malformed};
 
 /// Each value's text, by its path.
@@ -43,12 +45,13 @@ pub(super) fn is_bookkeeping(path: &str) -> bool {
 }
 
 /// The text of a tensor without dimensions, which is how other programs save a number.
-pub(super) fn text_of(scalar: &Tensor) -> String {
-    match scalar.dtype() {
+fn text_of(scalar: &Stored) -> Option<String> {
+    let scalar = scalar.clone().into_tensor(false).ok()?;
+    Some(match scalar.dtype() {
         DType::Bool => scalar.item_as::<bool>().to_string(),
         dtype if dtype.is_floating_point() => scalar.item().to_string(),
         _ => scalar.item_as::<i64>().to_string(),
-    }
+    })
 }
 
 /// A path, and those above it up to the empty one.
@@ -59,9 +62,9 @@ pub(super) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
 /// Gives a tree's plain values what a file has for them, and notes everything that does not fit.
 pub(super) struct Restoring<'a> {
     values: &'a Values,
-    /// Gives the text of the file's tensor at a path, if that is a single number.
-    scalar: &'a dyn Fn(&str) -> Option<String>,
-    skipped: &'a [String],
+    /// The file's tensors that have no dimensions.
+    scalars: &'a BTreeMap<String, Stored>,
+    options: &'a LoadOptions,
     pub(super) notes: Notes,
 }
 
@@ -80,20 +83,20 @@ pub(super) struct Notes {
 }
 
 impl<'a> Restoring<'a> {
-    pub(super) fn new(values: &'a Values, scalar: &'a dyn Fn(&str) -> Option<String>, skipped: &'a [String]) -> Self {
-        Restoring { values, scalar, skipped, notes: Notes::default() }
+    pub(super) fn new(values: &'a Values, scalars: &'a BTreeMap<String, Stored>, options: &'a LoadOptions) -> Self {
+        Restoring { values, scalars, options, notes: Notes::default() }
     }
 }
 
 impl SavedValues for Restoring<'_> {
     fn restore(&mut self, path: &str, value: &mut dyn Plain) {
-        if self.skipped.iter().any(|skipped| strip_path(path, skipped).is_some()) {
+        if self.options.skips(path) {
             return;
         }
         let text = if let Some(text) = self.values.get(path) {
             self.notes.restored.insert(path.to_owned());
             text.clone()
-        } else if let Some(text) = (self.scalar)(path) {
+        } else if let Some(text) = self.scalars.get(path).and_then(text_of) {
             self.notes.scalars.push(path.to_owned());
             text
         } else {
@@ -112,7 +115,7 @@ impl SavedValues for Restoring<'_> {
         self.notes.containers.insert(path.to_owned());
         let name = if path.is_empty() { "#len".to_owned() } else { format!("{path}.#len") };
         // A length that the file's values cannot fill is damage, and must not decide how much memory is taken.
-        self.values.get(&name)?.parse().ok().filter(|&len| len <= self.values.len() + self.skipped.len())
+        self.values.get(&name)?.parse().ok().filter(|&len| len <= self.values.len())
     }
 
     fn allow_absent(&mut self, path: &str) {

@@ -1,11 +1,14 @@
 //! CSV and TSV files. Whatever could be read in two ways is an error that names the option that settles it.
 
 mod layout;
+mod names;
 mod numbers;
 mod records;
+mod rows;
+mod sample;
+mod separator;
 mod table;
 
-use std::collections::VecDeque;
 use std::path::Path;
 
 use furnace_core::Int;
@@ -15,9 +18,7 @@ use furnace_core::internal::options;
 
 pub use table::Table;
 
-use self::layout::Layout;
-use self::records::Record;
-use super::problem::{Outcome, about, excerpt, malformed, require};
+use super::problem::{Outcome, about};
 use super::text;
 
 options! {
@@ -37,6 +38,13 @@ options! {
         decimal_comma: Option<bool> = None, |decimal_comma: bool| Some(decimal_comma);
         /// The value of a cell that is empty, or says `NA`, `n/a`, `null`, `none`, `?` or `-`. By default that is an error.
         missing: Option<f64> = None, |value: f64| Some(value);
+        /// The class that [`Table::categories`] gives an empty cell. By default that is an error.
+        missing_label: Option<String> = None, |label: &str| Some(label.to_owned());
+        /// Whether a line without any value is a row of missing cells, rather than a spacer. By default it is a spacer, but
+        /// an error if `missing` or `missing_label` is set.
+        keep_empty_rows: Option<bool> = None, |keep: bool| Some(keep);
+        /// Whether quotes enclose cells. If not, they are text like any other.
+        quoting: Option<bool> = None, |quoting: bool| Some(quoting);
     }
 }
 
@@ -65,59 +73,8 @@ pub fn read_csv_with(path: impl AsRef<Path>, options: CsvOptions) -> Result<Tabl
 
 fn read(path: &Path, options: CsvOptions) -> Outcome<Table> {
     let text = text::read(path)?;
-    let Layout { records, first_line, names, widths } = layout::find(&text, &options)?;
-    let (columns, mut table) = (names.len(), Table::new(path, names, records.separator, options.clone()));
-    let rows = records.filter(|record| !record.as_ref().is_ok_and(|record| record.line < first_line));
-    // Rows wait here until it is known that they are not in the footer.
-    let mut waiting = VecDeque::<Record>::new();
-    for (number, record) in rows.enumerate() {
-        waiting.extend(Some(record?).filter(|_| number >= options.skip_rows));
-        if waiting.len() > options.skip_footer.unwrap_or(0) {
-            let row = waiting.pop_front().expect("there is a row");
-            let count = row.cells.len();
-            require!(
-                widths.contains(&count) && count >= columns && row.filled_width() <= columns,
-                "line {} has {count} cells, but the table has {columns} columns; quote cells that contain the separator, \
-                 or set the option `separator`, `skip_lines` or `skip_footer`",
-                row.line
-            );
-            table.push(&row);
-        }
-    }
-    if options.skip_footer.is_none() {
-        refuse_totals(&table)?;
-    }
+    let (layout, records) = layout::find(&text, &options)?;
+    let mut table = Table::new(path, &layout, options.clone())?;
+    rows::fill(&mut table, records, &layout, &options)?;
     Ok(table)
-}
-
-/// A row of totals would pass for one more example.
-fn refuse_totals(table: &Table) -> Outcome<()> {
-    const LABELS: [&str; 12] = [
-        "total",
-        "totals",
-        "grand total",
-        "sum",
-        "summe",
-        "gesamt",
-        "totale",
-        "totaal",
-        "somme",
-        "average",
-        "mean",
-        "合计",
-    ];
-    let Some(last) = table.len().checked_sub(1) else { return Ok(()) };
-    for column in 0..table.names().len() {
-        let cell = table.cell(last, column);
-        let labelled = LABELS.iter().any(|label| cell.trim_end_matches(':').eq_ignore_ascii_case(label));
-        if labelled && (0..last).all(|row| table.cell(row, column) != cell) {
-            return Err(malformed!(
-                "{}: {} looks like the label of a row of totals; set the option `skip_footer` to 1 to leave it out, or to 0 \
-                 to keep it",
-                table.place(last, column),
-                excerpt(cell)
-            ));
-        }
-    }
-    Ok(())
 }

@@ -1,28 +1,32 @@
 //! A table's cells, and their conversion to tensors.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use furnace_core::{DType, ErrorKind, Result, Tensor, stack};
+use furnace_core::{DType, Result, Tensor};
 use furnace_device::{cpu, default_device};
+use unicode_normalization::UnicodeNormalization;
 
 use super::CsvOptions;
+use super::layout::Layout;
+use super::names::Names;
 use super::numbers::{self, Mark};
-use super::records::Record;
-use crate::io::problem::{Outcome, Problem, about, excerpt, malformed, require};
+use super::sample::is_numeric;
+use crate::io::memory;
+use crate::io::problem::{Outcome, about, excerpt, malformed, require};
 
 const OPERATION: &str = "read_csv";
 
 /// The cells of a CSV or TSV file. See [`read_csv`](super::read_csv).
 ///
-/// A column is found by its exact name, or else by ignoring case. Tensors are on the default device.
+/// A column is found by its exact name, or else by ignoring case and how accents are stored. Tensors are on the default device.
 #[derive(Clone)]
 pub struct Table {
     path: PathBuf,
-    names: Vec<String>,
+    names: Names,
     separator: char,
     options: CsvOptions,
     /// All cells, row after row, and where each one ends.
@@ -35,31 +39,43 @@ pub struct Table {
 }
 
 impl Table {
-    pub(super) fn new(path: &Path, names: Vec<String>, separator: char, options: CsvOptions) -> Table {
-        let (cells, ends, lines, shared_mark) = (String::new(), vec![0], Vec::new(), OnceLock::new());
-        Table { path: path.to_owned(), names, separator, options, cells, ends, lines, shared_mark }
+    pub(super) fn new(path: &Path, layout: &Layout, options: CsvOptions) -> Outcome<Table> {
+        Ok(Table {
+            path: path.to_owned(),
+            names: Names::new(&layout.names, layout.named_by_comment)?,
+            separator: layout.dialect.separator,
+            options,
+            cells: String::new(),
+            ends: vec![0],
+            lines: Vec::new(),
+            shared_mark: OnceLock::new(),
+        })
     }
 
-    pub(super) fn push(&mut self, row: &Record) {
-        for column in 0..self.names.len() {
-            self.cells.push_str(row.cell(column));
+    /// Adds a row, in which the cells that it lacks are empty.
+    pub(super) fn push(&mut self, line: usize, cells: &[Cow<str>]) -> Outcome<()> {
+        let columns = self.names().len();
+        self.cells.try_reserve(cells.iter().map(|cell| cell.len()).sum())?;
+        self.ends.try_reserve(columns)?;
+        for column in 0..columns {
+            self.cells.push_str(cells.get(column).map_or("", |cell| cell));
             self.ends.push(self.cells.len());
         }
-        self.lines.push(row.line);
+        memory::push(&mut self.lines, line)
     }
 
     pub(super) fn cell(&self, row: usize, column: usize) -> &str {
-        let index = row * self.names.len() + column;
+        let index = row * self.names().len() + column;
         &self.cells[self.ends[index]..self.ends[index + 1]]
     }
 
     pub(super) fn place(&self, row: usize, column: usize) -> String {
-        format!("line {}, column {} ({})", self.lines[row], column + 1, excerpt(&self.names[column]))
+        format!("line {}, column {} ({})", self.lines[row], column + 1, excerpt(&self.names()[column]))
     }
 
     /// The columns' names. One that has none is named by its position, from `"0"`.
     pub fn names(&self) -> &[String] {
-        &self.names
+        self.names.all()
     }
 
     /// The number of rows.
@@ -79,59 +95,63 @@ impl Table {
 
     /// Gives a column in any dtype. Integers are read exactly, and a value that the dtype cannot hold is an error.
     pub fn column_as(&self, name: &str, dtype: DType) -> Result<Tensor> {
-        about(OPERATION, &self.path, || self.numbers(self.find(name)?, dtype))
+        about(OPERATION, &self.path, || Ok(to_default_device(&self.numbers(self.names.find(name)?, dtype)?)))
     }
 
     /// Gives columns side by side, as `[rows, names]` of `f32`. For all of them, pass [`names`](Self::names).
     pub fn columns(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Tensor> {
-        let columns = names.into_iter().map(|name| self.column(name.as_ref())).collect::<Result<Vec<_>>>()?;
-        about(OPERATION, &self.path, || Ok(stack(columns, 1)))
+        about(OPERATION, &self.path, || {
+            let columns = memory::try_collect(names.into_iter().map(|name| self.names.find(name.as_ref())))?;
+            let mut values: Vec<f32> = Vec::new();
+            values.try_reserve_exact(columns.len().saturating_mul(self.len()))?;
+            for &column in &columns {
+                values.extend(self.numbers(column, DType::F32)?.to_vec::<f32>());
+            }
+            Ok(to_default_device(&cpu().from_slice(&values, [columns.len(), self.len()]).t().contiguous()))
+        })
     }
 
     /// Gives a column's cells as text, without quotes and surrounding spaces.
     pub fn text(&self, name: &str) -> Result<Vec<&str>> {
-        about(OPERATION, &self.path, || Ok(self.cells_of(self.find(name)?).collect()))
+        about(OPERATION, &self.path, || memory::collect(self.cells_of(self.names.find(name)?)))
     }
 
     /// Gives a column of labels as `i64` class numbers, and the classes' names in sorted order.
+    ///
+    /// Labels that differ only in how their accents are stored are one class. An empty cell needs the option
+    /// [`missing_label`](CsvOptions::missing_label).
     pub fn categories(&self, name: &str) -> Result<(Tensor, Vec<String>)> {
-        let cells = self.text(name)?;
-        let classes: Vec<&str> = cells.iter().copied().collect::<BTreeSet<_>>().into_iter().collect();
-        let numbers: Vec<i64> = cells.iter().map(|cell| classes.partition_point(|class| class < cell) as i64).collect();
-        Ok((cpu().tensor(numbers).to(default_device()), classes.into_iter().map(str::to_owned).collect()))
+        about(OPERATION, &self.path, || {
+            let column = self.names.find(name)?;
+            let labels = memory::try_collect((0..self.len()).map(|row| self.label(row, column)))?;
+            let mut classes = memory::collect(labels.iter().copied())?;
+            classes.sort_unstable();
+            classes.dedup();
+            let merged = other_spellings(&classes)?;
+            classes.retain(|class| !merged.contains_key(class));
+            let number = |label| classes.partition_point(|class| class < merged.get(label).unwrap_or(label)) as i64;
+            let numbers = cpu().tensor(memory::collect(labels.iter().map(number))?).to(default_device());
+            Ok((numbers, memory::collect(classes.iter().map(|&class| class.to_owned()))?))
+        })
     }
 
     /// Whether a column is meant as numbers: at least half of the cells that have a value are one.
     pub fn is_numeric(&self, name: &str) -> Result<bool> {
-        let mut cells = self.text(name)?;
-        cells.retain(|cell| !numbers::is_missing(cell));
-        Ok(!cells.is_empty() && 2 * cells.iter().filter(|cell| numbers::is_number(cell)).count() >= cells.len())
+        about(OPERATION, &self.path, || Ok(is_numeric(self.cells_of(self.names.find(name)?))))
     }
 
     fn cells_of(&self, column: usize) -> impl Iterator<Item = &str> {
         (0..self.len()).map(move |row| self.cell(row, column))
     }
 
-    fn find(&self, name: &str) -> Outcome<usize> {
-        let matching =
-            |same: &dyn Fn(&str) -> bool| (0..self.names.len()).filter(|&at| same(&self.names[at])).collect();
-        let (mut found, lower): (Vec<usize>, _) = (matching(&|ours| ours == name), name.trim().to_lowercase());
-        if found.is_empty() {
-            found = matching(&|ours| ours.to_lowercase() == lower);
-        }
-        match found[..] {
-            [column] => Ok(column),
-            [first, second, ..] => Err(malformed!(
-                "columns {} and {} are both named {}; rename one, or set the option `skip_lines` if the header is lower",
-                first + 1,
-                second + 1,
-                excerpt(name)
+    fn label(&self, row: usize, column: usize) -> Outcome<&str> {
+        match (self.cell(row, column), &self.options.missing_label) {
+            ("", Some(label)) => Ok(label),
+            ("", None) => Err(malformed!(
+                "{}: the cell has no label; give such cells a class with the option `missing_label`",
+                self.place(row, column)
             )),
-            [] => {
-                let known = self.names.iter().take(50).map(|name| excerpt(name)).collect::<Vec<_>>().join(", ");
-                let mend = "if those are not the names, set the option `skip_lines`, `header` or `separator`";
-                Err(Problem::new(ErrorKind::Value, format_args!("no column is named `{name}` among {known}; {mend}")))
-            }
+            (cell, _) => Ok(cell),
         }
     }
 
@@ -148,8 +168,8 @@ impl Table {
 
     fn shared_mark(&self) -> Option<Mark> {
         *self.shared_mark.get_or_init(|| {
-            let evidence: Vec<_> = (0..self.names.len()).map(|column| self.evidence(column)).collect();
-            let shown = |mark: Mark| evidence.iter().any(|first| first[mark as usize].is_some());
+            let shown =
+                |mark: Mark| (0..self.names().len()).any(|column| self.evidence(column)[mark as usize].is_some());
             match (shown(Mark::Point), shown(Mark::Comma)) {
                 (true, false) => Some(Mark::Point),
                 (false, true) => Some(Mark::Comma),
@@ -196,10 +216,11 @@ impl Table {
         if let Some(number) = numbers::plain(cell, mark) {
             return Ok(number);
         }
-        let only_words = row == 0 && (0..self.names.len()).all(|column| !numbers::is_number(self.cell(row, column)));
+        let only_words =
+            || row == 0 && (0..self.names().len()).all(|column| !numbers::is_number(self.cell(row, column)));
         let problem = match (numbers::is_missing(cell), self.options.missing) {
             (true, Some(value)) => return Ok(value.to_string().into()),
-            _ if only_words => {
+            _ if only_words() => {
                 "the first row has no numbers; set the option `skip_rows` if it has units, `skip_lines` if it is the \
                  header, or `missing` if its cells are empty"
                     .into()
@@ -216,24 +237,43 @@ impl Table {
         Err(malformed!("{}: {problem}", self.place(row, column)))
     }
 
+    /// Gives a column on the CPU.
     fn numbers(&self, column: usize, dtype: DType) -> Outcome<Tensor> {
         let mark = self.decimal_mark(column)?;
         let unfit =
             |row| format!("{}: {dtype} cannot hold {}", self.place(row, column), excerpt(self.cell(row, column)));
         let wide = if dtype.is_floating_point() {
             let float = |row| self.plain(row, column, mark)?.parse::<f64>().map_err(|_| malformed!("{}", unfit(row)));
-            cpu().tensor((0..self.len()).map(float).collect::<Outcome<Vec<_>>>()?)
+            cpu().tensor(memory::try_collect((0..self.len()).map(float))?)
         } else {
             let integer = |row| whole(&self.plain(row, column, mark)?).ok_or_else(|| malformed!("{}", unfit(row)));
-            cpu().tensor((0..self.len()).map(integer).collect::<Outcome<Vec<_>>>()?)
+            cpu().tensor(memory::try_collect((0..self.len()).map(integer))?)
         };
         let narrow = wide.to(dtype);
         let lost =
             if dtype.is_floating_point() { narrow.isinf().ne(wide.isinf()) } else { narrow.to(DType::I64).ne(&wide) };
         let lost = lost.to_vec::<bool>().iter().position(|&lost| lost);
         require!(lost.is_none(), "{}; ask for a wider dtype with `column_as`", unfit(lost.unwrap_or(0)));
-        Ok(narrow.to(default_device().with_dtype(dtype)))
+        Ok(narrow)
     }
+}
+
+fn to_default_device(tensor: &Tensor) -> Tensor {
+    tensor.to(default_device().with_dtype(tensor.dtype()))
+}
+
+/// Of labels that are the same text to Unicode, maps all but the last to that one. Composed accents sort last.
+fn other_spellings<'a>(sorted: &[&'a str]) -> Outcome<BTreeMap<&'a str, &'a str>> {
+    let mut by_normal_form = BTreeMap::new();
+    let mut merged = BTreeMap::new();
+    for (count, &label) in sorted.iter().rev().filter(|label| !label.is_ascii()).enumerate() {
+        memory::expect_headroom(count)?;
+        let kept = *by_normal_form.entry(label.nfc().collect::<String>()).or_insert(label);
+        if kept != label {
+            merged.insert(label, kept);
+        }
+    }
+    Ok(merged)
 }
 
 /// Reads an integer, which may be written like `12.0` or `1e3` as long as an `f64` holds it exactly.
@@ -246,7 +286,7 @@ impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Table")
             .field("path", &self.path)
-            .field("names", &self.names)
+            .field("names", &self.names())
             .field("rows", &self.len())
             .finish()
     }

@@ -1,0 +1,143 @@
+//! Where a loader is, in a form that a checkpoint keeps.
+
+use std::fmt;
+
+use furnace_core::internal::{self, at_least, ensure};
+use furnace_core::tree::{Visitor, VisitorMut};
+use furnace_core::{Int, Tensor, Tree};
+
+/// Where a [`DataLoader`](super::DataLoader) is. It is a [`Tree`], to be saved in a checkpoint beside the model.
+#[derive(Clone, Debug)]
+pub struct Position {
+    epoch: Tensor,
+    batch: Tensor,
+    order: SavedOrder,
+}
+
+/// What decides which examples are in which batch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Order {
+    pub(super) examples: usize,
+    pub(super) batch_size: usize,
+    pub(super) shuffle: Option<u64>,
+    /// The number in a whole epoch.
+    pub(super) batches: usize,
+}
+
+/// An [`Order`] as number leaves, which are broadcast and are inputs of compiled code. A batch size of 0 says that it is not known.
+#[derive(Clone, Debug, Tree)]
+struct SavedOrder {
+    examples: Tensor,
+    batch_size: Tensor,
+    shuffled: Tensor,
+    seed: Tensor,
+    batches: Tensor,
+}
+
+impl SavedOrder {
+    fn new(order: Order) -> SavedOrder {
+        SavedOrder {
+            examples: internal::operand(order.examples),
+            batch_size: internal::operand(order.batch_size),
+            shuffled: internal::operand(i64::from(order.shuffle.is_some())),
+            seed: internal::operand(order.shuffle.unwrap_or(0) as i64),
+            batches: internal::operand(order.batches),
+        }
+    }
+
+    fn get(&self) -> Option<Order> {
+        let order = Order {
+            examples: count(&self.examples),
+            batch_size: count(&self.batch_size),
+            shuffle: (count(&self.shuffled) > 0).then(|| self.seed.item_as::<i64>() as u64),
+            batches: count(&self.batches),
+        };
+        (order.batch_size > 0).then_some(order)
+    }
+}
+
+fn count(number: &Tensor) -> usize {
+    number.item_as::<i64>().try_into().unwrap_or(0)
+}
+
+impl Position {
+    /// The position before batch `batch` of epoch `epoch`, both counted from 0. Any loader takes it.
+    #[track_caller]
+    pub fn new(epoch: impl Int, batch: impl Int) -> Position {
+        let (epoch, batch) = (at_least("Position", "epoch", 0, epoch), at_least("Position", "batch", 0, batch));
+        let order = SavedOrder::new(Order::default());
+        Position { epoch: internal::operand(epoch), batch: internal::operand(batch), order }
+    }
+
+    /// The number of finished epochs.
+    pub fn epoch(&self) -> usize {
+        count(&self.epoch)
+    }
+
+    /// The number of batches that have been given in the present epoch.
+    pub fn batch(&self) -> usize {
+        count(&self.batch)
+    }
+
+    pub(super) fn in_order(self, order: Order) -> Position {
+        Position { order: SavedOrder::new(order), ..self }
+    }
+
+    /// The batch at which a loader with this order goes on. The start and the end of an epoch mean the same to all.
+    #[track_caller]
+    pub(super) fn batch_in(&self, order: Order) -> usize {
+        let batch = self.batch();
+        let Some(saved) = self.order.get().filter(|_| batch > 0) else { return batch };
+        if (saved.examples, saved.batch_size, saved.shuffle) == (order.examples, order.batch_size, order.shuffle) {
+            return batch;
+        }
+        ensure!(
+            batch >= saved.batches,
+            Value,
+            "seek",
+            "the position is in the middle of an epoch of {saved}, but this loader has {order}, so examples would be \
+             repeated or left out; use the old settings, or start the next epoch with `Position::new({}, 0)`",
+            self.epoch() + 1
+        );
+        order.batches
+    }
+}
+
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} examples with batch size {}", self.examples, self.batch_size)?;
+        match self.shuffle {
+            Some(seed) => write!(f, ", shuffled by seed {seed}"),
+            None => write!(f, ", not shuffled"),
+        }
+    }
+}
+
+/// The start.
+impl Default for Position {
+    fn default() -> Position {
+        Position::new(0, 0)
+    }
+}
+
+impl Tree for Position {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.field("epoch", &self.epoch);
+        visitor.field("batch", &self.batch);
+        visitor.optional_field("order", &self.order);
+    }
+
+    fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
+        visitor.field("epoch", &mut self.epoch);
+        visitor.field("batch", &mut self.batch);
+        visitor.optional_field("order", &mut self.order);
+    }
+
+    fn mirror(&self) -> Position {
+        self.clone()
+    }
+
+    fn same_structure(&self, _: &Position) -> bool {
+        true
+    }
+}

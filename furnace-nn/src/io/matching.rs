@@ -1,0 +1,146 @@
+//! Pairing a file's tensors with a tree's leaves.
+
+use std::collections::{BTreeMap, HashSet};
+
+use furnace_core::Tensor;
+use furnace_core::internal::{self, Leaf};
+
+use super::contents::Stored;
+use super::memory;
+use super::problem::{Outcome, excerpt, require};
+use super::values::{self, Notes, Values, ancestors};
+use super::{LoadOptions, LoadReport};
+
+/// Fills leaves, and notes everything that does not fit.
+pub(super) struct Matching<'a> {
+    options: &'a LoadOptions,
+    unused: BTreeMap<String, Stored>,
+    seen: HashSet<String>,
+    missing: Vec<String>,
+    misshapen: Vec<String>,
+    mistyped: Vec<String>,
+    unreadable: Vec<String>,
+    repeated: Vec<String>,
+}
+
+impl<'a> Matching<'a> {
+    pub(super) fn new(options: &'a LoadOptions, unused: BTreeMap<String, Stored>) -> Self {
+        let (seen, missing, misshapen, mistyped, unreadable, repeated) = Default::default();
+        Matching { options, unused, seen, missing, misshapen, mistyped, unreadable, repeated }
+    }
+
+    pub(super) fn fill(&mut self, leaf: Leaf, old: &mut Tensor) {
+        let (path, vacant) = (leaf.path(), internal::is_vacant(old));
+        if self.options.skips(path) || vacant && !self.unused.contains_key(path) {
+            return;
+        }
+        if !self.seen.insert(path.to_owned()) {
+            return self.repeated.push(excerpt(path));
+        }
+        let Some(new) = self.unused.remove(path) else { return self.missing.push(path.to_owned()) };
+        let new = match new.into_tensor(self.options.cast) {
+            Ok(new) => new,
+            Err(problem) => return self.unreadable.push(format!("{} ({problem})", leaf.describe())),
+        };
+        if vacant {
+            *old = new.contiguous();
+        } else if new.shape() != old.shape() {
+            self.misshapen.push(format!(
+                "{} is {:?} in the file and {:?} here",
+                leaf.describe(),
+                new.shape(),
+                old.shape()
+            ));
+        } else if internal::as_number(old).is_some() {
+            *old = if new.is_floating_point() {
+                internal::operand(new.item())
+            } else {
+                internal::operand(new.item_as::<i64>())
+            };
+        } else if new.dtype() != old.dtype() && !self.options.cast {
+            self.mistyped.push(format!("{} is {} in the file and {} here", leaf.describe(), new.dtype(), old.dtype()));
+        } else {
+            let new = new.to(old.dtype()).contiguous().to(old.device());
+            *old = internal::with_outermost(&new, internal::has_outermost(old));
+        }
+    }
+
+    /// Sorts out what was left over on either side.
+    fn report(&mut self, values: &Values, notes: &Notes, passed_over: Vec<String>) -> Outcome<LoadReport> {
+        let mut report = LoadReport { missing_values: notes.missing.clone(), passed_over, ..LoadReport::default() };
+        for path in std::mem::take(&mut self.missing) {
+            let optional = ancestors(&path).any(|above| notes.optional.contains(above));
+            if optional { report.missing_values.push(path) } else { report.missing.push(path) }
+        }
+        for name in &notes.scalars {
+            self.unused.remove(name);
+        }
+        report.unexpected = memory::collect(std::mem::take(&mut self.unused).into_keys())?;
+        // A tree may lack a field that was saved. But if it has a `Vec` of structs, say, that is shorter than the saved one,
+        // passing over the rest would lose it in silence. Where the container has tensors, those decide whether it fits.
+        let above_tensors: HashSet<&str> = self.seen.iter().flat_map(|path| ancestors(path)).collect();
+        for name in values.keys().filter(|&name| !notes.restored.contains(name) && !values::is_bookkeeping(name)) {
+            let wanted =
+                ancestors(name).any(|above| notes.containers.contains(above) && !above_tensors.contains(above));
+            memory::push(if wanted { &mut report.unexpected } else { &mut report.passed_over }, name.clone())?;
+        }
+        Ok(report)
+    }
+
+    pub(super) fn finish(mut self, values: &Values, notes: Notes, passed_over: Vec<String>) -> Outcome<LoadReport> {
+        let some_found = self.missing.len() < self.seen.len() || self.seen.is_empty();
+        let report = self.report(values, &notes, passed_over)?;
+        let unless = |allowed: bool, names: &[String]| if allowed && some_found { Vec::new() } else { quoted(names) };
+        let lists = [
+            ("missing from the file", unless(self.options.allow_missing, &report.missing)),
+            ("unexpected in the file", unless(self.options.allow_unexpected, &report.unexpected)),
+            ("misshapen", self.misshapen),
+            ("of another dtype, which the option `cast(true)` converts", self.mistyped),
+            ("not readable", self.unreadable),
+            ("values that their fields cannot hold", notes.unfit),
+            ("paths that two of the tree's tensors share", self.repeated),
+        ];
+        let lists = lists.iter().filter(|(_, names)| !names.is_empty());
+        let problems: String = lists.map(|(kind, names)| format!("\n  {kind}: {}", names.join(", "))).collect();
+        require!(
+            problems.is_empty(),
+            "it does not fit the tree, which is unchanged{problems}{}{}",
+            blame_objects(&report),
+            suggest_rename(&report)
+        );
+        Ok(report)
+    }
+}
+
+/// A file can have millions of names, and a message that listed them all could itself run out of memory.
+fn quoted(names: &[String]) -> Vec<String> {
+    const MOST: usize = 2000;
+    let shown = names.iter().take(MOST).map(|name| format!("`{}`", name.escape_debug()));
+    shown.chain((names.len() > MOST).then(|| format!("and {} more", names.len() - MOST))).collect()
+}
+
+/// Notices that what is missing lies in something that was passed over, such as a whole `nn.Module`.
+fn blame_objects(report: &LoadReport) -> String {
+    let holds_missing =
+        |name: &&String| report.missing.first().is_some_and(|path| internal::strip_path(path, name).is_some());
+    let object = report.passed_over.iter().find(holds_missing);
+    object.map_or_else(String::new, |name| {
+        format!(
+            "\n  {} is neither a tensor nor a container, and was passed over; of a module, save `state_dict()`",
+            excerpt(name)
+        )
+    })
+}
+
+/// Notices the commonest cause: a prefix on one side, such as the `module` of PyTorch's `DataParallel`.
+fn suggest_rename(report: &LoadReport) -> String {
+    let prefix = |long: &str, short: &str| Some(long.strip_suffix(short)?.strip_suffix('.')?.to_owned());
+    let rule = report.missing.first().and_then(|ours| {
+        report.unexpected.iter().find_map(|theirs| {
+            let stripped = prefix(theirs, ours).map(|from| (from, String::new()));
+            stripped.or_else(|| Some((String::new(), prefix(ours, theirs)?)))
+        })
+    });
+    rule.map(|(from, to)| format!("\n  the names may differ by a prefix; try the option `rename({from:?}, {to:?})`"))
+        .unwrap_or_default()
+}
