@@ -8,6 +8,7 @@ mod damage;
 mod download;
 mod formats;
 mod image_sets;
+mod layer_settings;
 mod little_memory;
 mod loader;
 mod old_files;

@@ -18,6 +18,7 @@ use super::{Distribution, Reparameterized};
 #[derive(Clone, Debug, Tree)]
 pub struct Independent<D> {
     base_dist: D,
+    #[tree(static)]
     joined: usize,
 }
 

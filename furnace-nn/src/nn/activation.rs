@@ -15,9 +15,9 @@ pub enum Activation {
     /// [`Tensor::gelu_tanh`]
     GeluTanh,
     /// [`Tensor::leaky_relu`], with this slope
-    LeakyRelu(f64),
+    LeakyRelu(#[tree(static)] f64),
     /// [`Tensor::elu`], with this `alpha`
-    Elu(f64),
+    Elu(#[tree(static)] f64),
     /// [`Tensor::softplus`]
     Softplus,
     /// [`Tensor::silu`]

@@ -89,7 +89,9 @@ pub struct MultiheadAttention {
     /// Of queries, keys and values.
     #[tree(static)]
     features: [usize; 3],
+    #[tree(static)]
     heads: usize,
+    #[tree(static)]
     batch_first: bool,
 }
 

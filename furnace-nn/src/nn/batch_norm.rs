@@ -24,8 +24,11 @@ macro_rules! batch_norms {
             pub running_var: Option<Buffer>,
             /// The number of batches seen in training, an `i64`.
             pub num_batches_tracked: Option<Buffer>,
+            #[tree(static)]
             num_features: usize,
+            #[tree(static)]
             eps: f64,
+            #[tree(static)]
             momentum: Option<f64>,
             mode: Mode,
         }

@@ -10,6 +10,7 @@ macro_rules! dropouts {
         #[doc = concat!("In training, zeroes ", $what, " at random and scales up the rest. In evaluation it does nothing.")]
         #[derive(Clone, Debug, Tree)]
         pub struct $name {
+            #[tree(static)]
             p: f64,
             mode: Mode,
         }

@@ -11,6 +11,7 @@ use crate::Module;
 pub struct Embedding {
     /// `[num_embeddings, embedding_dim]`
     pub weight: Tensor,
+    #[tree(static)]
     padding_idx: Option<i64>,
 }
 

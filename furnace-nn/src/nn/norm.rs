@@ -16,6 +16,7 @@ pub struct LayerNorm {
     pub bias: Option<Tensor>,
     #[tree(static)]
     shape: Vec<usize>,
+    #[tree(static)]
     eps: f64,
 }
 
@@ -60,6 +61,7 @@ pub struct RmsNorm {
     pub weight: Option<Tensor>,
     #[tree(static)]
     shape: Vec<usize>,
+    #[tree(static)]
     eps: Option<f64>,
 }
 
@@ -99,8 +101,11 @@ pub struct GroupNorm {
     pub weight: Option<Tensor>,
     /// `[num_channels]`
     pub bias: Option<Tensor>,
+    #[tree(static)]
     groups: usize,
+    #[tree(static)]
     channels: usize,
+    #[tree(static)]
     eps: f64,
 }
 

@@ -20,6 +20,7 @@ macro_rules! pool {
             stride: Vec<usize>,
             #[tree(static)]
             padding: Vec<usize>,
+            #[tree(static)]
             ceil_mode: bool,
             $(#[tree(static)] $field: $type,)*
         }

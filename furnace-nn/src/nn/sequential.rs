@@ -173,7 +173,9 @@ impl Module for Function {
 /// Merges a range of dimensions, by default all but the first.
 #[derive(Clone, Debug, Tree)]
 pub struct Flatten {
+    #[tree(static)]
     start_dim: i64,
+    #[tree(static)]
     end_dim: i64,
 }
 

@@ -27,6 +27,7 @@ macro_rules! transformer_layer {
             $($(#[doc = $norm_doc])+ pub $norm: LayerNorm,)+
             dropout: Dropout,
             activation: Activation,
+            #[tree(static)]
             norm_first: bool,
         }
 
