@@ -1,5 +1,7 @@
 //! What Furnace's own crates need from core. It is outside the compatibility promise.
 
+use std::ops::RangeInclusive;
+
 pub use crate::args::{at_least, broadcast_shapes, options, sizes};
 pub use crate::backend::collectives::{Collectives, Communicator, fill_raw};
 pub use crate::backend::fuser::{
@@ -15,6 +17,7 @@ pub use crate::primitives::lstm::{lstm_sequence, lstm_step};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
 pub use crate::tensor::ownership::{own_buffer, variable_id};
 pub use crate::tree::definition::{flatten, matching_leaves};
+pub use crate::tree::ties::{Share, Tie};
 pub use crate::tree::visit::{Leaf, Saved, inspect, strip_path, update, update_from, update_unnamed};
 pub use crate::tree::visit::{Plain, SavedValues, inspect_values};
 use crate::{DType, Device, Int, Ints, Operand, Point, Scalar, Tensor};
@@ -74,6 +77,20 @@ pub fn is_number(tensor: &Tensor) -> bool {
 /// The value of a number leaf, or `None` for a real tensor. Inside `compile`, each new value costs a new trace.
 pub fn as_number(tensor: &Tensor) -> Option<Scalar> {
     tensor.as_number()
+}
+
+/// Whether all elements can be seen to lie in a range, without waiting for a device or a later call.
+///
+/// A formula uses this to skip a careful form that the values do not need. If it is false, nothing is known.
+pub fn is_seen_within(tensor: &Tensor, range: RangeInclusive<f64>) -> bool {
+    let (least, greatest) = range.into_inner();
+    tensor.is_seen_to(|x| (x >= least) & (x <= greatest))
+}
+
+/// The norm of all elements times `factor`, in `f64`. It is right also where the norm itself would overflow.
+#[track_caller]
+pub fn norm_times(tensor: &Tensor, order: f64, factor: f64) -> Tensor {
+    tensor.norm_times(order, factor)
 }
 
 /// Whether this thread is recording a function for `compile`.

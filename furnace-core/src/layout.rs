@@ -174,6 +174,20 @@ impl Layout {
         })
     }
 
+    /// Where each run of adjacent elements starts, and their length. What a stride of 0 repeats is there once.
+    pub(crate) fn runs(&self) -> (Layout, usize) {
+        let mut shape = Dims::from_slice(self.shape());
+        let mut len = 1;
+        for (size, &stride) in shape.iter_mut().zip(self.strides()).rev() {
+            if stride == 0 {
+                *size = (*size).min(1);
+            } else if stride == len && *size > 0 {
+                len *= std::mem::replace(size, 1);
+            }
+        }
+        (Layout::new(&shape, self.strides(), self.offset), len)
+    }
+
     /// The dimensions from outermost to innermost in memory. Those that repeat or have size 1 keep their place.
     pub(crate) fn memory_order(&self) -> Dims {
         let (shape, strides) = (self.shape(), self.strides());

@@ -24,6 +24,21 @@ fn a_layer_that_is_used_twice_is_one_parameter() {
     assert!((layer.weight.item() - 0.8).abs() < 1e-6);
 }
 
+#[test]
+fn a_variable_in_two_fields_stays_tied_unless_the_file_has_two_values() {
+    let scratch = Scratch::new();
+    let loaded = |file: BTreeMap<String, Tensor>| {
+        save(scratch.path("file"), &file).unwrap();
+        let variable = tensor(0.0).requires_grad();
+        let mut pair = (variable.clone(), variable);
+        load_with(scratch.path("file"), &mut pair, LoadOptions::new().allow_missing(true)).unwrap();
+        [pair.0.item(), pair.1.item(), pair.0.backward().wrt(&pair.1).item()]
+    };
+    assert_eq!(loaded(map([("0", tensor(5.0)), ("1", tensor(5.0))])), [5.0, 5.0, 1.0]);
+    assert_eq!(loaded(map([("1", tensor(5.0))])), [5.0, 5.0, 1.0]);
+    assert_eq!(loaded(map([("0", tensor(5.0)), ("1", tensor(6.0))])), [5.0, 6.0, 0.0]);
+}
+
 fn descend((point, optimizer): &mut (Tensor, optim::Adam), steps: usize) {
     for _ in 0..steps {
         let gradient = grad(|p| p.square(), point);

@@ -10,6 +10,7 @@ mod optimizers;
 mod resuming;
 mod samplers;
 mod schedulers;
+mod ties;
 
 use furnace::prelude::*;
 

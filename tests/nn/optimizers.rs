@@ -213,6 +213,23 @@ fn clipping_takes_a_factor_that_the_dtype_cannot_hold() {
 }
 
 #[test]
+fn clipping_takes_a_tensor_whose_own_norm_overflows() {
+    for (dtype, size, tolerance) in [(DType::F32, 3e38, 1e-6), (DType::BF16, 3e38, 1e-2), (DType::F64, 1e308, 1e-9)] {
+        for (order, share) in [(2.0, 0.01), (1.0, 1e-4), (4.0, 0.1)] {
+            let clip = |gradients: &Tensor| {
+                let mut gradients = gradients.clone();
+                optim::clip_grad_norm_with(&mut gradients, 1e-2, optim::ClipOptions::new().norm_type(order));
+                gradients
+            };
+            let gradients = default_device().with_dtype(dtype).full([10_000], size);
+            for clipped in [clip(&gradients), compile(clip).call(&gradients)] {
+                assert_near(&(clipped.to(DType::F64) / (1e-2 * share)), &ones([10_000]), tolerance);
+            }
+        }
+    }
+}
+
+#[test]
 fn a_step_that_fails_half_way_poisons_the_optimizer() {
     let (mut model, mut sgd) = ((tensor(1.0), tensor(f64::INFINITY)), optim::Sgd::new(1.0));
     let gradients = model.clone();

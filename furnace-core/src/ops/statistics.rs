@@ -4,7 +4,7 @@ use super::reduce::{Over, along_dims};
 use crate::args::{IntList, Ints, options};
 use crate::error::ensure;
 use crate::primitives::view::Span;
-use crate::{Tensor, where_};
+use crate::{DType, Tensor, where_};
 
 options! {
     /// Options of [`Tensor::var_with`] and [`Tensor::std_with`].
@@ -222,6 +222,21 @@ impl Tensor {
     #[track_caller]
     pub fn norm_with(&self, options: NormOptions) -> Tensor {
         Over::new("norm", self, options.dims.as_deref(), options.keepdim).norm_of_order(self, options.ord)
+    }
+
+    /// See [`internal::norm_times`](crate::internal::norm_times).
+    #[track_caller]
+    pub(crate) fn norm_times(&self, ord: f64, factor: f64) -> Tensor {
+        let over = self.over_all();
+        let wide = self.widened();
+        let (norm, scale) = if ord == 2.0 {
+            let Squares { sum, scale, .. } = over.squares(&wide, f64::INFINITY);
+            (sum.sqrt_flat_at_zero(), scale)
+        } else {
+            let scale = Over::scale_to_one(&over.amax(&wide.detach().abs()));
+            (over.norm_of_order(&(wide * &scale), ord), scale)
+        };
+        unscaled(norm.cast(DType::F64) * factor, &scale).reshaped(&[])
     }
 
     /// Subtracts the mean of all elements, and divides by their standard deviation. Equal values give zeros.

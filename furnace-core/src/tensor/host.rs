@@ -234,14 +234,15 @@ impl Tensor {
     pub(crate) fn is_seen_to(&self, pass: impl Fn(f64) -> bool) -> bool {
         fn all<T: bytemuck::Pod + Into<f64>>(storage: &Storage, layout: &Layout, pass: impl Fn(f64) -> bool) -> bool {
             let elements = storage.as_slice::<T>();
+            // Without an early exit, the loop is vectorised.
+            let in_run = |start: usize, len: usize| {
+                elements[start..][..len].iter().fold(true, |all, &element| all & pass(element.into()))
+            };
             if layout.is_dense() {
-                // Without an early exit, the loop is vectorised.
-                elements[layout.offset()..][..layout.numel()]
-                    .iter()
-                    .fold(true, |all, &element| all & pass(element.into()))
-            } else {
-                layout.positions().all(|position| pass(elements[position].into()))
+                return in_run(layout.offset(), layout.numel());
             }
+            let (starts, len) = layout.runs();
+            starts.positions().all(|start| in_run(start, len))
         }
         match self.base().node() {
             Some(Node { spec, content: Content::Data(storage), .. }) if storage.is_host() => match spec.dtype {

@@ -17,6 +17,7 @@ use crate::dispatch::Level;
 use crate::error::fail;
 use crate::memory::Shared;
 use crate::tape::Edge;
+use crate::tree::ties::Tie;
 use crate::{DType, Device, Scalar};
 
 /// An array of any number of dimensions, whose dtype, shape and device are run-time values.
@@ -53,10 +54,13 @@ enum Repr {
     Symbol(Shared<Symbol>),
 }
 
+#[derive(Clone)]
 pub(crate) struct Node {
     pub(crate) spec: Spec,
     /// Set by `Tree::freeze`. It belongs to the tree's field, so results of operations never have it.
     pub(crate) frozen: bool,
+    /// Set on the gradient of a field that is tied to another.
+    pub(crate) tie: Option<Tie>,
     pub(crate) rewrites: Rewrites,
     pub(crate) content: Content,
 }
@@ -192,7 +196,7 @@ impl Tensor {
 
     #[inline(always)]
     pub(crate) fn from_parts(spec: Spec, content: Content) -> Tensor {
-        Tensor(Repr::Node(Shared::new(Node { spec, frozen: false, rewrites: Rewrites::No, content })))
+        Tensor(Repr::Node(Shared::new(Node { spec, frozen: false, tie: None, rewrites: Rewrites::No, content })))
     }
 
     /// As `from_parts`, copying the spec straight to its place.
@@ -200,7 +204,13 @@ impl Tensor {
     pub(crate) fn with_spec(spec: &Spec, storage: Storage) -> Tensor {
         Tensor(Repr::Node(Shared::new_with(
             #[inline(always)]
-            || Node { spec: spec.clone(), frozen: false, rewrites: Rewrites::No, content: Content::Data(storage) },
+            || Node {
+                spec: spec.clone(),
+                frozen: false,
+                tie: None,
+                rewrites: Rewrites::No,
+                content: Content::Data(storage),
+            },
         )))
     }
 
@@ -214,7 +224,13 @@ impl Tensor {
             Rewrites::Whole if layout.numel() < spec.layout.numel() => Rewrites::Part,
             same => same,
         };
-        Tensor(Repr::Node(Shared::new(Node { spec: spec.with_layout(layout), frozen: false, rewrites, content })))
+        Tensor(Repr::Node(Shared::new(Node {
+            spec: spec.with_layout(layout),
+            frozen: false,
+            tie: None,
+            rewrites,
+            content,
+        })))
     }
 
     /// Wraps `inner` for the transformation at `level`.
@@ -230,6 +246,7 @@ impl Tensor {
             || Node {
                 spec: inner.spec().clone(),
                 frozen: false,
+                tie: None,
                 rewrites: Rewrites::No,
                 content: content(inner, mark),
             },
@@ -387,8 +404,13 @@ impl Tensor {
     #[inline]
     pub(crate) fn set_frozen(&mut self, frozen: bool) {
         if let Some(node) = self.node().filter(|node| node.frozen != frozen) {
-            let node = Node { spec: node.spec.clone(), frozen, rewrites: node.rewrites, content: node.content.clone() };
-            *self = Tensor(Repr::Node(Shared::new(node)));
+            *self = Tensor(Repr::Node(Shared::new(Node { frozen, ..node.clone() })));
+        }
+    }
+
+    pub(crate) fn set_tie(&mut self, tie: Option<Tie>) {
+        if let Some(node) = self.node().filter(|node| node.tie != tie) {
+            *self = Tensor(Repr::Node(Shared::new(Node { tie, ..node.clone() })));
         }
     }
 }

@@ -1,15 +1,18 @@
 //! What an optimizer must know of a parameter beyond its values: which variable it is, and who else has its buffer.
 
-use super::{Content, Node, Tensor};
+use super::{Content, Mark, Node, Tensor};
 use crate::backend::Layout;
 use crate::compile::trace::is_absent;
 use crate::dispatch::Level;
-use crate::tape::Edge;
 
-/// A number that two live tensors share exactly if they are the same `requires_grad` variable.
+/// A number that two live tensors share exactly if they are the same `requires_grad` variable, whatever else tracks them.
 #[inline]
 pub fn variable_id(tensor: &Tensor) -> Option<usize> {
-    Edge::of(tensor, &Level::OUTERMOST).filter(|edge| edge.is_leaf()).map(Edge::id)
+    let outermost = tensor.layers().last().filter(|tracked| tracked.level.is_outermost())?;
+    match &outermost.mark {
+        Mark::Edge(edge) if edge.is_leaf() => Some(edge.id()),
+        _ => None,
+    }
 }
 
 /// Copies the tensor unless it is the only owner of a row-major buffer, so that an update can then be in place. A

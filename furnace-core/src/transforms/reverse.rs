@@ -7,6 +7,7 @@ use crate::dispatch::{Level, Scope};
 use crate::error::{ensure, fail};
 use crate::tape::{Cotangent, Cotangents, Edge, Linearity, ReleaseOnDrop};
 use crate::tensor::{Mark, Tracked};
+use crate::tree::ties::{Share, TieFinder};
 use crate::tree::{self, Point};
 use crate::{Tensor, Tree};
 
@@ -117,10 +118,15 @@ pub(crate) fn linearize_masked<T: Tree, O: Tree>(
 
 fn fill_gradients(input: &mut impl Tree, leaves: &[Option<Edge>], cotangents: &Cotangents) {
     let mut leaves = leaves.iter();
-    tree::update_unnamed(input, &mut |_, tensor| match leaves.next() {
-        Some(Some(edge)) => *tensor = cotangents.gradient(edge),
-        _ => *tensor = super::zero_like(tensor),
+    let mut ties = TieFinder::default();
+    tree::update_unnamed(input, &mut |leaf, tensor| {
+        ties.note(leaf, tensor);
+        *tensor = match leaves.next() {
+            Some(Some(edge)) => cotangents.gradient(edge),
+            _ => super::zero_like(tensor),
+        };
     });
+    ties.mark(input, Share::Part);
 }
 
 /// The second result of [`vjp`]. It keeps the values that the backward pass needs, and can be called any number of times.
@@ -190,7 +196,9 @@ impl Gradients {
     #[track_caller]
     pub fn wrt<T: Tree>(&self, variables: &impl Point<T>) -> T {
         let (mut gradient, mut stranger) = (variables.to_tree(), None);
+        let mut ties = TieFinder::default();
         tree::update(&mut gradient, &mut |leaf, tensor| {
+            ties.note(leaf, tensor);
             *tensor = match Edge::of(without_finished(tensor), &Level::OUTERMOST) {
                 Some(edge) if edge.is_leaf() => self.0.gradient(edge),
                 _ => {
@@ -204,6 +212,7 @@ impl Gradients {
         if let Some(leaf) = stranger {
             fail!(Transform, "wrt", "{leaf} is not a variable; make it one with `.requires_grad()` before using it");
         }
+        ties.mark(&mut gradient, Share::Whole);
         gradient
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::ties::{Renewed, Tie};
 use super::visit::{self, BufferWrites, Leaf, Visitor, VisitorMut, inspect};
 use crate::error::{ensure, fail};
 use crate::{DType, Target, Tensor};
@@ -10,6 +11,9 @@ use crate::{DType, Target, Tensor};
 ///
 /// Tensors, tuples, arrays, `Vec`, `Option`, `Box` and maps with `String` keys are trees. Numbers, `bool`, `String`,
 /// `DType` and `Device` are trees without leaves. Derive it for your own structs and enums.
+///
+/// Plain values (numbers, `bool`, `char` and `String`) are saved with the tensors, and a load replaces them. Mark a field
+/// `#[tree(static)]` to keep it out of files.
 ///
 /// ```
 /// use furnace::prelude::*;
@@ -94,10 +98,14 @@ pub trait Tree: Sized {
         self.map_tensors(Tensor::detach)
     }
 
-    /// Gives the tree with [`Tensor::requires_grad`] applied to each tensor that can be trained.
+    /// Gives the tree with [`Tensor::requires_grad`] applied to each tensor that can be trained. Fields that hold one
+    /// variable still do afterwards.
     #[must_use]
     fn requires_grad(&self) -> Self {
-        map(self, false, &mut |leaf, tensor| if leaf.is_trained() { tensor.requires_grad() } else { tensor.clone() })
+        let mut renewed = Renewed::default();
+        map(self, false, &mut |leaf, tensor| {
+            if leaf.is_trained() { renewed.get(tensor, || tensor.requires_grad()) } else { tensor.clone() }
+        })
     }
 
     /// Sets every [`Mode`](crate::Mode) in the tree: `true` for training, `false` for evaluation.
@@ -167,22 +175,29 @@ fn zip<T: Tree>(
     let (mut others, mut result) = (matching_leaves(operation, tree, other).into_iter(), tree.mirror());
     visit::update_leaves(&mut result, named, &mut |leaf, tensor| {
         if let Some(other) = others.next().filter(|other| !other.is_number() && !tensor.is_number()) {
+            // Gradients that are added to zeros pass their ties on. Those that update a model's variables do not.
+            let tie = Tie::of(&other).filter(|_| !tensor.is_variable());
             *tensor = f(leaf, tensor, &other);
+            tensor.set_tie(tie);
         }
     });
     result
 }
 
-/// A map under which a `requires_grad` variable stays one, as the parameters of a PyTorch module do when it is moved.
+/// A map under which a `requires_grad` variable stays one, also if several fields hold it, as the parameters of a PyTorch
+/// module do when it is moved.
 fn convert<T: Tree>(tree: &T, f: &dyn Fn(&Tensor) -> Tensor) -> T {
+    let mut renewed = Renewed::default();
     map(tree, false, &mut |_, tensor| {
-        let converted = f(tensor);
-        let changed = converted.dtype() != tensor.dtype() || converted.device() != tensor.device();
-        if changed && tensor.is_variable() && crate::dispatch::innermost_level().is_none() {
-            converted.requires_grad()
-        } else {
-            converted
-        }
+        renewed.get(tensor, || {
+            let converted = f(tensor);
+            let changed = converted.dtype() != tensor.dtype() || converted.device() != tensor.device();
+            if changed && tensor.is_variable() && crate::dispatch::innermost_level().is_none() {
+                converted.requires_grad()
+            } else {
+                converted
+            }
+        })
     })
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod buffer;
 mod containers;
 pub(crate) mod definition;
 pub(crate) mod markers;
+pub(crate) mod ties;
 pub(crate) mod visit;
 
 pub(crate) use definition::{Point, Skeleton, Tree, flatten, matching_leaves, sealed};

@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::Tree;
+use super::ties::Tie;
 use crate::Tensor;
 
 /// What a tree does with a leaf.
@@ -288,7 +289,7 @@ pub fn update_unnamed(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)
 }
 
 pub(super) fn update_leaves(tree: &mut impl Tree, named: bool, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
-    tree.visit_mut(&mut VisitorMut::new(named, &mut keeping_frozen(f)));
+    tree.visit_mut(&mut VisitorMut::new(named, &mut keeping_marks(f)));
 }
 
 /// Lets `f` replace each leaf. A leaf is frozen afterwards exactly if it was before.
@@ -300,14 +301,20 @@ pub fn update(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
 pub fn update_from(tree: &mut impl Tree, saved: Option<Saved>, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
     // Putting it together again shortens the borrow of `values` to that of the closure.
     let saved = saved.map(|Saved { values, paths, skipped }| Saved { values, paths, skipped });
-    tree.visit_mut(&mut VisitorMut { saved, ..VisitorMut::new(true, &mut keeping_frozen(f)) });
+    tree.visit_mut(&mut VisitorMut { saved, ..VisitorMut::new(true, &mut keeping_marks(f)) });
 }
 
-fn keeping_frozen(f: &mut dyn FnMut(Leaf, &mut Tensor)) -> impl FnMut(Leaf, &mut Tensor) {
+/// Keeps what belongs to the field and not to its value: whether it is frozen, and the [`Tie`] of a gradient.
+fn keeping_marks(f: &mut dyn FnMut(Leaf, &mut Tensor)) -> impl FnMut(Leaf, &mut Tensor) {
     |leaf, tensor| {
         let frozen = tensor.is_frozen();
+        let tie = Tie::of(tensor);
         f(leaf, tensor);
         tensor.set_frozen(frozen);
+        if tie.is_some() {
+            // What has become a variable is no longer a gradient.
+            tensor.set_tie(tie.filter(|_| !tensor.is_variable()));
+        }
     }
 }
 

@@ -118,7 +118,8 @@ pub struct LoadReport {
 /// The file may be safetensors, an index of shards, `.npy`, `.npz` or a PyTorch state dict, whatever its name, or a model's
 /// folder. Each tensor goes to the device of the one that it replaces, and stays frozen or a `requires_grad` variable if that
 /// was. An optimizer gets the state that the file has. A plain number, `bool`, `char` or `String` gets the file's value if
-/// there is one, and otherwise stays as it is.
+/// there is one, and otherwise stays as it is. Fields that hold one variable stay tied, unless the file has different values
+/// for them.
 ///
 /// If anything fails the tree is left as it was, and the error lists every missing, unexpected and misshapen name.
 pub fn load(path: impl AsRef<Path>, tree: &mut impl Tree) -> Result<()> {
@@ -137,6 +138,7 @@ pub fn load_with(path: impl AsRef<Path>, tree: &mut impl Tree, options: LoadOpti
         let mut loaded = tree.mirror();
         let saved = Saved { values: &mut restoring, paths: &names, skipped: &options.skipped };
         internal::update_from(&mut loaded, Some(saved), &mut |leaf, tensor| matching.fill(leaf, tensor));
+        matching.restore_ties(&mut loaded);
         let report = matching.finish(&values, restoring.notes, passed_over)?;
         *tree = loaded;
         Ok(report)

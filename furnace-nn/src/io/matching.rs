@@ -1,9 +1,10 @@
 //! Pairing a file's tensors with a tree's leaves.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 
-use furnace_core::Tensor;
 use furnace_core::internal::{self, Leaf};
+use furnace_core::{Tensor, Tree};
 
 use super::contents::Stored;
 use super::memory;
@@ -16,6 +17,8 @@ pub(super) struct Matching<'a> {
     options: &'a LoadOptions,
     unused: BTreeMap<String, Stored>,
     seen: HashSet<String>,
+    /// The new variable for each old one, by the id of that.
+    variables: BTreeMap<usize, Tensor>,
     missing: Vec<String>,
     misshapen: Vec<String>,
     mistyped: Vec<String>,
@@ -25,8 +28,8 @@ pub(super) struct Matching<'a> {
 
 impl<'a> Matching<'a> {
     pub(super) fn new(options: &'a LoadOptions, unused: BTreeMap<String, Stored>) -> Self {
-        let (seen, missing, misshapen, mistyped, unreadable, repeated) = Default::default();
-        Matching { options, unused, seen, missing, misshapen, mistyped, unreadable, repeated }
+        let (seen, variables, missing, misshapen, mistyped, unreadable, repeated) = Default::default();
+        Matching { options, unused, seen, variables, missing, misshapen, mistyped, unreadable, repeated }
     }
 
     pub(super) fn fill(&mut self, leaf: Leaf, old: &mut Tensor) {
@@ -61,8 +64,27 @@ impl<'a> Matching<'a> {
             self.mistyped.push(format!("{} is {} in the file and {} here", leaf.describe(), new.dtype(), old.dtype()));
         } else {
             let new = new.to(old.dtype()).contiguous().to(old.device());
-            *old = internal::with_outermost(&new, internal::has_outermost(old));
+            *old = self.in_place_of(old, &new);
         }
+    }
+
+    /// Fields that hold one variable still do afterwards, unless the file has different values for them.
+    fn in_place_of(&mut self, old: &Tensor, new: &Tensor) -> Tensor {
+        let new = internal::with_outermost(new, internal::has_outermost(old));
+        match internal::variable_id(old).map(|id| self.variables.entry(id)) {
+            Some(Entry::Vacant(entry)) => entry.insert(new).clone(),
+            Some(Entry::Occupied(entry)) if *entry.get() == new => entry.get().clone(),
+            _ => new,
+        }
+    }
+
+    /// A field that the file lacks follows the one that it is tied to. Many files have a tied weight under only one name.
+    pub(super) fn restore_ties(&self, tree: &mut impl Tree) {
+        internal::update_unnamed(tree, &mut |_, tensor| {
+            if let Some(new) = internal::variable_id(tensor).and_then(|id| self.variables.get(&id)) {
+                tensor.clone_from(new);
+            }
+        });
     }
 
     /// Sorts out what was left over on either side.

@@ -1,8 +1,13 @@
 //! Limiting gradients.
 
-use furnace_core::internal::{ensure, inspect, options, update_unnamed};
+use furnace_core::internal::{ensure, is_seen_within, norm_times, options, update_unnamed};
 use furnace_core::{DType, NormOptions, Tensor, Tree, stack};
 use furnace_device::zeros;
+
+use super::ties::{by_parameter, gather_parts};
+
+/// Norms are multiplied by this power of 2, which is exact, so that even those of the largest `f64` gradients are finite.
+const SHRINK: f64 = 1.0 / (1u64 << 32) as f64;
 
 options! {
     /// Options of [`clip_grad_norm_with`].
@@ -32,33 +37,42 @@ pub fn clip_grad_norm_with(gradients: &mut impl Tree, max_norm: f64, options: Cl
     let ClipOptions { norm_type } = options;
     ensure!(max_norm >= 0.0, Value, "clip_grad_norm", "`max_norm` must be at least 0, but is {max_norm}");
     ensure!(norm_type > 0.0, Value, "clip_grad_norm", "`norm_type` must be more than 0, but is {norm_type}");
-    let norm = |x: &Tensor| x.to(x.dtype().accumulator()).norm_with(NormOptions::new().ord(norm_type));
-    let mut norms: Vec<Tensor> = Vec::new();
-    inspect(gradients, &mut |leaf, gradient| {
-        if leaf.is_trained() && gradient.numel() > 0 {
-            norms.push(norm(gradient).to(norms.first().unwrap_or(gradient).device()));
-        }
-    });
-    if norms.is_empty() {
+    let parameters: Vec<Tensor> = by_parameter(gradients).into_iter().filter(|gradient| gradient.numel() > 0).collect();
+    let Some(dtype) = parameters.iter().map(|gradient| gradient.dtype().accumulator()).reduce(DType::promote) else {
         return zeros(());
+    };
+    let device = parameters[0].device();
+    let norms = parameters.into_iter().map(|gradient| norm_times(&gradient, norm_type, SHRINK).to(device));
+    let total = stack(norms, 0).norm_with(NormOptions::new().ord(norm_type));
+    scale(gradients, &((max_norm * SHRINK) / (&total + 1e-6 * SHRINK)).clamp_max(1));
+    (total / SHRINK).to(dtype)
+}
+
+/// Multiplies by a factor in `f64`, which may be too small for the gradients' dtype to hold.
+#[track_caller]
+fn scale(gradients: &mut impl Tree, factor: &Tensor) {
+    const TINY: f64 = SHRINK * SHRINK;
+    let mut steps = vec![factor.clone()];
+    if !is_seen_within(factor, TINY..=1.0) {
+        let first = factor.ones_like().masked_fill(&factor.lt(TINY), TINY);
+        steps = vec![factor / &first, first];
     }
-    // In `f64`, the factor is right even if the joint norm does not fit the gradients' dtype.
-    let norms = stack(norms, 0);
-    let total = norm(&norms.to(DType::F64));
-    let factor = (max_norm / (&total + 1e-6)).clamp_max(1).to(norms.dtype());
     update_unnamed(gradients, &mut |leaf, gradient| {
         if leaf.is_trained() {
-            let dtype = gradient.dtype();
-            *gradient = (gradient.to(dtype.accumulator()) * factor.to(gradient.device())).to(dtype);
+            let mut scaled = gradient.to(gradient.dtype().accumulator());
+            for step in &steps {
+                scaled *= step.to(gradient.device());
+            }
+            *gradient = scaled.to(gradient.dtype());
         }
     });
-    total.to(norms.dtype())
 }
 
 /// Clamps each element of the gradients to within `clip_value` of zero.
 #[track_caller]
 pub fn clip_grad_value(gradients: &mut impl Tree, clip_value: f64) {
     ensure!(clip_value >= 0.0, Value, "clip_grad_value", "`clip_value` must be at least 0, but is {clip_value}");
+    gather_parts(gradients);
     update_unnamed(gradients, &mut |leaf, gradient| {
         if leaf.is_trained() {
             *gradient = gradient.clamp(-clip_value, clip_value);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use furnace_core::internal::{self, Leaf, OrRaise, fail};
+use furnace_core::internal::{self, Leaf, OrRaise, Tie, fail};
 use furnace_core::{Error, ErrorKind, Result, Tensor, Tree};
 use smallvec::{SmallVec, smallvec};
 
@@ -125,6 +125,7 @@ impl<'a> Planner<'a> {
         }
         self.check_shape(leaf, parameter, "gradient", &gradient)?;
         self.check_device(leaf, parameter, &gradient)?;
+        let tie = Tie::of(&gradient);
         // The graph of `requires_grad` is cut at each step, so that it does not grow.
         let gradient = internal::with_outermost(&gradient, false);
         if let Some(first) = self.ties.earlier(parameter, self.plan.actions.len()) {
@@ -144,7 +145,7 @@ impl<'a> Planner<'a> {
         let state = self.find_state(leaf, parameter)?;
         let dtype = parameter.dtype();
         let has_own_buffer = internal::own_buffer(parameter);
-        let task = Task { gradient, tied_gradients: Vec::new(), settings, state, dtype, has_own_buffer };
+        let task = Task { gradient, tied_gradients: Vec::new(), tie, settings, state, dtype, has_own_buffer };
         self.plan.actions.push(Action::Update(task));
         Ok(())
     }

@@ -1,18 +1,20 @@
 //! One parameter's part in a step, and the memory that it needs.
 
-use furnace_core::internal::{self, OrRaise};
+use furnace_core::internal::{self, OrRaise, Tie};
 use furnace_core::{DType, Device, Tensor, where_};
 use smallvec::SmallVec;
 
 use super::rule::{Kind, Rule, Settings, Update};
 use super::setting::is_zero;
 use super::state::State;
+use super::ties;
 
 /// The update of one parameter.
 pub(super) struct Task {
     pub(super) gradient: Tensor,
     /// Those of the fields that are tied to this one.
     pub(super) tied_gradients: Vec<Tensor>,
+    pub(super) tie: Option<Tie>,
     /// Positions in the plan's settings and in the engine's states.
     pub(super) settings: usize,
     pub(super) state: usize,
@@ -22,16 +24,10 @@ pub(super) struct Task {
 }
 
 impl Task {
-    /// `wrt` gives each of the tied fields the variable's whole gradient, while `grad` gives each its own part.
     pub(super) fn join_tied_gradients(&mut self) {
-        let Some(second) = self.tied_gradients.first() else { return };
-        let mut is_whole = self.gradient.eq(second).all();
-        let mut sum = &self.gradient + second;
-        for further in &self.tied_gradients[1..] {
-            is_whole &= self.gradient.eq(further).all();
-            sum += further;
+        if !self.tied_gradients.is_empty() {
+            self.gradient = ties::joined(&self.gradient, &self.tied_gradients, self.tie);
         }
-        self.gradient = where_(&is_whole, &self.gradient, sum);
     }
 
     /// Leaves each slot that the rule will use ready to be updated in place.

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use furnace_core::Tensor;
-use furnace_core::internal::variable_id;
+use furnace_core::internal::{Share, Tie, inspect, update_unnamed, variable_id};
+use furnace_core::{Tensor, Tree, where_};
 
 /// Notices a variable that a walk over a model has met before.
 #[derive(Default)]
@@ -17,4 +17,47 @@ impl Ties {
         self.0.entry(id).or_insert(position);
         earlier
     }
+}
+
+/// A variable's gradient, from those of its fields. `tie` is that of the first.
+pub(super) fn joined(first: &Tensor, others: &[Tensor], tie: Option<Tie>) -> Tensor {
+    let sum = || others.iter().fold(first.clone(), |sum, other| sum + other);
+    match tie.map(|tie| tie.share) {
+        Some(Share::Whole) => first.clone(),
+        Some(Share::Part) => sum(),
+        // The tree was put together field by field. Whole gradients are always equal, and parts seldom are.
+        None => {
+            let are_equal = others.iter().map(|other| first.eq(other).all()).reduce(|all, this| all & this);
+            are_equal.map_or_else(|| first.clone(), |are_equal| where_(&are_equal, first, sum()))
+        }
+    }
+}
+
+/// The gradient of each trained parameter, in which tied fields count as one.
+pub(super) fn by_parameter(gradients: &impl Tree) -> Vec<Tensor> {
+    let mut parameters = Vec::new();
+    let mut tied = BTreeMap::<Tie, Vec<Tensor>>::new();
+    inspect(gradients, &mut |leaf, gradient| match Tie::of(gradient) {
+        _ if !leaf.is_trained() => {}
+        Some(tie) => tied.entry(tie).or_default().push(gradient.clone()),
+        None => parameters.push(gradient.clone()),
+    });
+    parameters.extend(tied.iter().map(|(tie, fields)| joined(&fields[0], &fields[1..], Some(*tie))));
+    parameters
+}
+
+/// Moves the whole gradient of each variable whose fields hold parts of it into the first of them, and zeroes the others.
+pub(super) fn gather_parts(gradients: &mut impl Tree) {
+    let mut sums = BTreeMap::<Tie, Tensor>::new();
+    let part_of = |gradient: &Tensor| Tie::of(gradient).filter(|tie| tie.share == Share::Part);
+    inspect(gradients, &mut |leaf, gradient| {
+        if let Some(tie) = part_of(gradient).filter(|_| leaf.is_trained()) {
+            sums.entry(tie).and_modify(|sum| *sum += gradient).or_insert_with(|| gradient.clone());
+        }
+    });
+    update_unnamed(gradients, &mut |leaf, gradient| {
+        if let Some(tie) = part_of(gradient).filter(|_| leaf.is_trained()) {
+            *gradient = sums.remove(&tie).unwrap_or_else(|| gradient.zeros_like());
+        }
+    });
 }

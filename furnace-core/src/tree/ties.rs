@@ -1,0 +1,97 @@
+//! Tied fields: those that hold one `requires_grad` variable.
+//!
+//! `wrt` gives each such field the variable's whole gradient, while `grad` gives each its own part. The values cannot tell
+//! the two apart, and a tree of gradients has no variables to show which of its fields belong together. So the gradients
+//! carry a [`Tie`], which maps over the tree keep.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::visit::exchange_leaves;
+use super::{Leaf, Tree};
+use crate::Tensor;
+use crate::tensor::ownership::variable_id;
+
+/// How much of its variable's gradient a tied field holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Share {
+    /// All of it, as each of the other fields does.
+    Whole,
+    /// The part that came through this field.
+    Part,
+}
+
+/// What the gradients of one variable's fields have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tie {
+    /// As bytes, it fits into the padding of a tensor's node.
+    number: [u8; 4],
+    /// How much each of them holds.
+    pub share: Share,
+}
+
+impl Tie {
+    fn new(share: Share) -> Tie {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        Tie { number: NEXT.fetch_add(1, Ordering::Relaxed).to_ne_bytes(), share }
+    }
+
+    /// The tie of a gradient, if its field is tied to another.
+    #[inline]
+    pub fn of(gradient: &Tensor) -> Option<Tie> {
+        gradient.node()?.tie
+    }
+}
+
+/// Finds the tied fields of a tree while they are replaced with their gradients.
+#[derive(Default)]
+pub(crate) struct TieFinder {
+    leaves: usize,
+    /// The id of each variable, and the position of its leaf.
+    variables: Vec<(usize, usize)>,
+    /// Whether the tree was itself made from gradients that have ties, which the new ones must not inherit.
+    has_old_ties: bool,
+}
+
+impl TieFinder {
+    /// Takes each leaf in turn, before it is replaced.
+    #[inline]
+    pub(crate) fn note(&mut self, leaf: Leaf, tensor: &Tensor) {
+        if let Some(id) = variable_id(tensor).filter(|_| leaf.is_trained()) {
+            self.variables.push((id, self.leaves));
+        }
+        self.has_old_ties |= Tie::of(tensor).is_some();
+        self.leaves += 1;
+    }
+
+    pub(crate) fn mark(mut self, gradients: &mut impl Tree, share: Share) {
+        self.variables.sort_unstable();
+        let mut ties = BTreeMap::new();
+        for fields in self.variables.chunk_by(|a, b| a.0 == b.0).filter(|fields| fields.len() > 1) {
+            let tie = Tie::new(share);
+            ties.extend(fields.iter().map(|&(_, position)| (position, tie)));
+        }
+        if ties.is_empty() && !self.has_old_ties {
+            return;
+        }
+        let mut position = 0;
+        exchange_leaves(gradients, &mut |gradient| {
+            gradient.set_tie(ties.get(&position).copied());
+            position += 1;
+        });
+    }
+}
+
+/// The new variables that take the place of a tree's old ones.
+#[derive(Default)]
+pub(super) struct Renewed(BTreeMap<usize, Tensor>);
+
+impl Renewed {
+    /// Gives what `make` makes of a tensor. For a variable that was met before, it gives what was made then.
+    pub(super) fn get(&mut self, tensor: &Tensor, make: impl FnOnce() -> Tensor) -> Tensor {
+        match variable_id(tensor).filter(|_| tensor.is_variable()) {
+            Some(id) => self.0.entry(id).or_insert_with(make).clone(),
+            None => make(),
+        }
+    }
+}
