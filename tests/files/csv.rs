@@ -166,6 +166,16 @@ fn older_encodings_are_read_and_archives_are_called_that() {
 }
 
 #[test]
+fn utf8_with_stray_bytes_is_refused_and_not_garbled() {
+    let stray_last = ["drink\ncafé\ntea\n".as_bytes(), b"th\xE9\nmat\xE9\n"].concat();
+    assert_fails(open(stray_last, CsvOptions::new()), &["line 4 is not valid UTF-8"]);
+    let stray_first = [b"drink\nth\xE9\n", "café\nmaté\n".as_bytes()].concat();
+    assert_fails(open(stray_first, CsvOptions::new()), &["line 2 is not valid UTF-8"]);
+    // The last two bytes of this Windows-1252 happen to be valid UTF-8.
+    assert_eq!(text(b"n\tnote\n1\t\x84Fu\xDF\x93\n", "note", CsvOptions::new()).unwrap(), "„Fuß“");
+}
+
+#[test]
 fn a_class_is_neither_blank_nor_split_by_its_accent() {
     let contents = "n,drink\n1,cafe\u{301}\n2,\n3,caf\u{E9}\n4,none\n";
     assert_fails(

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{DecoderResult, Encoding};
+use encoding_rs::{DecoderResult, Encoding, UTF_8};
 use flate2::bufread::MultiGzDecoder;
 
 use super::problem::{Outcome, malformed, require};
@@ -37,18 +37,28 @@ pub(crate) fn read(path: &Path) -> Outcome<String> {
 
 /// Decodes what is not UTF-8.
 fn decode(bytes: &[u8]) -> Outcome<String> {
-    let encoding = Encoding::for_bom(bytes).map(|(encoding, _)| encoding).unwrap_or_else(|| {
-        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-        detector.feed(bytes, true);
-        // The detector takes a country as its hint. With this one, a few accents in a table are Windows-1252.
-        detector.guess(Some(b"uk"), Utf8Detection::Deny)
-    });
+    let encoding = match Encoding::for_bom(bytes) {
+        Some((marked, _)) => marked,
+        None if is_damaged_utf8(bytes) => UTF_8,
+        None => {
+            let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+            detector.feed(bytes, true);
+            // The detector takes a country as its hint. With this one, a few accents in a table are Windows-1252.
+            detector.guess(Some(b"uk"), Utf8Detection::Deny)
+        }
+    };
     let mut decoder = encoding.new_decoder();
     let mut text = String::new();
     text.try_reserve_exact(decoder.max_utf8_buffer_length_without_replacement(bytes.len()).unwrap_or(usize::MAX))?;
     let (outcome, _) = decoder.decode_to_string_without_replacement(bytes, &mut text, true);
     require!(outcome == DecoderResult::InputEmpty, "line {} is not valid {}", last_line(&text), encoding.name());
     Ok(text)
+}
+
+/// Whether the text beyond ASCII begins as UTF-8, or mostly is. Any other encoding would garble that part.
+fn is_damaged_utf8(bytes: &[u8]) -> bool {
+    let mut valid = bytes.utf8_chunks().map(|chunk| chunk.valid().chars().filter(|c| !c.is_ascii()).count());
+    valid.next() > Some(0) || valid.sum::<usize>() >= bytes.utf8_chunks().count()
 }
 
 /// Works in place, since a copy would double the memory that a large file takes. Byte-order marks go too.
