@@ -81,6 +81,7 @@ fn first_fault(
     None
 }
 
+/// Takes all points in one batch. Some are then extreme, so the careful form of a formula runs.
 fn sweep(range: &Range, decades: f64, highest_order: usize) {
     let mut faults = Vec::new();
     for formula in FORMULAS {
@@ -118,6 +119,24 @@ fn first_derivatives_are_accurate_at_huge_and_tiny_scales() {
 fn second_derivatives_are_accurate_at_huge_and_tiny_scales() {
     sweep(&F32, 9.0, 2);
     sweep(&BF16, 9.0, 2);
+}
+
+/// A batch of ordinary values takes a formula's plain form, while compiled code cannot see values and takes the careful one.
+#[test]
+fn plain_and_careful_forms_agree() {
+    let mut faults = Vec::new();
+    for formula in FORMULAS {
+        let points = [0.9, 2.0, 9.0].map(|decades| draw_points(formula, DType::F32, decades)[..20].to_vec()).concat();
+        let exact = formula.derivatives(&points, DType::F64, 2);
+        let careful = compile(|at: &Vec<Tensor>| (formula.compute)(at));
+        for (point, exact) in points.iter().zip(&exact) {
+            let alone = &formula.derivatives(std::slice::from_ref(point), DType::F32, 2)[0];
+            let compiled = vec![careful.call(&tensor(point.clone()).to(DType::F32).split(1, 0)).to_vec()];
+            faults.extend(first_fault(formula, &F32, point, [alone, exact], 2));
+            faults.extend(first_fault(formula, &F32, point, [alone, &compiled], 0));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
 /// A formula, its arguments, and from mpmath its value and its first two derivatives by the first argument.

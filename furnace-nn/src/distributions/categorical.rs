@@ -1,6 +1,6 @@
 //! The choice among a fixed number of classes.
 
-use furnace_core::internal::{ensure, sizes};
+use furnace_core::internal::{broadcast_shapes, ensure, sizes};
 use furnace_core::{DType, Ints, Tensor, Tree};
 
 use super::bernoulli::Odds;
@@ -8,7 +8,8 @@ use super::checks::{Checks, constructors, is_not_negative};
 use super::interface::{distribution, of_vectors};
 use super::parameter::vectors;
 use super::precision::result_dtype;
-use super::shares::{LogShares, Shares};
+use super::shares::{outcomes, shares};
+use super::support::Outcomes;
 
 const NAME: &str = "Categorical";
 
@@ -49,16 +50,25 @@ impl Categorical {
     /// The probability of each class, in `dtype`.
     pub(super) fn chances(&self, dtype: DType) -> Tensor {
         match &self.0 {
-            Odds::Probs { probs } => Shares::of(&probs.cast(dtype)).values(),
+            Odds::Probs { probs } => shares(&probs.cast(dtype)),
             Odds::Logits { logits } => logits.cast(dtype).softmax(-1),
         }
     }
 
     /// The same, for their logarithms.
-    pub(super) fn log_shares(&self, dtype: DType) -> LogShares {
+    pub(super) fn log_chances(&self, dtype: DType) -> Tensor {
         match &self.0 {
-            Odds::Probs { probs } => LogShares::of(&probs.cast(dtype)),
-            Odds::Logits { logits } => LogShares::from_logits(&logits.cast(dtype)),
+            Odds::Probs { probs } => outcomes(&probs.cast(dtype)).logs,
+            Odds::Logits { logits } => logits.cast(dtype).log_softmax(-1),
+        }
+    }
+
+    /// Both. The parameter is cast once, so that the two parts of its gradient are not added in 16 bits.
+    pub(super) fn outcomes(&self, dtype: DType) -> Outcomes {
+        let given = self.0.given().cast(dtype);
+        match self.0 {
+            Odds::Probs { .. } => outcomes(&given),
+            Odds::Logits { .. } => Outcomes { probs: given.softmax(-1), logs: given.log_softmax(-1) },
         }
     }
 
@@ -71,7 +81,7 @@ impl Categorical {
     /// The logarithm of the probability of each class.
     pub fn logits(&self) -> Tensor {
         let dtype = self.dtype();
-        self.log_shares(dtype.accumulator()).logs().to(dtype)
+        self.log_chances(dtype.accumulator()).to(dtype)
     }
 
     /// Draws `[..shape, ..batch]`.
@@ -88,12 +98,32 @@ impl Categorical {
     pub fn log_prob(&self, value: &Tensor) -> Tensor {
         ensure!(value.dtype().is_integer(), DType, NAME, "a value is an integer index, not {}", value.dtype());
         let dtype = self.dtype();
-        self.log_shares(dtype.accumulator()).logs_at(value).to(dtype)
+        look_up(&self.log_chances(dtype.accumulator()), value).to(dtype)
     }
 
     /// The entropy, in nats.
     pub fn entropy(&self) -> Tensor {
         let dtype = self.dtype();
-        self.log_shares(dtype.accumulator()).outcomes().entropy_terms().sum_dim(-1).to(dtype)
+        self.outcomes(dtype.accumulator()).entropy_terms().sum_dim(-1).to(dtype)
     }
+}
+
+/// Picks from each row of `table` at `index`, which broadcasts with the rows.
+///
+/// Broadcasting the table would make its gradient hold a whole row for each index. So the dimensions along which one row
+/// serves several indices are moved last and joined, and each row is read once, at all its indices.
+#[track_caller]
+fn look_up(table: &Tensor, index: &Tensor) -> Tensor {
+    let (batch, classes) = (of_vectors(table).0, table.size(-1));
+    let shape = broadcast_shapes(NAME, index.shape(), batch);
+    let new_dims = shape.len() - batch.len();
+    let has_own_rows = |dim: &usize| *dim >= new_dims && batch[dim - new_dims] != 1;
+    let (own, shared): (Vec<usize>, Vec<usize>) = (0..shape.len()).partition(has_own_rows);
+    let count = |dims: &[usize]| dims.iter().map(|&dim| shape[dim]).product::<usize>();
+    let order = [&own[..], &shared[..]].concat();
+
+    let index = index.expand(&shape[..]).permute(&order);
+    let rows = table.reshape([count(&own), classes]);
+    let picked = rows.gather(1, &index.reshape([count(&own), count(&shared)]));
+    picked.reshape(index.shape()).movedim((0..order.len()).collect::<Vec<_>>(), &order)
 }

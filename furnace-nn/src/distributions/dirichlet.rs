@@ -8,8 +8,8 @@ use super::gamma::log_standard_gamma;
 use super::interface::{distribution, of_numbers, of_vectors};
 use super::parameter::{Parameter, parameters, vectors};
 use super::precision::{exactly, in_f64, promoted, result_dtype, share_draws, widened};
-use super::shares::Shares;
-use super::stirling::{Deviance, entropy_term, lgamma_remainder};
+use super::shares::{Shares, shares};
+use super::stirling::{Deviance, entropy_term, is_seen_moderate, lgamma_remainder};
 use super::support::{drawn_shape, expect_event, log_for_power};
 use crate::float_limits::FloatLimits;
 
@@ -54,24 +54,30 @@ impl Dirichlet {
         expect_event("Dirichlet", value, size);
         let tolerance = sum_tolerance(value.dtype(), size).max(sum_tolerance(self.concentration.dtype(), size));
         let ([a, x], dtype) = widened([&self.concentration, value]);
-        let [exact_a, exact_x] = exactly([&a, &x]);
+        let [exact_x] = exactly([&x]);
         let surplus = exact_x.sum_keepdim(-1) - 1;
         let outside = value.lt(0).any_keepdim(-1) | surplus.detach().abs().gt(tolerance);
 
-        let working = dtype.accumulator();
         let x = x.masked_fill(&outside, 1);
-        let total = exact_a.sum_keepdim(-1);
-        let deviance = Deviance::new(&exact_a, &(exact_x * &total - &exact_a), working);
-        let terms = share_term(&a, &total, &x, &log_for_power(&x, &(&a - 1)), deviance);
-        // The second part is 0 on the simplex. Across it, it gives the derivatives of the textbook formula.
-        let rest = lgamma_remainder(&total) + surplus.masked_fill(&outside, 0) * total;
-        (terms.sum_keepdim(-1) + rest.to(working)).to(dtype).masked_fill(&outside, f64::NEG_INFINITY).squeeze(-1)
+        let log_x = log_for_power(&x, &(&a - 1));
+        let log_prob = if is_seen_moderate(&a) {
+            ((&a - 1) * log_x).sum_keepdim(-1) - log_normalizer(&a)
+        } else {
+            let [exact_a] = exactly([&a]);
+            let total = exact_a.sum_keepdim(-1);
+            let deviance = Deviance::new(&exact_a, &(exact_x * &total - &exact_a), a.dtype());
+            let terms = share_term(&a, &total, &x, &log_x, deviance);
+            // The second part is 0 on the simplex. Across it, it gives the derivatives of the textbook formula.
+            let rest = lgamma_remainder(&total) + surplus.masked_fill(&outside, 0) * total;
+            terms.sum_keepdim(-1) + rest.to(a.dtype())
+        };
+        log_prob.to(dtype).masked_fill(&outside, f64::NEG_INFINITY).squeeze(-1)
     }
 
     /// The mean.
     pub fn mean(&self) -> Tensor {
         let ([a], dtype) = widened([&self.concentration]);
-        Shares::of(&a).values().to(dtype)
+        shares(&a).to(dtype)
     }
 
     /// The variance of each share.
@@ -92,6 +98,11 @@ impl Dirichlet {
 #[track_caller]
 fn draw(concentration: &Tensor, shape: impl Ints) -> Tensor {
     log_standard_gamma(concentration.expand(drawn_shape(shape, concentration))).softmax(-1)
+}
+
+/// The logarithm of the integral of the product of `x^(a - 1)` over the simplex. It keeps the last dimension.
+fn log_normalizer(a: &Tensor) -> Tensor {
+    a.lgamma().sum_keepdim(-1) - a.sum_keepdim(-1).lgamma()
 }
 
 /// How far from 1 the sum of `size` shares may be. Shares in `f64` have often come from `f32`, so they get its tolerance.
@@ -156,13 +167,17 @@ impl Beta {
         // `1 - x` has lost the digits of a small `x`, so neither its logarithm nor the gap is made from it alone.
         let log_x = log_for_power(&x, &(&a - 1));
         let log_complement = (-x.masked_fill(&(x.eq(1) & b.eq(1)), 0)).log1p();
-        let [exact_a, exact_b, exact_x] = exactly([&a, &b, &x]);
-        let gap = &exact_b * &exact_x - (1 - exact_x) * &exact_a;
-
-        let total = &exact_a + &exact_b;
-        let first = share_term(&a, &total, &x, &log_x, Deviance::new(&exact_a, &gap, a.dtype()));
-        let second = share_term(&b, &total, &(1 - &x), &log_complement, Deviance::new(&exact_b, &-gap, a.dtype()));
-        (first + second + lgamma_remainder(&total).to(a.dtype())).to(dtype).masked_fill(&outside, f64::NEG_INFINITY)
+        let log_prob = if is_seen_moderate(&a) && is_seen_moderate(&b) {
+            (&a - 1) * log_x + (&b - 1) * log_complement - log_beta(&a, &b)
+        } else {
+            let [exact_a, exact_b, exact_x] = exactly([&a, &b, &x]);
+            let gap = &exact_b * &exact_x - (1 - exact_x) * &exact_a;
+            let total = &exact_a + &exact_b;
+            let first = share_term(&a, &total, &x, &log_x, Deviance::new(&exact_a, &gap, a.dtype()));
+            let second = share_term(&b, &total, &(1 - &x), &log_complement, Deviance::new(&exact_b, &-gap, a.dtype()));
+            first + second + lgamma_remainder(&total).to(a.dtype())
+        };
+        log_prob.to(dtype).masked_fill(&outside, f64::NEG_INFINITY)
     }
 
     /// The mean.
@@ -183,6 +198,11 @@ impl Beta {
     /// The entropy, in nats.
     pub fn entropy(&self) -> Tensor {
         let ([a, b], dtype) = widened([&self.concentration1, &self.concentration0]);
+        if is_seen_moderate(&a) && is_seen_moderate(&b) {
+            let total = &a + &b;
+            let by_digammas = (&total - 2) * total.digamma() - (&a - 1) * a.digamma() - (&b - 1) * b.digamma();
+            return (log_beta(&a, &b) + by_digammas).to(dtype);
+        }
         let total = a.to(DType::F64) + b.to(DType::F64);
         (entropy_term(&a, 1) + entropy_term(&b, 1) - entropy_term(&total, 2).to(a.dtype())).to(dtype)
     }
@@ -195,6 +215,11 @@ impl Beta {
     pub(super) fn concentration(&self, dtype: DType) -> Tensor {
         stack([self.concentration1.cast(dtype), self.concentration0.cast(dtype)], -1)
     }
+}
+
+/// [`log_normalizer`] for two shares.
+fn log_beta(a: &Tensor, b: &Tensor) -> Tensor {
+    a.lgamma() + b.lgamma() - (a + b).lgamma()
 }
 
 /// `a / (a + b)` and `b / (a + b)`. Halving keeps the sum from overflowing.

@@ -133,7 +133,7 @@ impl Empirical {
             Odds::Probs { .. } => log_or_impossible(&(equal * self.choice.chances(DType::F64)).sum_dim(-1)),
             // These weights can be too small for any float.
             Odds::Logits { .. } => {
-                let logs = self.choice.log_shares(dtype.accumulator()).logs();
+                let logs = self.choice.log_chances(dtype.accumulator());
                 let matching = logs.masked_fill(&!equal, f64::NEG_INFINITY);
                 let impossible = matching.eq(f64::NEG_INFINITY).all_dim(-1);
                 let log_sum = matching.masked_fill(&impossible.unsqueeze(-1), 0).logsumexp_dim(-1);

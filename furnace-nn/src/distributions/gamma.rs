@@ -8,7 +8,7 @@ use super::incomplete_gamma::{log_quantile_slope, regularized_lower};
 use super::interface::{distribution, of_numbers};
 use super::parameter::{Parameter, parameters};
 use super::precision::{exactly, in_f64, positive_draws, widened};
-use super::stirling::{Deviance, entropy_term};
+use super::stirling::{Deviance, entropy_term, is_seen_small};
 use super::support::{drawn_shape, log_for_power, standard_exponential};
 
 /// The distribution with a density proportional to `x^(concentration - 1) exp(-rate x)`.
@@ -58,10 +58,13 @@ impl Gamma {
         let ([a, rate, x], dtype) = widened([&self.concentration, &self.rate, &value.masked_fill(&outside, 1)]);
         let exponent = &a - 1;
         let log_x = log_for_power(&x, &exponent);
-        let textbook = exponent * &log_x - &x * &rate + (rate.log() * &a - a.lgamma());
-        let [exact_a, rate, x] = exactly([&a, &rate, &x]);
-        let deviance = Deviance::new(&exact_a, &(x * rate - &exact_a), a.dtype());
-        deviance.gamma_log_density(&a, &log_x, textbook).to(dtype).masked_fill(&outside, f64::NEG_INFINITY)
+        let mut log_prob = exponent * &log_x - &x * &rate + (rate.log() * &a - a.lgamma());
+        if !is_seen_small(&a) {
+            let [exact_a, rate, x] = exactly([&a, &rate, &x]);
+            let deviance = Deviance::new(&exact_a, &(x * rate - &exact_a), a.dtype());
+            log_prob = deviance.gamma_log_density(&a, &log_x, log_prob);
+        }
+        log_prob.to(dtype).masked_fill(&outside, f64::NEG_INFINITY)
     }
 
     /// The probability of a draw that is at most each value. It is good to nine digits.

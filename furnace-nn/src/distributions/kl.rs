@@ -4,12 +4,12 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
-use furnace_core::internal::ensure;
-use furnace_core::{DType, Tensor, where_};
+use furnace_core::internal::{ensure, is_seen_within};
+use furnace_core::{Tensor, where_};
 
 use super::interface::of_vectors;
-use super::precision::{exactly, in_f64, result_dtype, widened};
-use super::stirling::{Deviance, remainder_above_tangent};
+use super::precision::{ORDINARY, exactly, result_dtype, widened};
+use super::stirling::{Deviance, is_seen_moderate, is_seen_small, remainder_above_tangent};
 use super::support::{half_gap, tail_quotient};
 use super::uniform::Interval;
 use super::{
@@ -91,6 +91,10 @@ divergences! {
     };
     |p: Gamma, q: Gamma| {
         let ([a, p_rate, b, q_rate], dtype) = widened([&p.concentration, &p.rate, &q.concentration, &q.rate]);
+        let ratio = &q_rate / &p_rate;
+        if is_seen_moderate(&a) && is_seen_moderate(&b) && is_seen_within(&ratio, ORDINARY) {
+            return (above_tangent(&b, &a) - b * ratio.log() + a * (ratio - 1)).to(dtype);
+        }
         let log_ratio_of_means = a.log() - p_rate.log() - (b.log() - q_rate.log());
         let [exact_a, p_rate, exact_b, q_rate] = exactly([&a, &p_rate, &b, &q_rate]);
         let gap = q_rate / p_rate * exact_a - &exact_b;
@@ -99,18 +103,22 @@ divergences! {
     |p: Exponential, q: Gamma| kl_divergence(&p.as_gamma(), q);
     |p: Gamma, q: Exponential| kl_divergence(p, &q.as_gamma());
     |p: Beta, q: Beta| {
-        between_dirichlets(&p.concentration(DType::F64), &q.concentration(DType::F64), p.dtype().promote(q.dtype()))
+        let dtype = p.dtype().promote(q.dtype());
+        between_dirichlets(&p.concentration(dtype.accumulator()), &q.concentration(dtype.accumulator())).to(dtype)
     };
     |p: Dirichlet, q: Dirichlet| {
         expect_same_event(p.concentration(), q.concentration());
-        let ([a, b], dtype) = in_f64([p.concentration(), q.concentration()]);
-        between_dirichlets(&a, &b, dtype)
+        let ([a, b], dtype) = widened([p.concentration(), q.concentration()]);
+        between_dirichlets(&a, &b).to(dtype)
     };
     |p: Poisson, q: Poisson| {
         let ([p_rate, q_rate], dtype) = widened([&p.rate, &q.rate]);
         let absent = p_rate.eq(0);
         let log_ratio = q_rate.masked_fill(&absent, 1).log() - p_rate.masked_fill(&absent, 1).log();
         let direct = &q_rate - &p_rate - &p_rate * log_ratio;
+        if is_seen_small(&p_rate) {
+            return direct.to(dtype);
+        }
         let [p_rate, q_rate] = exactly([&p_rate, &q_rate]);
         // A rate of 0 is near no other.
         let gap = (q_rate - &p_rate).masked_fill(&absent, -1);
@@ -125,8 +133,8 @@ divergences! {
     |p: Categorical, q: Categorical| {
         expect_same_event(p.0.given(), q.0.given());
         let dtype = result_dtype(&[p.0.given(), q.0.given()]);
-        let q_logs = q.log_shares(dtype.accumulator()).logs();
-        p.log_shares(dtype.accumulator()).outcomes().divergence_terms(&q_logs).sum_dim(-1).to(dtype)
+        let q_logs = q.log_chances(dtype.accumulator());
+        p.outcomes(dtype.accumulator()).divergence_terms(&q_logs).sum_dim(-1).to(dtype)
     };
     |p: MultivariateNormal, q: MultivariateNormal| {
         expect_same_event(p.loc(), q.loc());
@@ -161,6 +169,11 @@ fn exponential_by_scales(p: &Tensor, q: &Tensor) -> Tensor {
 /// `p / q - 1` and `ln(p / q)`, accurately where the two are close, and also where their ratio underflows.
 #[track_caller]
 fn compare_scales(p: &Tensor, q: &Tensor) -> (Tensor, Tensor) {
+    let ratio = p / q;
+    if is_seen_within(&ratio, ORDINARY) {
+        // Both come from one rounded ratio, so its error cancels where they do.
+        return (&ratio - 1, ratio.log());
+    }
     let excess = (p - q) / q;
     let is_far = excess.detach().abs().gt(0.5);
     let log_ratio = where_(&is_far, p.log() - q.log(), excess.masked_fill(&is_far, 0).log1p());
@@ -176,9 +189,27 @@ fn gamma_by_means(b: &Tensor, gap: &Tensor, log_ratio: &Tensor) -> Tensor {
     Deviance::new(b, gap, dtype).or(gap.to(dtype) - b.to(dtype) * log_ratio)
 }
 
-/// The divergence, in `dtype`, of the Dirichlet distribution with concentration `a` from that with `b`. Those are in `f64`.
+/// The divergence of the Dirichlet distribution with concentration `a` from that with `b`.
 #[track_caller]
-fn between_dirichlets(a: &Tensor, b: &Tensor, dtype: DType) -> Tensor {
+fn between_dirichlets(a: &Tensor, b: &Tensor) -> Tensor {
+    // The textbook formula subtracts terms that grow with the totals, so it takes those in `f64`.
+    if is_seen_moderate(a) && is_seen_moderate(b) {
+        let of_shares = above_tangent(b, a).sum_dim(-1);
+        let [a_total, b_total] = exactly([a, b]).map(|x| x.sum_dim(-1));
+        return of_shares - above_tangent(&b_total, &a_total).to(a.dtype());
+    }
+    between_any_dirichlets(a, b)
+}
+
+/// How far `lgamma` at `b` lies above its tangent at `a`.
+#[track_caller]
+fn above_tangent(b: &Tensor, a: &Tensor) -> Tensor {
+    (a - b) * a.digamma() + (b.lgamma() - a.lgamma())
+}
+
+#[track_caller]
+fn between_any_dirichlets(narrow_a: &Tensor, narrow_b: &Tensor) -> Tensor {
+    let [a, b] = &exactly([narrow_a, narrow_b]);
     let a_total = a.sum_keepdim(-1);
     let b_total = b.sum_keepdim(-1);
     // Where the means are equal, so are these two products. Dividing by a power of 2 is exact, and keeps them from overflowing.
@@ -186,18 +217,16 @@ fn between_dirichlets(a: &Tensor, b: &Tensor, dtype: DType) -> Tensor {
     let scaled_total = &a_total / &unit;
     let gap = (a * (&b_total / unit) - b * &scaled_total) / scaled_total;
 
-    let working = dtype.accumulator();
-    let narrow_a = a.to(working);
-    let narrow_b = b.to(working);
+    let working = narrow_a.dtype();
     let log_ratio = narrow_a.log() - narrow_b.log() + (b_total.log() - a_total.log()).to(working);
     let by_means = gamma_by_means(b, &gap, &log_ratio).sum_dim(-1);
 
     // The remainder of the largest share can nearly cancel that of the total, so those two are taken in `f64`.
-    let remainders = remainder_above_tangent(&narrow_b, &narrow_a);
+    let remainders = remainder_above_tangent(narrow_b, narrow_a);
     let leader = a.argmax_keepdim(-1).expand([of_vectors(&remainders).0, &[1]].concat());
     let [a_leader, b_leader] = [a, b].map(|x| x.expand_as(&remainders).gather(-1, &leader));
     let of_leader = remainder_above_tangent(&b_leader, &a_leader) - remainder_above_tangent(&b_total, &a_total);
-    (by_means + remainders.scatter(-1, &leader, of_leader.to(working)).sum_dim(-1)).to(dtype)
+    by_means + remainders.scatter(-1, &leader, of_leader.to(working)).sum_dim(-1)
 }
 
 #[track_caller]

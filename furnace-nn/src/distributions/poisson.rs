@@ -8,7 +8,7 @@ use super::checks::{Checks, constructors, is_not_negative};
 use super::interface::{distribution, of_numbers};
 use super::parameter::{Parameter, parameters};
 use super::precision::{exactly, finite_draws, promoted, widened};
-use super::stirling::Deviance;
+use super::stirling::{Deviance, is_seen_small};
 use super::support::{drawn_shape, log_for_power};
 
 /// The distribution of the number of events that come at a steady rate. Counts are floats.
@@ -61,10 +61,12 @@ impl Poisson {
         // As a function of the rate, this is the density of a gamma distribution.
         let a = &k + 1;
         let log_rate = log_for_power(&rate, &k);
-        let textbook = &k * &log_rate - &rate - a.lgamma();
-        let [rate, k] = exactly([&rate, &k]);
-        let deviance = Deviance::new(&(&k + 1), &(rate - k - 1), a.dtype());
-        let log_prob = deviance.gamma_log_density(&a, &log_rate, textbook);
+        let mut log_prob = &k * &log_rate - &rate - a.lgamma();
+        if !is_seen_small(&a) {
+            let [rate, k] = exactly([&rate, &k]);
+            let deviance = Deviance::new(&(&k + 1), &(rate - k - 1), a.dtype());
+            log_prob = deviance.gamma_log_density(&a, &log_rate, log_prob);
+        }
         log_prob.to(dtype).masked_fill(&outside, f64::NEG_INFINITY)
     }
 

@@ -1,9 +1,14 @@
 //! The dtypes that formulas are computed in, and the way back to the dtype of their results.
 
+use std::ops::RangeInclusive;
+
 use furnace_core::{DType, Tensor};
 
 use super::parameter::Parameter;
 use crate::float_limits::FloatLimits;
+
+/// Sizes whose first few powers, which derivatives pass through, are far from the ends of the range of `f32`.
+pub(super) const ORDINARY: RangeInclusive<f64> = 1e-9..=1e9;
 
 /// What a formula reads: a parameter or a value.
 pub(super) trait Input {

@@ -4,10 +4,10 @@
 //! the largest, the *leader*, and the total is kept as `1 + rest`. The leader's share then has the logarithm `-log1p(rest)`,
 //! and its derivatives do not cancel either.
 
-use furnace_core::internal::broadcast_shapes;
-use furnace_core::{DType, Tensor};
+use furnace_core::Tensor;
+use furnace_core::internal::is_seen_within;
 
-use super::interface::of_vectors;
+use super::precision::ORDINARY;
 use super::support::{Outcomes, log_or_impossible};
 
 pub(super) struct Shares {
@@ -20,14 +20,10 @@ pub(super) struct Shares {
 }
 
 impl Shares {
-    fn new(ratios: &Tensor, leader: Tensor) -> Shares {
-        let others = ratios.scatter(-1, &leader, 0);
-        Shares { rest: others.sum_keepdim(-1), others, leader }
-    }
-
     pub(super) fn of(weights: &Tensor) -> Shares {
         let (largest, leader) = weights.max_keepdim(-1);
-        Shares::new(&(weights / largest), leader)
+        let others = (weights / largest).scatter(-1, &leader, 0);
+        Shares { rest: others.sum_keepdim(-1), others, leader }
     }
 
     pub(super) fn values(&self) -> Tensor {
@@ -40,60 +36,23 @@ impl Shares {
     }
 }
 
-/// Shares, with what their logarithms need.
-pub(super) struct LogShares {
-    shares: Shares,
-    /// The logarithm of each weight over the leader's. The leader's own is 0, and is set to that before use, since its two
-    /// parts would cancel in a derivative.
-    log_ratios: Tensor,
+/// The shares by a plain division, if all are seen to be far enough from 0 and from 1 for that.
+fn plain_shares(weights: &Tensor) -> Option<Tensor> {
+    let shares = weights / weights.sum_keepdim(-1);
+    is_seen_within(&shares, *ORDINARY.start()..=0.99).then_some(shares)
 }
 
-impl LogShares {
-    pub(super) fn of(weights: &Tensor) -> LogShares {
-        let (largest, leader) = weights.max_keepdim(-1);
-        let log_ratios = log_or_impossible(weights) - largest.log();
-        LogShares { shares: Shares::new(&(weights / largest), leader), log_ratios }
-    }
-
-    pub(super) fn from_logits(logits: &Tensor) -> LogShares {
-        let (largest, leader) = logits.max_keepdim(-1);
-        let log_ratios = logits - largest;
-        LogShares { shares: Shares::new(&log_ratios.exp(), leader), log_ratios }
-    }
-
-    pub(super) fn logs(&self) -> Tensor {
-        self.log_ratios.scatter(-1, &self.shares.leader, 0) - self.shares.rest.log1p()
-    }
-
-    /// The logarithm of each row's share at `index`, which broadcasts with the rows.
-    #[track_caller]
-    pub(super) fn logs_at(&self, index: &Tensor) -> Tensor {
-        let picked = look_up(&self.log_ratios, index);
-        let is_leader = self.shares.leader.squeeze(-1).eq(index.to(DType::I64));
-        picked.masked_fill(&is_leader, 0) - self.shares.rest.squeeze(-1).log1p()
-    }
-
-    pub(super) fn outcomes(&self) -> Outcomes {
-        Outcomes { probs: self.shares.values(), logs: self.logs() }
-    }
+pub(super) fn shares(weights: &Tensor) -> Tensor {
+    plain_shares(weights).unwrap_or_else(|| Shares::of(weights).values())
 }
 
-/// Picks from each row of `table` at `index`, which broadcasts with the rows.
-///
-/// Broadcasting the table would make its gradient hold a whole row for each index. So the dimensions along which one row
-/// serves several indices are moved last and joined, and each row is read once, at all its indices.
-#[track_caller]
-fn look_up(table: &Tensor, index: &Tensor) -> Tensor {
-    let (batch, classes) = (of_vectors(table).0, table.size(-1));
-    let shape = broadcast_shapes("Categorical", index.shape(), batch);
-    let new_dims = shape.len() - batch.len();
-    let has_own_rows = |dim: &usize| *dim >= new_dims && batch[dim - new_dims] != 1;
-    let (own, shared): (Vec<usize>, Vec<usize>) = (0..shape.len()).partition(has_own_rows);
-    let count = |dims: &[usize]| dims.iter().map(|&dim| shape[dim]).product::<usize>();
-    let order = [&own[..], &shared[..]].concat();
-
-    let index = index.expand(&shape[..]).permute(&order);
-    let rows = table.reshape([count(&own), classes]);
-    let picked = rows.gather(1, &index.reshape([count(&own), count(&shared)]));
-    picked.reshape(index.shape()).movedim((0..order.len()).collect::<Vec<_>>(), &order)
+/// The shares, with their logarithms.
+pub(super) fn outcomes(weights: &Tensor) -> Outcomes {
+    if let Some(probs) = plain_shares(weights) {
+        return Outcomes { logs: probs.log(), probs };
+    }
+    let shares = Shares::of(weights);
+    // The leader's own ratio is set, since its two parts would cancel in a derivative.
+    let log_ratios = log_or_impossible(weights) - weights.gather(-1, &shares.leader).log();
+    Outcomes { probs: shares.values(), logs: log_ratios.scatter(-1, &shares.leader, 0) - shares.rest.log1p() }
 }

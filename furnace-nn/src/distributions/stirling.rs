@@ -2,8 +2,10 @@
 //!
 //! The textbook log density of a gamma distribution with concentration `a` subtracts terms of size `a ln a` to get a result of
 //! size `ln a`. With `lgamma(a) = a ln a - a + remainder`, the large terms gather into a [`Deviance`], which is 0 at the mean.
-//! A function with two forms computes both, and takes the better for each element. The other gets harmless arguments there.
+//! Where all parameters are seen to be small, only the textbook form is computed. Otherwise a function computes both forms, and
+//! takes the better for each element. The other gets harmless arguments there.
 
+use furnace_core::internal::is_seen_within;
 use furnace_core::{DType, Tensor, where_};
 
 use super::support::HALF_LOG_TAU;
@@ -13,11 +15,27 @@ fn large(a: &Tensor) -> f64 {
     if a.dtype() == DType::F64 { 100.0 } else { 8.0 }
 }
 
+/// Whether the direct forms are seen to be the better ones everywhere.
+pub(super) fn is_seen_small(a: &Tensor) -> bool {
+    is_seen_within(a, 0.0..=large(a))
+}
+
+/// Whether concentrations are also seen not to be so near the pole at 0 that differences of their `lgamma`s would cancel.
+pub(super) fn is_seen_moderate(a: &Tensor) -> bool {
+    is_seen_within(a, 0.01..=large(a))
+}
+
+/// A function of `a`, from its form for small arguments and that for large ones.
+fn by_size(a: &Tensor, direct: impl Fn(&Tensor) -> Tensor, series: impl Fn(&Tensor) -> Tensor) -> Tensor {
+    if is_seen_small(a) {
+        return direct(a);
+    }
+    where_(&a.gt(large(a)), series(a), direct(&a.clamp_max(2.0 * large(a))))
+}
+
 /// `lgamma(a) - a ln a + a`
 pub(super) fn lgamma_remainder(a: &Tensor) -> Tensor {
-    let small = a.clamp_max(2.0 * large(a));
-    let direct = small.lgamma() - (small.log() - 1) * small;
-    where_(&a.gt(large(a)), lgamma_remainder_series(a), direct)
+    by_size(a, |a| a.lgamma() - (a.log() - 1) * a, lgamma_remainder_series)
 }
 
 fn lgamma_remainder_series(a: &Tensor) -> Tensor {
@@ -28,26 +46,29 @@ fn lgamma_remainder_series(a: &Tensor) -> Tensor {
 
 /// `a (digamma(a) - ln a)`, which is `a` times the derivative of [`lgamma_remainder`], and lies between -1 and -1/2.
 fn digamma_remainder(a: &Tensor) -> Tensor {
-    let small = a.clamp_max(2.0 * large(a));
     // `digamma(a + 1)` leaves out the pole at 0, whose derivatives would overflow or cancel.
-    let direct = ((&small + 1).digamma() - small.log()) * small - 1;
-    let inverse = a.clamp_min(large(a)).reciprocal();
-    let series = (inverse.square() * (1.0 / 120.0) - 1.0 / 12.0) * inverse - 0.5;
-    where_(&a.gt(large(a)), series, direct)
+    let direct = |a: &Tensor| ((a + 1).digamma() - a.log()) * a - 1;
+    let series = |a: &Tensor| {
+        let inverse = a.clamp_min(large(a)).reciprocal();
+        (inverse.square() * (1.0 / 120.0) - 1.0 / 12.0) * inverse - 0.5
+    };
+    by_size(a, direct, series)
 }
 
 /// `a + lgamma(a) + (n - a) digamma(a)`. For `n = 1` it is the entropy of a gamma distribution with rate 1.
 pub(super) fn entropy_term(a: &Tensor, n: usize) -> Tensor {
     let n = n as f64;
-    let small = a.clamp_max(2.0 * large(a));
-    let direct = (n - &small) * small.digamma() + small.lgamma() + small;
-    let big = a.clamp_min(large(a));
-    let inverse = big.reciprocal();
-    let mut series = &inverse * (n / 120.0);
-    for coefficient in [-1.0 / 90.0, -n / 12.0, 1.0 / 6.0 - n / 2.0] {
-        series = (series + coefficient) * &inverse;
-    }
-    where_(&a.gt(large(a)), big.log() * (n - 0.5) + (0.5 + HALF_LOG_TAU) + series, direct)
+    let direct = |a: &Tensor| (n - a) * a.digamma() + a.lgamma() + a;
+    let series = |a: &Tensor| {
+        let a = a.clamp_min(large(a));
+        let inverse = a.reciprocal();
+        let mut series = &inverse * (n / 120.0);
+        for coefficient in [-1.0 / 90.0, -n / 12.0, 1.0 / 6.0 - n / 2.0] {
+            series = (series + coefficient) * &inverse;
+        }
+        a.log() * (n - 0.5) + (0.5 + HALF_LOG_TAU) + series
+    };
+    by_size(a, direct, series)
 }
 
 /// How far [`lgamma_remainder`] at `b` lies above its tangent at `a`. A divergence is this plus a [`Deviance`].

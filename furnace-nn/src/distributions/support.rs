@@ -1,6 +1,6 @@
 //! Small steps that many distributions share.
 
-use furnace_core::internal::{batches_of, ensure, sizes};
+use furnace_core::internal::{batches_of, ensure, is_seen_within, sizes};
 use furnace_core::{Ints, Tensor, where_};
 
 /// `ln(2π) / 2`
@@ -41,8 +41,13 @@ pub(super) fn half_gap(x: &Tensor, loc: &Tensor) -> Tensor {
 /// There it has no derivative: the function's slope of 0 times the quotient's, which can be infinite, would be NaN.
 #[track_caller]
 pub(super) fn tail_quotient(gap: &Tensor, scale: &Tensor) -> Tensor {
-    let quotient = gap.detach() / scale.detach();
-    let is_far = quotient.abs().gt(500);
+    const FAR: f64 = 500.0;
+    let quotient = gap / scale;
+    if is_seen_within(&quotient, -FAR..=FAR) {
+        return quotient;
+    }
+    let quotient = quotient.detach();
+    let is_far = quotient.abs().gt(FAR);
     where_(&is_far, quotient, gap.masked_fill(&is_far, 0) / scale)
 }
 

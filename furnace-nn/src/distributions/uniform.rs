@@ -1,12 +1,12 @@
 //! The uniform distribution.
 
-use furnace_core::internal::{batches_of, operand};
+use furnace_core::internal::{batches_of, is_seen_within, operand};
 use furnace_core::{DType, Ints, Operand, Tensor, Tree, where_};
 
 use super::checks::{Checks, constructors};
 use super::interface::{distribution, of_numbers};
 use super::parameter::{Parameter, parameters};
-use super::precision::{promoted, result_dtype, widened};
+use super::precision::{ORDINARY, promoted, result_dtype, widened};
 use super::support::{drawn_shape, tail_quotient};
 use crate::float_limits::FloatLimits;
 
@@ -70,9 +70,14 @@ impl Uniform {
     #[track_caller]
     pub fn rsample(&self, shape: impl Ints) -> Tensor {
         let ([low, high], dtype) = widened([&self.low, &self.high]);
-        let Interval { unit, low, width } = Interval::new(&low, &high);
         let _batches = batches_of(&[&low, &high]);
-        let draws = (low.like().rand(drawn_shape(shape, &low)) * width + low) * unit;
+        let fractions = low.like().rand(drawn_shape(shape, &low));
+        let draws = &fractions * (&high - &low) + &low;
+        if dtype == draws.dtype() && is_seen_within(&(&high - &draws), f64::MIN_POSITIVE..=*ORDINARY.end()) {
+            return draws;
+        }
+        let Interval { unit, low, width } = Interval::new(&low, &high);
+        let draws = (fractions * width + low) * unit;
         // Rounding can reach the end that is left out.
         let last = float_below(&high, dtype);
         where_(&draws.le(&last), draws, last).to(dtype)
