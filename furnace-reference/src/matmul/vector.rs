@@ -1,24 +1,24 @@
 //! Products of a matrix and a vector. They read each element once, so packing would only double their cost.
 
 use super::Update;
-use crate::matrix::Mat;
+use crate::matrix::{Mat, blocks};
 use crate::simd::{Real, Vector, vectorized};
 
 /// Rows that share one pass over the vector. Threads must cut between such groups, or the order of the sums would change.
 pub(super) const GROUP: usize = 4;
 
 vectorized!(
-    /// Updates `out[i]` with the dot product of `x` and row `i` of `matrix`, whose rows are contiguous.
+    /// Updates `out[i]` with the dot product of `x` and row `i` of `matrix`, whose rows are contiguous and not empty.
     pub(super) fn dot_rows<T: Real>(out: &mut [T], matrix: Mat<T>, x: &[T], update: Update)
     where
         V: Vector<Elem = T>,
     {
         let (groups, rest) = out.as_chunks_mut::<GROUP>();
         for (index, group) in groups.iter_mut().enumerate() {
-            dot_group::<V, GROUP, 2>(group, matrix.block(index * GROUP.., ..), x, update);
+            dot_in_runs::<V, GROUP, 2>(group, matrix.block(index * GROUP.., ..), x, update);
         }
         for (index, single) in rest.iter_mut().enumerate() {
-            dot_group::<V, 1, 4>(
+            dot_in_runs::<V, 1, 4>(
                 std::array::from_mut(single),
                 matrix.block(groups.len() * GROUP + index.., ..),
                 x,
@@ -34,6 +34,20 @@ pub(crate) fn dot<V: Vector>(a: &[V::Elem], b: &[V::Elem]) -> V::Elem {
     let mut sum = [Real::of(0.0)];
     dot_group::<V, 1, 2>(&mut sum, Mat::from_row(a), b, Update::Set);
     sum[0]
+}
+
+/// Sums a long row in runs. In one run, each lane's rounding error would grow with the whole length.
+#[inline(always)]
+fn dot_in_runs<V: Vector, const ROWS: usize, const CHAINS: usize>(
+    out: &mut [V::Elem; ROWS],
+    matrix: Mat<V::Elem>,
+    x: &[V::Elem],
+    update: Update,
+) {
+    for terms in blocks(x.len(), 256 * CHAINS * V::LANES) {
+        let update = update.after(terms.start);
+        dot_group::<V, ROWS, CHAINS>(out, matrix.block(.., terms.clone()), &x[terms], update);
+    }
 }
 
 /// Keeps `CHAINS` independent sums for each row, to hide the latency of an addition.
