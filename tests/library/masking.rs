@@ -60,7 +60,7 @@ fn every_kind_of_choice_masks() {
 #[test]
 fn a_zero_from_arithmetic_is_not_masked() {
     assert!(grad(|x| x.sqrt().square(), &tensor(0.0)).item().is_nan());
-    assert!(grad(|x| x.sqrt() * 0, &tensor(0.0)).item().is_nan());
+    assert!(grad(|x| x.sqrt() * 0.0, &tensor(0.0)).item().is_nan());
     // One use is masked out, but the other is not.
     let both = |x: &Tensor| {
         let root = x.sqrt();

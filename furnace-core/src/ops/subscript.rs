@@ -261,8 +261,8 @@ impl Selection {
         let mut positions = (by_tensors + layout.offset()).with_ones_at(rank, count - lookup.dim);
         for (place, &dim) in others.enumerate() {
             let later = count - place - 1 + if place < lookup.dim { rank } else { 0 };
-            positions =
-                positions + (x.device().indices(self.shape[dim]) * layout.strides()[dim]).with_ones_at(1, later);
+            let offsets = (x.device().indices(self.shape[dim]) * layout.strides()[dim]).with_ones_at(1, later);
+            positions = &positions + offsets;
         }
         positions
     }

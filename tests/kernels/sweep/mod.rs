@@ -142,7 +142,8 @@ fn faults(operation: &Operation, format: Format, values: Values, generator: &mut
             true => needed.iter().all(|lower| lower.iter().skip(at % count).step_by(count).all(|&value| fits(value))),
             false => true,
         };
-        let overflows = |value: &f64| !fits(*value) && !(values == Values::Masked && *value == f64::NEG_INFINITY);
+        let is_mask = |value: f64| values == Values::Masked && value == f64::NEG_INFINITY;
+        let overflows = |value: &f64| !fits(*value) && !is_mask(*value);
         if order > 0 && !is_pointwise && needed.iter().flatten().any(overflows) {
             continue;
         }
