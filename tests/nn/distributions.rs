@@ -187,7 +187,7 @@ fn classes_broadcast_with_the_batch() {
         assert_near(&log_prob(&logits), &by_mask(&logits), 1e-14);
         assert_near(&grad(|x| log_prob(x).sum(), &logits), &grad(|x| by_mask(x).sum(), &logits), 1e-13);
     }
-    assert!(catch(|| Categorical::from_logits(&logits).log_prob(&tensor([0, 5, 0]))).is_err());
+    assert!(catch(|| Categorical::from_logits(&logits).log_prob(&tensor([0, 5, 0])).to_vec::<f64>()).is_err());
 }
 
 #[test]

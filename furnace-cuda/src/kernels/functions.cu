@@ -212,3 +212,5 @@ template <class T> INLINE T Polygamma(T argument, T order) {
 
 }
 
+// A factor that keeps the squares of values up to `largest` from overflowing in `f64`, and from underflowing unless `eps` hides them.
+INLINE f64 scale_for_squares(f64 largest, f64 eps) { return largest > 1e100 ? 1e-200 : largest < 1e-100 && eps < 1e-200 ? 1e200 : 1; }

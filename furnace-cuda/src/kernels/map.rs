@@ -15,7 +15,7 @@ pub(crate) const PACK_WIDTH: usize = 4;
 pub(crate) const WORTH_PACKING: usize = 1024;
 
 arguments! {
-    pub(crate) struct Elementwise<N> { operands: [Operand; N], walk: Axes<N>, reporter: Reporter, eps: f64 }
+    pub(crate) struct Elementwise<N> { operands: [Operand; N], walk: Axes<N>, reporter: Reporter }
 
     struct Sequence { output: u64, count: u64, start: Operand, step: Operand }
 }

@@ -5,7 +5,10 @@ template <class I, class T, bool center, class A> INLINE void layer_norm(const A
         auto get = [&](int operand, I at) { return line.template get<T>(operand, at); };
         F mean = center ? line.sum([&](I at) { return get(1, at); }) / (F)a.length : 0;
         // In `f64`, no square of an `f32` overflows or underflows.
-        F rstd = rsqrt(line.sum([&](I at) { return fn::Square((f64)(get(1, at) - mean)); }) / a.length + a.constant);
+        f64 scale = 1;
+        if constexpr (sizeof(F) == 8) scale = scale_for_squares(line.largest([&](I at) { return fabs(get(1, at) - mean); }), a.constant);
+        f64 squares = line.sum([&](I at) { return fn::Square((get(1, at) - mean) * scale); });
+        F rstd = rsqrt(squares / a.length + a.constant * scale * scale) * scale;
         line.for_each([&](I at) { line.template set<T>(0, at, fma((get(1, at) - mean) * rstd, get(2, at), get(3, at))); });
         line.set_once(4, mean);
         line.set_once(5, rstd);
@@ -25,20 +28,16 @@ template <class I, class T, bool center, class A> INLINE void layer_norm_backwar
     });
 }
 
-// [y, x, weight, bias, mean, variance]
+// [y, x, weight, bias, mean, rstd]
 template <class I, int W, class T, class A> INLINE void batch_norm(const A& a) {
     typedef Wide<T> F;
-    map<I, W, T, T, T, T, F, F>(a, [&](F x, F weight, F bias, F mean, F variance) {
-        return fma((x - mean) * rsqrt(variance + (F)a.eps), weight, bias);
-    });
+    map<I, W, T, T, T, T, F, F>(a, [&](F x, F weight, F bias, F mean, F rstd) { return fma((x - mean) * rstd, weight, bias); });
 }
 
-// [dx, dy, x, weight, mean, variance, dweight, dbias, the number of elements in a channel]
+// [dx, dy, x, weight, mean, rstd, dweight, dbias, the number of elements in a channel]
 template <class I, int W, class T, class A> INLINE void batch_norm_backward(const A& a) {
     typedef Wide<T> F;
-    map<I, W, T, T, T, T, F, F, F, F, F>(a, [&](F dy, F x, F weight, F mean, F variance, F dweight, F dbias, F count) {
-        F rstd = rsqrt(variance + (F)a.eps);
+    map<I, W, T, T, T, T, F, F, F, F, F>(a, [&](F dy, F x, F weight, F mean, F rstd, F dweight, F dbias, F count) {
         return (dy - fma((x - mean) * rstd, dweight, dbias) / count) * (rstd * weight);
     });
 }
-

@@ -52,8 +52,8 @@ pub(super) fn layer_backward(
         (rows(queue, dx)?, rows(queue, dy)?, rows(queue, x)?, rows(queue, mean)?, rows(queue, rstd)?);
     let (last, dtype) = (dx.rank() - 1, Parameter::Type(x.dtype));
     lines::launch(queue, &LAYER_NORM_BACKWARD, center, 0.0, last, [&dx, &dy, &x, weight, &mean, &rstd])?;
-    let (parameters, operands) = ([Parameter::flag(false), dtype, dtype], [dweight, &dy, &x, &mean, &rstd]);
-    reduce::launch(queue, &NORM_GRADIENTS, &parameters, !(1 << last), operands, dbias.address(), 0.0)
+    let (parameters, operands) = ([dtype, dtype], [dweight, &dy, &x, &mean, &rstd]);
+    reduce::launch(queue, &NORM_GRADIENTS, &parameters, !(1 << last), operands, dbias.address())
 }
 
 /// All dimensions but the channels.
@@ -72,8 +72,9 @@ pub(super) fn batch(
 ) -> Result<()> {
     let [weight, bias, mean, variance] = [weight, bias, mean, variance].map(|vector| per_channel(vector, x));
     let dtype = [Parameter::Type(x.dtype)];
-    reduce::launch(queue, &MOMENTS, &dtype, OVER_A_CHANNEL, [&mean, x], variance.address(), 0.0)?;
-    map::launch(queue, &BATCH_NORM, dtype, &[y, x, &weight, &bias, &mean, &variance], |arguments| arguments.eps = eps)
+    reduce::launch(queue, &MOMENTS, &dtype, OVER_A_CHANNEL, [&mean, x], variance.address())?;
+    let rstd = reduce::reciprocal_deviation(queue, OVER_A_CHANNEL, eps, [x, &mean, &variance])?;
+    map::launch(queue, &BATCH_NORM, dtype, &[y, x, &weight, &bias, &mean, &rstd], |_| ())
 }
 
 pub(super) fn batch_backward(
@@ -89,12 +90,12 @@ pub(super) fn batch_backward(
     let [weight, mean, variance, by_weight, by_bias] =
         [weight, mean, variance, &sums[0], &sums[1]].map(|vector| per_channel(vector, x));
     let (dtype, count) = (Parameter::Type(x.dtype), x.numel() / x.shape[1].max(1));
-    let (parameters, operands) =
-        ([Parameter::flag(true), dtype, Parameter::Type(wide)], [&by_weight, dy, x, &mean, &variance]);
-    reduce::launch(queue, &NORM_GRADIENTS, &parameters, OVER_A_CHANNEL, operands, by_bias.address(), eps)?;
+    let rstd = reduce::reciprocal_deviation(queue, OVER_A_CHANNEL, eps, [x, &mean, &variance])?;
+    let (parameters, operands) = ([dtype, Parameter::Type(wide)], [&by_weight, dy, x, &mean, &rstd]);
+    reduce::launch(queue, &NORM_GRADIENTS, &parameters, OVER_A_CHANNEL, operands, by_bias.address())?;
     let count = View::number(Operand::number(bits_of(count.into(), wide)), wide);
-    let operands = [dx, dy, x, &weight, &mean, &variance, &by_weight, &by_bias, &count];
-    map::launch(queue, &BATCH_NORM_BACKWARD, [dtype], &operands, |arguments| arguments.eps = eps)?;
+    let operands = [dx, dy, x, &weight, &mean, &rstd, &by_weight, &by_bias, &count];
+    map::launch(queue, &BATCH_NORM_BACKWARD, [dtype], &operands, |_| ())?;
     copy(queue, dweight, &sums[0])?;
     copy(queue, dbias, &sums[1])
 }

@@ -24,3 +24,22 @@ template <class I, bool from_parts, class R, class A> INLINE void reduce(const A
     });
 }
 
+// [rstd, x, mean, variance]: `1 / sqrt(variance + eps)`. It reads `x` only where the variance has overflowed or underflowed.
+template <class I, class T, class A> INLINE void reciprocal_deviation(const A& a) {
+    typedef Wide<T> F;
+    for_each_in_team(a.team, (I)a.kept.count, [&](I result, bool is_real) {
+        auto first = locate(a.kept, result);
+        F variance = is_real ? fetch<F>(a.operands[3], first[3]) + (F)a.eps : 1;
+        bool is_lost = isinf(variance) || variance < (sizeof(F) == 8 ? 1e-280 : 1e-30);
+        f64 scale = sizeof(F) == 8 ? scale_for_squares(variance, a.eps) : 1, squares = 0;
+        for (I position = member_of(a.team); is_lost && position < (I)a.reduced.count; position += size_of(a.team)) {
+            F x = fetch<T>(a.operands[1], first[1] + locate(a.reduced, position)[1]);
+            squares += fn::Square((x - fetch<F>(a.operands[2], first[2])) * scale);
+        }
+        squares = sum_over(a.team, squares);
+        if (is_real && member_of(a.team) == 0) {
+            F rstd = is_lost ? rsqrt(squares / a.reduced.count + a.eps * scale * scale) * scale : rsqrt(variance);
+            elements<F>(a.operands[0])[first[0]] = rstd;
+        }
+    });
+}

@@ -39,7 +39,8 @@ kernels! {
     FOLD: Reduce<2> = "reduce<$0, $1, Folding<$2, $3, $3>>(a)";
     FIND: Reduce<2> = "reduce<$0, $1, Finding<$2, $3>>(a)";
     pub(super) MOMENTS: Reduce<2> = "reduce<$0, $1, Moments<$2>>(a)";
-    pub(super) NORM_GRADIENTS: Reduce<5> = "reduce<$0, $1, NormGradients<$2, $3, $4>>(a)";
+    pub(super) NORM_GRADIENTS: Reduce<5> = "reduce<$0, $1, NormGradients<$2, $3>>(a)";
+    RECIPROCAL_DEVIATION: Reduce<4> = "reciprocal_deviation<$0, $1>(a)";
 }
 
 /// The parameter that picks a `Fold` of `reducers.cu`.
@@ -62,7 +63,7 @@ pub(crate) fn reduce(queue: &Queue, reduction: ReduceKind, dims: u64, output: &V
         ReduceKind::ArgMax | ReduceKind::ArgMin => (&FIND, Parameter::flag(reduction == ReduceKind::ArgMax)),
         _ => (&FOLD, fold_of(reduction)?),
     };
-    launch(queue, kernel, &[kind, Parameter::Type(x.dtype)], dims, [&output.reshape(&kept), &x], 0, 0.0)
+    launch(queue, kernel, &[kind, Parameter::Type(x.dtype)], dims, [&output.reshape(&kept), &x], 0)
 }
 
 /// Operand 0 is the output, with size 1 where it is reduced, and operand 1 has the whole shape.
@@ -73,7 +74,6 @@ pub(super) fn launch<const N: usize>(
     dims: u64,
     views: [&View; N],
     second_output: u64,
-    eps: f64,
 ) -> Result<()> {
     let [kept, reduced] = [0, 1].map(|bit| Walk::new(&views[1].shape, views, 1, |dim| dims >> dim & 1 == bit));
     let (count, length) = (kept.count(), reduced.count());
@@ -94,7 +94,7 @@ pub(super) fn launch<const N: usize>(
         team,
         parts,
         part_length: length.div_ceil(layers) as u64,
-        eps,
+        eps: 0.0,
     };
     let mut parameters = [queue.index_type(kept.largest() + reduced.largest() + layers); 8];
     parameters[2..][..own_parameters.len()].copy_from_slice(own_parameters);
@@ -109,4 +109,32 @@ pub(super) fn launch<const N: usize>(
         launch(true, grid, &arguments)?;
     }
     Ok(())
+}
+
+/// `1 / sqrt(variance + eps)`, for the moments of `x` over `dims`. It is right also where the variance does not fit its dtype.
+pub(super) fn reciprocal_deviation(
+    queue: &Queue,
+    dims: u64,
+    eps: f64,
+    [x, mean, variance]: [&View; 3],
+) -> Result<View> {
+    let rstd = queue.scratch(variance.dtype, &variance.shape)?;
+    let views = [&rstd, x, mean, variance];
+    let [kept, reduced] = [0, 1].map(|bit| Walk::new(&x.shape, views, 1, |dim| dims >> dim & 1 == bit));
+    if kept.count() > 0 {
+        let (team, grid) = Team::arrange(queue, kept.count(), reduced.count(), true);
+        let arguments = Reduce {
+            operands: views.map(|view| view.start),
+            second_output: 0,
+            kept: kept.packed(),
+            reduced: reduced.packed(),
+            team,
+            parts: 0,
+            part_length: 0,
+            eps,
+        };
+        let parameters = [queue.index_type(kept.largest() + reduced.largest()), Parameter::Type(x.dtype)];
+        queue.launch(&RECIPROCAL_DEVIATION, &parameters, grid, &arguments)?;
+    }
+    Ok(rstd)
 }

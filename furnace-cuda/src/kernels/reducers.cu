@@ -47,14 +47,14 @@ template <class In> struct Moments {
     }
 };
 
-// The gradients of a norm's weight and bias, from `dy`, `x`, the mean, and the variance or else its reciprocal root.
-template <bool has_variance, class In, class Out> struct NormGradients {
+// The gradients of a norm's weight and bias, from `dy`, `x`, the mean, and the reciprocal of the deviation.
+template <class In, class Out> struct NormGradients {
     typedef Wide<In> T;
     struct State { T weight, bias; };
     static INLINE State start() { return {0, 0}; }
     template <class A, class At> static INLINE State read(const A& a, At at, u64) {
-        T dy = fetch<In>(a.operands[1], at[1]), x = fetch<In>(a.operands[2], at[2]), spread = fetch<T>(a.operands[4], at[4]);
-        return {dy * ((x - fetch<T>(a.operands[3], at[3])) * (has_variance ? rsqrt(spread + (T)a.eps) : spread)), dy};
+        T dy = fetch<In>(a.operands[1], at[1]), x = fetch<In>(a.operands[2], at[2]), rstd = fetch<T>(a.operands[4], at[4]);
+        return {dy * ((x - fetch<T>(a.operands[3], at[3])) * rstd), dy};
     }
     static INLINE State join(State a, State b) { return {a.weight + b.weight, a.bias + b.bias}; }
     template <class A> static INLINE void write(const A& a, u64 at, State state) {
