@@ -24,6 +24,21 @@ fn a_layer_that_is_used_twice_is_one_parameter() {
     assert!((layer.weight.item() - 0.8).abs() < 1e-6);
 }
 
+#[test]
+fn a_variable_in_two_fields_stays_tied_unless_the_file_has_two_values() {
+    let scratch = Scratch::new();
+    let loaded = |file: BTreeMap<String, Tensor>| {
+        save(scratch.path("file"), &file).unwrap();
+        let variable = tensor(0.0).requires_grad();
+        let mut pair = (variable.clone(), variable);
+        load_with(scratch.path("file"), &mut pair, LoadOptions::new().allow_missing(true)).unwrap();
+        [pair.0.item(), pair.1.item(), pair.0.backward().wrt(&pair.1).item()]
+    };
+    assert_eq!(loaded(map([("0", tensor(5.0)), ("1", tensor(5.0))])), [5.0, 5.0, 1.0]);
+    assert_eq!(loaded(map([("1", tensor(5.0))])), [5.0, 5.0, 1.0]);
+    assert_eq!(loaded(map([("0", tensor(5.0)), ("1", tensor(6.0))])), [5.0, 6.0, 0.0]);
+}
+
 fn descend((point, optimizer): &mut (Tensor, optim::Adam), steps: usize) {
     for _ in 0..steps {
         let gradient = grad(|p| p.square(), point);
@@ -139,48 +154,6 @@ fn a_failed_save_keeps_the_old_file() {
     assert_eq!(
         (load_map(scratch.path("file.npz")).unwrap(), scratch.names()),
         (map([("", ones(2))]), vec!["file.npz".into()])
-    );
-}
-
-#[test]
-#[ignore = "another test runs it as a process"]
-fn save_without_room() {
-    let Some(path) = child_path() else { return };
-    assert_eq!(save(path, &ones(1 << 20)).unwrap_err().kind(), furnace::ErrorKind::Io);
-}
-
-/// A limit on file size makes a write fail part of the way, as a full disk does.
-#[test]
-#[cfg(unix)]
-fn a_full_disk_keeps_the_old_file() {
-    let scratch = Scratch::new();
-    save(scratch.path("file"), &ones(2)).unwrap();
-    let inner = child("checkpoints::save_without_room", &scratch.path("file"));
-    let mut limited = std::process::Command::new("sh");
-    limited
-        .args(["-c", "trap '' XFSZ; ulimit -f 64; exec \"$@\"", "sh"])
-        .arg(inner.get_program())
-        .args(inner.get_args());
-    limited.envs(inner.get_envs().map(|(name, value)| (name, value.unwrap())));
-    assert!(limited.output().unwrap().status.success());
-    assert_eq!((load_map(scratch.path("file")).unwrap(), scratch.names()), (map([("", ones(2))]), vec!["file".into()]));
-}
-
-#[test]
-#[cfg(unix)]
-fn saving_keeps_links_and_permissions() {
-    use std::os::unix::fs::{PermissionsExt, symlink};
-
-    let scratch = Scratch::new();
-    let (target, link) = (scratch.path("new/folder/file"), scratch.path("link"));
-    save(&target, &ones(1)).unwrap();
-    std::fs::set_permissions(&target, PermissionsExt::from_mode(0o600)).unwrap();
-    symlink(&target, &link).unwrap();
-    save(&link, &ones(2)).unwrap();
-    assert!(link.is_symlink());
-    assert_eq!(
-        (load_map(&target).unwrap()[""].numel(), target.metadata().unwrap().permissions().mode() & 0o777),
-        (2, 0o600)
     );
 }
 

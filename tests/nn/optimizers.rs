@@ -204,6 +204,29 @@ fn clipping_takes_a_factor_that_the_dtype_cannot_hold() {
     let mut gradients = vec![tensor([1e19f32]); 16];
     assert_eq!(optim::clip_grad_norm(&mut gradients, 1.0), tensor(4e19f32));
     assert_near(&gradients[0], &tensor([0.25f32]), 1e-6);
+    // The squares overflow, and in the second case the joint norm does too.
+    for size in [1e20f32, 1e38] {
+        let mut gradients = vec![full([4], size); 4];
+        assert!(optim::clip_grad_norm(&mut gradients, 1.0).allclose(size * 4.0));
+        assert_near(&gradients[0], &full([4], 0.25), 1e-5);
+    }
+}
+
+#[test]
+fn clipping_takes_a_tensor_whose_own_norm_overflows() {
+    for (dtype, size, tolerance) in [(DType::F32, 3e38, 1e-6), (DType::BF16, 3e38, 1e-2), (DType::F64, 1e308, 1e-9)] {
+        for (order, share) in [(2.0, 0.01), (1.0, 1e-4), (4.0, 0.1)] {
+            let clip = |gradients: &Tensor| {
+                let mut gradients = gradients.clone();
+                optim::clip_grad_norm_with(&mut gradients, 1e-2, optim::ClipOptions::new().norm_type(order));
+                gradients
+            };
+            let gradients = default_device().with_dtype(dtype).full([10_000], size);
+            for clipped in [clip(&gradients), compile(clip).call(&gradients)] {
+                assert_near(&(clipped.to(DType::F64) / (1e-2 * share)), &ones([10_000]), tolerance);
+            }
+        }
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ use crate::error::{ensure, fail};
 use crate::primitives::view::StopGradient;
 use crate::tape::{Cotangents, Edge, ReleaseOnDrop};
 use crate::tensor::{Mark, Tracked};
+use crate::tree::ties::{Share, TieFinder};
 use crate::tree::{self, Point};
 use crate::{Tensor, Tree};
 
@@ -107,10 +108,15 @@ pub(super) fn linearize<T: Tree, O: Tree>(
 
 fn fill_gradients(input: &mut impl Tree, leaves: &[Option<Edge>], cotangents: &Cotangents) {
     let mut leaves = leaves.iter();
-    tree::update_unnamed(input, &mut |_, tensor| match leaves.next() {
-        Some(Some(edge)) => *tensor = cotangents.gradient(edge),
-        _ => *tensor = super::zero_like(tensor),
+    let mut ties = TieFinder::default();
+    tree::update_unnamed(input, &mut |leaf, tensor| {
+        ties.note(leaf, tensor);
+        *tensor = match leaves.next() {
+            Some(Some(edge)) => cotangents.gradient(edge),
+            _ => super::zero_like(tensor),
+        };
     });
+    ties.mark(input, Share::Part);
 }
 
 /// The second result of [`vjp`]. It keeps the values that the backward pass needs, and can be called any number of times.
@@ -159,7 +165,9 @@ impl Gradients {
     #[track_caller]
     pub fn wrt<T: Tree>(&self, variables: &impl Point<T>) -> T {
         let (mut gradient, mut stranger) = (variables.to_tree(), None);
+        let mut ties = TieFinder::default();
         tree::update(&mut gradient, &mut |leaf, tensor| {
+            ties.note(leaf, tensor);
             *tensor = match Edge::of(without_finished(tensor), &Level::OUTERMOST) {
                 Some(edge) if edge.is_leaf() => self.0.gradient(edge),
                 _ => {
@@ -173,6 +181,7 @@ impl Gradients {
         if let Some(leaf) = stranger {
             fail!(Transform, "wrt", "{leaf} is not a variable; make it one with `.requires_grad()` before using it");
         }
+        ties.mark(&mut gradient, Share::Whole);
         gradient
     }
 }
