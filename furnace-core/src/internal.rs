@@ -14,7 +14,10 @@ pub use crate::primitives::effect::{Effect, perform};
 pub use crate::primitives::lstm::{lstm_sequence, lstm_step};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
 pub use crate::tensor::ownership::{own_buffer, variable_id};
+pub use crate::tensor::sparse::{TouchedRows, is_sparse, is_unused, map_stored_values, stored_values, unused_like};
+pub use crate::transforms::reverse::gradual::GradualBackward;
 pub use crate::tree::definition::{flatten, matching_leaves};
+pub use crate::tree::selector::{Matcher, first_paths, nested_selector};
 pub use crate::tree::visit::{Leaf, Saved, inspect, strip_path, update, update_from, update_unnamed};
 pub use crate::tree::visit::{Plain, SavedValues, inspect_values};
 use crate::{DType, Device, Int, Ints, Operand, Point, Scalar, Tensor};
@@ -74,6 +77,23 @@ pub fn is_number(tensor: &Tensor) -> bool {
 /// The value of a number leaf, or `None` for a real tensor. Inside `compile`, each new value costs a new trace.
 pub fn as_number(tensor: &Tensor) -> Option<Scalar> {
     tensor.as_number()
+}
+
+/// A tensor as it is, or a number leaf as an `f64` tensor without dimensions, which may be handed to a user.
+#[track_caller]
+pub fn as_tensor(value: &Tensor, device: Device) -> Tensor {
+    value.as_tensor(device.without_dtype(), DType::F64)
+}
+
+/// Whether a running transformation, or `requires_grad`, tracks the tensor.
+pub fn is_tracked(tensor: &Tensor) -> bool {
+    crate::transforms::without_finished(tensor).tracked().is_some()
+}
+
+/// A sparse gradient with all its zeros, or any other tensor as it is.
+#[track_caller]
+pub fn to_dense(gradient: &Tensor) -> Tensor {
+    gradient.to_dense()
 }
 
 /// Whether this thread is recording a function for `compile`.

@@ -57,6 +57,7 @@ pub use profile::{Profile, ProfileRow, profile};
 pub use random::{Generator, manual_seed};
 pub use scalar::{Element, Scalar};
 pub use tensor::{IntoTensor, Tensor};
+pub use transforms::auxiliary::value_and_grad_with_aux;
 pub use transforms::batch::vmap;
 pub use transforms::check::{GradcheckOptions, gradcheck, gradcheck_with};
 pub use transforms::custom::{Kept, checkpoint, custom_jvp, custom_vjp};
@@ -69,6 +70,7 @@ pub use transforms::reverse::{Gradients, Pullback, grad, value_and_grad, vjp};
 pub use tree::buffer::Buffer;
 pub use tree::definition::{Point, Tree};
 pub use tree::markers::{Frozen, Mode};
+pub use tree::selector::Selector;
 
 /// Locks a mutex whose contents no panic can leave half changed.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

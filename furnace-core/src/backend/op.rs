@@ -129,6 +129,10 @@ primitives! {
         caller: &'static str,
         /// The dimension to name in an error, as the caller counts it.
         caller_dim: usize,
+        /// Whether the indices have been checked, so that the compiler need not allow for a failure. A backend must not rely on it.
+        in_range: bool,
+        /// Whether whole rows are picked, and `x`'s gradient is to hold only those. It makes no difference to a backend.
+        sparse_gradient: bool,
     }
 
     /// `[base, index, source] -> [result]`: the base, with `result[i, index[i, j, k], k] = source[i, j, k]` for `dim` 1.
@@ -145,6 +149,8 @@ primitives! {
         caller: &'static str,
         /// The dimension to name in an error, as the caller counts it.
         caller_dim: usize,
+        /// As for [`Gather`].
+        in_range: bool,
     }
 
     /// `[x] -> [order]`: the `i64` indices that sort `x`, of any dtype, along its last dimension.

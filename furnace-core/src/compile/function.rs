@@ -48,6 +48,8 @@ struct Interface<S, I, O> {
     /// The state afterwards, if the function changes more of it than its leaves.
     new_state: Option<Skeleton<S>>,
     state_frozen: Vec<bool>,
+    /// The positions of the results that are gradients of unused parameters.
+    unused: Vec<usize>,
     output: Skeleton<O>,
     /// For each leaf of the input, whether it is a `Buffer` that was written.
     written: Vec<bool>,
@@ -257,9 +259,14 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
                 written.push(!now.is_same(before));
                 results.extend((!now.is_same(before)).then_some(now));
             }
+            // The work that makes a sparse result dense belongs in the graph.
+            for result in &results {
+                without_finished(result).dense();
+            }
             (Skeleton::unlinked(&state), Skeleton::unlinked(&output))
         });
         let state_frozen = results[..state.len()].iter().map(Tensor::is_frozen).collect();
+        let unused = (0..results.len()).filter(|&position| results[position].is_unused()).collect();
         let mut captured = Vec::new();
         for Captured { cell, before, now } in trace.take_captured() {
             captured.push((cell, LeafKind::of(&before), !now.is_same(&before)));
@@ -279,7 +286,7 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
         }
         let new_state = (!state.tree().same_structure(signature.state.tree())).then_some(state);
         (
-            Interface { signature, new_state, state_frozen, output, written, captured },
+            Interface { signature, new_state, state_frozen, unused, output, written, captured },
             Graph { results: values, ..trace.finish() },
         )
     }
@@ -310,6 +317,9 @@ impl<S: Tree, I: Tree, O: Tree> Interface<S, I, O> {
     }
 
     fn deliver(&self, mut results: Vec<Tensor>, mut arguments: Arguments<S>, input: &mut I) -> O {
+        for &position in &self.unused {
+            results[position] = Tensor::unused(results[position].spec());
+        }
         let mut rest = results.split_off(self.state_frozen.len()).into_iter();
         results.iter_mut().zip(&self.state_frozen).for_each(|(leaf, &frozen)| leaf.set_frozen(frozen));
         if let Some(skeleton) = &self.new_state {

@@ -168,7 +168,8 @@ impl Graph {
         match &node.work {
             Work::Primitive(op) => match &**op {
                 Op::Map(map) => map.can_fail() && reports_at_once(),
-                Op::Gather(_) | Op::Scatter(_) => reports_at_once(),
+                Op::Gather(gather) => !gather.in_range && reports_at_once(),
+                Op::Scatter(scatter) => !scatter.in_range && reports_at_once(),
                 Op::Solve(_) | Op::Cholesky(_) | Op::Eigh(_) | Op::Svd(_) => true,
                 _ => false,
             },

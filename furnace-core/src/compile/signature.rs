@@ -14,12 +14,20 @@ pub(super) struct LeafKind {
     device: Option<Device>,
     shape: Dims,
     frozen: bool,
+    /// Whether it is the gradient of an unused parameter, which is a constant to the program.
+    unused: bool,
 }
 
 impl LeafKind {
     pub(super) fn of(leaf: &Tensor) -> LeafKind {
         let device = leaf.node().map(|node| node.spec.device);
-        LeafKind { dtype: leaf.dtype(), device, shape: leaf.shape().into(), frozen: leaf.is_frozen() }
+        LeafKind {
+            dtype: leaf.dtype(),
+            device,
+            shape: leaf.shape().into(),
+            frozen: leaf.is_frozen(),
+            unused: leaf.is_unused(),
+        }
     }
 
     #[inline]
@@ -28,12 +36,16 @@ impl LeafKind {
             && self.device == leaf.node().map(|node| node.spec.device)
             && self.shape.iter().eq(leaf.shape())
             && self.frozen == leaf.is_frozen()
+            && self.unused == leaf.is_unused()
     }
 
     fn describe(&self) -> String {
         let (LeafKind { dtype, shape, .. }, frozen) = (self, if self.frozen { "frozen " } else { "" });
-        self.device
-            .map_or_else(|| format!("a number of {dtype}"), |device| format!("{frozen}{dtype}{shape:?} on {device}"))
+        let unused = if self.unused { "unused " } else { "" };
+        self.device.map_or_else(
+            || format!("a number of {dtype}"),
+            |device| format!("{frozen}{unused}{dtype}{shape:?} on {device}"),
+        )
     }
 }
 

@@ -94,6 +94,7 @@ impl Trace {
         recording.arguments += 1;
         match example.as_number() {
             Some(value) => self.symbol(&mut recording.graph, Formula::Argument(position), value),
+            None if example.is_unused() => example.unchanged(),
             None => {
                 self.tensor(
                     &mut recording.graph,

@@ -7,6 +7,7 @@
 mod launch;
 mod level;
 mod origin;
+mod sparse;
 
 use std::borrow::Cow;
 use std::ops::Deref;
@@ -176,10 +177,10 @@ impl<P: Primitive + Clone + 'static> Boxed for P {
 pub(crate) fn apply<P: Primitive + ?Sized>(primitive: &P, inputs: &mut [Arg]) -> Outputs {
     if is_observed() {
         apply_observed(primitive.as_dyn(), inputs)
-    } else if inputs.iter().any(|input| input.tracked().is_some()) {
-        interpret(primitive.as_dyn(), inputs)
-    } else {
+    } else if inputs.iter().all(|input| input.is_plain()) {
         primitive.evaluate(inputs)
+    } else {
+        interpret(primitive.as_dyn(), inputs)
     }
 }
 
@@ -230,6 +231,9 @@ pub(crate) fn unpack<const N: usize>(outputs: Outputs) -> [Tensor; N] {
 /// Hands the primitive to the transformation with the highest level among the inputs.
 #[track_caller]
 pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
+    if inputs.iter().any(|input| input.pieces().is_some()) {
+        return sparse::apply(primitive, inputs);
+    }
     let Some(top) = inputs.iter().filter_map(|input| input.tracked()).max_by_key(|tracked| tracked.level.id()) else {
         return primitive.evaluate(inputs);
     };
@@ -248,6 +252,10 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
             primitive,
             &mut inputs.iter_mut().map(|input| input.unwrapped(level, true)).collect::<Args>(),
         );
+    }
+    if level.is_outermost() && inputs.iter().any(|input| input.is_frozen() && input.is_variable()) {
+        let constant = |input: &Arg| if input.is_frozen() { input.unchanged() } else { Tensor::clone(input) };
+        return apply_all(primitive, &inputs.iter().map(constant).collect::<Vec<_>>());
     }
     match transform {
         _ if !primitive.has_rule(transform) => primitive.definition(inputs),

@@ -1,7 +1,8 @@
 //! Activations that are compositions, softmax, and the linear and embedding maps.
 
+use super::shape::spliced;
 use crate::args::{Int, options};
-use crate::backend::Softmax;
+use crate::backend::{Gather, Softmax};
 use crate::dispatch::apply_one;
 use crate::error::ensure;
 use crate::{Tensor, where_};
@@ -21,6 +22,9 @@ options! {
     EmbeddingOptions {
         /// A row that gets no gradient. The default is none.
         padding_idx: Option<i64> = None, |index: impl Int| Some(index.to_i64());
+        /// Whether the weight's gradient holds only the rows that were looked up, so that its cost does not grow with the
+        /// table. Its values are the same either way. The default is `false`.
+        sparse: bool = false, |sparse: bool| sparse;
     }
 }
 
@@ -111,7 +115,9 @@ impl Tensor {
     #[track_caller]
     pub fn embedding_with(&self, weight: &Tensor, options: EmbeddingOptions) -> Tensor {
         weight.expect_rank("embedding", 2..=2, "a weight [count, features]");
-        let rows = weight.take_slices("embedding", 0, self);
+        let gather = Gather { sparse_gradient: options.sparse, ..Gather::new("embedding", 0) };
+        let rows = apply_one(&gather, [weight, &weight.slice_indices("embedding", 0, self)]);
+        let rows = rows.reshaped(&spliced(weight.shape(), 0..1, self.shape()));
         let Some(padding) = options.padding_idx else { return rows };
         let padding = weight.position("embedding", 0, padding);
         where_(&self.eq(padding).unsqueeze(-1), rows.detach(), rows)

@@ -278,10 +278,7 @@ impl Selection {
 fn checked(operation: &'static str, indices: &Tensor, dim: usize, size: usize) -> Tensor {
     let indices = indices.as_indices(operation);
     let resolved = where_(&(indices.lt(0) & indices.ge(-(size as i64))), &indices + size, &indices);
-    // Looking them up in zeros checks them on the device, and adding the result keeps that from being optimised away.
-    let zeros = indices.spec().with_shape(&[size]).constant(0);
-    let gather = Gather { caller_dim: dim, ..Gather::new(operation, 0) };
-    apply_one(&gather, [&zeros, &resolved.ravel()]).reshaped(resolved.shape()) + resolved
+    resolved.within(operation, dim, size)
 }
 
 impl Tensor {

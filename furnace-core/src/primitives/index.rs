@@ -12,6 +12,7 @@ use crate::layout::Dims;
 use crate::ops::gather::unravel;
 use crate::ops::shape::spliced;
 use crate::tape::{Backward, Saved};
+use crate::tensor::sparse::gradient_of_rows;
 use crate::transforms::batch::{Batch, prepend};
 use crate::{DType, Tensor};
 
@@ -26,12 +27,12 @@ fn merged(shape: &[usize], dim: usize, rank: usize) -> Dims {
 
 impl Gather {
     pub(crate) fn new(caller: &'static str, dim: usize) -> Gather {
-        Gather { dim, caller, caller_dim: dim }
+        Gather { dim, caller, caller_dim: dim, in_range: false, sparse_gradient: false }
     }
 
     /// The scatter to the same places.
     pub(crate) fn scatter(&self, add: bool) -> Scatter {
-        Scatter { dim: self.dim, add, caller: self.caller, caller_dim: self.caller_dim }
+        Scatter { dim: self.dim, add, caller: self.caller, caller_dim: self.caller_dim, in_range: self.in_range }
     }
 
     /// A view of `x` with the rank of `index`, and the index into that.
@@ -87,6 +88,11 @@ impl Primitive for Gather {
     fn vjp(&self, backward: &mut Backward) {
         let (cotangent, index) = (backward.take_masked(0), &backward.inputs()[1]);
         let Some(spec) = backward.wanted(0) else { return };
+        if self.sparse_gradient
+            && let Some(gradient) = gradient_of_rows(spec.shape(), index, &cotangent.clone().into_zeroed())
+        {
+            return backward.give(0, |_| gradient);
+        }
         let put = Put { scatter: self.scatter(true), shape: spec.shape().into() };
         backward.give_part(0, cotangent, None, &|sum, part| put.in_place(sum, index, part));
     }
@@ -159,8 +165,8 @@ impl Primitive for Put {
 
     fn vjp(&self, backward: &mut Backward) {
         let (cotangent, index) = (backward.take_masked(0).simplified(), &backward.inputs()[1]);
-        let Scatter { dim, add, caller, caller_dim } = self.scatter;
-        let pick = |d: &Tensor| apply_one(&Gather { dim, caller, caller_dim }, [d, index]);
+        let Scatter { dim, add, caller, caller_dim, .. } = self.scatter;
+        let pick = |d: &Tensor| apply_one(&Gather { caller_dim, ..Gather::new(caller, dim) }, [d, index]);
         backward.give(2, |_| cotangent.clone().rearranged(pick));
         let clear = |d: &mut Tensor, zero: Tensor| {
             let zeros = zero.as_tensor(d.device(), d.dtype()).broadcast(index.shape());

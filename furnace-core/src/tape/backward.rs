@@ -78,7 +78,13 @@ impl Cotangents {
 
     /// Runs every rule, from the outputs to the leaves. With `release`, each vertex gives up what it saved.
     pub(crate) fn propagate(&mut self, release: bool) {
-        while let Some((_, address)) = self.waiting.pop() {
+        self.propagate_back_to(0, release);
+    }
+
+    /// [`propagate`](Self::propagate), only as far as the steps that were recorded at `time`.
+    pub(crate) fn propagate_back_to(&mut self, time: u64, release: bool) {
+        while let Some(&(_, address)) = self.waiting.peek().filter(|(recorded, _)| *recorded >= time) {
+            self.waiting.pop();
             let Sums { mut vertex, by_output, .. } = self.sums.remove(&address).expect("a waiting vertex has a sum");
             // Usually nothing else has the vertex any more, and it needs no lock.
             let mut guard;
@@ -116,7 +122,7 @@ impl Cotangents {
 
     /// The gradient of a leaf, which is zero if nothing depends on it.
     pub(crate) fn gradient(&self, leaf: &Edge) -> Tensor {
-        self.get(leaf).map_or_else(|| leaf.spec().constant(0), Cotangent::into_zeroed)
+        self.get(leaf).map_or_else(|| Tensor::unused(leaf.spec()), Cotangent::into_zeroed)
     }
 }
 

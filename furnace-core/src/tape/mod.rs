@@ -6,6 +6,7 @@
 mod backward;
 mod cotangent;
 mod release;
+mod uses;
 
 use std::cell::Cell;
 use std::mem;

@@ -18,7 +18,7 @@ impl fmt::Display for Tensor {
         if let Some(number) = self.as_number() {
             return write!(f, "{number}");
         }
-        let values = self.base();
+        let values = self.base().dense();
         let mut text = PREFIX.to_owned();
         let mut suffixes = Vec::new();
         let absent = crate::compile::trace::is_absent(values);

@@ -7,6 +7,7 @@ mod host;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 pub(crate) mod ownership;
+pub(crate) mod sparse;
 
 pub use host::IntoTensor;
 
@@ -89,6 +90,8 @@ pub(crate) struct Spec {
 #[derive(Clone)]
 pub(crate) enum Content {
     Data(Storage),
+    /// A gradient that is zero but for some rows. No primitive sees one.
+    Sparse(Shared<sparse::Sparse>),
     Tracked(Tracked),
     /// State whose buffer is lent to a compiled function, or was lost when that failed.
     Poisoned,
@@ -296,6 +299,12 @@ impl Tensor {
         !matches!(self.0, Repr::Node(_))
     }
 
+    /// Whether it is a number, or a tensor that has elements and that nothing tracks.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.node().is_none_or(|node| matches!(node.content, Content::Data(_)))
+    }
+
     pub(crate) fn symbolic(symbol: Symbol) -> Tensor {
         Tensor(Repr::Symbol(Shared::new(symbol)))
     }
@@ -348,13 +357,22 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn raw(&self) -> RawTensor<'_> {
         let Node { spec, content: Content::Data(storage), .. } = self.expect_node() else {
-            fail!(
-                Transform,
-                "compile_mut",
-                "this state is poisoned: a call failed while updating it; load or build it again"
-            )
+            return self.raw_of_sparse();
         };
         RawTensor { dtype: spec.dtype, layout: &spec.layout, storage }
+    }
+
+    #[cold]
+    #[track_caller]
+    fn raw_of_sparse(&self) -> RawTensor<'_> {
+        if self.pieces().is_some() {
+            return self.dense().raw();
+        }
+        fail!(
+            Transform,
+            "compile_mut",
+            "this state is poisoned: a call failed while updating it; load or build it again"
+        )
     }
 
     #[inline]
@@ -379,7 +397,13 @@ impl Tensor {
     /// The result of an operation that has nothing to do. Unlike a clone, it is not frozen.
     #[inline]
     pub(crate) fn unchanged(&self) -> Tensor {
-        let mut result = self.clone();
+        if self.is_frozen() { self.thawed() } else { self.clone() }
+    }
+
+    /// A frozen `requires_grad` variable is a constant to the operations that read it.
+    #[cold]
+    fn thawed(&self) -> Tensor {
+        let mut result = if self.is_variable() { self.base() } else { self }.clone();
         result.set_frozen(false);
         result
     }

@@ -1,5 +1,6 @@
 //! Transformations of functions. Each takes the function and then the point, and nests in every other.
 
+pub(crate) mod auxiliary;
 pub(crate) mod batch;
 pub(crate) mod check;
 pub(crate) mod custom;

@@ -1,5 +1,7 @@
 //! Reverse mode: `grad`, `vjp`, and PyTorch's `requires_grad` with `backward`.
 
+pub(crate) mod gradual;
+
 use std::fmt;
 
 use super::{expect_like, expect_some_float, without_finished};
@@ -12,7 +14,8 @@ use crate::{Tensor, Tree};
 
 /// Computes the gradient of a function whose result has one element.
 ///
-/// The gradient has the type of the point. Leaves that are frozen, in a `Buffer` or not floats get zeros.
+/// The gradient has the type of the point. Leaves that are frozen, in a `Buffer` or not floats get zeros. So do those that
+/// the function does not use, and optimizers then leave them alone.
 ///
 /// ```
 /// use furnace::{grad, tensor};
@@ -119,7 +122,7 @@ fn fill_gradients(input: &mut impl Tree, leaves: &[Option<Edge>], cotangents: &C
     let mut leaves = leaves.iter();
     tree::update_unnamed(input, &mut |_, tensor| match leaves.next() {
         Some(Some(edge)) => *tensor = cotangents.gradient(edge),
-        _ => *tensor = super::zero_like(tensor),
+        _ => *tensor = crate::tensor::sparse::unused_like(tensor),
     });
 }
 
@@ -197,7 +200,7 @@ impl Gradients {
                     if leaf.is_trained() {
                         stranger.get_or_insert_with(|| leaf.describe());
                     }
-                    super::zero_like(tensor)
+                    crate::tensor::sparse::unused_like(tensor)
                 }
             };
         });

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::visit::{self, BufferWrites, Leaf, Visitor, VisitorMut, inspect};
 use crate::error::{ensure, fail};
-use crate::{DType, Target, Tensor};
+use crate::{DType, Selector, Target, Tensor};
 
 /// A structure whose leaves are tensors, each with a dotted path such as `layers.0.weight`.
 ///
@@ -105,19 +105,20 @@ pub trait Tree: Sized {
         visit::set_mode(self, training);
     }
 
-    /// Stops the training of the tensors at `path` or under it. The empty path is the whole tree.
+    /// Stops the training of the tensors that a [`Selector`] chooses: those at or under a path or a pattern, say. The empty
+    /// path is the whole tree. They then cost no memory for a gradient, and no work in the backward pass.
     ///
     /// # Panics
-    /// If there is no such tensor.
+    /// If a pattern matches no tensor.
     #[track_caller]
-    fn freeze(&mut self, path: &str) {
-        set_frozen("freeze", self, path, true);
+    fn freeze(&mut self, selector: impl Into<Selector>) {
+        set_frozen("freeze", self, &selector.into(), true);
     }
 
     /// Undoes [`freeze`](Self::freeze). Fields of type [`Frozen`](crate::Frozen) stay frozen.
     #[track_caller]
-    fn unfreeze(&mut self, path: &str) {
-        set_frozen("unfreeze", self, path, false);
+    fn unfreeze(&mut self, selector: impl Into<Selector>) {
+        set_frozen("unfreeze", self, &selector.into(), false);
     }
 }
 
@@ -178,7 +179,9 @@ fn convert<T: Tree>(tree: &T, f: &dyn Fn(&Tensor) -> Tensor) -> T {
     map(tree, false, &mut |_, tensor| {
         let converted = f(tensor);
         let changed = converted.dtype() != tensor.dtype() || converted.device() != tensor.device();
-        if changed && tensor.is_variable() && crate::dispatch::innermost_level().is_none() {
+        if !changed {
+            tensor.clone()
+        } else if tensor.is_variable() && crate::dispatch::innermost_level().is_none() {
             converted.requires_grad()
         } else {
             converted
@@ -187,11 +190,13 @@ fn convert<T: Tree>(tree: &T, f: &dyn Fn(&Tensor) -> Tensor) -> T {
 }
 
 #[track_caller]
-fn set_frozen(operation: &str, tree: &mut impl Tree, path: &str, frozen: bool) {
-    if !visit::set_frozen(tree, path, frozen) {
-        let known: Vec<String> = paths(tree).into_iter().take(8).collect();
-        fail!(Value, operation, "no tensor is at or under `{path}`; the tree's paths begin {known:?}");
-    }
+fn set_frozen(operation: &str, tree: &mut impl Tree, selector: &Selector, frozen: bool) {
+    let mut chosen = selector.chosen_leaves(operation, tree).into_iter();
+    visit::exchange_leaves(tree, &mut |tensor| {
+        if chosen.next().flatten().is_some() {
+            tensor.set_frozen(frozen);
+        }
+    });
 }
 
 fn paths(tree: &impl Tree) -> Vec<String> {

@@ -328,16 +328,3 @@ pub(super) fn exchange(tree: &mut impl Tree, buffers: BufferWrites, f: &mut dyn 
 pub(super) fn set_mode(tree: &mut impl Tree, training: bool) {
     tree.visit_mut(&mut VisitorMut { training: Some(training), ..VisitorMut::new(false, &mut |_, _| {}) });
 }
-
-/// Says whether any leaf was under the path.
-pub(super) fn set_frozen(tree: &mut impl Tree, path: &str, frozen: bool) -> bool {
-    let mut found = path.is_empty();
-    let mut mark = |leaf: Leaf, tensor: &mut Tensor| {
-        if leaf.is_under(path) {
-            found = true;
-            tensor.set_frozen(frozen);
-        }
-    };
-    tree.visit_mut(&mut VisitorMut::new(true, &mut mark));
-    found
-}
