@@ -5,6 +5,7 @@ extern crate furnace_core as furnace;
 
 pub mod data;
 pub mod distributions;
+mod erased;
 mod float_limits;
 pub mod io;
 mod module;

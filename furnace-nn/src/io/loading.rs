@@ -133,11 +133,11 @@ pub fn load_with(path: impl AsRef<Path>, tree: &mut impl Tree, options: LoadOpti
         let numbers = tensors.iter().filter(|(_, tensor)| tensor.is_number());
         let numbers = contents::unique(numbers.map(|(name, tensor)| (name.clone(), tensor.clone())))?;
         let mut restoring = Restoring::new(&values, &numbers, &options);
-        let mut matching = Matching::new(&options, tensors);
+        let mut matching = Matching::new(&options, &values, tensors);
         let mut loaded = tree.mirror();
         let saved = Saved { values: &mut restoring, paths: &names, skipped: &options.skipped };
         internal::update_from(&mut loaded, Some(saved), &mut |leaf, tensor| matching.fill(leaf, tensor));
-        let report = matching.finish(&values, restoring.notes, passed_over)?;
+        let report = matching.finish(restoring.notes, passed_over)?;
         *tree = loaded;
         Ok(report)
     })

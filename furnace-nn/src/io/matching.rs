@@ -14,6 +14,7 @@ use super::{LoadOptions, LoadReport};
 /// Fills leaves, and notes everything that does not fit.
 pub(super) struct Matching<'a> {
     options: &'a LoadOptions,
+    values: &'a Values,
     unused: BTreeMap<String, Stored>,
     seen: HashSet<String>,
     missing: Vec<String>,
@@ -24,9 +25,9 @@ pub(super) struct Matching<'a> {
 }
 
 impl<'a> Matching<'a> {
-    pub(super) fn new(options: &'a LoadOptions, unused: BTreeMap<String, Stored>) -> Self {
+    pub(super) fn new(options: &'a LoadOptions, values: &'a Values, unused: BTreeMap<String, Stored>) -> Self {
         let (seen, missing, misshapen, mistyped, unreadable, repeated) = Default::default();
-        Matching { options, unused, seen, missing, misshapen, mistyped, unreadable, repeated }
+        Matching { options, values, unused, seen, missing, misshapen, mistyped, unreadable, repeated }
     }
 
     pub(super) fn fill(&mut self, leaf: Leaf, old: &mut Tensor) {
@@ -59,6 +60,11 @@ impl<'a> Matching<'a> {
             };
         } else if new.dtype() != old.dtype() && !self.options.cast {
             self.mistyped.push(format!("{} is {} in the file and {} here", leaf.describe(), new.dtype(), old.dtype()));
+        } else if self.values.contains_key(&values::unused_mark(path))
+            && !internal::has_outermost(old)
+            && !new.ne(0).any().item_as::<bool>()
+        {
+            *old = internal::unused_like(old);
         } else {
             let new = new.to(old.dtype()).contiguous().to(old.device());
             *old = internal::with_outermost(&new, internal::has_outermost(old));
@@ -66,7 +72,7 @@ impl<'a> Matching<'a> {
     }
 
     /// Sorts out what was left over on either side.
-    fn report(&mut self, values: &Values, notes: &Notes, passed_over: Vec<String>) -> Outcome<LoadReport> {
+    fn report(&mut self, notes: &Notes, passed_over: Vec<String>) -> Outcome<LoadReport> {
         let mut report = LoadReport { missing_values: notes.missing.clone(), passed_over, ..LoadReport::default() };
         for path in std::mem::take(&mut self.missing) {
             let optional = ancestors(&path).any(|above| notes.optional.contains(above));
@@ -79,7 +85,7 @@ impl<'a> Matching<'a> {
         // A tree may lack a field that was saved. But if it has a `Vec` of structs, say, that is shorter than the saved one,
         // passing over the rest would lose it in silence. Where the container has tensors, those decide whether it fits.
         let above_tensors: HashSet<&str> = self.seen.iter().flat_map(|path| ancestors(path)).collect();
-        for name in values.keys().filter(|&name| !notes.restored.contains(name) && !values::is_bookkeeping(name)) {
+        for name in self.values.keys().filter(|&name| !notes.restored.contains(name) && !values::is_bookkeeping(name)) {
             let wanted =
                 ancestors(name).any(|above| notes.containers.contains(above) && !above_tensors.contains(above));
             memory::push(if wanted { &mut report.unexpected } else { &mut report.passed_over }, name.clone())?;
@@ -87,9 +93,9 @@ impl<'a> Matching<'a> {
         Ok(report)
     }
 
-    pub(super) fn finish(mut self, values: &Values, notes: Notes, passed_over: Vec<String>) -> Outcome<LoadReport> {
+    pub(super) fn finish(mut self, notes: Notes, passed_over: Vec<String>) -> Outcome<LoadReport> {
         let some_found = self.missing.len() < self.seen.len() || self.seen.is_empty();
-        let report = self.report(values, &notes, passed_over)?;
+        let report = self.report(&notes, passed_over)?;
         let unless = |allowed: bool, names: &[String]| if allowed && some_found { Vec::new() } else { quoted(names) };
         let lists = [
             ("missing from the file", unless(self.options.allow_missing, &report.missing)),

@@ -16,6 +16,8 @@ pub(super) type Values = BTreeMap<String, String>;
 /// What the JSON is filed under.
 pub(super) const KEY: &str = "furnace_values";
 
+const UNUSED: &str = "#unused";
+
 pub(super) fn of(tree: &impl Tree) -> Outcome<Values> {
     let mut values = Values::new();
     let mut shared = None;
@@ -24,10 +26,20 @@ pub(super) fn of(tree: &impl Tree) -> Outcome<Values> {
             shared = Some(excerpt(path));
         }
     });
+    internal::inspect(tree, &mut |leaf, tensor| {
+        if leaf.is_trained() && internal::is_unused(tensor) {
+            values.insert(unused_mark(leaf.path()), true.to_string());
+        }
+    });
     match shared {
         Some(path) => Err(malformed!("two different values have the name {path}; rename one of the fields")),
         None => Ok(values),
     }
+}
+
+/// The name of the value which says that the zeros at `path` are the gradient of a parameter that no loss has used.
+pub(super) fn unused_mark(path: &str) -> String {
+    if path.is_empty() { UNUSED.to_owned() } else { format!("{path}.{UNUSED}") }
 }
 
 pub(super) fn to_json(values: &Values) -> String {
@@ -38,10 +50,10 @@ pub(super) fn from_json(json: &str) -> Outcome<Values> {
     serde_json::from_str(json).map_err(|error| malformed!("its plain values are damaged: {error}"))
 }
 
-/// Whether a value is the length of a container or a key of a map, and so nothing that the user named.
+/// Whether a value is the length of a container, a key of a map or an [`unused_mark`], and so nothing that the user named.
 pub(super) fn is_bookkeeping(path: &str) -> bool {
     let mut segments = path.rsplit('.');
-    segments.next() == Some("#len") || segments.next() == Some("#key")
+    matches!(segments.next(), Some("#len" | UNUSED)) || segments.next() == Some("#key")
 }
 
 /// The text of a tensor without dimensions, which is how other programs save a number.

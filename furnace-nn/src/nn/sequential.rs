@@ -1,14 +1,14 @@
 //! Layers applied one after another.
 
-use std::any::{Any, type_name};
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
 use furnace_core::internal::int;
-use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{Int, Tensor, Tree};
 
 use crate::Module;
+use crate::erased::{AnyTree, Closure, boxed_tree};
 
 /// Layers and functions, applied in order. As in PyTorch, each one's position is its part of the path.
 ///
@@ -41,7 +41,7 @@ impl Sequential {
     /// Appends a function. Tensors that it captures are neither trained nor saved.
     #[must_use]
     pub fn func(self, f: impl Fn(&Tensor) -> Tensor + Send + Sync + 'static) -> Sequential {
-        self.layer(Function(Shared(Arc::new(f))))
+        self.layer(Function(Closure(Arc::new(f))))
     }
 
     /// The number of layers and functions.
@@ -79,33 +79,21 @@ impl Module for Sequential {
 impl fmt::Debug for Sequential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Sequential ")?;
-        f.debug_list().entries(self.layers.iter().map(|Entry(layer)| layer.type_name())).finish()
+        f.debug_list().entries(&self.layers).finish()
     }
 }
 
 /// `Module + Tree + Clone`, in a form that can be a trait object.
-trait Layer: Any + Send + Sync {
+trait Layer: AnyTree {
     #[track_caller]
     fn apply(&self, x: &Tensor) -> Tensor;
-    fn walk(&self, visitor: &mut Visitor<'_>);
-    fn walk_mut(&mut self, visitor: &mut VisitorMut<'_>);
     fn boxed_clone(&self) -> Box<dyn Layer>;
     fn boxed_mirror(&self) -> Box<dyn Layer>;
-    fn is_like(&self, other: &dyn Any) -> bool;
-    fn type_name(&self) -> &'static str;
 }
 
 impl<L: Module + Tree + Clone + Send + Sync + 'static> Layer for L {
     fn apply(&self, x: &Tensor) -> Tensor {
         self.forward(x)
-    }
-
-    fn walk(&self, visitor: &mut Visitor<'_>) {
-        self.visit(visitor);
-    }
-
-    fn walk_mut(&mut self, visitor: &mut VisitorMut<'_>) {
-        self.visit_mut(visitor);
     }
 
     fn boxed_clone(&self) -> Box<dyn Layer> {
@@ -115,17 +103,11 @@ impl<L: Module + Tree + Clone + Send + Sync + 'static> Layer for L {
     fn boxed_mirror(&self) -> Box<dyn Layer> {
         Box::new(self.mirror())
     }
-
-    fn is_like(&self, other: &dyn Any) -> bool {
-        other.downcast_ref().is_some_and(|other| self.same_structure(other))
-    }
-
-    fn type_name(&self) -> &'static str {
-        type_name::<L>()
-    }
 }
 
 struct Entry(Box<dyn Layer>);
+
+boxed_tree!(Entry);
 
 impl Clone for Entry {
     fn clone(&self) -> Entry {
@@ -133,36 +115,8 @@ impl Clone for Entry {
     }
 }
 
-impl Tree for Entry {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.0.walk(visitor);
-    }
-
-    fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
-        self.0.walk_mut(visitor);
-    }
-
-    fn mirror(&self) -> Entry {
-        Entry(self.0.boxed_mirror())
-    }
-
-    fn same_structure(&self, other: &Entry) -> bool {
-        self.0.is_like(&*other.0)
-    }
-}
-
 #[derive(Clone, Tree)]
-struct Function(#[tree(static)] Shared);
-
-/// A closure, which equals only its own copies.
-#[derive(Clone)]
-struct Shared(Arc<dyn Fn(&Tensor) -> Tensor + Send + Sync>);
-
-impl PartialEq for Shared {
-    fn eq(&self, other: &Shared) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
+struct Function(#[tree(static)] Closure);
 
 impl Module for Function {
     fn forward(&self, x: &Tensor) -> Tensor {

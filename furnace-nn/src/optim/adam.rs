@@ -4,7 +4,7 @@ use furnace_core::internal::{adam_step, operand, sqrt_flat_at_zero};
 use furnace_core::{Operand, Tensor, Tree};
 
 use super::engine::Engine;
-use super::interface::optimizer;
+use super::interface::{betas, optimizer};
 use super::rule::{Kind, Rule, Settings, Update};
 use super::setting::Setting;
 
@@ -44,14 +44,7 @@ macro_rules! adam {
                 Self { engine: Engine::new(&KIND, lr), rule }
             }
 
-            /// Sets how slowly the means of the gradient and of its square change. The defaults are 0.9 and 0.999.
-            #[must_use]
-            #[track_caller]
-            pub fn betas(mut self, beta1: impl Operand, beta2: impl Operand) -> Self {
-                self.engine.configure("beta1", beta1);
-                self.engine.configure("beta2", beta2);
-                self
-            }
+            betas!();
 
             /// Sets whether to divide by the largest mean square so far (AMSGrad). The default is `false`.
             #[must_use]

@@ -1,6 +1,6 @@
 //! Limiting gradients.
 
-use furnace_core::internal::{ensure, inspect, options, update_unnamed};
+use furnace_core::internal::{ensure, inspect, map_stored_values, options, stored_values, update_unnamed};
 use furnace_core::{DType, NormOptions, Tensor, Tree, stack};
 use furnace_device::zeros;
 
@@ -36,7 +36,7 @@ pub fn clip_grad_norm_with(gradients: &mut impl Tree, max_norm: f64, options: Cl
     let mut norms: Vec<Tensor> = Vec::new();
     inspect(gradients, &mut |leaf, gradient| {
         if leaf.is_trained() && gradient.numel() > 0 {
-            norms.push(norm(gradient).to(norms.first().unwrap_or(gradient).device()));
+            norms.push(norm(&stored_values(gradient)).to(norms.first().unwrap_or(gradient).device()));
         }
     });
     if norms.is_empty() {
@@ -61,7 +61,7 @@ pub fn clip_grad_value(gradients: &mut impl Tree, clip_value: f64) {
     ensure!(clip_value >= 0.0, Value, "clip_grad_value", "`clip_value` must be at least 0, but is {clip_value}");
     update_unnamed(gradients, &mut |leaf, gradient| {
         if leaf.is_trained() {
-            *gradient = gradient.clamp(-clip_value, clip_value);
+            *gradient = map_stored_values(gradient, |values| values.clamp(-clip_value, clip_value));
         }
     });
 }

@@ -8,11 +8,11 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use furnace_core::internal::{self, ensure};
+use furnace_core::internal::{self, OrRaise, ensure};
 use furnace_core::tree::{Visitor, VisitorMut};
-use furnace_core::{DType, Operand, Tensor, Tree};
+use furnace_core::{DType, Operand, Selector, Tensor, Tree};
 
-use super::groups::{Group, Groups};
+use super::groups::{Group, Groups, saved_selector};
 use super::plan::Plan;
 use super::rate::LearningRate;
 use super::rule::{Kind, Rule, Settings};
@@ -25,6 +25,8 @@ pub(super) struct Engine {
     pub(super) rate: LearningRate,
     /// The other hyperparameters outside the groups, in the order of [`Kind::settings`].
     others: Vec<Value>,
+    /// The parameters that it trains, unless that is all of them.
+    pub(super) params: Option<Selector>,
     pub(super) groups: Groups,
     pub(super) states: States,
     /// In the optimizer that `group` lends to its closure, what that has set so far.
@@ -43,14 +45,14 @@ impl Engine {
 
     fn without_groups(kind: &'static Kind, rate: LearningRate, others: Vec<Value>) -> Engine {
         let (groups, states) = (Groups::default(), States::default());
-        Engine { kind, rate, others, groups, states, new_group: None, is_poisoned: false }
+        Engine { kind, rate, others, params: None, groups, states, new_group: None, is_poisoned: false }
     }
 
     /// Sets a hyperparameter while the optimizer is being built.
     #[track_caller]
     pub(super) fn configure(&mut self, name: &str, value: impl Operand) {
         let settings = self.kind.settings;
-        let position = settings.iter().position(|setting| setting.name == name).expect("the kind has the setting");
+        let position = self.kind.position_of(name);
         let value = settings[position].checked(self.kind.name, value);
         match &mut self.new_group {
             Some(group) => group.others[position] = Some(value),
@@ -74,44 +76,49 @@ impl Engine {
         self.rate.set(lr);
     }
 
+    #[track_caller]
+    pub(super) fn choose_params(&mut self, selector: Selector) {
+        let problem = "`params` holds for the whole optimizer; set it outside the group";
+        ensure!(self.new_group.is_none(), Value, self.kind.name, "{problem}");
+        self.params = Some(selector);
+    }
+
     /// An engine that collects the settings of one group.
     pub(super) fn for_new_group(&self) -> Engine {
-        let group = Group { path: String::new(), lr: None, others: vec![None; self.others.len()] };
+        let group = Group { selector: Selector::from(""), lr: None, others: vec![None; self.others.len()] };
         Engine {
             new_group: Some(group.into()),
             ..Engine::without_groups(self.kind, self.rate.clone(), self.others.clone())
         }
     }
 
-    /// Adds what `configured` has collected as a group at `path`, and its own groups under that.
-    pub(super) fn add_group(&mut self, path: &str, configured: Engine) {
-        let outer = match configured.new_group {
-            Some(group) => *group,
+    /// Adds what `configured` has collected as a group, and its own groups under that.
+    #[track_caller]
+    pub(super) fn add_group(&mut self, selector: Selector, configured: Engine) {
+        let (lr, others) = match configured.new_group {
+            Some(group) => (group.lr, group.others),
             // The closure gave another optimizer than the one that it was lent, and all its settings count.
-            None => Group {
-                path: String::new(),
-                lr: Some(configured.rate.current().clone()),
-                others: configured.others.into_iter().map(Some).collect(),
-            },
+            None => (Some(configured.rate.current().clone()), configured.others.into_iter().map(Some).collect()),
         };
-        for mut group in std::iter::once(outer).chain(configured.groups.0) {
-            let separator = if path.is_empty() || group.path.is_empty() { "" } else { "." };
-            group.path = format!("{path}{separator}{}", group.path);
-            self.groups.0.push(group);
+        self.groups.0.push(Group { selector: selector.clone(), lr, others });
+        for inner in configured.groups.0 {
+            let selector = internal::nested_selector(self.kind.name, &selector, &inner.selector).or_raise();
+            self.groups.0.push(Group { selector, ..inner });
         }
     }
 
-    /// The hyperparameters of a parameter that is under these groups.
-    pub(super) fn settings(&self, groups: &[&Group]) -> Settings {
+    /// The hyperparameters of a parameter that is in the groups at these positions.
+    pub(super) fn settings(&self, groups: &[usize]) -> Settings {
+        let latest_first = || groups.iter().rev().map(|&position| &self.groups.0[position]);
         // The graph of `requires_grad` is cut at each step, so that it does not grow.
         let cut = |value: &Tensor| internal::with_outermost(value, false);
-        let lr = match groups.iter().rev().find_map(|group| group.lr.as_ref()) {
+        let lr = match latest_first().find_map(|group| group.lr.as_ref()) {
             Some(own) => cut(&self.rate.of_group(own)),
             None => cut(self.rate.current()),
         };
         let mut others = smallvec::SmallVec::new();
         for (position, outside) in self.others.iter().enumerate() {
-            let own = groups.iter().rev().find_map(|group| group.others[position].as_ref());
+            let own = latest_first().find_map(|group| group.others[position].as_ref());
             others.push(cut(own.unwrap_or(outside)));
         }
         Settings { lr, others }
@@ -139,6 +146,9 @@ impl Engine {
     fn expect_saved(&mut self, keys: &[&str], visitor: &mut VisitorMut<'_>) {
         let key_set: HashSet<&str> = keys.iter().copied().collect();
         self.rate.expect_saved(keys);
+        let mut has_params = self.params.is_some();
+        visitor.field("has_params", &mut has_params);
+        self.params = if has_params { saved_selector("params", visitor).or(self.params.take()) } else { None };
         self.groups.expect_saved(self.kind, &key_set, visitor);
         self.states = States::for_saved(self.kind, keys, &key_set);
         self.is_poisoned = false;
@@ -150,6 +160,10 @@ impl Tree for Engine {
         self.rate.visit(visitor);
         for (setting, value) in self.kind.settings.iter().zip(&self.others) {
             visitor.field(setting.name, value);
+        }
+        visitor.field("has_params", &self.params.is_some());
+        if let Some(params) = &self.params {
+            visitor.field("params", params);
         }
         self.groups.visit(self.kind, visitor);
         self.states.visit(self.kind, visitor);
@@ -174,6 +188,7 @@ impl Tree for Engine {
     fn same_structure(&self, other: &Engine) -> bool {
         self.is_poisoned == other.is_poisoned
             && self.rate.same_structure(&other.rate)
+            && self.params == other.params
             && self.groups.same_structure(&other.groups)
             && self.states.same_structure(&other.states)
     }

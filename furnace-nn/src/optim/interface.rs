@@ -5,6 +5,8 @@ use furnace_core::{Operand, Tensor, Tree};
 use super::rate::LearningRate;
 
 /// An optimizer that takes a step from a gradient. Its main methods are also inherent ones, so this is needed only in generic code.
+///
+/// To write an optimizer, implement [`UpdateRule`](super::UpdateRule). Implement this for one that wraps another.
 pub trait Optimizer: Tree {
     /// Updates `model` from its gradient.
     fn step<T: Tree>(&mut self, model: &mut T, gradients: &T);
@@ -24,10 +26,17 @@ pub trait Optimizer: Tree {
     /// Changes the learning rate. A group with a rate of its own keeps its ratio to the one that the optimizer was made with.
     fn set_lr(&mut self, lr: impl Operand);
 
-    /// The rate of one of Furnace's own optimizers, which a scheduler can change without reading it.
-    #[doc(hidden)]
+    /// The rate itself, which a scheduler can change without reading it. A wrapper should give that of the optimizer inside.
+    ///
+    /// Without it, schedulers use `current_lr` and `set_lr`. They then chain only outside `compile_mut`, and the rate has no derivative.
     fn learning_rate(&mut self) -> Option<&mut LearningRate> {
         None
+    }
+
+    /// Whether the update of each row, along dimension 0, depends on no other row. Processes can then share a parameter out.
+    #[doc(hidden)]
+    fn is_rowwise(&self) -> bool {
+        false
     }
 }
 
@@ -54,13 +63,17 @@ impl<O: Optimizer> Optimizer for Box<O> {
     fn learning_rate(&mut self) -> Option<&mut LearningRate> {
         O::learning_rate(self)
     }
+
+    fn is_rowwise(&self) -> bool {
+        O::is_rowwise(self)
+    }
 }
 
 /// Gives a struct with the fields `engine` and `rule` the interface that all these optimizers have, and a builder method for
 /// each named setting. The rule holds the switches, which are for the whole optimizer.
 macro_rules! optimizer {
-    ($name:ident { $($(#[doc = $doc:literal])+ $setting:ident;)* }) => {
-        impl $name {
+    ($name:ident $(<$rule:ident: $bound:ident>)? { $($(#[doc = $doc:literal])+ $setting:ident;)* }) => {
+        impl$(<$rule: $bound>)? $name$(<$rule>)? {
             /// Sets the learning rate, as `new` does. It is for use in [`group`](Self::group).
             #[must_use]
             #[track_caller]
@@ -79,19 +92,31 @@ macro_rules! optimizer {
                 }
             )*
 
-            /// Gives the parameters at `path` or under it the hyperparameters that `configure` sets. Where groups overlap, the
-            /// later one wins.
+            /// Gives the parameters that a [`Selector`](furnace_core::Selector) chooses, such as those under a path or a pattern,
+            /// the hyperparameters that `configure` sets. Where groups overlap, the later one wins.
             #[must_use]
             #[track_caller]
-            pub fn group(mut self, path: &str, configure: impl FnOnce(Self) -> Self) -> Self {
-                let group = configure(Self { engine: self.engine.for_new_group(), rule: self.rule.clone() });
+            pub fn group(mut self, selector: impl Into<furnace_core::Selector>, configure: impl FnOnce(Self) -> Self) -> Self {
+                let rule = furnace_core::Tree::mirror(&self.rule);
+                let group = configure(Self { engine: self.engine.for_new_group(), rule });
                 let same = furnace_core::Tree::same_structure(&group.rule, &self.rule);
-                furnace_core::internal::ensure!(same, Value, stringify!($name), "a switch holds for the whole optimizer; set it outside the group");
-                self.engine.add_group(path, group.engine);
+                let name = self.engine.kind.name;
+                furnace_core::internal::ensure!(same, Value, name, "a switch holds for the whole optimizer; set it outside the group");
+                self.engine.add_group(selector.into(), group.engine);
                 self
             }
 
-            /// Updates `model` from its gradient, in place where no other tensor shares a weight's buffer.
+            /// Trains only the parameters that a [`Selector`](furnace_core::Selector) chooses, and leaves the others to another
+            /// optimizer. The default is all of them.
+            #[must_use]
+            #[track_caller]
+            pub fn params(mut self, selector: impl Into<furnace_core::Selector>) -> Self {
+                self.engine.choose_params(selector.into());
+                self
+            }
+
+            /// Updates `model` from its gradient, in place where no other tensor shares a weight's buffer. A parameter that
+            /// the loss did not use is left alone, with its state.
             ///
             /// Enclosing transformations differentiate through the step. The graph of `requires_grad` is cut, and
             /// its variables stay variables. One variable in several fields is updated once, and stays one. A step that
@@ -114,10 +139,10 @@ macro_rules! optimizer {
             }
         }
 
-        impl super::Optimizer for $name {
+        impl$(<$rule: $bound>)? super::Optimizer for $name$(<$rule>)? {
             #[track_caller]
             fn step<T: furnace_core::Tree>(&mut self, model: &mut T, gradients: &T) {
-                $name::step(self, model, gradients);
+                Self::step(self, model, gradients);
             }
 
             #[track_caller]
@@ -126,18 +151,37 @@ macro_rules! optimizer {
             }
 
             fn current_lr(&self) -> f64 {
-                $name::current_lr(self)
+                Self::current_lr(self)
             }
 
             #[track_caller]
             fn set_lr(&mut self, lr: impl furnace_core::Operand) {
-                $name::set_lr(self, lr);
+                Self::set_lr(self, lr);
             }
 
             fn learning_rate(&mut self) -> Option<&mut super::rate::LearningRate> {
                 Some(&mut self.engine.rate)
             }
+
+            fn is_rowwise(&self) -> bool {
+                super::rule::Rule::is_rowwise(&self.rule)
+            }
         }
     };
 }
 pub(super) use optimizer;
+
+/// Declares the builder method for the two settings `beta1` and `beta2`.
+macro_rules! betas {
+    () => {
+        /// Sets how slowly the means of the gradient and of its square change. The defaults are 0.9 and 0.999.
+        #[must_use]
+        #[track_caller]
+        pub fn betas(mut self, beta1: impl furnace_core::Operand, beta2: impl furnace_core::Operand) -> Self {
+            self.engine.configure("beta1", beta1);
+            self.engine.configure("beta2", beta2);
+            self
+        }
+    };
+}
+pub(super) use betas;

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use furnace_core::internal::{self, Leaf, OrRaise, fail};
-use furnace_core::{Error, ErrorKind, Result, Tensor, Tree};
+use furnace_core::internal::{self, Leaf, Matcher, OrRaise, fail};
+use furnace_core::{Device, Error, ErrorKind, Result, Tensor, Tree};
 use smallvec::{SmallVec, smallvec};
 
 use super::engine::Engine;
-use super::groups::GroupFinder;
 use super::rule::{Rule, Settings};
 use super::state::{State, StateFinder, States};
 use super::task::{Scratch, Task};
-use super::ties::Ties;
+use super::ties::{Ties, share_use};
 
 pub(super) struct Plan {
     /// One for each of the model's leaves.
@@ -33,7 +32,8 @@ enum Action {
 struct Planner<'a> {
     engine: &'a Engine,
     rule: &'a dyn Rule,
-    groups: GroupFinder<'a>,
+    params: Matcher<'a>,
+    groups: Matcher<'a>,
     states: StateFinder<'a>,
     ties: Ties,
     plan: Plan,
@@ -42,7 +42,8 @@ struct Planner<'a> {
 impl Plan {
     /// Changes nothing that can be seen: a parameter whose buffer is shared gets a copy of its own.
     #[track_caller]
-    pub(super) fn new(engine: &Engine, rule: &dyn Rule, model: &mut impl Tree, gradients: Vec<Tensor>) -> Plan {
+    pub(super) fn new(engine: &Engine, rule: &dyn Rule, model: &mut impl Tree, mut gradients: Vec<Tensor>) -> Plan {
+        share_use(model, &mut gradients);
         let mut planner = Planner::new(engine, rule, gradients.len());
         let mut gradients = gradients.into_iter();
         let mut outcome = Ok(());
@@ -52,8 +53,11 @@ impl Plan {
             }
         });
         outcome.or_raise();
-        if let Some(group) = planner.groups.first_unused() {
-            fail!(Value, engine.kind.name, "the model has no tensor under the group `{}`", group.path);
+        for (role, matcher) in [("the group", &planner.groups), ("the `params`", &planner.params)] {
+            if let Some((_, pattern)) = matcher.first_unmatched() {
+                let paths = internal::first_paths(model);
+                fail!(Value, engine.kind.name, "the model has no tensor under {role} `{pattern}`; {paths}");
+            }
         }
         planner.plan
     }
@@ -69,10 +73,10 @@ impl Plan {
                 None => &mut engine.states.0[task.state],
             };
             task.join_tied_gradients();
-            task.prepare_slots(engine.kind, rule, &self.settings[task.settings], state);
-            // A conditional update keeps the old parameter and slots until it has the new ones.
-            let kept = if is_conditional { 1 + state.slots.iter().flatten().count() } else { 0 };
-            scratch.allow_for(task, rule.temporaries() + kept);
+            let settings = &self.settings[task.settings];
+            task.prepare_gradient(rule.idle_rows(settings));
+            task.prepare_slots(engine.kind, rule, settings, state);
+            scratch.allow_for(task, rule.temporaries() + task.copies(state, is_conditional));
         }
         scratch.try_out();
 
@@ -113,13 +117,15 @@ impl<'a> Planner<'a> {
     fn new(engine: &'a Engine, rule: &'a dyn Rule, leaves: usize) -> Planner<'a> {
         let settings = smallvec![engine.settings(&[])];
         let plan = Plan { actions: Vec::with_capacity(leaves), settings, new_states: Vec::new() };
-        let groups = GroupFinder::new(&engine.groups);
-        Planner { engine, rule, groups, states: StateFinder::new(&engine.states), ties: Ties::default(), plan }
+        let params = Matcher::new(&engine.params);
+        let groups = Matcher::new(engine.groups.0.iter().map(|group| &group.selector));
+        Planner { engine, rule, params, groups, states: StateFinder::new(&engine.states), ties: Ties::default(), plan }
     }
 
     fn add(&mut self, leaf: Leaf, parameter: &mut Tensor, gradient: Tensor) -> Result<()> {
         let groups = self.groups.find(leaf.path());
-        if !leaf.is_trained() {
+        let is_chosen = self.engine.params.is_none() || !self.params.find(leaf.path()).is_empty();
+        if !leaf.is_trained() || !is_chosen {
             self.plan.actions.push(Action::Skip);
             return Ok(());
         }
@@ -127,6 +133,10 @@ impl<'a> Planner<'a> {
         self.check_device(leaf, parameter, &gradient)?;
         // The graph of `requires_grad` is cut at each step, so that it does not grow.
         let gradient = internal::with_outermost(&gradient, false);
+        if internal::is_unused(&gradient) {
+            self.plan.actions.push(Action::Skip);
+            return Ok(());
+        }
         if let Some(first) = self.ties.earlier(parameter, self.plan.actions.len()) {
             if let Action::Update(task) = &mut self.plan.actions[first] {
                 task.tied_gradients.push(gradient);
@@ -135,18 +145,32 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
 
-        let mut settings = 0;
-        if !groups.is_empty() {
-            settings = self.plan.settings.len();
-            self.plan.settings.push(self.engine.settings(&groups));
+        if let Some(objection) = self.rule.objection_to_shape(parameter.shape()) {
+            return Err(self.mistake(ErrorKind::Shape, format!("{} {objection}", leaf.describe())));
         }
+        let settings = self.find_settings(&groups, parameter.device());
         self.check_settings(leaf, parameter, &self.plan.settings[settings])?;
         let state = self.find_state(leaf, parameter)?;
         let dtype = parameter.dtype();
         let has_own_buffer = internal::own_buffer(parameter);
-        let task = Task { gradient, tied_gradients: Vec::new(), settings, state, dtype, has_own_buffer };
-        self.plan.actions.push(Action::Update(task));
+        self.plan.actions.push(Action::Update(Task::new(gradient, settings, state, dtype, has_own_buffer)));
         Ok(())
+    }
+
+    /// The position of the settings of a parameter that is in these groups.
+    fn find_settings(&mut self, groups: &[usize], device: Device) -> usize {
+        let all = &mut self.plan.settings;
+        if !groups.is_empty() {
+            all.push(self.engine.settings(groups));
+        }
+        let position = if groups.is_empty() { 0 } else { all.len() - 1 };
+        // A schedule that computes with tensors cannot know where the parameters are.
+        let lr = &all[position].lr;
+        if internal::is_number(lr) || lr.device() == device || !self.engine.rate.is_scheduled() {
+            return position;
+        }
+        all.push(Settings { lr: lr.to(device), ..all[position].clone() });
+        all.len() - 1
     }
 
     fn find_state(&mut self, leaf: Leaf, parameter: &Tensor) -> Result<usize> {
@@ -155,8 +179,12 @@ impl<'a> Planner<'a> {
             self.plan.new_states.push(State::new(self.engine.kind, leaf.path()));
             return Ok(known.len() + self.plan.new_states.len() - 1);
         };
-        for slot in known[position].slots.iter().flatten() {
-            self.check_shape(leaf, parameter, "state", slot)?;
+        let shape = parameter.shape();
+        for (name, slot) in self.engine.kind.slots.iter().zip(&known[position].slots) {
+            let Some(slot) = slot.as_ref().filter(|slot| !slot.shape().iter().eq(shape)) else { continue };
+            if self.rule.slot_shape(name, shape).is_none_or(|expected| slot.shape() != &expected[..]) {
+                return Err(self.misshapen(leaf, parameter, "state", slot));
+            }
         }
         Ok(position)
     }

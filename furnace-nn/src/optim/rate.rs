@@ -8,9 +8,10 @@ use furnace_core::internal::{is_number, operand};
 use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{DType, Tensor, Tree, where_};
 
-use super::setting::{Value, holds, is_zero};
+use super::setting::{Value, choose, is_zero};
 
 /// Takes a rate to `factor * rate + offset`. Both are number leaves, which compiled code can follow, though it cannot branch.
+/// Under a schedule that a user wrote, they are `f64` tensors without dimensions.
 #[derive(Clone, Debug, Tree)]
 pub struct Scaling {
     pub(super) factor: Tensor,
@@ -22,7 +23,7 @@ impl Scaling {
         Scaling { factor, offset: operand(0.0) }
     }
 
-    fn identity() -> Scaling {
+    pub(super) fn identity() -> Scaling {
         Scaling::by(operand(1.0))
     }
 
@@ -40,7 +41,7 @@ impl Scaling {
     }
 
     /// This scaling, followed by `next`.
-    fn then(&self, next: &Scaling) -> Scaling {
+    pub(super) fn then(&self, next: &Scaling) -> Scaling {
         Scaling { factor: &self.factor * &next.factor, offset: next.apply(&self.offset) }
     }
 
@@ -50,9 +51,9 @@ impl Scaling {
     }
 
     /// `other` if `condition` holds, and otherwise this.
-    fn unless(&self, condition: &Tensor, other: &Scaling) -> Scaling {
-        let choose = |ours: &Tensor, theirs: &Tensor| ours * (1 - condition) + theirs * condition;
-        Scaling { factor: choose(&self.factor, &other.factor), offset: choose(&self.offset, &other.offset) }
+    pub(super) fn unless(&self, condition: &Tensor, other: &Scaling) -> Scaling {
+        let factor = choose(condition, &other.factor, &self.factor);
+        Scaling { factor, offset: choose(condition, &other.offset, &self.offset) }
     }
 
     /// The identity if it forgets the rate, and otherwise itself.
@@ -89,7 +90,16 @@ struct Scheduled {
 impl Scheduled {
     fn new(base: Value) -> Scheduled {
         let (combined, remembered) = (Scaling::identity(), Scaling::identity());
-        Scheduled { base, combined, remembered, count: operand(0), position: operand(0) }
+        Scheduled { base, combined, remembered, count: operand(0.0), position: operand(0) }
+    }
+
+    /// Forgets all schedulers, and starts from `base`, if `condition` holds.
+    fn restart_if(&mut self, condition: &Tensor, base: &Value) {
+        let base = if is_number(&self.base) { base.0.clone() } else { base.0.to(self.base.device()) };
+        self.base = Value(choose(condition, &base, &self.base));
+        self.combined = self.combined.unless(condition, &Scaling::identity());
+        self.remembered = self.remembered.unless(condition, &Scaling::identity());
+        self.count = choose(condition, &operand(0.0), &self.count);
     }
 
     fn replace(&mut self, from: &Scaling, to: &Scaling) {
@@ -100,7 +110,7 @@ impl Scheduled {
     }
 }
 
-/// The learning rate of the parameters that have none of their own.
+/// An optimizer's learning rate, with what its schedulers have done to it. See [`Optimizer::learning_rate`](super::Optimizer::learning_rate).
 #[derive(Clone, Debug)]
 pub struct LearningRate {
     /// The rate that the optimizer was made with. The groups' own rates are relative to it.
@@ -158,20 +168,26 @@ impl LearningRate {
     }
 
     pub(super) fn advance(&mut self, Advance { rank, base, position, from, to }: Advance) {
-        // The scaling to undo has not been applied here if the optimizer is a new one, or only one of the two was loaded.
-        let has_other_history = |scheduled: &Scheduled| {
-            holds(&scheduled.count.eq(1)) && holds(&rank.eq(0)) && holds(&scheduled.position.ne(position))
-        };
-        self.scheduled.take_if(|scheduled| has_other_history(scheduled));
         let scheduled = self.scheduled.get_or_insert_with(|| Box::new(Scheduled::new(base.clone())));
-        if holds(&rank.lt(&scheduled.count)) {
-            scheduled.replace(&from, &to);
-        } else {
-            scheduled.count = rank + 1;
-            scheduled.replace(&Scaling::identity(), &to);
-        }
+        // The scaling to undo has not been applied here if the optimizer is a new one, or only one of the two was loaded.
+        let has_other_history = scheduled.count.eq(1) * rank.eq(0) * scheduled.position.ne(position);
+        scheduled.restart_if(&has_other_history, base);
+        let is_new = rank.ge(&scheduled.count);
+        scheduled.count = choose(&is_new, &(rank + 1.0), &scheduled.count);
+        scheduled.replace(&from.unless(&is_new, &Scaling::identity()), &to);
         scheduled.position = position + 1;
         self.current = Value(scheduled.combined.apply(&scheduled.base));
+    }
+
+    /// Multiplies the rate by a factor that no scheduler will undo.
+    pub(super) fn scale(&mut self, factor: Tensor) {
+        let scheduled = self.scheduled.get_or_insert_with(|| Box::new(Scheduled::new(self.current.clone())));
+        scheduled.replace(&Scaling::identity(), &Scaling::by(factor));
+        self.current = Value(scheduled.combined.apply(&scheduled.base));
+    }
+
+    pub(super) fn is_scheduled(&self) -> bool {
+        self.scheduled.is_some()
     }
 
     /// Makes room for what a file with these keys holds.

@@ -1,6 +1,6 @@
 //! Loss scaling, which keeps small `f16` gradients from vanishing.
 
-use furnace_core::internal::{at_least, ensure, update};
+use furnace_core::internal::{at_least, ensure, stored_values, update};
 use furnace_core::{DType, Frozen, Int, Tensor, Tree, where_};
 use furnace_device::default_device;
 
@@ -141,7 +141,7 @@ impl GradScaler {
             if leaf.is_trained() {
                 *gradient =
                     (gradient.to(gradient.dtype().accumulator()) / factor.to(gradient.device())).to(gradient.dtype());
-                finite = &finite & gradient.isfinite().all().to(device);
+                finite = &finite & stored_values(gradient).isfinite().all().to(device);
             }
         });
         let result = adjust(&mut gradients);

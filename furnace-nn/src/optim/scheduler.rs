@@ -44,7 +44,7 @@ impl<S: Schedule> LrScheduler<S> {
             None => {
                 let base_lr = Value::number(optimizer.current_lr());
                 optimizer.set_lr(first.apply(&base_lr));
-                (base_lr, operand(0))
+                (base_lr, operand(0.0))
             }
         };
         LrScheduler { schedule, base_lr, steps: operand(0), rank }

@@ -4,25 +4,57 @@ use std::ops::Deref;
 
 use furnace_core::internal::{self, ensure};
 use furnace_core::tree::{Visitor, VisitorMut};
-use furnace_core::{Operand, Tensor, Tree};
+use furnace_core::{DType, Operand, Tensor, Tree};
 
-/// A hyperparameter's name, default and range.
-pub(super) struct Setting {
+/// A hyperparameter's name, default and range, as an [`UpdateRule`](super::UpdateRule) declares it.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Setting {
     pub(super) name: &'static str,
     pub(super) default: f64,
-    /// It must be less than this, and never negative.
-    limit: Option<f64>,
+    least: f64,
+    most: f64,
+    /// Whether it may be `most` itself.
+    includes_most: bool,
 }
 
 impl Setting {
     pub(super) const LR: Setting = Setting::not_negative("lr", 0.0);
 
+    /// A setting that may be any number but NaN.
+    pub const fn new(name: &'static str, default: f64) -> Setting {
+        Setting { name, default, least: f64::NEG_INFINITY, most: f64::INFINITY, includes_most: true }
+    }
+
+    /// Refuses numbers that are less than this.
+    pub const fn at_least(self, least: f64) -> Setting {
+        Setting { least, ..self }
+    }
+
+    /// Refuses numbers that are more than this.
+    pub const fn at_most(self, most: f64) -> Setting {
+        Setting { most, includes_most: true, ..self }
+    }
+
+    /// Refuses this number, and those that are more.
+    pub const fn less_than(self, limit: f64) -> Setting {
+        Setting { most: limit, includes_most: false, ..self }
+    }
+
     pub(super) const fn not_negative(name: &'static str, default: f64) -> Setting {
-        Setting { name, default, limit: None }
+        Setting::new(name, default).at_least(0.0)
     }
 
     pub(super) const fn below_one(name: &'static str, default: f64) -> Setting {
-        Setting { name, default, limit: Some(1.0) }
+        Setting::not_negative(name, default).less_than(1.0)
+    }
+
+    fn describe_range(&self) -> String {
+        let lower = self.least.is_finite().then(|| format!("at least {}", self.least));
+        let words = if self.includes_most { "at most" } else { "less than" };
+        let upper = self.most.is_finite().then(|| format!("{words} {}", self.most));
+        let bounds: Vec<String> = lower.into_iter().chain(upper).collect();
+        if bounds.is_empty() { "a number".to_owned() } else { bounds.join(" and ") }
     }
 
     /// Checks a number's range, or a tensor's shape.
@@ -35,9 +67,9 @@ impl Setting {
             ensure!(value.numel() == 1, Shape, optimizer, "`{name}` must have one element, but has shape {shape:?}");
             return Value(value.reshape(()));
         }
-        let fits = holds(&value.ge(0)) && self.limit.is_none_or(|limit| holds(&value.lt(limit)));
-        let below = || self.limit.map_or(String::new(), |limit| format!(" and less than {limit}"));
-        ensure!(fits, Value, optimizer, "`{name}` must be at least 0{}, but is {}", below(), value.item());
+        let is_below = if self.includes_most { value.le(self.most) } else { value.lt(self.most) };
+        let fits = holds(&value.ge(self.least)) && holds(&is_below);
+        ensure!(fits, Value, optimizer, "`{name}` must be {}, but is {}", self.describe_range(), value.item());
         // An integer becomes a float, so that a compiled step need not be traced again for it.
         Value(value * 1.0)
     }
@@ -49,6 +81,17 @@ impl Setting {
 /// without a new trace.
 pub(super) fn holds(comparison: &Tensor) -> bool {
     comparison.item_as()
+}
+
+/// `a` if `condition` holds, and otherwise `b`. Each is a number leaf or a tensor without dimensions, and both must be finite.
+///
+/// Traced code cannot branch on a number that changes from step to step, so there it computes the choice.
+pub(super) fn choose(condition: &Tensor, a: &Tensor, b: &Tensor) -> Tensor {
+    if internal::is_number(condition) && !internal::is_tracing() {
+        return if holds(condition) { a } else { b }.clone();
+    }
+    let share = condition.to(DType::F64);
+    a * &share + b * (1 - share)
 }
 
 /// Whether a setting is the number 0. A tensor counts as not, so that there is a derivative by it.

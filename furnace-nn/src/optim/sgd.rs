@@ -5,7 +5,7 @@ use furnace_core::{Operand, Tensor, Tree};
 
 use super::engine::Engine;
 use super::interface::optimizer;
-use super::rule::{Kind, Rule, Settings, Update};
+use super::rule::{IdleRows, Kind, Rule, Settings, Update};
 use super::setting::{Setting, is_zero};
 
 static KIND: Kind = Kind {
@@ -40,19 +40,29 @@ impl Sgd {
     /// Makes the optimizer with a learning rate.
     #[track_caller]
     pub fn new(lr: impl Operand) -> Sgd {
-        Sgd { engine: Engine::new(&KIND, lr), rule: SgdRule { nesterov: false } }
+        Sgd { engine: Engine::new(&KIND, lr), rule: SgdRule { nesterov: false, lazy: false } }
     }
 
     /// Sets whether to use Nesterov momentum, which needs a momentum and no dampening. The default is `false`.
     #[must_use]
     pub fn nesterov(self, nesterov: bool) -> Sgd {
-        Sgd { rule: SgdRule { nesterov }, ..self }
+        Sgd { rule: SgdRule { nesterov, ..self.rule }, ..self }
+    }
+
+    /// Sets whether a row whose gradient is all zeros keeps its values and its momentum, as under
+    /// [`SparseAdam`](super::SparseAdam). The default is `false`.
+    ///
+    /// A step on a sparse gradient costs only its rows with this, or without momentum and weight decay.
+    #[must_use]
+    pub fn lazy(self, lazy: bool) -> Sgd {
+        Sgd { rule: SgdRule { lazy, ..self.rule }, ..self }
     }
 }
 
 #[derive(Clone, Debug, Tree)]
 struct SgdRule {
     nesterov: bool,
+    lazy: bool,
 }
 
 impl Rule for SgdRule {
@@ -60,6 +70,17 @@ impl Rule for SgdRule {
         let [momentum, dampening, _] = settings.others();
         let is_dampened = || is_number(dampening) && !is_zero(dampening);
         (self.nesterov && (is_zero(momentum) || is_dampened())).then_some("Nesterov needs a momentum, and no dampening")
+    }
+
+    fn idle_rows(&self, settings: &Settings) -> IdleRows {
+        let [momentum, _, decay] = settings.others();
+        if is_zero(momentum) && is_zero(decay) {
+            IdleRows::Stay
+        } else if self.lazy {
+            IdleRows::AreKept
+        } else {
+            IdleRows::Change
+        }
     }
 
     fn initial(&self, _: &str, settings: &Settings) -> Option<Tensor> {
