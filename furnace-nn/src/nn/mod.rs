@@ -23,14 +23,18 @@ mod conv;
 mod dropout;
 mod embedding;
 pub mod init;
+mod instance_norm;
 mod linear;
 mod norm;
-mod parameter;
+mod padded;
+pub(crate) mod parameter;
 mod pool;
+mod prelu;
 mod recurrent;
 mod sequential;
 mod summary;
 mod transformer;
+mod weight_norm;
 
 pub use activation::Activation;
 pub use attention::{AttentionMasks, MultiheadAttention};
@@ -39,13 +43,16 @@ pub use cell::{GruCell, LstmCell, RnnCell};
 pub use conv::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use dropout::{Dropout, Dropout2d, Dropout3d};
 pub use embedding::Embedding;
+pub use instance_norm::{InstanceNorm1d, InstanceNorm2d, InstanceNorm3d};
 pub use linear::Linear;
 pub use norm::{GroupNorm, LayerNorm, RmsNorm};
 pub use pool::{
     AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d,
     MaxPool3d,
 };
+pub use prelu::PRelu;
 pub use recurrent::{Gru, Lstm, Rnn};
 pub use sequential::{Flatten, Sequential};
 pub use summary::{Summary, summary};
 pub use transformer::{TransformerDecoderLayer, TransformerEncoderLayer};
+pub use weight_norm::WeightNorm;

@@ -28,7 +28,7 @@ pub(super) fn switched(tensor: Option<Tensor>, on: bool, make: impl FnOnce() -> 
 
 /// Reads one size, or one for each of `dims` spatial dimensions.
 #[track_caller]
-pub(super) fn per_dimension(layer: &str, role: &str, least: usize, dims: usize, sizes: impl Ints) -> Vec<usize> {
+pub(crate) fn per_dimension(layer: &str, role: &str, least: usize, dims: usize, sizes: impl Ints) -> Vec<usize> {
     let sizes = ints(sizes);
     ensure!(sizes.len() == 1 || sizes.len() == dims, Value, layer, "the {role} {sizes:?} needs 1 or {dims} numbers");
     let mut checked = Vec::with_capacity(dims);

@@ -6,6 +6,7 @@ use furnace_core::internal::{at_least, ensure, fail, lstm_sequence};
 use furnace_core::{Int, Tensor, Tree, cat, stack};
 
 use super::cell::{Recurrence, State, Weights};
+use super::padded::Lengths;
 use super::{Activation, Dropout};
 use crate::Module;
 
@@ -76,6 +77,7 @@ impl Design {
         weights: &BTreeMap<String, Tensor>,
         dropout: &Dropout,
         input: &Tensor,
+        lengths: Option<&Tensor>,
         state: Option<Vec<Tensor>>,
     ) -> (Tensor, Vec<Tensor>) {
         let (name, shape, inputs) = (self.name, input.shape(), self.inputs);
@@ -87,13 +89,22 @@ impl Design {
         ensure!(x.size(0) > 0, Shape, name, "the input {shape:?} has no time steps");
         let state_shape = [&[self.layers * self.directions], &x.shape()[1..x.ndim() - 1], &[self.hidden]].concat();
         let first = self.recurrence.start(name, state, &state_shape, input);
+        let lengths = if let Some(lengths) = lengths { Some(Lengths::new(name, lengths, &x)) } else { None };
         let mut last = vec![Vec::new(); first.len()];
         for layer in 0..self.layers {
             let (below, mut outputs) = (if layer == 0 { x } else { dropout.forward(&x) }, Vec::new());
             for direction in 0..self.directions {
                 let mut state: Vec<_> =
                     first.iter().map(|part| part.select(0, layer * self.directions + direction)).collect();
-                outputs.push(self.sweep(&below, &mut state, &self.cell(weights, layer, direction), direction == 1));
+                let (cell, reverse) = (self.cell(weights, layer, direction), direction == 1);
+                outputs.push(match &lengths {
+                    Some(lengths) => {
+                        lengths.sweep(self.recurrence, &below, &mut state, &cell, reverse, |x, state, cell| {
+                            self.sweep(x, state, cell, false)
+                        })
+                    }
+                    None => self.sweep(&below, &mut state, &cell, reverse),
+                });
                 last.iter_mut().zip(state).for_each(|(all, part)| all.push(part));
             }
             x = if self.directions == 1 { outputs.remove(0) } else { cat(outputs, -1) };
@@ -175,7 +186,23 @@ macro_rules! networks {
             /// Gives the outputs and the last state, from a first state, or from zeros if that is `None`.
             #[track_caller]
             pub fn forward_with<'a>(&self, x: &Tensor, state: impl Into<Option<&'a $state>>) -> (Tensor, $state) {
-                let (outputs, state) = self.design.run(&self.weights, &self.dropout, x, state.into().map(State::parts));
+                let (outputs, state) = self.design.run(&self.weights, &self.dropout, x, None, state.into().map(State::parts));
+                (outputs, State::from_parts(&state))
+            }
+
+            /// [`forward_with`](Self::forward_with) for sequences that are padded at their ends, as a `PackedSequence` is in
+            /// PyTorch. `lengths` has an integer for each, from 1 to the number of time steps.
+            ///
+            /// Each sequence gets the outputs and the last state that it would get alone. The outputs for padding are zeros.
+            #[track_caller]
+            pub fn forward_with_lengths<'a>(
+                &self,
+                x: &Tensor,
+                lengths: &Tensor,
+                state: impl Into<Option<&'a $state>>,
+            ) -> (Tensor, $state) {
+                let state = state.into().map(State::parts);
+                let (outputs, state) = self.design.run(&self.weights, &self.dropout, x, Some(lengths), state);
                 (outputs, State::from_parts(&state))
             }
         }
