@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use furnace::data::{DataLoader, Dataset, Position, TensorDataset};
+use furnace::data::{DataLoader, Position, TensorDataset};
 use furnace::io::{LoadOptions, load_map, load_with};
 use furnace::prelude::*;
 use rand::RngExt;
@@ -41,8 +41,12 @@ impl Checkpoint {
     /// Trains until the given epoch, and saves after every step.
     fn train(&mut self, epochs: usize, path: &Path) {
         let examples = TensorDataset::new(Generator::new(2).scope(|| (randn([40, 4]), randint(0..2, [40]))));
-        let noisy = examples.map(|(input, label)| (input.randn_like() * 0.1 + input, label));
-        let mut loader = DataLoader::new(noisy, 8).shuffle(3).num_workers(2);
+        // The sample of version 1 was trained with noise from the batch's generator, which `map` no longer draws from.
+        let noisy = |examples: Vec<(Tensor, Tensor)>| {
+            let inputs = stack(examples.iter().map(|(input, _)| input.randn_like() * 0.1 + input), 0);
+            (inputs, stack(examples.iter().map(|(_, label)| label), 0))
+        };
+        let mut loader = DataLoader::new(examples, 8).shuffle(3).num_workers(2).collate_fn(noisy);
         loader.seek(&self.position);
         while loader.epoch() < epochs {
             while let Some(batch) = loader.next_batch() {

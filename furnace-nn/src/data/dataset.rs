@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use furnace_core::internal::{self, ensure};
-use furnace_core::{Error, ErrorKind, Generator, Result, Tensor, Tree, catch, stack};
+use furnace_core::internal::ensure;
+use furnace_core::{Error, ErrorKind, Generator, Result, Tree};
 use furnace_device::cpu;
+
+use super::fetch::{self, Fetched};
 
 /// A numbered collection of examples.
 ///
@@ -47,7 +49,13 @@ pub trait Dataset: Send + Sync {
     /// Gives several examples as a batch. By default it stacks what [`get`](Self::get) gives; override it to pad examples,
     /// or to fetch them together.
     fn batch(&self, indices: &[usize]) -> Result<Self::Item> {
-        collate(indices, indices.iter().map(|&index| self.get(index)).collect::<Result<_>>()?)
+        fetch::stack_each(self, indices)
+    }
+
+    /// Gives the examples of a batch. What is done to each draws from its own generator.
+    #[doc(hidden)]
+    fn fetch(&self, indices: &[usize], generators: &mut [Generator]) -> Result<Fetched<Self::Item>> {
+        fetch::fetch(self, indices, generators)
     }
 
     /// Gives the examples at `indices`, in that order.
@@ -90,7 +98,9 @@ pub trait Dataset: Send + Sync {
     }
 
     /// Applies `f` to each example as it is fetched. Under a [`DataLoader`](super::DataLoader), what `f` draws at random
-    /// depends only on the loader's seed and position. The results are stacked, whatever this data set's own `batch` does.
+    /// depends only on the loader's seed, the epoch and the example's place in that.
+    ///
+    /// The results are stacked. If this data set has a `batch` of its own, `f` gets the rows of what that gives, padding and all.
     fn map<T: Tree + Send, F: Fn(Self::Item) -> T + Send + Sync>(self, f: F) -> Mapped<Self, F>
     where
         Self: Sized,
@@ -115,6 +125,10 @@ macro_rules! forward_dataset {
             fn batch(&self, indices: &[usize]) -> Result<D::Item> {
                 D::batch(self, indices)
             }
+
+            fn fetch(&self, indices: &[usize], generators: &mut [Generator]) -> Result<Fetched<D::Item>> {
+                D::fetch(self, indices, generators)
+            }
         }
     )*};
 }
@@ -127,38 +141,6 @@ pub(super) fn permutation(len: usize, mut generator: Generator) -> Vec<usize> {
 pub(super) fn check_indices(operation: &str, indices: &[usize], len: usize) -> Result<()> {
     let Some(index) = indices.iter().find(|&&index| index >= len) else { return Ok(()) };
     Err(Error::new(ErrorKind::Index, operation, format_args!("there is no example {index} in a data set of {len}")))
-}
-
-/// Stacks the examples' tensors, path by path.
-fn collate<T: Tree>(indices: &[usize], examples: Vec<T>) -> Result<T> {
-    let problem = |text: fmt::Arguments| Err(Error::new(ErrorKind::Shape, "batch", text));
-    let Some(first) = examples.first() else { return problem(format_args!("a batch needs at least one example")) };
-    let mut columns: Vec<Vec<Tensor>> = internal::flatten(first).into_iter().map(|leaf| vec![leaf]).collect();
-    if columns.iter().any(|column| internal::is_number(&column[0])) {
-        return problem(format_args!("an example holds a generator or an optimizer, which cannot be stacked"));
-    }
-    for (index, example) in indices.iter().zip(&examples).skip(1) {
-        if !example.same_structure(first) {
-            return problem(format_args!(
-                "examples {} and {index} differ in more than their tensors; hold labels and other numbers in tensors",
-                indices[0]
-            ));
-        }
-        for (column, leaf) in columns.iter_mut().zip(internal::flatten(example)) {
-            if leaf.shape() != column[0].shape() {
-                return problem(format_args!(
-                    "example {} has a tensor of shape {:?} where example {index} has {:?}; resize or pad them in `map`",
-                    indices[0],
-                    column[0].shape(),
-                    leaf.shape()
-                ));
-            }
-            column.push(leaf);
-        }
-    }
-    let (mut batch, mut columns) = (first.mirror(), columns.into_iter());
-    catch(|| internal::update(&mut batch, &mut |_, leaf| *leaf = stack(columns.next().unwrap_or_default(), 0)))?;
-    Ok(batch)
 }
 
 /// Some of the examples of another data set. See [`Dataset::subset`] and [`Dataset::random_split`].
@@ -178,6 +160,11 @@ impl<D> Subset<D> {
     /// Each example's index in the whole data set.
     pub fn indices(&self) -> &[usize] {
         &self.indices
+    }
+
+    fn in_whole(&self, indices: &[usize]) -> Result<Vec<usize>> {
+        check_indices("batch", indices, self.indices.len())?;
+        Ok(indices.iter().map(|&index| self.indices[index]).collect())
     }
 }
 
@@ -200,8 +187,11 @@ impl<D: Dataset> Dataset for Subset<D> {
     }
 
     fn batch(&self, indices: &[usize]) -> Result<D::Item> {
-        check_indices("batch", indices, self.len())?;
-        self.whole.batch(&indices.iter().map(|&index| self.indices[index]).collect::<Vec<_>>())
+        self.whole.batch(&self.in_whole(indices)?)
+    }
+
+    fn fetch(&self, indices: &[usize], generators: &mut [Generator]) -> Result<Fetched<D::Item>> {
+        self.whole.fetch(&self.in_whole(indices)?, generators)
     }
 }
 
@@ -228,5 +218,16 @@ impl<D: Dataset, T: Tree + Send, F: Fn(D::Item) -> T + Send + Sync> Dataset for 
 
     fn get(&self, index: usize) -> Result<T> {
         self.source.get(index).map(&self.f)
+    }
+
+    fn batch(&self, indices: &[usize]) -> Result<T> {
+        self.fetch(indices, &mut fetch::own_generators(indices.len()))?.into_batch(indices)
+    }
+
+    fn fetch(&self, indices: &[usize], generators: &mut [Generator]) -> Result<Fetched<T>> {
+        let examples = self.source.fetch(indices, generators)?.into_examples(indices.len())?;
+        let mapped =
+            examples.into_iter().zip(generators).map(|(example, generator)| generator.scope(|| (self.f)(example)));
+        Ok(Fetched::Examples(mapped.collect()))
     }
 }

@@ -1,6 +1,6 @@
 //! Reading and writing image files.
 
-use std::io::Cursor;
+use std::io::{Cursor, Write};
 use std::path::Path;
 
 use furnace_core::internal::{self, ensure};
@@ -153,7 +153,21 @@ fn decode_other(_: &[u8]) -> Outcome<Decoded> {
 /// If the tensor has another shape or dtype.
 #[track_caller]
 pub fn save_image(path: impl AsRef<Path>, image: &Tensor) -> Result<()> {
-    let (name, path, shape, dtype) = ("save_image", path.as_ref(), image.shape(), image.dtype());
+    let (name, path) = ("save_image", path.as_ref());
+    expect_image(name, image);
+    about(name, path, || {
+        if path.extension().is_some_and(|ending| !ending.eq_ignore_ascii_case("png")) {
+            return Err(Problem::new(ErrorKind::Value, "only PNG is written; end the name with `.png`"));
+        }
+        let png = encode_png(image)?;
+        furnace_atomic::replace(path, |file| Ok(file.write_all(&png)?))
+    })
+}
+
+/// Checks that the tensor is one that [`encode_png`] takes.
+#[track_caller]
+pub(crate) fn expect_image(name: &str, image: &Tensor) {
+    let (shape, dtype) = (image.shape(), image.dtype());
     let valid = matches!(shape, [_, _] | [1 | 3 | 4, _, _]) && image.numel() > 0;
     ensure!(
         valid,
@@ -167,27 +181,25 @@ pub fn save_image(path: impl AsRef<Path>, image: &Tensor) -> Result<()> {
         name,
         "needs floats, bools or u8, but got {dtype}"
     );
-    about(name, path, || {
-        if path.extension().is_some_and(|ending| !ending.eq_ignore_ascii_case("png")) {
-            return Err(Problem::new(ErrorKind::Value, "only PNG is written; end the name with `.png`"));
-        }
-        let (height, width) = (image.size(-2), image.size(-1));
-        require!(image.numel() as u64 <= 4 * PIXELS, "{width} by {height} pixels are over the limit of {PIXELS}");
-        let image = image.detach().reshape((-1, height, width)).permute([1, 2, 0]);
-        let scaled = || (image.to(DType::F32).nan_to_num().clamp(0.0, 1.0) * 255.0).round();
-        let bytes = if dtype == DType::U8 { image.to_vec::<u8>() } else { scaled().to_vec() };
-        furnace_atomic::replace(path, |file| {
-            let mut encoder = png::Encoder::new(file, width as u32, height as u32);
-            encoder.set_color(match image.size(2) {
-                1 => ColorType::Grayscale,
-                3 => ColorType::Rgb,
-                _ => ColorType::Rgba,
-            });
-            let written = encoder.write_header().and_then(|mut writer| {
-                writer.write_image_data(&bytes)?;
-                writer.finish()
-            });
-            written.map_err(|error| Problem::new(ErrorKind::Io, error))
-        })
-    })
+}
+
+pub(crate) fn encode_png(image: &Tensor) -> Outcome<Vec<u8>> {
+    let (height, width) = (image.size(-2), image.size(-1));
+    require!(image.numel() as u64 <= 4 * PIXELS, "{width} by {height} pixels are over the limit of {PIXELS}");
+    let image = image.detach().reshape((-1, height, width)).permute([1, 2, 0]);
+    let scaled = || (image.to(DType::F32).nan_to_num().clamp(0.0, 1.0) * 255.0).round();
+    let bytes = if image.dtype() == DType::U8 { image.to_vec::<u8>() } else { scaled().to_vec() };
+    let mut png = Vec::new();
+    let mut encoder = png::Encoder::new(&mut png, width as u32, height as u32);
+    encoder.set_color(match image.size(2) {
+        1 => ColorType::Grayscale,
+        3 => ColorType::Rgb,
+        _ => ColorType::Rgba,
+    });
+    let written = encoder.write_header().and_then(|mut writer| {
+        writer.write_image_data(&bytes)?;
+        writer.finish()
+    });
+    written.map_err(|error| Problem::new(ErrorKind::Io, error))?;
+    Ok(png)
 }

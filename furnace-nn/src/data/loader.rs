@@ -7,11 +7,15 @@ use std::thread::{self, JoinHandle};
 use std::{fmt, panic};
 
 use furnace_core::internal::{at_least, ensure};
-use furnace_core::{Device, Error, ErrorKind, Generator, Int, Result, catch};
-use furnace_device::{default_device, with_default_device};
+use furnace_core::{Error, ErrorKind, Generator, Int, Result, Tree};
 
-use super::dataset::{Dataset, permutation};
+use super::batching::{Draws, Shard, mix};
+use super::collate::Collated;
+use super::dataset::{Dataset, check_indices, permutation};
 use super::position::{Order, Position};
+use super::sampler::Sampler;
+
+const BOTH_ORDERS: &str = "a sampler decides the order, so leave out `shuffle`";
 
 #[derive(Clone, Copy, Debug)]
 struct Settings {
@@ -22,42 +26,25 @@ struct Settings {
     shard: Shard,
 }
 
-/// Which of the equal parts of each batch a loader gives.
-#[derive(Clone, Copy, Debug)]
-struct Shard {
-    rank: usize,
-    ranks: usize,
-}
-
 /// Everything that decides one epoch's batches, so that any thread makes the same ones.
 struct Epoch<D> {
     dataset: Arc<D>,
     /// Its length is a multiple of the number of ranks, as the batch size is.
     order: Vec<usize>,
     batch_size: usize,
-    shard: Shard,
-    /// Seeds what the data set draws at random.
-    key: u64,
-    device: Device,
+    draws: Draws,
+    /// See [`Order::fingerprint`].
+    fingerprint: u64,
 }
 
 impl<D: Dataset> Epoch<D> {
     fn batch(&self, number: usize) -> Result<D::Item> {
-        let rest = &self.order[number * self.batch_size..];
-        let (Shard { rank, ranks }, seed) = (self.shard, mix(self.key, number));
-        let share = self.batch_size.min(rest.len()) / ranks;
-        let fetch = || self.dataset.batch(&rest[rank * share..][..share]);
-        let mut generator = Generator::new(if ranks == 1 { seed } else { mix(seed, rank) });
-        catch(|| with_default_device(&self.device, || generator.scope(fetch)))?
+        let start = number * self.batch_size;
+        let places = self.draws.shard.part_of(start..start + self.batch_size.min(self.order.len() - start));
+        let indices = &self.order[places.clone()];
+        check_indices("DataLoader", indices, self.dataset.len())?;
+        self.draws.make_batch(number, places, |generators| self.dataset.fetch(indices, generators)?.into_batch(indices))
     }
-}
-
-/// Makes a new seed from a seed and a number, by the finaliser of SplitMix64. Saved positions rely on it staying as it is.
-fn mix(seed: u64, number: usize) -> u64 {
-    let mut word = seed.wrapping_add((number as u64).wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
-    word = (word ^ (word >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    word = (word ^ (word >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-    word ^ (word >> 31)
 }
 
 /// A thread that makes every `n`th batch ahead of time.
@@ -83,6 +70,7 @@ struct Worker<T> {
 /// ```
 pub struct DataLoader<D: Dataset> {
     dataset: Arc<D>,
+    sampler: Option<Arc<dyn Sampler>>,
     settings: Settings,
     epoch: usize,
     batch: usize,
@@ -100,15 +88,58 @@ impl<D: Dataset> DataLoader<D> {
     #[track_caller]
     pub fn new(dataset: D, batch_size: impl Int) -> Self {
         let batch_size = at_least("DataLoader", "batch size", 1, batch_size);
-        let shard = Shard { rank: 0, ranks: 1 };
-        let settings = Settings { batch_size, shuffle: None, drop_last: false, threads: 0, shard };
-        DataLoader { dataset: Arc::new(dataset), settings, epoch: 0, batch: 0, running: None, workers: Vec::new() }
+        let settings = Settings { batch_size, shuffle: None, drop_last: false, threads: 0, shard: Shard::WHOLE };
+        let dataset = Arc::new(dataset);
+        DataLoader { dataset, sampler: None, settings, epoch: 0, batch: 0, running: None, workers: Vec::new() }
     }
 
     /// Gives each epoch a random order of its own, which the seed decides.
+    ///
+    /// # Panics
+    /// If the loader has a sampler.
     #[must_use]
+    #[track_caller]
     pub fn shuffle(self, seed: u64) -> Self {
+        ensure!(self.sampler.is_none(), Value, "shuffle", "{BOTH_ORDERS}");
         self.with(|settings| settings.shuffle = Some(seed))
+    }
+
+    /// Lets a sampler choose the examples of each epoch. The seed decides what it draws.
+    ///
+    /// # Panics
+    /// If the loader shuffles.
+    #[must_use]
+    #[track_caller]
+    pub fn sampler(mut self, sampler: impl Sampler + 'static, seed: u64) -> Self {
+        ensure!(self.settings.shuffle.is_none() || self.sampler.is_some(), Value, "sampler", "{BOTH_ORDERS}");
+        self.sampler = Some(Arc::new(sampler));
+        self.with(|settings| settings.shuffle = Some(seed))
+    }
+
+    /// Makes each batch with `collate`, from what the data set's `get` gives, instead of stacking that. A batch may be any tree.
+    ///
+    /// ```
+    /// use furnace::data::{DataLoader, Dataset, TensorDataset, pad_sequence};
+    /// use furnace::prelude::*;
+    ///
+    /// let sentences = TensorDataset::new(tensor([1, 3, 2])).map(|length| ones([length.item_as::<i64>()]));
+    /// let mut loader = DataLoader::new(sentences, 3).collate_fn(|sentences| {
+    ///     let lengths: Vec<i64> = sentences.iter().map(|sentence| sentence.size(0) as i64).collect();
+    ///     (pad_sequence(sentences), tensor(lengths))
+    /// });
+    /// let (padded, lengths) = loader.next_batch().unwrap()?;
+    /// assert_eq!((padded.shape(), lengths), (&[3, 3][..], tensor([1, 3, 2])));
+    /// # furnace::Result::<()>::Ok(())
+    /// ```
+    #[must_use]
+    pub fn collate_fn<B, F>(self, collate: F) -> DataLoader<Collated<D, F>>
+    where
+        B: Tree + Send,
+        F: Fn(Vec<D::Item>) -> B + Send + Sync,
+    {
+        let DataLoader { settings, epoch, batch, .. } = self;
+        let (dataset, sampler) = (Arc::new(Collated { source: self.dataset.clone(), collate }), self.sampler.clone());
+        DataLoader { dataset, sampler, settings, epoch, batch, running: None, workers: Vec::new() }
     }
 
     /// Sets whether to leave out a last batch that is smaller than the others. The default is `false`.
@@ -128,24 +159,15 @@ impl<D: Dataset> DataLoader<D> {
     /// Gives only part `rank` of `ranks` equal parts of each batch, for one of several processes with the same seed.
     ///
     /// The batch size stays that of the whole, so a [`Position`] means the same with any number of ranks. A last batch that
-    /// does not divide is filled up with the epoch's first examples. Each rank's data set gets random draws of its own.
+    /// does not divide is filled up with the epoch's first examples.
     ///
     /// # Panics
     /// If `rank` is not below `ranks`, or the batch size is not a multiple of `ranks`.
     #[must_use]
     #[track_caller]
     pub fn shard(self, rank: impl Int, ranks: impl Int) -> Self {
-        let (rank, ranks) = (at_least("shard", "rank", 0, rank), at_least("shard", "number of ranks", 1, ranks));
-        let batch_size = self.settings.batch_size;
-        ensure!(rank < ranks, Value, "shard", "there is no rank {rank} among {ranks}");
-        ensure!(
-            batch_size.is_multiple_of(ranks),
-            Value,
-            "shard",
-            "a batch of {batch_size} does not divide among {ranks} ranks; use a batch size such as {}",
-            batch_size.next_multiple_of(ranks)
-        );
-        self.with(|settings| settings.shard = Shard { rank, ranks })
+        let shard = Shard::new(rank, ranks, self.settings.batch_size);
+        self.with(|settings| settings.shard = shard)
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -159,9 +181,32 @@ impl<D: Dataset> DataLoader<D> {
         &self.dataset
     }
 
+    /// The number of examples in an epoch.
+    fn examples(&self) -> usize {
+        self.sampler.as_ref().map_or_else(|| self.dataset.len(), |sampler| sampler.num_samples())
+    }
+
+    /// The indices of an epoch's examples.
+    #[track_caller]
+    fn indices(&self, epoch: usize) -> Vec<usize> {
+        let (len, Settings { batch_size, shuffle, shard, .. }) = (self.examples(), self.settings);
+        let mut generator = Generator::new(Draws::of_epoch(shuffle, epoch, shard).key);
+        let Some(sampler) = &self.sampler else {
+            return if shuffle.is_some() { permutation(len, generator) } else { (0..len).collect() };
+        };
+        let indices = generator.scope(|| sampler.indices(epoch, batch_size));
+        let given = indices.len();
+        ensure!(given == len, Value, "DataLoader", "the sampler gave {given} indices, but its `num_samples` is {len}");
+        indices
+    }
+
+    fn fingerprint(&self, indices: impl FnOnce() -> Vec<usize>) -> u64 {
+        if self.sampler.is_some() { indices().into_iter().fold(1, mix) } else { 0 }
+    }
+
     /// The number of batches in a whole epoch.
     pub fn batches_per_epoch(&self) -> usize {
-        let (len, Settings { batch_size, drop_last, .. }) = (self.dataset.len(), self.settings);
+        let (len, Settings { batch_size, drop_last, .. }) = (self.examples(), self.settings);
         if drop_last { len / batch_size } else { len.div_ceil(batch_size) }
     }
 
@@ -172,22 +217,26 @@ impl<D: Dataset> DataLoader<D> {
 
     /// The position of the next batch. Batches that were prefetched but not yet given do not count.
     pub fn position(&self) -> Position {
-        Position::new(self.epoch, self.batch).in_order(self.order())
+        Position::new(self.epoch, self.batch).in_order(self.order(self.epoch))
     }
 
-    fn order(&self) -> Order {
+    fn order(&self, epoch: usize) -> Order {
         let Settings { batch_size, shuffle, .. } = self.settings;
-        Order { examples: self.dataset.len(), batch_size, shuffle, batches: self.batches_per_epoch() }
+        let fingerprint = match self.running.as_ref().filter(|_| epoch == self.epoch) {
+            Some(running) => running.fingerprint,
+            None => self.fingerprint(|| self.indices(epoch)),
+        };
+        Order { examples: self.examples(), batch_size, shuffle, fingerprint, batches: self.batches_per_epoch() }
     }
 
     /// Goes to a position. With the same data set, batch size and seed, the batches from there on are those that the loader
     /// that was there would have given.
     ///
     /// # Panics
-    /// If the position is in the middle of an epoch of a loader with another batch size, seed or number of examples.
+    /// If the position is in the middle of an epoch of a loader with another batch size, seed, sampler or number of examples.
     #[track_caller]
     pub fn seek(&mut self, position: &Position) {
-        let batch = position.batch_in(self.order());
+        let batch = position.batch_in(|| self.order(position.epoch()));
         self.stop();
         (self.epoch, self.batch) = (position.epoch(), batch);
     }
@@ -227,12 +276,12 @@ impl<D: Dataset + 'static> DataLoader<D> {
     }
 
     fn start(&mut self) -> Arc<Epoch<D>> {
-        let (len, Settings { batch_size, shuffle, threads, shard, .. }) = (self.dataset.len(), self.settings);
-        let key = mix(shuffle.unwrap_or(0), self.epoch);
-        let mut order = if shuffle.is_some() { permutation(len, Generator::new(key)) } else { (0..len).collect() };
+        let Settings { batch_size, shuffle, threads, shard, .. } = self.settings;
+        let mut order = self.indices(self.epoch);
+        let (len, fingerprint) = (order.len(), self.fingerprint(|| order.clone()));
         (len..len.next_multiple_of(shard.ranks)).for_each(|position| order.push(order[position - len]));
-        let epoch =
-            Arc::new(Epoch { dataset: self.dataset.clone(), order, batch_size, shard, key, device: default_device() });
+        let draws = Draws::of_epoch(shuffle, self.epoch, shard);
+        let epoch = Arc::new(Epoch { dataset: self.dataset.clone(), order, batch_size, draws, fingerprint });
         let remaining = self.batch..self.batches_per_epoch();
         for first in remaining.clone().take(threads) {
             let (epoch, (sender, batches)) = (epoch.clone(), sync_channel(1));

@@ -17,20 +17,28 @@
 //! # furnace::Result::<()>::Ok(())
 //! ```
 
+mod batching;
 mod cifar;
+mod collate;
 mod dataset;
 #[cfg(feature = "download")]
 mod download;
-mod image_file;
+mod fetch;
+pub(crate) mod image_file;
 mod image_folder;
 mod images;
 mod labeled;
 mod loader;
 mod mnist;
 mod position;
+mod sampler;
+mod stream;
+mod stream_loader;
 mod tensors;
 mod text;
+pub mod transforms;
 
+pub use collate::{Collated, PadSequenceOptions, PaddingSide, pad_sequence, pad_sequence_with};
 pub use dataset::{Dataset, Mapped, Subset};
 #[cfg(feature = "download")]
 pub use download::Download;
@@ -40,5 +48,8 @@ pub use images::{make_grid, resize_image};
 pub use labeled::{LabeledImages, Split};
 pub use loader::{Batches, DataLoader};
 pub use position::Position;
+pub use sampler::{LengthBucketSampler, Sampler, WeightedRandomSampler};
+pub use stream::IterableDataset;
+pub use stream_loader::{StreamBatches, StreamLoader};
 pub use tensors::TensorDataset;
 pub use text::{TextDataset, read_text};

@@ -20,8 +20,24 @@ pub(super) struct Order {
     pub(super) examples: usize,
     pub(super) batch_size: usize,
     pub(super) shuffle: Option<u64>,
+    /// A hash of what a sampler chose, or the size of a stream's buffer. It is 0 for other loaders.
+    pub(super) fingerprint: u64,
     /// The number in a whole epoch.
     pub(super) batches: usize,
+}
+
+/// The number of batches of a stream, which is not known.
+const ENDLESS: usize = isize::MAX.cast_unsigned();
+
+impl Order {
+    pub(super) fn of_stream(batch_size: usize, shuffle: Option<u64>, buffer_size: usize) -> Order {
+        Order { examples: 0, batch_size, shuffle, fingerprint: buffer_size as u64, batches: ENDLESS }
+    }
+
+    fn gives_batches_of(&self, other: &Order) -> bool {
+        let deciding = |order: &Order| (order.examples, order.batch_size, order.shuffle, order.fingerprint);
+        deciding(self) == deciding(other)
+    }
 }
 
 /// An [`Order`] as number leaves, which are broadcast and are inputs of compiled code. A batch size of 0 says that it is not known.
@@ -31,6 +47,7 @@ struct SavedOrder {
     batch_size: Tensor,
     shuffled: Tensor,
     seed: Tensor,
+    fingerprint: Tensor,
     batches: Tensor,
 }
 
@@ -41,6 +58,7 @@ impl SavedOrder {
             batch_size: internal::operand(order.batch_size),
             shuffled: internal::operand(i64::from(order.shuffle.is_some())),
             seed: internal::operand(order.shuffle.unwrap_or(0) as i64),
+            fingerprint: internal::operand(order.fingerprint.cast_signed()),
             batches: internal::operand(order.batches),
         }
     }
@@ -50,6 +68,7 @@ impl SavedOrder {
             examples: count(&self.examples),
             batch_size: count(&self.batch_size),
             shuffle: (count(&self.shuffled) > 0).then(|| self.seed.item_as::<i64>() as u64),
+            fingerprint: self.fingerprint.item_as::<i64>().cast_unsigned(),
             batches: count(&self.batches),
         };
         (order.batch_size > 0).then_some(order)
@@ -85,10 +104,11 @@ impl Position {
 
     /// The batch at which a loader with this order goes on. The start and the end of an epoch mean the same to all.
     #[track_caller]
-    pub(super) fn batch_in(&self, order: Order) -> usize {
+    pub(super) fn batch_in(&self, order: impl FnOnce() -> Order) -> usize {
         let batch = self.batch();
         let Some(saved) = self.order.get().filter(|_| batch > 0) else { return batch };
-        if (saved.examples, saved.batch_size, saved.shuffle) == (order.examples, order.batch_size, order.shuffle) {
+        let order = order();
+        if saved.gives_batches_of(&order) {
             return batch;
         }
         ensure!(
@@ -105,8 +125,16 @@ impl Position {
 
 impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} examples with batch size {}", self.examples, self.batch_size)?;
-        match self.shuffle {
+        let Order { examples, batch_size, shuffle, fingerprint, batches } = *self;
+        if batches == ENDLESS {
+            write!(f, "a stream with batch size {batch_size} and buffer size {fingerprint}")?;
+        } else {
+            write!(f, "{examples} examples with batch size {batch_size}")?;
+        }
+        match shuffle {
+            Some(seed) if batches != ENDLESS && fingerprint != 0 => {
+                write!(f, ", sampled by seed {seed} in the order {fingerprint:x}")
+            }
             Some(seed) => write!(f, ", shuffled by seed {seed}"),
             None => write!(f, ", not shuffled"),
         }
