@@ -11,5 +11,6 @@ pub mod io;
 mod module;
 pub mod nn;
 pub mod optim;
+pub mod tensorboard;
 
 pub use module::Module;
