@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Receiver;
 
 use furnace_core::internal::Effect;
-use furnace_core::{Device, Result, Tensor};
+use furnace_core::{Device, Result, Tensor, catch};
 use furnace_device::cpu;
 
 use crate::agreement::Request;
@@ -24,6 +25,10 @@ pub(crate) enum Kind {
     Gather,
     /// Each rank gets its own row of the sum.
     SumAndScatter,
+    /// As `SumAndScatter`, divided by the number of ranks.
+    MeanAndScatter,
+    /// As `Gather`, divided by the number of ranks.
+    GatherShares,
 }
 
 impl Kind {
@@ -34,7 +39,17 @@ impl Kind {
             Kind::SumTo(root) => Kind::Broadcast(root),
             Kind::Gather => Kind::SumAndScatter,
             Kind::SumAndScatter => Kind::Gather,
+            Kind::MeanAndScatter => Kind::GatherShares,
+            Kind::GatherShares => Kind::MeanAndScatter,
         }
+    }
+
+    fn gathers(self) -> bool {
+        matches!(self, Kind::Gather | Kind::GatherShares)
+    }
+
+    fn scatters(self) -> bool {
+        matches!(self, Kind::SumAndScatter | Kind::MeanAndScatter)
     }
 }
 
@@ -87,23 +102,33 @@ impl Collective {
         for device in inputs.iter().map(Tensor::device) {
             routes.insert(device, connections.route(self.operation, transport, device, self.may_stage)?);
         }
-        let rows = if let Kind::Gather = self.kind { self.link.size } else { 1 };
-        let results = buckets::map(inputs, self.link.size, rows, |vector| {
+        let ranks = self.link.size;
+        let rows = |has_row_for_each_rank: bool| if has_row_for_each_rank { ranks } else { 1 };
+        let shape = buckets::Shape { rows_in: rows(self.kind.scatters()), rows_out: rows(self.kind.gathers()), ranks };
+        let results = buckets::map(inputs, shape, |vector| {
             let route = &routes[&vector.device()];
             match self.kind {
-                Kind::Sum | Kind::SumTo(_) | Kind::SumAndScatter => route.all_reduce(vector, false),
+                Kind::Sum | Kind::SumTo(_) => route.all_reduce(vector, false),
                 Kind::Mean => route.all_reduce(vector, true),
                 Kind::Broadcast(root) => route.broadcast(vector, root),
                 Kind::Gather => route.all_gather(vector),
+                Kind::GatherShares => route.all_gather(&(vector / ranks)),
+                Kind::SumAndScatter => route.reduce_scatter(vector, false),
+                Kind::MeanAndScatter => route.reduce_scatter(vector, true),
             }
         });
         let output = |(input, result): (&Tensor, Option<Tensor>)| match (self.kind, result) {
             (Kind::SumTo(root), _) if root != self.link.rank => input.zeros_like(),
-            (Kind::SumAndScatter, Some(sum)) => sum.reshape(input.shape()).select(0, self.link.rank),
             (_, Some(result)) => result.reshape(self.output_shape(input.shape())),
             (_, None) => input.like().zeros(self.output_shape(input.shape())),
         };
         Ok(inputs.iter().zip(results).map(output).collect())
+    }
+
+    /// Runs it after what the link is already doing in the background. Without a thread for that, it gives `None`.
+    pub(crate) fn run_in_background(&self, inputs: Vec<Tensor>) -> Option<Receiver<Result<Vec<Tensor>>>> {
+        let collective = self.clone();
+        self.link.in_background(move || catch(|| collective.run(&inputs))?)
     }
 }
 
@@ -113,6 +138,12 @@ pub(crate) struct Call {
     pub(crate) kind: Kind,
     /// Those beside the tree, on which the ranks must agree.
     pub(crate) arguments: String,
+}
+
+impl Call {
+    pub(crate) fn plain(operation: &'static str, kind: Kind) -> Call {
+        Call { operation, kind, arguments: String::new() }
+    }
 }
 
 /// Names a device as all ranks do. One's `cuda:0` goes with another's `cuda:1`, so they count their devices as they use them.
@@ -137,8 +168,8 @@ impl Effect for Collective {
 
     fn output_shape(&self, input: &[usize]) -> Vec<usize> {
         match self.kind {
-            Kind::Gather => [&[self.link.size], input].concat(),
-            Kind::SumAndScatter => input[1..].to_vec(),
+            kind if kind.gathers() => [&[self.link.size], input].concat(),
+            kind if kind.scatters() => input[1..].to_vec(),
             _ => input.to_vec(),
         }
     }

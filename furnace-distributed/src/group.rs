@@ -12,6 +12,7 @@ use rand::RngExt;
 use crate::agreement::Request;
 use crate::collective::{Call, Collective, Kind};
 use crate::link::Link;
+use crate::parts::Sharded;
 
 /// How [`ProcessGroup::all_reduce`] combines the ranks' tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,8 +45,8 @@ pub enum ReduceOp {
 #[derive(Clone)]
 pub struct ProcessGroup {
     /// `None` in a group of one.
-    link: Option<&'static Link>,
-    may_stage: bool,
+    pub(crate) link: Option<&'static Link>,
+    pub(crate) may_stage: bool,
 }
 
 impl ProcessGroup {
@@ -85,7 +86,7 @@ impl ProcessGroup {
     /// Waits until all ranks have called it. It does not wait for work that is queued on a device.
     #[track_caller]
     pub fn barrier(&self) {
-        self.perform(&Call { operation: "barrier", kind: Kind::Sum, arguments: String::new() }, Vec::new(), Vec::new());
+        self.perform(&Call::plain("barrier", Kind::Sum), Vec::new(), Vec::new());
     }
 
     /// Combines each tensor with its counterparts on the other ranks, and gives all ranks the result, in the same dtype.
@@ -99,7 +100,8 @@ impl ProcessGroup {
     pub fn all_reduce<T: Tree>(&self, tree: &impl Point<T>, op: ReduceOp) -> T {
         let tree = internal::point(tree);
         if op == ReduceOp::Avg {
-            let (leaves, tensors) = chosen_leaves(&tree, |_, tensor| !is_number(tensor) && !tensor.is_floating_point());
+            let (leaves, tensors) =
+                chosen_leaves(&tree, &|_, tensor| !is_number(tensor) && !tensor.is_floating_point());
             if let Some((leaf, tensor)) = leaves.first().zip(tensors.first()) {
                 let dtype = tensor.dtype();
                 internal::fail!(DType, "all_reduce", "{leaf} is {dtype}, which has no mean; cast it, or take the sum");
@@ -111,7 +113,7 @@ impl ProcessGroup {
             // These are not linear. Gathering is, and leaves their derivatives to `amax` and `amin`.
             ReduceOp::Max | ReduceOp::Min => Kind::Gather,
         };
-        let result = self.map(&Call { operation: "all_reduce", kind, arguments: format!("{op:?}") }, tree, is_tensor);
+        let result = self.map(&Call { operation: "all_reduce", kind, arguments: format!("{op:?}") }, tree, &is_tensor);
         match op {
             ReduceOp::Sum | ReduceOp::Avg => result,
             ReduceOp::Max => result.map_tensors(|rows| rows.amax_dim(0)),
@@ -120,7 +122,7 @@ impl ProcessGroup {
     }
 
     /// Gives all ranks what rank `src` has of everything that `save` would write: parameters, buffers, and the counters
-    /// and hyperparameters of optimizers.
+    /// and hyperparameters of optimizers. Each rank keeps its own part of a sharded optimizer's state.
     ///
     /// The result is computed from the tree, so to train it with `backward`, call `requires_grad` afterwards.
     ///
@@ -133,24 +135,16 @@ impl ProcessGroup {
         ensure!(src < size, Value, "broadcast", "there is no rank {src} in a group of {size}");
         let call = Call { operation: "broadcast", kind: Kind::Broadcast(src), arguments: format!("src = {src}") };
         let mut tree = internal::point(tree);
-        self.broadcast_numbers(&call, &mut tree);
-        self.map(&call, tree, is_tensor)
+        let sharded = Sharded::find(&tree);
+        self.broadcast_numbers(&call, &mut tree, &sharded);
+        self.map(&call, tree, &|leaf, tensor| !is_number(tensor) && !sharded.is_own(leaf, tensor))
     }
 
     /// Stacks each tensor with its counterparts on the other ranks, in a new first dimension that runs over the ranks.
     #[track_caller]
     #[must_use = "the tree that was passed in stays as it is"]
     pub fn all_gather<T: Tree>(&self, tree: &impl Point<T>) -> T {
-        let call = Call { operation: "all_gather", kind: Kind::Gather, arguments: String::new() };
-        self.map(&call, internal::point(tree), is_tensor)
-    }
-
-    /// Gives the mean of the ranks' gradients. Those of frozen tensors, buffers and integers are zeros, and are not sent.
-    #[track_caller]
-    #[must_use = "the gradients that were passed in stay as they are"]
-    pub fn average_gradients<T: Tree>(&self, gradients: &impl Point<T>) -> T {
-        let call = Call { operation: "average_gradients", kind: Kind::Mean, arguments: String::new() };
-        self.map(&call, internal::point(gradients), |leaf, _| leaf.is_trained())
+        self.map(&Call::plain("all_gather", Kind::Gather), internal::point(tree), &is_tensor)
     }
 
     /// Gives a generator that differs on each rank, by one draw from one that is the same on all.
@@ -161,8 +155,12 @@ impl ProcessGroup {
     }
 
     /// A collective in which rank 0 saves its tree. When it returns, on any rank, the file is whole or all ranks have the error.
+    ///
+    /// The file has the whole state of a [sharded optimizer](crate::ZeroRedundancyOptimizer), which rank 0 gathers on its host.
     pub fn save<T: Tree>(&self, path: impl AsRef<Path>, tree: &impl Point<T>) -> Result<()> {
-        let write = || if self.rank() == 0 { catch(|| furnace_nn::io::save(path, tree))? } else { Ok(()) };
+        let mut tree = internal::point(tree);
+        catch(|| self.consolidate(&mut tree))?;
+        let write = || if self.rank() == 0 { catch(|| furnace_nn::io::save(path, &tree))? } else { Ok(()) };
         let Some(link) = self.link else { return write() };
         link.exchange(
             "save",
@@ -180,20 +178,15 @@ impl ProcessGroup {
     fn map<T: Tree>(&self, call: &Call, mut tree: T, choose: Choice) -> T {
         let (leaves, tensors) = chosen_leaves(&tree, choose);
         let results = self.perform(call, leaves, tensors);
-        // A buffer never carries a derivative, though its neighbours in the collective may.
-        replace_leaves(
-            &mut tree,
-            choose,
-            results,
-            |leaf, result| if leaf.is_buffer() { result.detach() } else { result },
-        );
+        replace_leaves(&mut tree, choose, results);
         tree
     }
 
     /// Number leaves go as tensors in an exchange of their own, which no transformation touches.
     #[track_caller]
-    fn broadcast_numbers(&self, call: &Call, tree: &mut impl Tree) {
-        let choose: Choice = |_, tensor| is_number(tensor) && !internal::is_vacant(tensor);
+    fn broadcast_numbers(&self, call: &Call, tree: &mut impl Tree, sharded: &Sharded) {
+        let choose: Choice =
+            &|leaf, tensor| is_number(tensor) && !internal::is_vacant(tensor) && !sharded.is_own(leaf, tensor);
         let (leaves, numbers) = chosen_leaves(tree, choose);
         let Some(first) = leaves.first() else { return };
         ensure!(
@@ -207,14 +200,15 @@ impl ProcessGroup {
             _ => cpu().tensor(number.item()),
         };
         let results = self.perform(call, leaves, numbers.iter().map(as_tensor).collect());
-        replace_leaves(tree, choose, results, |_, result| match result.is_floating_point() {
+        let as_number = |result: &Tensor| match result.is_floating_point() {
             true => internal::operand(result.item()),
             false => internal::operand(result.item_as::<i64>()),
-        });
+        };
+        replace_leaves(tree, choose, results.iter().map(as_number).collect());
     }
 
     #[track_caller]
-    fn perform(&self, call: &Call, leaves: Vec<String>, tensors: Vec<Tensor>) -> Vec<Tensor> {
+    pub(crate) fn perform(&self, call: &Call, leaves: Vec<String>, tensors: Vec<Tensor>) -> Vec<Tensor> {
         match (self.link, call.kind) {
             (Some(link), _) => {
                 internal::perform(Arc::new(Collective::new(link, call, leaves, self.may_stage)), &tensors)
@@ -231,14 +225,18 @@ impl fmt::Debug for ProcessGroup {
     }
 }
 
-type Choice = fn(Leaf, &Tensor) -> bool;
+type Choice<'a> = &'a dyn Fn(Leaf, &Tensor) -> bool;
+
+pub(crate) fn is_trained(leaf: Leaf, _: &Tensor) -> bool {
+    leaf.is_trained()
+}
 
 fn is_tensor(_: Leaf, tensor: &Tensor) -> bool {
     !is_number(tensor)
 }
 
 /// The leaves that `choose` accepts: words for each, and their values.
-fn chosen_leaves(tree: &impl Tree, choose: Choice) -> (Vec<String>, Vec<Tensor>) {
+pub(crate) fn chosen_leaves(tree: &impl Tree, choose: Choice) -> (Vec<String>, Vec<Tensor>) {
     let mut chosen = (Vec::new(), Vec::new());
     internal::inspect(tree, &mut |leaf, tensor| {
         chosen.extend(choose(leaf, tensor).then(|| (leaf.describe(), tensor.clone())));
@@ -246,11 +244,13 @@ fn chosen_leaves(tree: &impl Tree, choose: Choice) -> (Vec<String>, Vec<Tensor>)
     chosen
 }
 
-fn replace_leaves(tree: &mut impl Tree, choose: Choice, results: Vec<Tensor>, finish: fn(Leaf, Tensor) -> Tensor) {
+pub(crate) fn replace_leaves(tree: &mut impl Tree, choose: Choice, results: Vec<Tensor>) {
     let mut results = results.into_iter();
     internal::update(tree, &mut |leaf, tensor| {
         if choose(leaf, tensor) {
-            *tensor = finish(leaf, results.next().expect("each chosen leaf has a result"));
+            let result = results.next().expect("each chosen leaf has a result");
+            // A buffer never carries a derivative, though its neighbours in the collective may.
+            *tensor = if leaf.is_buffer() { result.detach() } else { result };
         }
     });
 }

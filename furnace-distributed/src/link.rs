@@ -1,6 +1,9 @@
 //! This process's link to the other ranks, which carries one exchange at a time.
 
+use std::cell::Cell;
+use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Mutex, PoisonError};
+use std::thread;
 
 use furnace_core::{Error, ErrorKind, Result};
 
@@ -13,6 +16,12 @@ pub(crate) struct Link {
     pub(crate) size: usize,
     pub(crate) local_rank: usize,
     state: Mutex<State>,
+    /// It is closed when the last work that was started in the background has ended.
+    background: Mutex<Option<Receiver<()>>>,
+}
+
+thread_local! {
+    static IS_IN_BACKGROUND: Cell<bool> = const { Cell::new(false) };
 }
 
 struct State {
@@ -42,6 +51,25 @@ pub(crate) struct Exchange<'a> {
 }
 
 impl Link {
+    /// Runs `work` on another thread, whose exchanges come after all earlier ones and before all later ones.
+    ///
+    /// If the system has no more threads, it gives `None`, and nothing is done.
+    pub(crate) fn in_background<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<Receiver<T>> {
+        let ((running, ended), (report, result)) = (channel(), channel());
+        let (hand_over, earlier) = channel::<Option<Receiver<()>>>();
+        let after_earlier = move || {
+            IS_IN_BACKGROUND.set(true);
+            wait_for(earlier.recv().ok().flatten());
+            drop((report.send(work()), running));
+        };
+        thread::Builder::new().name("furnace-exchange".into()).spawn(after_earlier).ok()?;
+        hand_over.send(self.background.lock().unwrap_or_else(PoisonError::into_inner).replace(ended)).ok()?;
+        Some(result)
+    }
+
     /// Runs `work`, if all ranks make the same request.
     ///
     /// `work` returns the failures that all ranks learn of, and raises those of this rank alone, which end the link.
@@ -51,6 +79,9 @@ impl Link {
         request: impl FnOnce(&Connections) -> Request,
         work: impl FnOnce(Exchange) -> Result<T>,
     ) -> Result<T> {
+        if !IS_IN_BACKGROUND.get() {
+            wait_for(self.background.lock().unwrap_or_else(PoisonError::into_inner).take());
+        }
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let State { transport, connections, exchanges, health } = &mut *state;
         let transport = match (*health, transport) {
@@ -74,12 +105,19 @@ impl Link {
     }
 }
 
+fn wait_for(ended: Option<Receiver<()>>) {
+    if let Some(ended) = ended {
+        // Nothing is ever sent.
+        let _ = ended.recv();
+    }
+}
+
 #[cfg(feature = "mpi")]
 impl Link {
     pub(crate) fn new(transport: Box<dyn Transport>, local_rank: usize) -> Link {
         let (rank, size, connections) = (transport.rank(), transport.size(), Connections::default());
         let state = State { transport: Some(transport), connections, exchanges: 0, health: Health::InStep };
-        Link { rank, size, local_rank, state: Mutex::new(state) }
+        Link { rank, size, local_rank, state: Mutex::new(state), background: Mutex::new(None) }
     }
 
     /// Tells the others that this rank is exiting, and closes the transport. In the middle of an exchange, on this thread

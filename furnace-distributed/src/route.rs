@@ -109,16 +109,30 @@ impl Route<'_> {
         })
     }
 
-    /// Each rank adds up one part, in the order of the ranks, and then shares it. So the bits are the same on all ranks and in
-    /// every run, and each rank sends less than twice the vector.
+    /// Each rank adds up one part, and then shares it. So the bits are the same on all ranks and in every run, and each rank
+    /// sends less than twice the vector.
     fn all_reduce_on_hosts(&self, vector: &Tensor, mean: bool) -> Tensor {
+        let part = self.reduce_scatter_on_hosts(vector, mean);
+        fill_on_host(&part, vector.shape(), |own, all| self.transport.all_gather(own, all))
+    }
+
+    /// This rank's part of what [`all_reduce`](Self::all_reduce) gives.
+    pub(crate) fn reduce_scatter(&self, vector: &Tensor, mean: bool) -> Tensor {
+        if self.communicator.is_some() {
+            let parts = self.all_reduce(vector, mean).reshape((self.transport.size(), -1));
+            return parts.select(0, self.transport.rank());
+        }
+        self.send(vector, DType::I32, |vector| self.reduce_scatter_on_hosts(vector, mean))
+    }
+
+    /// The sum goes in the order of the ranks.
+    fn reduce_scatter_on_hosts(&self, vector: &Tensor, mean: bool) -> Tensor {
         let (size, dtype) = (self.transport.size(), vector.dtype());
         let shape = [size, vector.numel() / size];
         let parts = fill_on_host(vector, &shape, |parts, received| self.transport.all_to_all(parts, received));
         let wide = if dtype.is_floating_point() { dtype.accumulator() } else { dtype };
         let sum = (1..size).fold(parts.select(0, 0).to(wide), |sum, rank| sum + parts.select(0, rank));
-        let part = if mean { sum / size } else { sum }.to(dtype);
-        fill_on_host(&part, vector.shape(), |own, all| self.transport.all_gather(own, all))
+        if mean { sum / size } else { sum }.to(dtype)
     }
 
     pub(crate) fn broadcast(&self, vector: &Tensor, root: usize) -> Tensor {

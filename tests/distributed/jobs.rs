@@ -1,4 +1,4 @@
-//! Jobs in which the last rank ends early. `scripts/check-distributed` starts them, and looks at what they leave.
+//! Jobs in which the last rank ends early, or that need more than one launch or host. `scripts/check-distributed` starts them, and looks at what they leave.
 
 use std::path::Path;
 use std::process::Command;
@@ -30,6 +30,8 @@ pub fn run(group: &ProcessGroup, job: &[&str]) -> Result<()> {
                 assert_near(&run.state.0, &trained_alone(), 1e-10);
             }
         }
+        ["sharded", checkpoint] => crate::sharding::three_more_steps(group, Path::new(checkpoint))?,
+        ["overlap"] => crate::overlap::gradients_leave_the_host_during_the_backward_pass(group),
         _ => panic!("there is no job {job:?}"),
     }
     Ok(())

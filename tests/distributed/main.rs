@@ -9,6 +9,8 @@ mod devices;
 mod finalize;
 mod jobs;
 mod mistakes;
+mod overlap;
+mod sharding;
 mod training;
 
 use furnace::distributed::ProcessGroup;
@@ -36,14 +38,23 @@ fn main() -> furnace::Result<()> {
         devices::a_device_uses_its_own_collectives,
         devices::staging_must_be_asked_for,
         mistakes::bad_arguments,
+        overlap::the_result_is_that_of_averaging_afterwards,
+        overlap::a_collective_may_stand_in_the_loss,
+        overlap::a_parameter_is_unused_only_if_no_rank_uses_it,
+        sharding::each_rank_holds_its_share_and_trains_as_one_process_does,
+        sharding::a_checkpoint_is_that_of_one_process,
+        sharding::an_overflow_on_one_rank_stops_all_and_tied_variables_stay_tied,
         training::ranks_train_as_one_process_does,
         training::ranks_draw_differently,
         training::ranks_share_the_cores,
         training::all_ranks_learn_of_a_failed_save,
     ];
     if group.size() > 1 {
-        tests
-            .extend(named![mistakes::disagreements_are_named, mistakes::derivatives_of_different_calls_are_not_paired]);
+        tests.extend(named![
+            mistakes::disagreements_are_named,
+            mistakes::derivatives_of_different_calls_are_not_paired,
+            overlap::a_compiled_program_starts_to_send_before_its_last_products
+        ]);
     }
     if !cfg!(feature = "mpi") {
         tests.extend(named![mistakes::a_launcher_needs_the_feature]);
