@@ -5,11 +5,11 @@ pub use furnace_core::{
     CovOptions, DType, Device, Element, EmbeddingOptions, Error, ErrorKind, Explanation, Frozen, Generator,
     GradcheckOptions, Gradients, Index, Int, IntoTensor, Ints, Kept, LossOptions, Mode, NormOptions, Objective,
     Operand, PadMode, Point, PoolOptions, Profile, ProfileRow, Pullback, Reduction, Resize, Result, Scalar,
-    ScatterOptions, ScatterReduce, SoftplusOptions, Subscript, Target, Tensor, Tree, VarOptions, autocast, backend,
-    bf16, cat, catch, checkpoint, clear_kernel_cache, compile, compile_mut, curl, custom_jvp, custom_vjp, detect_nan,
-    diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point,
-    implicit_root, jacfwd, jacobian, jacrev, jvp, kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid,
-    profile, stack, tree, value_and_grad, vjp, vmap, where_,
+    ScatterOptions, ScatterReduce, Selector, SoftplusOptions, Subscript, Target, Tensor, Tree, VarOptions, autocast,
+    backend, bf16, cat, catch, checkpoint, clear_kernel_cache, compile, compile_mut, curl, custom_jvp, custom_vjp,
+    detect_nan, diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck, gradcheck_with, hessian, hvp,
+    implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jvp, kernel_cache_stats, laplacian, linalg,
+    manual_seed, memory, meshgrid, profile, stack, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, where_,
 };
 #[cfg(feature = "ndarray")]
 pub use furnace_device::from_ndarray;
@@ -20,7 +20,7 @@ pub use furnace_device::{
 #[doc(inline)]
 pub use furnace_distributed as distributed;
 pub use furnace_nn::io::{load, save};
-pub use furnace_nn::{Module, data, distributions, io, nn, optim};
+pub use furnace_nn::{Module, data, distributions, io, nn, optim, tensorboard};
 pub use furnace_reference::{instruction_set, num_threads};
 
 /// What nearly every program uses: `use furnace::prelude::*;`.
@@ -30,18 +30,22 @@ pub mod prelude {
     pub use crate::from_ndarray;
     pub use crate::{
         AttentionOptions, Buffer, Compiled, CompiledMut, ConvOptions, DType, Device, Frozen, Generator, Index,
-        LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Reduction, Resize, ScatterReduce, Tensor, Tree,
-        arange, autocast, cat, catch, checkpoint, compile, compile_mut, cpu, cuda, cuda_device_count, curl, custom_jvp,
-        custom_vjp, data, default_device, diff, diff_n, distributions, divergence, einsum, eye, from_fn, from_slice,
-        full, grad, gradcheck, hessian, hvp, jacfwd, jacobian, jacrev, jvp, laplacian, linalg, linspace, load,
-        logspace, manual_seed, meshgrid, nn, ones, optim, profile, rand, randint, randn, randperm, save, stack, tensor,
-        value_and_grad, vjp, vmap, where_, with_default_device, zeros,
+        LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Reduction, Resize, ScatterReduce, Selector, Tensor,
+        Tree, arange, autocast, cat, catch, checkpoint, compile, compile_mut, cpu, cuda, cuda_device_count, curl,
+        custom_jvp, custom_vjp, data, default_device, diff, diff_n, distributions, divergence, einsum, eye, from_fn,
+        from_slice, full, grad, gradcheck, hessian, hvp, jacfwd, jacobian, jacrev, jvp, laplacian, linalg, linspace,
+        load, logspace, manual_seed, meshgrid, nn, ones, optim, profile, rand, randint, randn, randperm, save, stack,
+        tensor, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, where_, with_default_device, zeros,
     };
 }
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/training.md")]
 mod training {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/recipes.md")]
+mod recipes_page {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tensors.md")]
