@@ -62,24 +62,33 @@ def layers() -> None:
               src_mask=torch.ones(3, 3).triu(1).bool(), src_key_padding_mask=padding)  # fmt: skip
 
 
+def trajectory(optimizer: Any, shape: tuple[int, ...] = (4, 19), **settings: Any) -> None:
+    """`shape` is the number of steps, and then the weight's shape."""
+
+    def steps(params: list[Tensor], grads: list[Tensor], *_: Any) -> Tensor:
+        weight, path = params[0].clone(), []
+        stepper = optimizer([weight], **settings)
+        for weight.grad in grads[0]:
+            stepper.step()
+            path.append(weight.clone())
+        return torch.stack(path)
+
+    record(
+        "optim", f"optim.{optimizer.__name__}", steps, params=[normal(*shape[1:])], grads=[normal(*shape)], **settings
+    )
+
+
 def optimizers() -> None:
-    def run(optimizer: Any, **settings: Any) -> None:
-        def steps(params: list[Tensor], grads: list[Tensor], *_: Any) -> Tensor:
-            weight, path = params[0].clone(), []
-            stepper = optimizer([weight], **settings)
-            for weight.grad in grads[0]:
-                stepper.step()
-                path.append(weight.clone())
-            return torch.stack(path)
-
-        record("optim", f"optim.{optimizer.__name__}", steps, params=[normal(19)], grads=[normal(4, 19)], **settings)
-
     for switch in (False, True):
-        run(torch.optim.SGD, lr=0.1, momentum=0.9, dampening=0.0 if switch else 0.2, weight_decay=0.1, nesterov=switch)
+        trajectory(
+            torch.optim.SGD, lr=0.1, momentum=0.9, dampening=0.0 if switch else 0.2, weight_decay=0.1, nesterov=switch
+        )
         for adam in (torch.optim.Adam, torch.optim.AdamW):
-            run(adam, lr=0.1, betas=[0.8, 0.9], eps=1e-6, weight_decay=0.1, amsgrad=switch)
-        run(torch.optim.RMSprop, lr=0.1, alpha=0.9, eps=1e-6, weight_decay=0.1, momentum=0.5 * switch, centered=switch)
-    run(torch.optim.Adagrad, lr=0.1, lr_decay=0.2, weight_decay=0.1, initial_accumulator_value=0.3, eps=1e-6)
+            trajectory(adam, lr=0.1, betas=[0.8, 0.9], eps=1e-6, weight_decay=0.1, amsgrad=switch)
+        trajectory(
+            torch.optim.RMSprop, lr=0.1, alpha=0.9, eps=1e-6, weight_decay=0.1, momentum=0.5 * switch, centered=switch
+        )
+    trajectory(torch.optim.Adagrad, lr=0.1, lr_decay=0.2, weight_decay=0.1, initial_accumulator_value=0.3, eps=1e-6)
 
     def clip(grads: list[Tensor], max_norm: float, norm_type: float) -> list[Tensor]:
         weights = [torch.zeros_like(gradient) for gradient in grads]
@@ -112,6 +121,10 @@ def schedules() -> None:
     for strategy, three_phase in (("cos", False), ("linear", True)):
         run("OneCycleLR", max_lr=2.0, total_steps=12, pct_start=0.3, anneal_strategy=strategy, div_factor=10.0,
             final_div_factor=100.0, three_phase=three_phase)  # fmt: skip
+    run("MultiStepLR", milestones=[2, 5, 5], gamma=0.4)
+    run("ConstantLR", factor=0.3, total_iters=4)
+    run("PolynomialLR", total_iters=9, power=1.5)
+    run("CosineAnnealingWarmRestarts", T_0=2, T_mult=2, eta_min=0.01)
 
 
 def parameters(kind: str) -> dict[str, Tensor]:
@@ -180,5 +193,19 @@ def distributions() -> None:
         divergence(*pair.split())
 
 
+def further_layers_and_optimizers() -> None:
+    layer("PReLU", {"num_parameters": 2}, input=normal(3, 2, 2))
+    instance_norm = {"num_features": 2, "eps": 1e-3, "momentum": 0.2, "affine": True, "track_running_stats": False}
+    layer("InstanceNorm2d", instance_norm, training=True, input=normal(2, 2, 2, 3))
+    # NAdam keeps its product of momenta in the default dtype.
+    torch.set_default_dtype(torch.float64)
+    for switch in (False, True):
+        adam = {"lr": 0.1, "betas": [0.8, 0.9], "eps": 1e-6, "weight_decay": 0.1, "decoupled_weight_decay": switch}
+        trajectory(torch.optim.NAdam, (9, 5), **adam, momentum_decay=0.1)
+        trajectory(torch.optim.RAdam, (9, 5), **adam)
+    for shape in ((5, 3), (5, 2, 3, 4)):
+        trajectory(torch.optim.Adafactor, shape, lr=0.6, beta2_decay=-0.7, eps=[1e-9, 1e-3], d=1.1, weight_decay=0.1)
+
+
 if __name__ == "__main__":
-    record_all(layers, optimizers, schedules, distributions)
+    record_all(layers, optimizers, schedules, distributions, further_layers_and_optimizers)

@@ -17,6 +17,9 @@ fn pool() {
         a_backward_pass_releases_as_it_goes();
         a_weight_with_many_uses_has_one_gradient();
         what_outlives_a_gradient_keeps_no_activations();
+        a_step_on_a_sparse_embedding_takes_no_memory_like_the_table();
+        scatters_and_sums_of_gradients_are_in_place();
+        frozen_weights_have_no_gradient_in_memory();
         attention_needs_memory_linear_in_the_sequence();
         the_memory_objective_lowers_the_peak_and_keeps_the_bits();
         memory_stays_flat_for_100_000_steps_of_changing_shapes();
@@ -45,6 +48,65 @@ fn a_weight_with_many_uses_has_one_gradient() {
     let before = stats().used_bytes;
     drop(grad(|weight| (0..100).fold(ones([1, 512]), |x, _| x.linear(weight, None).tanh()).sum(), &weight));
     assert!(stats().peak_bytes - before < 5 << 20, "{:?}", stats());
+}
+
+/// The most memory that `f` takes beyond what is in use before it.
+fn extra_peak(f: impl FnOnce()) -> usize {
+    memory::empty_cache();
+    let before = stats().used_bytes;
+    f();
+    stats().peak_bytes - before
+}
+
+fn a_step_on_a_sparse_embedding_takes_no_memory_like_the_table() {
+    fn check<O: optim::Optimizer>(optimizer: O) {
+        // Two tables of 6.4 MB, of which one is looked up twice, and the gradients of two batches.
+        let step = |(tables, optimizer): &mut ([nn::Embedding; 2], O), rows: &Tensor| {
+            let mut sum = tree::zeros_like(tables);
+            for rows in rows.unbind(0) {
+                let loss = |[a, b]: &[nn::Embedding; 2]| {
+                    (a.forward(&rows) * b.forward(&rows) * a.forward(&rows.floor_divide(2))).sum()
+                };
+                tree::add_(&mut sum, &grad(loss, tables));
+            }
+            optim::clip_grad_norm(&mut sum, 1.0);
+            optimizer.step(tables, &sum);
+        };
+        let mut state = ([(); 2].map(|()| nn::Embedding::new(100_000, 16).sparse(true)), optimizer);
+        let rows = randint(0..100_000, [2, 100]);
+        step(&mut state, &rows);
+        assert!(extra_peak(|| step(&mut state, &rows)) < 2 << 20, "{:?}", stats());
+        assert!(extra_peak(|| compile_mut(step).call(&mut state, &rows)) < 2 << 20, "{:?}", stats());
+    }
+    check(optim::SparseAdam::new(0.1));
+    check(optim::Sgd::new(0.1));
+    check(optim::Sgd::new(0.1).momentum(0.9).weight_decay(0.1).lazy(true));
+}
+
+fn scatters_and_sums_of_gradients_are_in_place() {
+    let change = |table: &mut Tensor, rows: &Tensor| {
+        table.index_add_(0, rows, 1);
+        table.index_reduce_(0, rows, 2, ScatterReduce::Amax, Default::default());
+        table.scatter_(0, &rows.unsqueeze(1), 3);
+        table.scatter_add_(0, &rows.unsqueeze(1).expand([50, 16]), 4);
+    };
+    let (mut table, term, rows) = (randn([100_000, 16]), randn([100_000, 16]), randint(0..100_000, [50]));
+    assert!(extra_peak(|| change(&mut table, &rows)) < 2 << 20, "{:?}", stats());
+    assert!(extra_peak(|| tree::add_(&mut table, &term)) < 2 << 20, "{:?}", stats());
+    let add = compile_mut(|table: &mut Tensor, rows: &Tensor| table.index_add_(0, rows, 1));
+    assert!(extra_peak(|| add.call(&mut table, &rows)) < 2 << 20, "{:?}", stats());
+}
+
+fn frozen_weights_have_no_gradient_in_memory() {
+    let (mut model, mut adamw) = ((nn::Linear::new(1500, 1500), nn::Linear::new(1500, 1)), optim::AdamW::new(0.1));
+    model.freeze("0");
+    let step = || {
+        let gradient = || grad(|(trunk, head)| head.forward(&trunk.forward(&ones([1500]))).sum(), &model);
+        let mut sum = tree::add(&gradient(), &gradient()).map_tensors(|gradient| gradient / 2);
+        optim::clip_grad_norm(&mut sum, 1.0);
+        adamw.step(&mut model, &sum);
+    };
+    assert!(extra_peak(step) < 2 << 20, "{:?}", stats());
 }
 
 fn what_outlives_a_gradient_keeps_no_activations() {

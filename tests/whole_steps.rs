@@ -4,7 +4,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
-use furnace::optim::{Adagrad, Adam, GradScaler, Lbfgs, Optimizer, RmsProp, Sgd};
+use furnace::optim::{Adafactor, Adagrad, Adam, GradScaler, Lbfgs, NAdam, Optimizer, RAdam, RmsProp, Sgd, SparseAdam};
 use furnace::prelude::*;
 use furnace::{ErrorKind, memory};
 
@@ -99,6 +99,10 @@ fn a_step_is_whole_or_not_made() {
         check("Adagrad", Adagrad::new(0.25).weight_decay(0.1));
         check("RmsProp", RmsProp::new(0.25).weight_decay(0.1).momentum(0.5));
         check("centered RmsProp", RmsProp::new(0.25).weight_decay(0.1).momentum(0.5).centered(true));
+        check("NAdam", NAdam::new(0.25).weight_decay(0.1));
+        check("RAdam", RAdam::new(0.25).weight_decay(0.1));
+        check("Adafactor", Adafactor::new(0.25).weight_decay(0.1));
+        check("SparseAdam", SparseAdam::new(0.25));
         let new = || (model(DType::F16, 1.0)[..2].to_vec(), Lbfgs::new(1.0).max_iter(2));
         let loss = |model: &Model| model.iter().map(|x| x.to(DType::F32).pow(4).mean()).sum();
         assert_whole("Lbfgs", new, |model, lbfgs| drop(lbfgs.step(model, loss)));

@@ -1,4 +1,4 @@
-//! The family layers.
+//! Layers, of the families layers and training.
 
 use furnace::nn::{Activation, AttentionMasks};
 use furnace::prelude::*;
@@ -67,8 +67,14 @@ pub fn run(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
             [output].into_iter().chain(buffers.into_iter().flatten().map(Buffer::get)).collect()
         }};
     }
+    let linear = || nn::Linear::new(a.int("in_features"), a.int("out_features")).bias(a.flag("bias"));
+    if op == "weight_norm.Linear" {
+        return Some(apply(nn::WeightNorm::new(linear()).dim(a.maybe("dim", Arguments::int)), a));
+    }
     Some(match op.strip_prefix("nn.")? {
-        "Linear" => apply(nn::Linear::new(a.int("in_features"), a.int("out_features")).bias(a.flag("bias")), a),
+        "Linear" => apply(linear(), a),
+        "PReLU" => apply(nn::PRelu::new(a.int("num_parameters")), a),
+        "InstanceNorm2d" => instance_norm(a),
         "Conv1d" => apply(conv!(Conv1d).padding_mode(pad_mode(a)), a),
         "Conv2d" => apply(conv!(Conv2d).padding_mode(pad_mode(a)), a),
         "Conv3d" => apply(conv!(Conv3d).padding_mode(pad_mode(a)), a),
@@ -87,6 +93,17 @@ pub fn run(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
         "TransformerEncoderLayer" => vec![encoder_layer(a)],
         name => recurrent(name, a)?,
     })
+}
+
+fn instance_norm(a: &Arguments) -> Vec<Tensor> {
+    let layer = nn::InstanceNorm2d::new(a.int("num_features")).eps(a.float("eps")).momentum(a.float("momentum"));
+    let mut layer = loaded(layer.affine(a.flag("affine")).track_running_stats(a.flag("track_running_stats")), a);
+    layer.train(a.flag("training"));
+    let output = layer.forward(a.tensor("input"));
+    [output]
+        .into_iter()
+        .chain([&layer.running_mean, &layer.running_var].into_iter().flatten().map(Buffer::get))
+        .collect()
 }
 
 fn recurrent(name: &str, a: &Arguments) -> Option<Vec<Tensor>> {

@@ -1,6 +1,6 @@
 //! Runs recorded PyTorch results through the public API.
 //!
-//! `FURNACE_CASES=DIR` names a folder of `*.jsonl` files. Without it, the small set in `tests/conformance/cases` runs, which
+//! `FURNACE_CASES=DIR` names a folder of `*.jsonl` files, or one such file. Without it, the small set in `tests/conformance/cases` runs, which
 //! `scripts/record_cases.py` records. `FURNACE_CASES_STRIDE=N` takes only every Nth case of each operation.
 
 mod arguments;
@@ -12,6 +12,7 @@ mod networks;
 mod optimizers;
 mod plain_backend;
 mod plugging_in;
+mod schedules;
 #[path = "../cuda/stand_in.rs"]
 #[allow(dead_code, reason = "the CUDA tests use the rest")]
 mod stand_in;
@@ -28,7 +29,7 @@ use furnace::Tensor;
 
 /// Runs an operation, or gives `None` if the name is not known.
 fn run(op: &str, arguments: &Arguments) -> Option<Vec<Tensor>> {
-    let families = [layers::run, optimizers::run, distributions::run, tensors::run, networks::run];
+    let families = [layers::run, optimizers::run, schedules::run, distributions::run, tensors::run, networks::run];
     families.iter().find_map(|family| family(op, arguments))
 }
 
@@ -37,6 +38,9 @@ fn own_cases() -> PathBuf {
 }
 
 fn case_files(folder: &Path) -> Vec<PathBuf> {
+    if folder.is_file() {
+        return vec![folder.to_owned()];
+    }
     let entries = std::fs::read_dir(folder).unwrap_or_else(|error| panic!("cannot read {}: {error}", folder.display()));
     let mut files: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
     files.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));

@@ -1,6 +1,6 @@
-//! The families optim and schedule.
+//! Optimizers, of the families optim and training.
 
-use furnace::optim::{Anneal, LrScheduler, Optimizer, Schedule};
+use furnace::optim::{AdjustLr, Optimizer};
 use furnace::prelude::*;
 
 use crate::arguments::Arguments;
@@ -13,31 +13,52 @@ fn trajectory(mut optimizer: impl Optimizer, a: &Arguments) -> Vec<Tensor> {
         optimizer.step(&mut parameters, &gradients.map_tensors(|all| all.i(step)));
         history.push(parameters.clone());
     }
-    (0..parameters.len()).map(|position| stack(history.iter().map(|all| &all[position]), 0)).collect()
+    by_parameter(&history)
 }
 
-fn rates(lr: f64, schedule: impl Schedule, a: &Arguments) -> Vec<Tensor> {
-    let mut optimizer = optim::Sgd::new(lr);
-    let mut scheduler = LrScheduler::new(&mut optimizer, schedule);
-    let mut rates = Vec::new();
-    for _ in 0..a.int("steps") {
-        rates.push(optimizer.current_lr());
-        scheduler.step(&mut optimizer);
+/// The table after each step.
+fn sparse_trajectory(mut adam: optim::SparseAdam, a: &Arguments) -> Vec<Tensor> {
+    let (mut table, rows, gradients) = (a.tensor("param").clone(), a.tensor("rows"), a.tensor("grads"));
+    let mut history = Vec::new();
+    for step in 0..rows.size(0) {
+        let look_up =
+            |table: &Tensor| rows.i(step).embedding_with(table, furnace::EmbeddingOptions::new().sparse(true));
+        let gradient = vjp(look_up, &table).1.call(&gradients.i(step));
+        adam.step(&mut table, &gradient);
+        history.push(table.clone());
     }
-    vec![tensor(rates)]
+    vec![stack(history, 0)]
+}
+
+/// The average of each weight after each update.
+fn averages(a: &Arguments) -> Vec<Tensor> {
+    let weights = a.tensor_list("params");
+    let mut average = optim::AveragedModel::new(&weights.map_tensors(|all| all.i(-1) * 3)).ema(a.float("decay"));
+    let mut history = Vec::new();
+    for update in 0..weights[0].size(0) {
+        average.update_parameters(&weights.map_tensors(|all| all.i(update)));
+        history.push(average.module());
+    }
+    by_parameter(&history)
+}
+
+fn by_parameter(history: &[Vec<Tensor>]) -> Vec<Tensor> {
+    (0..history[0].len()).map(|position| stack(history.iter().map(|all| &all[position]), 0)).collect()
 }
 
 /// Calls the builder method of each name with the float argument of that name.
 macro_rules! configured {
     ($a:ident, $start:expr, $($setting:ident)*) => { $start$(.$setting($a.float(stringify!($setting))))* };
 }
+pub(crate) use configured;
 
 pub fn run(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
     let lr = || a.float("lr");
+    let beta = |position: usize| a.floats("betas")[position];
     macro_rules! adam {
         ($name:ident) => {{
             let adam = configured!(a, optim::$name::new(lr()), eps weight_decay).amsgrad(a.flag("amsgrad"));
-            trajectory(adam.betas(a.floats("betas")[0], a.floats("betas")[1]), a)
+            trajectory(adam.betas(beta(0), beta(1)), a)
         }};
     }
     Some(match op {
@@ -64,20 +85,33 @@ pub fn run(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
             );
             [vec![norm], gradients].concat()
         }
-        "lr_scheduler.StepLR" => rates(lr(), configured!(a, optim::StepLr::new(a.int("step_size")), gamma), a),
-        "lr_scheduler.ExponentialLR" => rates(lr(), optim::ExponentialLr::new(a.float("gamma")), a),
-        "lr_scheduler.CosineAnnealingLR" => {
-            rates(lr(), configured!(a, optim::CosineAnnealingLr::new(a.int("T_max")), eta_min), a)
+        "optim.NAdam" => {
+            let nadam =
+                configured!(a, optim::NAdam::new(lr()), eps weight_decay momentum_decay).betas(beta(0), beta(1));
+            trajectory(nadam.decoupled_weight_decay(a.flag("decoupled_weight_decay")), a)
         }
-        "lr_scheduler.LinearLR" => {
-            rates(lr(), configured!(a, optim::LinearLr::new(a.int("total_iters")), start_factor end_factor), a)
+        "optim.RAdam" => {
+            let radam = configured!(a, optim::RAdam::new(lr()), eps weight_decay).betas(beta(0), beta(1));
+            trajectory(radam.decoupled_weight_decay(a.flag("decoupled_weight_decay")), a)
         }
-        "lr_scheduler.OneCycleLR" => {
-            let anneal = if a.text("anneal_strategy") == "cos" { Anneal::Cos } else { Anneal::Linear };
-            let cycle = optim::OneCycleLr::new(a.float("max_lr"), a.int("total_steps")).anneal_strategy(anneal);
-            let cycle = configured!(a, cycle, pct_start div_factor final_div_factor);
-            rates(1.0, cycle.three_phase(a.flag("three_phase")), a)
+        "optim.Adafactor" => {
+            let adafactor = configured!(a, optim::Adafactor::new(lr()), beta2_decay d weight_decay);
+            trajectory(adafactor.eps(a.floats("eps")[0], a.floats("eps")[1]), a)
         }
+        "optim.Muon" => {
+            let muon = configured!(a, optim::Muon::new(lr()), weight_decay momentum eps).nesterov(a.flag("nesterov"));
+            let adjust =
+                if a.text("adjust_lr_fn") == "original" { AdjustLr::Original } else { AdjustLr::MatchRmsAdamW };
+            let terms = a.floats("ns_coefficients");
+            trajectory(
+                muon.ns_coefficients(terms[0], terms[1], terms[2]).ns_steps(a.int("ns_steps")).adjust_lr_fn(adjust),
+                a,
+            )
+        }
+        "optim.SparseAdam" => {
+            sparse_trajectory(configured!(a, optim::SparseAdam::new(lr()), eps).betas(beta(0), beta(1)), a)
+        }
+        "swa_utils.ema" => averages(a),
         _ => return None,
     })
 }

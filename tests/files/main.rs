@@ -13,5 +13,8 @@ mod loader;
 mod old_files;
 mod plain_values;
 mod replacing;
+mod sampling;
+mod streams;
 mod support;
+mod tensorboard;
 mod training;

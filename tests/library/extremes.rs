@@ -8,6 +8,12 @@ use furnace::{BatchNormOptions, EmbeddingOptions, NormOptions, ScatterReduce, Va
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
+fn changed(x: &Tensor, change: impl FnOnce(&mut Tensor)) -> Tensor {
+    let mut copy = x.clone();
+    change(&mut copy);
+    copy
+}
+
 struct Draws(Generator);
 
 impl Draws {
@@ -101,6 +107,9 @@ const CALLS: &[(&str, Call)] = calls! { x, y, d:
     x.cross_entropy(y); x.nll_loss(y); x.mse_loss(y); x.binary_cross_entropy(x); x.kl_div(x); x.dropout(d.float()); x.dropout2d(0.5); x.bernoulli();
     x.multinomial(d.int(), d.flag()); x.like().zeros(d.ints()); x.like().arange(d.int(), d.int(), d.int()); x.like().arange(d.float(), d.float(), d.float());
     x.like().linspace(d.float(), d.float(), d.int()); x.like().eye(d.ints()); x.like().randint(d.int()..d.int(), d.ints()); x.like().randperm(d.int());
+    changed(x, |x| x.scatter_(d.int(), y, y)); changed(x, |x| x.index_add_(d.int(), y, d.float()));
+    changed(x, |x| x.scatter_reduce_(d.int(), y, y, ScatterReduce::Amin, Default::default()));
+    changed(x, |x| x.index_reduce_(d.int(), y, d.float(), ScatterReduce::Mean, Default::default()));
     x.scatter_reduce(d.int(), y, x, ScatterReduce::Amax); x.index_reduce(d.int(), y, d.float(), ScatterReduce::Mean);
     x.expand_as(y); x.i((.., d.ints()));
 };

@@ -5,6 +5,7 @@ mod errors;
 mod extremes;
 mod gradients;
 mod growth;
+mod in_place;
 mod masking;
 mod numbers;
 mod optimizers;
@@ -16,6 +17,7 @@ mod programs;
 mod random;
 mod recovery;
 mod segments;
+mod selectors;
 #[path = "../cuda/stand_in.rs"]
 #[allow(dead_code, reason = "the CUDA tests use the rest")]
 mod stand_in;
@@ -23,3 +25,4 @@ mod support;
 mod tensors;
 mod transforms;
 mod trees;
+mod vectors;

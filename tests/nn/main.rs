@@ -1,15 +1,21 @@
 //! Layers, optimizers and distributions: what the recorded cases do not cover.
 
+mod augmentations;
 mod compiled;
+mod composed_schedules;
 mod distribution_accuracy;
 mod distribution_formulas;
 mod distributions;
 mod layers;
 mod mixed_precision;
 mod optimizers;
+mod padded;
 mod resuming;
 mod samplers;
 mod schedulers;
+mod sparse;
+mod unused;
+mod update_rules;
 
 use furnace::prelude::*;
 

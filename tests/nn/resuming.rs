@@ -6,6 +6,9 @@ use std::time::Instant;
 use furnace::optim::*;
 use furnace::prelude::*;
 
+use crate::composed_schedules::InverseRoot;
+use crate::update_rules::{OwnAdam, own_adam};
+
 type Model = (Tensor, (Tensor, Tensor));
 
 fn model() -> Model {
@@ -16,7 +19,7 @@ fn loss((a, (b, c)): &Model) -> Tensor {
     (a * b - 1).square().sum() + (c - a.sum()).pow(4).sum() / 100
 }
 
-fn loaded<T: Tree>(saved: &T, mut other: T) -> T {
+pub fn loaded<T: Tree>(saved: &T, mut other: T) -> T {
     let name = format!("resuming-{}-{:?}", std::process::id(), std::thread::current().id());
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     save(&path, saved).unwrap();
@@ -60,6 +63,50 @@ fn optimizers_take_the_saved_settings() {
 }
 
 #[test]
+fn the_newer_optimizers_take_the_saved_settings_too() {
+    assert_resumes(
+        NAdam::new(0.1).momentum_decay(0.5).decoupled_weight_decay(true).weight_decay(0.1),
+        NAdam::new(0.2),
+        descend,
+    );
+    assert_resumes(
+        RAdam::new(0.01).betas(0.5, 0.9).weight_decay(0.1),
+        RAdam::new(0.02).decoupled_weight_decay(true),
+        descend,
+    );
+    assert_resumes(Adafactor::new(0.1).eps(0.5, 0.1).d(2), Adafactor::new(0.2), descend);
+    assert_resumes(SparseAdam::new(0.1).eps(0.1), SparseAdam::new(0.2), descend);
+    assert_resumes(own_adam(0.1).set("beta1", 0.5), Custom::new(OwnAdam { corrects_bias: false }, 0.01), descend);
+
+    fn as_matrices(model: &mut Model, optimizer: &mut impl Optimizer) {
+        let mut matrices = model.map_tensors(|x| x.unsqueeze(1));
+        optimizer.step(&mut matrices, &grad(loss, &*model).map_tensors(|x| x.unsqueeze(1)));
+        *model = matrices.map_tensors(|x| x.squeeze(1));
+    }
+    let muon = Muon::new(0.1)
+        .nesterov(false)
+        .ns_steps(2)
+        .ns_coefficients(2.0, -1.5, 0.5)
+        .adjust_lr_fn(AdjustLr::MatchRmsAdamW);
+    assert_resumes(muon, Muon::new(0.1), as_matrices);
+    assert_resumes(Adafactor::new(0.1), Adafactor::new(0.2), as_matrices);
+}
+
+#[test]
+fn an_average_and_a_plateau_take_the_saved_settings() {
+    assert_resumes(AveragedModel::new(&model()).ema(0.5), AveragedModel::new(&model()), |model, average| {
+        descend(model, &mut Sgd::new(0.1));
+        average.update_parameters(model);
+        *model = average.module();
+    });
+    let plateau = ReduceLrOnPlateau::new().mode(PlateauMode::Max).patience(1).cooldown(1).factor(0.5);
+    assert_resumes((Sgd::new(0.05), plateau), (Sgd::new(0.05), ReduceLrOnPlateau::new()), |model, (sgd, plateau)| {
+        descend(model, sgd);
+        plateau.step(sgd, loss(model));
+    });
+}
+
+#[test]
 fn adam_goes_on_as_the_adamw_that_was_saved() {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("adamw-{}", std::process::id()));
     let (mut adamw, mut adam) = (AdamW::new(0.1).weight_decay(0.5), Adam::new(0.1));
@@ -79,6 +126,9 @@ fn optimizers_take_the_saved_groups() {
     assert_resumes(grouped(), Sgd::new(0.1).group("1.1", |group| group.weight_decay(0.3)), descend);
     let one = |path| Sgd::new(0.1).group(path, |group| group.lr(0.01));
     assert_resumes(one("0"), one("1"), descend);
+    let vectors = Selector::from_fn(&model(), |_, x| x.numel() > 1);
+    assert_resumes(Sgd::new(0.1).group(!vectors, |group| group.lr(0.01)), one("*.0"), descend);
+    assert_resumes(Sgd::new(0.1).params(["0", "*.1"]), Sgd::new(0.1), descend);
 }
 
 #[track_caller]
@@ -102,6 +152,17 @@ fn schedules_take_the_saved_settings() {
     assert_schedule_resumes(LinearLr::new(4).start_factor(0.0).end_factor(0.5), LinearLr::new(8));
     let cycle = OneCycleLr::new(0.1, 8).pct_start(0.25).div_factor(5.0).final_div_factor(2.0).three_phase(true);
     assert_schedule_resumes(cycle.anneal_strategy(Anneal::Linear), OneCycleLr::new(0.05, 20));
+    assert_schedule_resumes(MultiStepLr::new([1, 4, 5]).gamma(0.5), MultiStepLr::new([2]));
+    assert_schedule_resumes(WarmupCosineLr::new(2, 7).eta_min(0.01), WarmupCosineLr::new(4, 20).start_factor(0.5));
+    assert_schedule_resumes(CosineAnnealingWarmRestarts::new(2).t_mult(2), CosineAnnealingWarmRestarts::new(5));
+    let sequence = |milestone: usize| {
+        let chain =
+            ChainedScheduler::new(InverseRoot { offset: milestone as f64 }).and(PolynomialLr::new(9 + milestone));
+        SequentialLr::new(ConstantLr::new(milestone - 1))
+            .then(milestone, chain)
+            .then(7, LambdaLr::new(|step| 1 / (step + 1)))
+    };
+    assert_schedule_resumes(sequence(2), sequence(4));
 }
 
 #[test]
