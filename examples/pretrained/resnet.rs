@@ -51,7 +51,7 @@ pub struct ResNet {
     layer2: [Block; 2],
     layer3: [Block; 2],
     layer4: [Block; 2],
-    fc: nn::Linear,
+    pub fc: nn::Linear,
 }
 
 impl ResNet {
