@@ -1,5 +1,7 @@
 //! What Furnace's own crates need from core. It is outside the compatibility promise.
 
+use std::ops::RangeInclusive;
+
 pub use crate::args::{at_least, broadcast_shapes, options, sizes};
 pub use crate::backend::collectives::{Collectives, Communicator, fill_raw};
 pub use crate::backend::fuser::{
@@ -18,6 +20,7 @@ pub use crate::tensor::sparse::{TouchedRows, is_sparse, is_unused, map_stored_va
 pub use crate::transforms::reverse::gradual::GradualBackward;
 pub use crate::tree::definition::{flatten, matching_leaves};
 pub use crate::tree::selector::{Matcher, first_paths, nested_selector};
+pub use crate::tree::ties::{Share, Tie};
 pub use crate::tree::visit::{Leaf, Saved, inspect, strip_path, update, update_from, update_unnamed};
 pub use crate::tree::visit::{Plain, SavedValues, inspect_values};
 use crate::{DType, Device, Int, Ints, Operand, Point, Scalar, Tensor};
@@ -93,7 +96,23 @@ pub fn is_tracked(tensor: &Tensor) -> bool {
 /// A sparse gradient with all its zeros, or any other tensor as it is.
 #[track_caller]
 pub fn to_dense(gradient: &Tensor) -> Tensor {
-    gradient.to_dense()
+    let mut dense = gradient.to_dense();
+    dense.set_tie(Tie::of(gradient));
+    dense
+}
+
+/// Whether all elements can be seen to lie in a range, without waiting for a device or a later call.
+///
+/// A formula uses this to skip a careful form that the values do not need. If it is false, nothing is known.
+pub fn is_seen_within(tensor: &Tensor, range: RangeInclusive<f64>) -> bool {
+    let (least, greatest) = range.into_inner();
+    tensor.is_seen_to(|x| (x >= least) & (x <= greatest))
+}
+
+/// The norm of all elements times `factor`, in `f64`. It is right also where the norm itself would overflow.
+#[track_caller]
+pub fn norm_times(tensor: &Tensor, order: f64, factor: f64) -> Tensor {
+    tensor.norm_times(order, factor)
 }
 
 /// Whether this thread is recording a function for `compile`.

@@ -87,10 +87,9 @@ impl<O: Optimizer> ZeroRedundancyOptimizer<O> {
         self.group.mark_unused(NAME, &leaves, &own_gradients, &mut means);
 
         let parts = parameters.iter().map(|whole| self.group.own_part(&internal::with_outermost(whole, false)));
-        let (mut part_model, mut part_gradients) = (model.mirror(), model.mirror());
+        let mut part_model = model.mirror();
         replace_leaves(&mut part_model, &is_trained, variables_like(&parameters, parts));
-        replace_leaves(&mut part_gradients, &is_trained, means);
-        step(&mut self.optimizer, &mut part_model, &part_gradients);
+        step(&mut self.optimizer, &mut part_model, &with_gradients(model, gradients, means));
 
         let wholes = self.join(leaves, &parameters, chosen_leaves(&part_model, &is_trained).1);
         replace_leaves(model, &is_trained, variables_like(&parameters, wholes));
@@ -130,6 +129,20 @@ fn gradients_of<T: Tree>(model: &T, gradients: &T) -> Vec<Tensor> {
         }
     });
     found
+}
+
+/// The tree of `gradients`, which knows their ties, with a new one for each of the model's trained leaves.
+fn with_gradients<T: Tree>(model: &T, gradients: &T, new: Vec<Tensor>) -> T {
+    let mut new = new.into_iter();
+    let mut by_leaf = Vec::new();
+    internal::inspect(model, &mut |leaf, _| by_leaf.push(if leaf.is_trained() { new.next() } else { None }));
+    let (mut tree, mut by_leaf) = (gradients.mirror(), by_leaf.into_iter());
+    internal::update_unnamed(&mut tree, &mut |_, gradient| {
+        if let Some(new) = by_leaf.next().flatten() {
+            *gradient = new;
+        }
+    });
+    tree
 }
 
 /// The values, as `requires_grad` variables where the parameters are, and as one where those are tied.

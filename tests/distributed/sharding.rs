@@ -132,6 +132,9 @@ pub fn an_overflow_on_one_rank_stops_all_and_tied_variables_stay_tied(group: &Pr
         scaler.step(&mut sgd, &mut tied, &gradients);
     }
     assert_eq!(tied[1], arange(-2.0, 3.0, 1.0));
+    let equal_parts = grad(|[a, b]| (a + b).sum(), &tied);
+    sgd.step(&mut tied, &equal_parts);
+    assert_eq!(tied[0], arange(-5.0, 0.0, 1.0));
     assert_eq!(tied[0].sum().backward().wrt(&tied[1]), ones([5]).to(DType::F64));
 }
 

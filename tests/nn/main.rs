@@ -14,6 +14,7 @@ mod resuming;
 mod samplers;
 mod schedulers;
 mod sparse;
+mod ties;
 mod unused;
 mod update_rules;
 

@@ -124,6 +124,16 @@ fn a_tied_variable_is_used_if_one_of_its_fields_is() {
 }
 
 #[test]
+fn a_sum_of_gradients_knows_that_equal_parts_of_a_tied_variable_add_up() {
+    let weight = tensor(1.0).requires_grad();
+    let mut tied = [weight.clone(), weight];
+    let mut sum = tree::zeros_like(&tied);
+    (0..2).for_each(|_| tree::add_(&mut sum, &grad(|[a, b]| a + b, &tied)));
+    optim::Sgd::new(1).step(&mut tied, &sum);
+    assert_eq!(tied[1], tensor(-3.0));
+}
+
+#[test]
 fn every_optimizer_keeps_no_state_for_it() {
     fn check(mut optimizer: impl Optimizer) {
         let mut model = (ones([2, 2]), ones([2, 2]));

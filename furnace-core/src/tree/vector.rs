@@ -1,6 +1,7 @@
 //! Trees as vectors, whose elements are those of the trained tensors.
 
 use super::definition::{Tree, matching_leaves};
+use super::ties::Tie;
 use super::visit::{Leaf, inspect, inspect_unnamed, update_unnamed};
 use crate::error::{OrRaise, ensure};
 use crate::tensor::sparse::{TouchedRows, stored_values, unused_like};
@@ -33,7 +34,11 @@ pub fn add_<T: Tree>(sum: &mut T, term: &T) {
     let mut terms = counterparts("tree::add", sum, term).into_iter();
     update_unnamed(sum, &mut |leaf, tensor| {
         if leaf.is_trained() {
-            *tensor += terms.next().expect("each trained tensor has a counterpart");
+            let term = terms.next().expect("each trained tensor has a counterpart");
+            // Gradients that are added to zeros pass their ties on. Those that update a model's variables do not.
+            let tie = Tie::of(&term).filter(|_| !tensor.is_variable());
+            *tensor += term;
+            tensor.set_tie(tie);
         }
     });
 }

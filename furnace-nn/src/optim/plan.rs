@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use furnace_core::internal::{self, Leaf, Matcher, OrRaise, fail};
+use furnace_core::internal::{self, Leaf, Matcher, OrRaise, Tie, fail};
 use furnace_core::{Device, Error, ErrorKind, Result, Tensor, Tree};
 use smallvec::{SmallVec, smallvec};
 
@@ -131,6 +131,7 @@ impl<'a> Planner<'a> {
         }
         self.check_shape(leaf, parameter, "gradient", &gradient)?;
         self.check_device(leaf, parameter, &gradient)?;
+        let tie = Tie::of(&gradient);
         // The graph of `requires_grad` is cut at each step, so that it does not grow.
         let gradient = internal::with_outermost(&gradient, false);
         if internal::is_unused(&gradient) {
@@ -153,7 +154,7 @@ impl<'a> Planner<'a> {
         let state = self.find_state(leaf, parameter)?;
         let dtype = parameter.dtype();
         let has_own_buffer = internal::own_buffer(parameter);
-        self.plan.actions.push(Action::Update(Task::new(gradient, settings, state, dtype, has_own_buffer)));
+        self.plan.actions.push(Action::Update(Task::new(gradient, tie, settings, state, dtype, has_own_buffer)));
         Ok(())
     }
 

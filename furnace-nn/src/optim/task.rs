@@ -1,18 +1,20 @@
 //! One parameter's part in a step, and the memory that it needs.
 
-use furnace_core::internal::{self, OrRaise, TouchedRows};
+use furnace_core::internal::{self, OrRaise, Tie, TouchedRows};
 use furnace_core::{DType, Device, Tensor, where_};
 use smallvec::SmallVec;
 
 use super::rule::{IdleRows, Kind, Rule, Settings, Update};
 use super::setting::is_zero;
 use super::state::State;
+use super::ties;
 
 /// The update of one parameter.
 pub(super) struct Task {
     pub(super) gradient: Tensor,
     /// Those of the fields that are tied to this one.
     pub(super) tied_gradients: Vec<Tensor>,
+    pub(super) tie: Option<Tie>,
     /// Positions in the plan's settings and in the engine's states.
     pub(super) settings: usize,
     pub(super) state: usize,
@@ -25,21 +27,22 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub(super) fn new(gradient: Tensor, settings: usize, state: usize, dtype: DType, has_own_buffer: bool) -> Task {
+    pub(super) fn new(
+        gradient: Tensor,
+        tie: Option<Tie>,
+        settings: usize,
+        state: usize,
+        dtype: DType,
+        has_own_buffer: bool,
+    ) -> Task {
         let (tied_gradients, rows, idle_rows) = (Vec::new(), None, IdleRows::Change);
-        Task { gradient, tied_gradients, settings, state, dtype, has_own_buffer, rows, idle_rows }
+        Task { gradient, tied_gradients, tie, settings, state, dtype, has_own_buffer, rows, idle_rows }
     }
 
-    /// `wrt` gives each of the tied fields the variable's whole gradient, while `grad` gives each its own part.
     pub(super) fn join_tied_gradients(&mut self) {
-        let Some(second) = self.tied_gradients.first() else { return };
-        let mut is_whole = self.gradient.eq(second).all();
-        let mut sum = &self.gradient + second;
-        for further in &self.tied_gradients[1..] {
-            is_whole &= self.gradient.eq(further).all();
-            sum += further;
+        if !self.tied_gradients.is_empty() {
+            self.gradient = ties::joined(&self.gradient, &self.tied_gradients, self.tie);
         }
-        self.gradient = where_(&is_whole, &self.gradient, sum);
     }
 
     /// Finds the rows of a sparse gradient, or makes it dense if the other rows change too.
