@@ -68,10 +68,10 @@ fn main() -> furnace::Result<()> {
     manual_seed(0);
     let mut model = ResNet::load(&hub::Source(resnet::NAME.into()))?;
     model.fc = nn::Linear::new(512, classes);
-    let average = AveragedModel::new(&model).ema(0.95);
+    let average = AveragedModel::new(&model).ema(1.0 - 10.0 / steps.max(20) as f64);
     model.train(true);
     let norms_and_biases = Selector::from_fn(&model, |_, tensor| tensor.ndim() == 1);
-    let mut optimizer = AdamW::new(1e-3).weight_decay(0.05).group(norms_and_biases, |group| group.weight_decay(0));
+    let mut optimizer = AdamW::new(4e-3).weight_decay(0.05).group(norms_and_biases, |group| group.weight_decay(0));
     let scheduler = LrScheduler::new(&mut optimizer, WarmupCosineLr::new(steps / 10, steps));
     let mut run = Run { model, optimizer, scheduler, average, position: loader.position() };
 

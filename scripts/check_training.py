@@ -116,6 +116,8 @@ def check_image_folder(finetune: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    # TensorBoard's own arithmetic overflows on the histogram of extremes.
+    np.seterr(over="ignore")
     tests, finetune, data = sys.argv[1:]
     with tempfile.TemporaryDirectory() as scratch:
         check_log(tests, Path(scratch, "log"))

@@ -52,7 +52,7 @@ pub fn a_compiled_program_starts_to_send_before_its_last_products(group: &Proces
     let loss = |weights: &Vec<Tensor>| through(weights, &[0, 1, 2, 3], ones([2, 200])).sum();
     let text =
         compile(|weights: &Vec<Tensor>| group.value_and_grad(loss, weights)).explain(&weights().to(cpu())).to_string();
-    let last_stage = &text[text.rfind("join updates").expect("the passes are named")..];
+    let last_stage = &text[text.rfind(" nodes\n").expect("each stage has a heading")..];
     let (_, after_start) = last_stage.split_once("start of an exchange").expect("an exchange starts");
     assert!(after_start.to_lowercase().matches("matmul").count() >= 5, "{last_stage}");
 }
