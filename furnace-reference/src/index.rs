@@ -9,11 +9,18 @@ use smallvec::SmallVec;
 
 use crate::matrix::blocks;
 use crate::operand::Operand;
+use crate::simd::prefetch;
 use crate::view::Widened;
 use crate::{movement, parallel};
 
 /// The elements that a task gathers.
 const TASK_SIZE: usize = 1 << 14;
+/// The rows of a table of more bytes than this are seldom in a core's own cache.
+const CACHED_BYTES: usize = 2 << 20;
+/// How many rows before its use a row is asked for, and how much of it. The processor fetches the rest of a long row by itself.
+const ROWS_AHEAD: usize = 8;
+const PREFETCHED_BYTES: usize = 512;
+const CACHE_LINE: usize = 64;
 
 pub(crate) fn gather(op: &Gather, call: &mut Call) -> Result<()> {
     match call.tensor(0).dtype().size() {
@@ -34,6 +41,7 @@ fn gather_bits<T: Pod + Send + Sync>(call: &mut Call, op: &Gather) -> Result<()>
         walk.for_each_line(elements, &mut |line| {
             let out = rest.split_off_mut(..line.len).expect("the lines add up to the task");
             if walk.moves_rows() {
+                walk.prefetch_later_row(line, x);
                 out.copy_from_slice(&x[walk.row_start(line)?..][..line.len]);
             } else if reverses {
                 let end = line.indexed + walk.indices[line.index] as usize + 1;
@@ -85,6 +93,7 @@ fn scatter_lines<T: Copy>(walk: &Walk, out: &mut [T], source: &[T], combine: imp
     walk.for_each_line(0..walk.outer.iter().map(|axis| axis.len).product::<usize>() * walk.steps.len, &mut |line| {
         let (source, step) = (&source[line.source..], walk.steps.source);
         if walk.moves_rows() && step == 1 {
+            walk.prefetch_later_row(line, out);
             let row = &mut out[walk.row_start(line)?..][..line.len];
             row.iter_mut().zip(source).for_each(|(old, &new)| *old = combine(*old, new));
         } else {
@@ -181,6 +190,20 @@ impl<'a> Walk<'a> {
             (number, skip, left) = (number + 1, 0, left - line.len);
         }
         Ok(())
+    }
+
+    /// Asks for a row that a later line moves. In a large table each row is a cache miss, and this lets several overlap.
+    #[inline]
+    fn prefetch_later_row<T>(&self, line: Line, table: &[T]) {
+        let Some(next) = self.outer.first().filter(|_| size_of_val(table) > CACHED_BYTES) else { return };
+        let Some(&index) = self.indices.get(line.index + ROWS_AHEAD * next.index) else { return };
+        // The index is not checked yet, but a prefetch may name any address.
+        let start =
+            (index as usize).wrapping_mul(self.dim_stride).wrapping_add(line.indexed + ROWS_AHEAD * next.indexed);
+        let row = table.as_ptr().wrapping_add(start).cast::<u8>();
+        for offset in (0..PREFETCHED_BYTES.min(line.len * size_of::<T>())).step_by(CACHE_LINE) {
+            prefetch(row.wrapping_add(offset));
+        }
     }
 
     /// Where the first element of a line lies in the indexed tensor.
