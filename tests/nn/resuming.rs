@@ -192,7 +192,7 @@ fn many_groups_and_loaded_states_take_linear_time() {
         let start = Instant::now();
         let mut adam = Adam::new(0.1);
         for position in 0..tensors {
-            adam = adam.group(&position.to_string(), |group| group.lr(0.01));
+            adam = adam.group(position.to_string(), |group| group.lr(0.01));
         }
         adam.step(&mut model, &gradients);
         // A file has the states in another order than the model.

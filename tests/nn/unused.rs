@@ -33,7 +33,8 @@ fn an_idle_head_has_the_weights_that_pytorch_gives_it() {
         optimizer.step(model, &gradients);
     };
     let compiled = compile_mut(step);
-    let ways: [&dyn Fn(&mut State, &usize); 3] = [&step, &with_backward, &|state, head| compiled.call(state, head)];
+    type Step<'a> = &'a dyn Fn(&mut State, &usize);
+    let ways: [Step<'_>; 3] = [&step, &with_backward, &|state, head| compiled.call(state, head)];
     for way in ways {
         let mut state = (model(), adamw());
         for head in [0, 0, 1, 0] {
@@ -79,7 +80,7 @@ fn it_stays_unused_through_clipping_scaling_adding_and_casting() {
 
 #[test]
 fn a_gradient_that_is_zero_or_was_changed_counts_as_used() {
-    let zero = grad(|model| loss(model, 0) + 0 * loss(model, 1), &model());
+    let zero = grad(|model| loss(model, 0) + 0.0 * loss(model, 1), &model());
     let changed = grad(|model| loss(model, 0), &model()).map_tensors(|gradient| gradient + 0);
     for gradients in [zero, changed] {
         let mut trained = model();

@@ -89,6 +89,7 @@ impl Design {
         ensure!(x.size(0) > 0, Shape, name, "the input {shape:?} has no time steps");
         let state_shape = [&[self.layers * self.directions], &x.shape()[1..x.ndim() - 1], &[self.hidden]].concat();
         let first = self.recurrence.start(name, state, &state_shape, input);
+        #[allow(clippy::manual_map, reason = "an error from within a closure would not name the caller's line")]
         let lengths = if let Some(lengths) = lengths { Some(Lengths::new(name, lengths, &x)) } else { None };
         let mut last = vec![Vec::new(); first.len()];
         for layer in 0..self.layers {

@@ -80,10 +80,8 @@ impl MultiStepLr {
 
 impl Curve for MultiStepLr {
     fn at(&self, steps: &Tensor) -> Scaling {
-        let mut passed = operand(0.0);
-        for &milestone in &self.milestones {
-            passed = passed + steps.ge(milestone).to(DType::F64);
-        }
+        let reached = self.milestones.iter().map(|&milestone| steps.ge(milestone).to(DType::F64));
+        let passed = reached.fold(operand(0.0), |count, one| count + one);
         Scaling::by(operand(self.gamma).pow(passed))
     }
 }
