@@ -5,12 +5,12 @@ pub use furnace_core::{
     ConvOptions, CovOptions, DType, Device, Element, EmbeddingOptions, Error, ErrorKind, Explanation, Frozen,
     Generator, GradcheckOptions, Gradients, Index, Int, IntoTensor, Ints, Kept, LoopOptions, LossOptions, Mode,
     NormOptions, Objective, Operand, PadMode, Point, PoolOptions, Profile, ProfileRow, Pullback, Reduction, Resize,
-    Result, Scalar, ScanOptions, ScatterOptions, ScatterReduce, SoftplusOptions, Subscript, Target, Tensor, Tree,
-    VarOptions, VmapOptions, autocast, backend, bf16, cat, catch, checkpoint, clear_kernel_cache, compile, compile_mut,
-    cond, curl, custom_jvp, custom_vjp, detect_nan, diff, diff_n, divergence, einsum, f16, finite, grad, gradcheck,
-    gradcheck_with, hessian, hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jvp,
+    Result, Scalar, ScanOptions, ScatterOptions, ScatterReduce, Selector, SoftplusOptions, Subscript, Target, Tensor,
+    Tree, VarOptions, VmapOptions, autocast, backend, bf16, cat, catch, checkpoint, clear_kernel_cache, compile,
+    compile_mut, cond, curl, custom_jvp, custom_vjp, detect_nan, diff, diff_n, divergence, einsum, f16, finite, grad,
+    gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jvp,
     kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid, profile, scan, scan_with, stack, switch,
-    tree, value_and_grad, vjp, vmap, vmap_with, where_, while_loop, while_loop_with,
+    tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_with, where_, while_loop, while_loop_with,
 };
 #[cfg(feature = "ndarray")]
 pub use furnace_device::from_ndarray;
@@ -21,7 +21,7 @@ pub use furnace_device::{
 #[doc(inline)]
 pub use furnace_distributed as distributed;
 pub use furnace_nn::io::{load, save};
-pub use furnace_nn::{Module, data, distributions, io, nn, optim};
+pub use furnace_nn::{Module, data, distributions, io, nn, optim, tensorboard};
 pub use furnace_reference::{instruction_set, num_threads};
 
 /// What nearly every program uses: `use furnace::prelude::*;`.
@@ -32,18 +32,23 @@ pub mod prelude {
     pub use crate::{
         AttentionOptions, Buffer, Checkpointing, Compiled, CompiledMut, ConvOptions, DType, Device, Frozen, Generator,
         Index, LoopOptions, LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Reduction, Resize, ScanOptions,
-        ScatterReduce, Tensor, Tree, VmapOptions, arange, autocast, cat, catch, checkpoint, compile, compile_mut, cond,
-        cpu, cuda, cuda_device_count, curl, custom_jvp, custom_vjp, data, default_device, diff, diff_n, distributions,
-        divergence, einsum, eye, fori_loop, fori_loop_with, from_fn, from_slice, full, grad, gradcheck, hessian, hvp,
-        jacfwd, jacobian, jacrev, jvp, laplacian, linalg, linspace, load, logspace, manual_seed, meshgrid, nn, ones,
-        optim, profile, rand, randint, randn, randperm, save, scan, scan_with, stack, switch, tensor, value_and_grad,
-        vjp, vmap, vmap_with, where_, while_loop, while_loop_with, with_default_device, zeros,
+        ScatterReduce, Selector, Tensor, Tree, VmapOptions, arange, autocast, cat, catch, checkpoint, compile,
+        compile_mut, cond, cpu, cuda, cuda_device_count, curl, custom_jvp, custom_vjp, data, default_device, diff,
+        diff_n, distributions, divergence, einsum, eye, fori_loop, fori_loop_with, from_fn, from_slice, full, grad,
+        gradcheck, hessian, hvp, jacfwd, jacobian, jacrev, jvp, laplacian, linalg, linspace, load, logspace,
+        manual_seed, meshgrid, nn, ones, optim, profile, rand, randint, randn, randperm, save, scan, scan_with, stack,
+        switch, tensor, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_with, where_, while_loop,
+        while_loop_with, with_default_device, zeros,
     };
 }
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/training.md")]
 mod training {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/recipes.md")]
+mod recipes_page {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tensors.md")]

@@ -5,10 +5,12 @@ extern crate furnace_core as furnace;
 
 pub mod data;
 pub mod distributions;
+mod erased;
 mod float_limits;
 pub mod io;
 mod module;
 pub mod nn;
 pub mod optim;
+pub mod tensorboard;
 
 pub use module::Module;

@@ -6,6 +6,7 @@ mod errors;
 mod extremes;
 mod gradients;
 mod growth;
+mod in_place;
 mod loop_errors;
 mod loops;
 mod masking;
@@ -20,6 +21,7 @@ mod programs;
 mod random;
 mod recovery;
 mod segments;
+mod selectors;
 #[path = "../cuda/stand_in.rs"]
 #[allow(dead_code, reason = "the CUDA tests use the rest")]
 mod stand_in;
@@ -27,4 +29,5 @@ mod support;
 mod tensors;
 mod transforms;
 mod trees;
+mod vectors;
 mod windows;

@@ -8,9 +8,12 @@ use std::sync::{Arc, Mutex};
 use super::executable::{Executable, Frame, Options};
 use crate::dispatch::{Arg, Level, Outputs, Plan, Primitive, Transform, apply_all};
 use crate::error::OrRaise;
+use crate::layout::Dims;
 use crate::program::linearize::Cut;
 use crate::program::{Program, Trace, select};
 use crate::tape::{Attachment, Backward, Flow, Parts};
+use crate::tensor::Type;
+use crate::tensor::sparse::Rows;
 use crate::transforms::flat::{Dual, Tracking, batch_size, tracked_by, unwrap_all, wrap_batched};
 use crate::{Result, Tensor, lock};
 
@@ -140,7 +143,39 @@ impl Call {
 struct Pullback {
     /// From the inputs that it reads, the residuals and the outputs' cotangents to the inputs' cotangents.
     program: Arc<Program>,
-    results: Vec<Flow>,
+    results: Vec<Returned>,
+}
+
+/// How a cotangent leaves the backward program.
+enum Returned {
+    Dense(Flow),
+    /// As the indices and values of some rows of a matrix of this shape, so that a sparse embedding's gradient stays sparse.
+    Rows(Dims),
+}
+
+impl Returned {
+    fn pack(parts: Option<Parts>, kind: &Type, outputs: &mut Vec<Tensor>) -> Returned {
+        if let Some(Parts { value, mask: None }) = &parts
+            && let Some(pieces @ [_, ..]) = value.pieces()
+        {
+            let Rows { indices, values } = Rows::joined(pieces);
+            outputs.extend([indices, values]);
+            return Returned::Rows(value.shape().into());
+        }
+        let flow = Flow::of(&parts);
+        flow.pack(parts, kind, outputs);
+        Returned::Dense(flow)
+    }
+
+    fn unpack(&self, outputs: &mut std::vec::IntoIter<Tensor>) -> Option<Parts> {
+        match self {
+            Returned::Dense(flow) => flow.unpack(outputs),
+            Returned::Rows(shape) => {
+                let rows = Rows { indices: outputs.next()?, values: outputs.next()? };
+                Some(Parts { value: rows.into_matrix(shape), mask: None })
+            }
+        }
+    }
 }
 
 fn pull_back(runner: &Arc<Runner>, cut: &Cut, backward: &mut Backward) {
@@ -154,7 +189,7 @@ fn pull_back(runner: &Arc<Runner>, cut: &Cut, backward: &mut Backward) {
         flow.pack(parts, kind, &mut operands);
     }
     let mut results = runner.call(&pullback.program, &operands).into_iter();
-    backward.give_all(pullback.results.iter().map(|flow| flow.unpack(&mut results)));
+    backward.give_all(pullback.results.iter().map(|returned| returned.unpack(&mut results)));
 }
 
 fn trace_pullback(cut: &Cut, given: &[Flow]) -> Pullback {
@@ -165,9 +200,7 @@ fn trace_pullback(cut: &Cut, given: &[Flow]) -> Pullback {
             given.iter().zip(&cut.output_types).map(|(flow, kind)| inputs.add_cotangent(*flow, kind)).collect();
         let mut outputs = Vec::new();
         for (parts, kind) in cut.pull(inputs, values, given, Vec::new()).into_iter().zip(&cut.input_types) {
-            let flow = Flow::of(&parts);
-            flow.pack(parts, kind, &mut outputs);
-            results.push(flow);
+            results.push(Returned::pack(parts, kind, &mut outputs));
         }
         outputs
     });

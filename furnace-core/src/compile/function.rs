@@ -17,6 +17,7 @@ use crate::dispatch::{Scope, innermost_level, is_tracing, marker};
 use crate::error::{OrRaise, fail};
 use crate::program::Program;
 use crate::transforms::{nan, without_finished};
+use crate::tree::ties::{Tie, has_tied_variables};
 use crate::tree::visit::exchange_leaves;
 use crate::tree::{self, Point};
 use crate::{Error, Tensor, Tree, lock, profile};
@@ -68,7 +69,8 @@ impl<'a, S: Tree> Arguments<'a, S> {
         let mut arguments = Arguments { state: Some(state), leaves, is_transformed };
         for leaf in arguments.leaves.iter_mut().filter(|leaf| !leaf.is_plain()) {
             let frozen = leaf.is_frozen();
-            *leaf = without_finished(leaf).clone();
+            let value = without_finished(leaf);
+            *leaf = if value.is_unused() { value.clone() } else { value.to_dense() };
             leaf.set_frozen(frozen);
             is_transformed |= leaf.tracked().is_some();
             if let Some(staged) = leaf.base().staged() {
@@ -178,6 +180,11 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
         }
         if interface.traced.uses_variables && leaves.iter().any(Tensor::has_outermost) {
             return Err("it updates or makes `requires_grad` variables; use `grad` inside it instead".to_owned());
+        }
+        if leaves.iter().any(|leaf| Tie::of(leaf).is_some())
+            || (arguments.is_transformed && interface.traced.takes_gradients && has_tied_variables(leaves))
+        {
+            return Err("it takes or makes the gradients of tied `requires_grad` variables".to_owned());
         }
         if is_nested && interface.new_state.is_some() && has_buffers(arguments.state()) {
             return Err("it changes the structure of a state that has `Buffer`s, inside a transformation".to_owned());

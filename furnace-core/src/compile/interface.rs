@@ -12,6 +12,7 @@ use crate::dispatch::cell::Cell;
 use crate::program::body::Body;
 use crate::program::{Program, Purpose};
 use crate::random::default_cells;
+use crate::tensor::Spec;
 use crate::tree::buffer::write_cell;
 use crate::tree::visit::{exchange_leaves, write_buffers};
 use crate::tree::{self, Skeleton};
@@ -26,6 +27,8 @@ pub(super) struct Traced {
     pub(super) captured: Vec<Arc<Watched>>,
     /// Whether it has asked about `requires_grad` variables, which the program cannot hold.
     pub(super) uses_variables: bool,
+    /// Whether it computes a gradient, which the program cannot mark as that of tied variables.
+    pub(super) takes_gradients: bool,
     /// Whether it has a custom derivative whose rule was not traced.
     pub(super) lacks_rules: bool,
     /// For each leaf of the input, whether it is a `Buffer` that was written.
@@ -58,6 +61,8 @@ pub(super) struct Interface<S, O> {
     /// The state afterwards, if the function changes more of it than its leaves.
     pub(super) new_state: Option<Skeleton<S>>,
     state_frozen: Vec<bool>,
+    /// The results that are gradients of unused parameters, by position. The program leaves their places vacant.
+    unused: Vec<(usize, Spec)>,
     output: Skeleton<O>,
 }
 
@@ -70,9 +75,12 @@ impl<S: Tree, O: Tree> Interface<S, O> {
         leaves: &[Tensor],
         keeps_rules: bool,
     ) -> Self {
-        let mut trees = None;
-        let traced = Traced::new(leaves, keeps_rules, &mut |leaves| {
-            let mut state = signature.state.fill(leaves);
+        let (mut trees, mut unused) = (None, Vec::new());
+        let traced = Traced::new(leaves, keeps_rules, &mut |stand_ins| {
+            let seen =
+                |(leaf, stand_in): (&Tensor, &Tensor)| if leaf.is_unused() { leaf } else { stand_in }.unchanged();
+            let leaves: Vec<Tensor> = leaves.iter().zip(stand_ins).map(seen).collect();
+            let mut state = signature.state.fill(&leaves);
             let input = signature.input.fill(&leaves[signature.state.len()..]);
             let before = tree::flatten(&input);
             let output = f(&mut state, &input);
@@ -80,16 +88,22 @@ impl<S: Tree, O: Tree> Interface<S, O> {
             let mut results = tree::flatten(&state);
             let state_frozen: Vec<bool> = results.iter().map(Tensor::is_frozen).collect();
             tree::flatten_into(&output, &mut results);
+            for (position, result) in results.iter_mut().enumerate().filter(|(_, result)| result.is_unused()) {
+                unused.push((position, std::mem::replace(result, Tensor::VACANT).spec().clone()));
+            }
             trees = Some((Skeleton::unlinked(&state), state_frozen, Skeleton::unlinked(&output)));
             (results, changed_leaves(&before, tree::flatten(&input)))
         });
         let (state, state_frozen, output) = trees.expect("the function has run");
         let new_state = (!state.tree().same_structure(signature.state.tree())).then_some(state);
-        Interface { traced, new_state, state_frozen, output }
+        Interface { traced, new_state, state_frozen, unused, output }
     }
 
     /// Takes the state's leaves from the front of the results.
     pub(super) fn split_state(&self, results: &mut Vec<Tensor>) -> Vec<Tensor> {
+        for (position, spec) in &self.unused {
+            results[*position] = Tensor::unused(spec);
+        }
         let rest = results.split_off(self.state_frozen.len());
         let mut leaves = std::mem::replace(results, rest);
         for (leaf, &frozen) in leaves.iter_mut().zip(&self.state_frozen) {
@@ -185,10 +199,11 @@ impl Traced {
             (program.between(program.inputs.clone(), ids.collect()), read.iter().filter_map(Tensor::example).collect())
         });
         let (uses_variables, lacks_rules) = (body.trace.uses_variables(), body.trace.has_skipped_rules());
+        let takes_gradients = body.trace.takes_gradients();
         let sources = body.trace.take_sources();
         drop(body);
         let captured = sources.into_iter().filter_map(Watched::new).collect();
-        Traced { program, cells, guards, captured, uses_variables, lacks_rules, written_inputs }
+        Traced { program, cells, guards, captured, uses_variables, takes_gradients, lacks_rules, written_inputs }
     }
 
     /// Appends the values of the outside cells to the leaves, if the program suits them all. Otherwise it leaves those as they are.

@@ -235,7 +235,7 @@ impl Replay<'_> {
             }
             Some(&Op::Scatter(Scatter { dim, caller, caller_dim, .. })) => {
                 let index = self.tensor(&node.inputs[1]).copied();
-                let gather = Gather { dim, caller, caller_dim };
+                let gather = Gather { caller_dim, ..Gather::new(caller, dim) };
                 Undo {
                     target,
                     op: gather.scatter(false).into(),

@@ -14,6 +14,8 @@ pub(super) struct LeafKind {
     shape: Dims,
     frozen: bool,
     vacant: bool,
+    /// Whether it is the gradient of an unused parameter, which is a constant to the program.
+    unused: bool,
 }
 
 impl LeafKind {
@@ -25,6 +27,7 @@ impl LeafKind {
             shape: leaf.shape().into(),
             frozen: leaf.is_frozen(),
             vacant: leaf.is_vacant(),
+            unused: leaf.is_unused(),
         }
     }
 
@@ -35,6 +38,7 @@ impl LeafKind {
             && self.shape.iter().eq(leaf.shape())
             && self.frozen == leaf.is_frozen()
             && self.vacant == leaf.is_vacant()
+            && self.unused == leaf.is_unused()
     }
 
     pub(super) fn is_tensor(&self) -> bool {
@@ -43,8 +47,11 @@ impl LeafKind {
 
     fn describe(&self) -> String {
         let (LeafKind { dtype, shape, .. }, frozen) = (self, if self.frozen { "frozen " } else { "" });
-        self.device
-            .map_or_else(|| format!("a number of {dtype}"), |device| format!("{frozen}{dtype}{shape:?} on {device}"))
+        let unused = if self.unused { "unused " } else { "" };
+        self.device.map_or_else(
+            || format!("a number of {dtype}"),
+            |device| format!("{frozen}{unused}{dtype}{shape:?} on {device}"),
+        )
     }
 }
 

@@ -23,6 +23,8 @@ struct TracedLoop {
     written: Vec<Arc<Cell>>,
     /// For each of the body's outputs, the number that it is, or `None` for a tensor, which is one of the `ys`.
     numbers: Vec<Option<Tensor>>,
+    /// The carries that are gradients of unused parameters and that no step adds to, by position.
+    unused: Vec<(usize, Tensor)>,
 }
 
 #[track_caller]
@@ -33,8 +35,14 @@ fn trace_loop(name: &'static str, steps: Steps, carries: Vec<Tensor>, xs: Vec<Te
         let carries = carries.iter().map(|carry| trace.input(Type::of(carry).packed()));
         carries.chain(xs.iter().map(|x| row(trace, x))).collect()
     };
+    let mut unused = Vec::new();
     let body = Body::trace(name, Purpose::Body, arguments, |inputs| {
         let (next, outputs) = step(&inputs[..carries.len()], &inputs[carries.len()..]);
+        for (position, (first, next)) in carries.iter().zip(&next).enumerate() {
+            if first.is_unused() && (next.is_unused() || next.is_same(&inputs[position])) {
+                unused.push((position, first.clone()));
+            }
+        }
         [next, outputs].concat()
     });
     let (carry_inputs, rows) = body.inputs.split_at(carries.len());
@@ -65,6 +73,7 @@ fn trace_loop(name: &'static str, steps: Steps, carries: Vec<Tensor>, xs: Vec<Te
         operands: [carries, found(&written), xs, found(&read), captures].concat(),
         written: written.into_iter().map(|used| used.cell).collect(),
         numbers: ys.iter().map(|y| y.is_number().then(|| y.clone())).collect(),
+        unused,
     }
 }
 
@@ -92,6 +101,9 @@ impl TracedLoop {
         let mut ys = carries.split_off(self.repeat.carries).into_iter();
         for (cell, value) in self.written.iter().zip(carries.split_off(self.repeat.carries - self.written.len())) {
             write_cell(cell, value);
+        }
+        for (position, unused) in self.unused {
+            carries[position] = unused;
         }
         let output =
             |number: Option<Tensor>| number.or_else(|| ys.next()).expect("each output is a number or one of the ys");
@@ -153,10 +165,19 @@ pub(super) fn branches(
     branch: &dyn Fn(usize, &[Tensor]) -> Vec<Tensor>,
 ) -> Vec<Tensor> {
     let mut bodies = Vec::with_capacity(count);
+    // For each result, how many branches give the gradient of an unused parameter.
+    let mut unused = Vec::new();
     for number in 0..count {
         let arguments =
             |trace: &Trace| operands.iter().map(|operand| trace.input(Type::of(operand).packed())).collect();
-        bodies.push(Body::trace(name, Purpose::Body, arguments, |inputs| branch(number, inputs)));
+        bodies.push(Body::trace(name, Purpose::Body, arguments, |inputs| {
+            let results = branch(number, inputs);
+            unused.resize(results.len(), 0);
+            for (times, result) in unused.iter_mut().zip(&results) {
+                *times += usize::from(result.is_unused());
+            }
+            results
+        }));
     }
     // All branches get the same operands: whatever one of them needs.
     let mut cells: Vec<Arc<Cell>> = Vec::new();
@@ -191,6 +212,9 @@ pub(super) fn branches(
     let mut outputs = switch.call([vec![index], operands, cells.iter().map(Cell::get).collect(), captures].concat());
     for (cell, value) in written.iter().zip(outputs.split_off(outputs.len() - written.len())) {
         write_cell(cell, value);
+    }
+    for (output, _) in outputs.iter_mut().zip(unused).filter(|(_, times)| *times == count) {
+        *output = Tensor::unused(output.spec());
     }
     outputs
 }

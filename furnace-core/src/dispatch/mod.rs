@@ -12,6 +12,7 @@ mod level;
 mod origin;
 mod plan;
 mod primitive;
+mod sparse;
 mod tracer;
 
 use std::borrow::Cow;
@@ -159,6 +160,9 @@ pub(crate) fn unpack<const N: usize>(outputs: Outputs) -> [Tensor; N] {
 /// Hands the primitive to the transformation with the highest level among the inputs, or to a trace inside that.
 #[track_caller]
 pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
+    if inputs.iter().any(|input| input.pieces().is_some()) {
+        return sparse::apply(primitive, inputs);
+    }
     let top = inputs.iter().filter_map(|input| input.tracked()).max_by_key(|tracked| tracked.level.id());
     if is_observed()
         && let Some(tracer) = context::TRACER.get()
@@ -187,6 +191,10 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
             primitive,
             &mut inputs.iter_mut().map(|input| input.unwrapped(level, true)).collect::<Args>(),
         );
+    }
+    if level.is_outermost() && inputs.iter().any(|input| input.is_frozen() && input.is_variable()) {
+        let constant = |input: &Arg| if input.is_frozen() { input.unchanged() } else { Tensor::clone(input) };
+        return apply_all(primitive, &inputs.iter().map(constant).collect::<Vec<_>>());
     }
     match transform {
         _ if !primitive.has_rule(transform) => primitive.transform(transform, level, inputs),

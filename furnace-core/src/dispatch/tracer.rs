@@ -18,6 +18,9 @@ pub(crate) trait Tracer: std::any::Any {
     /// Notes that the traced code has asked which tensors are `requires_grad` variables. A program cannot say that.
     fn note_use_of_variables(&self);
 
+    /// Notes that the traced code has made a tree of gradients.
+    fn note_gradient(&self);
+
     /// Whether the rule of a custom derivative is to be traced along with its function.
     fn keeps_rules(&self) -> bool;
 }

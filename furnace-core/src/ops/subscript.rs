@@ -241,7 +241,7 @@ impl Selection {
                         "a window of {len} does not fit dimension {dim} of size {size}"
                     );
                     let start = where_(&start.lt(0), &start + size, &start).to(x.device());
-                    let positions = in_range(operation, start + x.device().indices(len), dim, size);
+                    let positions = (start + x.device().indices(len)).within(operation, dim, size);
                     windows.push(shape.len() + windows.len() - tensors.len());
                     tensors.push((shape.len(), positions.with_ones_at(1, window_count - windows.len())));
                     shape.push(size);
@@ -336,15 +336,7 @@ impl Selection {
 fn checked(operation: &'static str, indices: &Tensor, dim: usize, size: usize) -> Tensor {
     let indices = indices.as_indices(operation);
     let resolved = where_(&(indices.lt(0) & indices.ge(-(size as i64))), &indices + size, &indices);
-    in_range(operation, resolved, dim, size)
-}
-
-#[track_caller]
-fn in_range(operation: &'static str, positions: Tensor, dim: usize, size: usize) -> Tensor {
-    // Looking them up in zeros checks them on the device, and adding the result keeps that from being optimised away.
-    let zeros = positions.spec().with_shape(&[size]).constant(0);
-    let gather = Gather { caller_dim: dim, ..Gather::new(operation, 0) };
-    apply_one(&gather, [&zeros, &positions.ravel()]).reshaped(positions.shape()) + positions
+    resolved.within(operation, dim, size)
 }
 
 impl Tensor {

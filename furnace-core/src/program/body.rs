@@ -6,6 +6,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::trace::dense_results;
 use super::{Program, Purpose, Trace};
 use crate::Tensor;
 use crate::dispatch::cell::{Cell, CellUse, Layer, StandIn};
@@ -35,7 +36,7 @@ impl Body {
             let _layer = layer.enter();
             // A function's draws are batched by whatever `vmap` calls it later, so its marker is its last argument.
             let _marker = matches!(purpose, Purpose::Function { .. }).then(|| MARKER.set(inputs.last().cloned()));
-            let outputs = f(&inputs);
+            let outputs = dense_results(f(&inputs));
             (layer, inputs, outputs)
         });
         let mut local = Vec::with_capacity(outputs.len());

@@ -46,6 +46,7 @@ pub(crate) struct Trace {
     outer: Option<Rc<Trace>>,
     recording: RefCell<Recording>,
     uses_variables: Cell<bool>,
+    takes_gradients: Cell<bool>,
     has_skipped_rules: Cell<bool>,
 }
 
@@ -77,6 +78,7 @@ impl Trace {
             outer: outer.filter(|_| matches!(purpose, Purpose::Body | Purpose::Part { .. })),
             recording: RefCell::default(),
             uses_variables: Cell::new(false),
+            takes_gradients: Cell::new(false),
             has_skipped_rules: Cell::new(false),
         });
         let _observe = observe();
@@ -96,7 +98,7 @@ impl Trace {
     pub(crate) fn closed(purpose: Purpose, f: impl FnOnce(&mut Inputs) -> Vec<Tensor>) -> Arc<Program> {
         let (trace, (inputs, outputs)) = Trace::record("compile", purpose, |trace| {
             let mut inputs = Inputs { trace, list: Vec::new() };
-            let outputs = f(&mut inputs);
+            let outputs = dense_results(f(&mut inputs));
             (inputs.list, outputs)
         });
         trace.finish(&inputs, &outputs)
@@ -200,6 +202,10 @@ impl Trace {
         self.uses_variables.get()
     }
 
+    pub(crate) fn takes_gradients(&self) -> bool {
+        self.takes_gradients.get()
+    }
+
     pub(crate) fn has_skipped_rules(&self) -> bool {
         self.has_skipped_rules.get()
     }
@@ -268,6 +274,11 @@ impl Trace {
         let effects = equations.iter().map(|equation| equation.effects).max().unwrap_or(Effects::None);
         (outputs.iter().map(Type::of).collect(), effects)
     }
+}
+
+/// A program's values are dense, and the work that makes a sparse result so belongs in it.
+pub(super) fn dense_results(results: Vec<Tensor>) -> Vec<Tensor> {
+    results.iter().map(|result| without_finished(result).to_dense()).collect()
 }
 
 fn atom(local: Tensor) -> Atom {
@@ -353,6 +364,13 @@ impl Tracer for Trace {
         self.uses_variables.set(true);
         if let Some(outer) = &self.outer {
             outer.note_use_of_variables();
+        }
+    }
+
+    fn note_gradient(&self) {
+        self.takes_gradients.set(true);
+        if let Some(outer) = &self.outer {
+            outer.note_gradient();
         }
     }
 

@@ -8,6 +8,7 @@ mod backward;
 mod cotangent;
 mod flow;
 mod release;
+mod uses;
 
 use std::cell::Cell;
 use std::collections::HashSet;

@@ -18,7 +18,7 @@ impl fmt::Display for Tensor {
         if self.is_number() {
             return self.example().map_or_else(|| "<no value>".to_owned(), |number| number.to_string()).fmt(f);
         }
-        let values = self.base();
+        let values = self.base().dense();
         let mut text = PREFIX.to_owned();
         let mut suffixes = Vec::new();
         let absent = self.peek().is_none();

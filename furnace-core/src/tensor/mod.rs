@@ -7,6 +7,7 @@ mod host;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 pub(crate) mod ownership;
+pub(crate) mod sparse;
 mod staged;
 
 pub use host::IntoTensor;
@@ -97,6 +98,8 @@ pub(crate) struct Spec {
 #[derive(Clone)]
 pub(crate) enum Content {
     Data(Storage),
+    /// A gradient that is zero but for some rows. No primitive sees one.
+    Sparse(Shared<sparse::Sparse>),
     Tracked(Tracked),
     Staged(Staged),
     /// State whose buffer is lent to a compiled function, or was lost when that failed.
@@ -376,14 +379,18 @@ impl Tensor {
     #[inline]
     #[track_caller]
     pub(crate) fn raw(&self) -> RawTensor<'_> {
-        let Node { spec, content: Content::Data(storage), .. } = self.expect_node() else { self.fail_without_values() };
+        let Node { spec, content: Content::Data(storage), .. } = self.expect_node() else {
+            return self.raw_of_sparse();
+        };
         RawTensor { dtype: spec.dtype, layout: &spec.layout, storage }
     }
 
     #[cold]
     #[track_caller]
-    fn fail_without_values(&self) -> ! {
-        if let Some(staged) = self.staged() {
+    fn raw_of_sparse(&self) -> RawTensor<'_> {
+        if self.pieces().is_some() {
+            return self.dense().raw();
+        } else if let Some(staged) = self.staged() {
             staged.fail_outside("tensor");
         }
         fail!(
@@ -415,7 +422,13 @@ impl Tensor {
     /// The result of an operation that has nothing to do. Unlike a clone, it is not frozen.
     #[inline]
     pub(crate) fn unchanged(&self) -> Tensor {
-        let mut result = self.clone();
+        if self.is_frozen() { self.thawed() } else { self.clone() }
+    }
+
+    /// A frozen `requires_grad` variable is a constant to the operations that read it.
+    #[cold]
+    fn thawed(&self) -> Tensor {
+        let mut result = if self.is_variable() { self.base() } else { self }.clone();
         result.set_frozen(false);
         result
     }

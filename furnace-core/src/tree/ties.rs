@@ -4,12 +4,13 @@
 //! the two apart, and a tree of gradients has no variables to show which of its fields belong together. So the gradients
 //! carry a [`Tie`], which maps over the tree keep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::visit::exchange_leaves;
 use super::{Leaf, Tree};
 use crate::Tensor;
+use crate::dispatch::with_tracer;
 use crate::tensor::ownership::variable_id;
 
 /// How much of its variable's gradient a tied field holds.
@@ -43,6 +44,12 @@ impl Tie {
     }
 }
 
+/// Whether two of the leaves are one variable.
+pub(crate) fn has_tied_variables(leaves: &[Tensor]) -> bool {
+    let mut seen = BTreeSet::new();
+    leaves.iter().filter_map(variable_id).any(|id| !seen.insert(id))
+}
+
 /// Finds the tied fields of a tree while they are replaced with their gradients.
 #[derive(Default)]
 pub(crate) struct TieFinder {
@@ -65,6 +72,7 @@ impl TieFinder {
     }
 
     pub(crate) fn mark(mut self, gradients: &mut impl Tree, share: Share) {
+        with_tracer(|tracer| tracer.note_gradient());
         self.variables.sort_unstable();
         let mut ties = BTreeMap::new();
         for fields in self.variables.chunk_by(|a, b| a.0 == b.0).filter(|fields| fields.len() > 1) {

@@ -1,6 +1,8 @@
 //! Limiting gradients.
 
-use furnace_core::internal::{ensure, is_seen_within, norm_times, options, update_unnamed};
+use furnace_core::internal::{
+    ensure, is_seen_within, map_stored_values, norm_times, options, stored_values, update_unnamed,
+};
 use furnace_core::{DType, NormOptions, Tensor, Tree, stack};
 use furnace_device::zeros;
 
@@ -42,7 +44,8 @@ pub fn clip_grad_norm_with(gradients: &mut impl Tree, max_norm: f64, options: Cl
         return zeros(());
     };
     let device = parameters[0].device();
-    let norms = parameters.into_iter().map(|gradient| norm_times(&gradient, norm_type, SHRINK).to(device));
+    let norms =
+        parameters.into_iter().map(|gradient| norm_times(&stored_values(&gradient), norm_type, SHRINK).to(device));
     let total = stack(norms, 0).norm_with(NormOptions::new().ord(norm_type));
     scale(gradients, &((max_norm * SHRINK) / (&total + 1e-6 * SHRINK)).clamp_max(1));
     (total / SHRINK).to(dtype)
@@ -75,7 +78,7 @@ pub fn clip_grad_value(gradients: &mut impl Tree, clip_value: f64) {
     gather_parts(gradients);
     update_unnamed(gradients, &mut |leaf, gradient| {
         if leaf.is_trained() {
-            *gradient = gradient.clamp(-clip_value, clip_value);
+            *gradient = map_stored_values(gradient, |values| values.clamp(-clip_value, clip_value));
         }
     });
 }
