@@ -111,8 +111,8 @@ impl DType {
     pub(crate) const fn kind(self) -> Kind {
         match self {
             Self::Bool => Kind::Bool,
-            _ if self.is_floating_point() => Kind::Float,
-            _ => Kind::Integer,
+            Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => Kind::Integer,
+            Self::F16 | Self::BF16 | Self::F32 | Self::F64 => Kind::Float,
         }
     }
 
@@ -133,7 +133,7 @@ impl DType {
             Self::F16 => f16::MAX.to_f64_const(),
             Self::BF16 => bf16::MAX.to_f64_const(),
             Self::F32 => f32::MAX as f64,
-            _ => f64::MAX,
+            Self::F64 | Self::Bool | Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => f64::MAX,
         }
     }
 
@@ -142,7 +142,7 @@ impl DType {
         match self {
             Self::F16 => f16::MIN_POSITIVE.to_f64_const(),
             Self::BF16 | Self::F32 => f32::MIN_POSITIVE as f64,
-            _ => f64::MIN_POSITIVE,
+            Self::F64 | Self::Bool | Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => f64::MIN_POSITIVE,
         }
     }
 
@@ -152,7 +152,7 @@ impl DType {
             Self::F16 => f16::EPSILON.to_f64_const(),
             Self::BF16 => bf16::EPSILON.to_f64_const(),
             Self::F32 => f32::EPSILON as f64,
-            _ => f64::EPSILON,
+            Self::F64 | Self::Bool | Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => f64::EPSILON,
         }
     }
 
@@ -164,7 +164,7 @@ impl DType {
             Self::I8 => i8::MIN as i64..=i8::MAX as i64,
             Self::I16 => i16::MIN as i64..=i16::MAX as i64,
             Self::I32 => i32::MIN as i64..=i32::MAX as i64,
-            _ => i64::MIN..=i64::MAX,
+            Self::I64 | Self::F16 | Self::BF16 | Self::F32 | Self::F64 => i64::MIN..=i64::MAX,
         }
     }
 

@@ -1,7 +1,7 @@
 //! The traits through which core reaches the device.
 
 use furnace_core::backend::{Backend, Call, Op, Outcome, Storage, Support};
-use furnace_core::internal::{Collectives, Fuser, Kernel, Recorder, Recording, Runnable, run_on_host};
+use furnace_core::internal::backends::{Collectives, Fuser, Kernel, Recorder, Recording, Runnable, run_on_host};
 use furnace_core::{DType, Device, Result};
 
 use crate::fused::Fused;

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use furnace_core::Result;
 use furnace_core::backend::{Output, RawTensor};
-use furnace_core::internal::{Collectives, Communicator};
+use furnace_core::internal::backends::{Collectives, Communicator};
 
 use crate::driver::nccl::{self, Connection, Exchange};
 use crate::gpu::Gpu;

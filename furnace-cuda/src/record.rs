@@ -5,7 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use furnace_core::internal::Recording;
+use furnace_core::internal::backends::Recording;
 use furnace_core::{DType, Result, Scalar};
 
 use crate::allocator::Buffer;

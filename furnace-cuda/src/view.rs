@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use furnace_core::backend::Layout;
-use furnace_core::internal::Dims;
+use furnace_core::internal::backends::Dims;
 use furnace_core::{DType, Scalar, bf16, f16};
 
 use crate::launch::arguments;
@@ -49,7 +49,8 @@ pub(crate) fn bits_of(number: Scalar, dtype: DType) -> u64 {
         DType::I8 => number.to::<i8>() as u64,
         DType::I16 => number.to::<i16>() as u64,
         DType::I32 => number.to::<i32>() as u64,
-        _ => number.to::<i64>() as u64,
+        DType::I64 => number.to::<i64>() as u64,
+        _ => unreachable!("a GPU has no elements of {dtype}"),
     }
 }
 

@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use furnace_core::internal::{OrRaise, chosen_device, fori_loop_on, with_chosen_device, without_dtype};
+use furnace_core::internal::arguments::without_dtype;
+use furnace_core::internal::context::{chosen_device, fori_loop_on, with_chosen_device};
+use furnace_core::internal::errors::OrRaise;
 use furnace_core::{
     Device, Element, Error, ErrorKind, Int, IntoTensor, Ints, LoopOptions, Point, Result, Scalar, Tensor, Tree,
 };
@@ -30,7 +32,7 @@ pub fn cpu() -> Device {
 /// # Errors
 /// If there is no such GPU, a library is missing or mismatched, or the feature `cuda` is off. The error says what to install.
 pub fn cuda(index: impl Int) -> Result<Device> {
-    let index = furnace_core::internal::int(index);
+    let index = furnace_core::internal::arguments::int(index);
     let negative =
         |_| Error::new(ErrorKind::Device, "cuda", format_args!("there is no device cuda:{index}; they count from 0"));
     gpus::open(usize::try_from(index).map_err(negative)?)

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
 
-use furnace_core::internal::Effect;
+use furnace_core::internal::context::Effect;
 use furnace_core::{Device, Result, Tensor, catch};
 use furnace_device::cpu;
 

@@ -6,7 +6,8 @@
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use furnace_core::internal::{self, Effect};
+use furnace_core::internal::context::Effect;
+use furnace_core::internal::{context, variables};
 use furnace_core::{Result, Tensor};
 use furnace_device::cpu;
 
@@ -29,7 +30,7 @@ impl Early {
     pub(crate) fn start(self: &Arc<Self>, inputs: &[Tensor]) {
         // A device has one queue, so nothing would overlap there. It may also be recording that queue.
         if inputs.iter().all(|input| input.device() == cpu()) {
-            internal::perform(Arc::new(Start(self.clone())), &inputs.iter().map(Tensor::detach).collect::<Vec<_>>());
+            context::perform(Arc::new(Start(self.clone())), &inputs.iter().map(Tensor::detach).collect::<Vec<_>>());
         }
     }
 
@@ -75,7 +76,7 @@ impl Effect for Start {
         // A compiled program goes on to use its buffers for other values.
         let mut copies = inputs.to_vec();
         for copy in &mut copies {
-            internal::own_buffer(copy);
+            variables::own_buffer(copy);
         }
         self.0.replace_pending(self.0.collective.run_in_background(copies));
         Ok(inputs.iter().map(|input| input.like().zeros(self.output_shape(input.shape()))).collect())

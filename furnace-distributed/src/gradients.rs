@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use furnace_core::internal::{self, GradualBackward};
+use furnace_core::internal::gradients::GradualBackward;
+use furnace_core::internal::{arguments, context, errors, gradients, trees};
 use furnace_core::{DType, Point, Tensor, Tree};
 use furnace_device::cpu;
 
@@ -26,7 +27,7 @@ impl ProcessGroup {
     #[track_caller]
     #[must_use = "the gradients that were passed in stay as they are"]
     pub fn average_gradients<T: Tree>(&self, gradients: &impl Point<T>) -> T {
-        let mut gradients = internal::point(gradients);
+        let mut gradients = arguments::point(gradients);
         let (leaves, own) = chosen_leaves(&gradients, &is_trained);
         let call = Call::plain("average_gradients", Kind::Mean);
         let mut means = self.perform(&call, leaves.clone(), own.clone());
@@ -61,7 +62,7 @@ impl ProcessGroup {
         }
         let mut means = Vec::new();
         for (exchange, own) in started {
-            means.extend(internal::perform(exchange, &own));
+            means.extend(context::perform(exchange, &own));
         }
         means.reverse();
 
@@ -81,13 +82,13 @@ impl ProcessGroup {
         own: &[Tensor],
         combined: &mut [Tensor],
     ) {
-        let is_used: Vec<bool> = own.iter().map(|gradient| !internal::is_unused(gradient)).collect();
+        let is_used: Vec<bool> = own.iter().map(|gradient| !gradients::is_unused(gradient)).collect();
         let flags = cpu().with_dtype(DType::Bool).from_slice(&is_used, [is_used.len()]);
         let words = vec!["the list of the used parameters".to_owned()];
         let is_used_anywhere = self.perform(&Call::plain(operation, Kind::Sum), words, vec![flags]).remove(0);
         for position in (0..own.len()).filter(|&position| !is_used[position]) {
             let is_used_elsewhere = is_used_anywhere.i(position);
-            if internal::is_tracing() {
+            if context::is_tracing() {
                 // A program cannot learn only when it runs which parameters it is to update.
                 let requirement = format!(
                     "another rank's loss uses {}, but rank {}'s does not; inside `compile`, all must use the same parameters, \
@@ -95,11 +96,11 @@ impl ProcessGroup {
                     leaves[position],
                     self.rank()
                 );
-                internal::expect_all(&!is_used_elsewhere, operation, &requirement);
+                errors::expect_all(&!is_used_elsewhere, operation, &requirement);
             } else if is_used_elsewhere.item_as() {
                 continue;
             }
-            combined[position] = internal::unused_like(&combined[position]);
+            combined[position] = gradients::unused_like(&combined[position]);
         }
     }
 }
@@ -118,7 +119,7 @@ struct Stage {
 fn stages(model: &impl Tree) -> Vec<Stage> {
     let mut trained = Vec::new();
     let mut positions = 0..;
-    internal::inspect(model, &mut |leaf, tensor| {
+    trees::inspect(model, &mut |leaf, tensor| {
         if let Some(position) = positions.next().filter(|_| leaf.is_trained()) {
             trained.push((position, leaf.describe(), tensor.numel() * tensor.dtype().size()));
         }

@@ -4,7 +4,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use furnace_core::internal::{self, Leaf, at_least, ensure, is_number};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers::is_number;
+use furnace_core::internal::trees::Leaf;
+use furnace_core::internal::{arguments, context, errors, numbers, trees};
 use furnace_core::{Error, ErrorKind, Generator, Int, Point, Result, Scalar, Tensor, Tree, catch};
 use furnace_device::cpu;
 use rand::RngExt;
@@ -98,13 +102,13 @@ impl ProcessGroup {
     #[track_caller]
     #[must_use = "the tree that was passed in stays as it is"]
     pub fn all_reduce<T: Tree>(&self, tree: &impl Point<T>, op: ReduceOp) -> T {
-        let tree = internal::point(tree);
+        let tree = arguments::point(tree);
         if op == ReduceOp::Avg {
             let (leaves, tensors) =
                 chosen_leaves(&tree, &|_, tensor| !is_number(tensor) && !tensor.is_floating_point());
             if let Some((leaf, tensor)) = leaves.first().zip(tensors.first()) {
                 let dtype = tensor.dtype();
-                internal::fail!(DType, "all_reduce", "{leaf} is {dtype}, which has no mean; cast it, or take the sum");
+                errors::fail!(DType, "all_reduce", "{leaf} is {dtype}, which has no mean; cast it, or take the sum");
             }
         }
         let kind = match op {
@@ -134,7 +138,7 @@ impl ProcessGroup {
         let (src, size) = (at_least("broadcast", "rank", 0, src), self.size());
         ensure!(src < size, Value, "broadcast", "there is no rank {src} in a group of {size}");
         let call = Call { operation: "broadcast", kind: Kind::Broadcast(src), arguments: format!("src = {src}") };
-        let mut tree = internal::point(tree);
+        let mut tree = arguments::point(tree);
         let sharded = Sharded::find(&tree);
         self.broadcast_numbers(&call, &mut tree, &sharded);
         self.map(&call, tree, &|leaf, tensor| !is_number(tensor) && !sharded.is_own(leaf, tensor))
@@ -144,7 +148,7 @@ impl ProcessGroup {
     #[track_caller]
     #[must_use = "the tree that was passed in stays as it is"]
     pub fn all_gather<T: Tree>(&self, tree: &impl Point<T>) -> T {
-        self.map(&Call::plain("all_gather", Kind::Gather), internal::point(tree), &is_tensor)
+        self.map(&Call::plain("all_gather", Kind::Gather), arguments::point(tree), &is_tensor)
     }
 
     /// Gives a generator that differs on each rank, by one draw from one that is the same on all.
@@ -158,7 +162,7 @@ impl ProcessGroup {
     ///
     /// The file has the whole state of a [sharded optimizer](crate::ZeroRedundancyOptimizer), which rank 0 gathers on its host.
     pub fn save<T: Tree>(&self, path: impl AsRef<Path>, tree: &impl Point<T>) -> Result<()> {
-        let mut tree = internal::point(tree);
+        let mut tree = arguments::point(tree);
         catch(|| self.consolidate(&mut tree))?;
         let write = || if self.rank() == 0 { catch(|| furnace_nn::io::save(path, &tree))? } else { Ok(()) };
         let Some(link) = self.link else { return write() };
@@ -186,23 +190,23 @@ impl ProcessGroup {
     #[track_caller]
     fn broadcast_numbers(&self, call: &Call, tree: &mut impl Tree, sharded: &Sharded) {
         let choose: Choice =
-            &|leaf, tensor| is_number(tensor) && !internal::is_vacant(tensor) && !sharded.is_own(leaf, tensor);
+            &|leaf, tensor| is_number(tensor) && !numbers::is_vacant(tensor) && !sharded.is_own(leaf, tensor);
         let (leaves, numbers) = chosen_leaves(tree, choose);
         let Some(first) = leaves.first() else { return };
         ensure!(
-            !internal::is_tracing(),
+            !context::is_tracing(),
             Transform,
             "broadcast",
             "{first} is a counter or a hyperparameter, which cannot be received inside `compile`; broadcast it outside"
         );
-        let as_tensor = |number: &Tensor| match internal::as_number(number) {
+        let as_tensor = |number: &Tensor| match numbers::as_number(number) {
             Some(Scalar::Int(integer)) => cpu().tensor(integer),
             _ => cpu().tensor(number.item()),
         };
         let results = self.perform(call, leaves, numbers.iter().map(as_tensor).collect());
         let as_number = |result: &Tensor| match result.is_floating_point() {
-            true => internal::operand(result.item()),
-            false => internal::operand(result.item_as::<i64>()),
+            true => numbers::operand(result.item()),
+            false => numbers::operand(result.item_as::<i64>()),
         };
         replace_leaves(tree, choose, results.iter().map(as_number).collect());
     }
@@ -211,7 +215,7 @@ impl ProcessGroup {
     pub(crate) fn perform(&self, call: &Call, leaves: Vec<String>, tensors: Vec<Tensor>) -> Vec<Tensor> {
         match (self.link, call.kind) {
             (Some(link), _) => {
-                internal::perform(Arc::new(Collective::new(link, call, leaves, self.may_stage)), &tensors)
+                context::perform(Arc::new(Collective::new(link, call, leaves, self.may_stage)), &tensors)
             }
             (None, Kind::Gather) => tensors.iter().map(|tensor| tensor.unsqueeze(0)).collect(),
             (None, _) => tensors,
@@ -238,7 +242,7 @@ fn is_tensor(_: Leaf, tensor: &Tensor) -> bool {
 /// The leaves that `choose` accepts: words for each, and their values.
 pub(crate) fn chosen_leaves(tree: &impl Tree, choose: Choice) -> (Vec<String>, Vec<Tensor>) {
     let mut chosen = (Vec::new(), Vec::new());
-    internal::inspect(tree, &mut |leaf, tensor| {
+    trees::inspect(tree, &mut |leaf, tensor| {
         chosen.extend(choose(leaf, tensor).then(|| (leaf.describe(), tensor.clone())));
     });
     chosen
@@ -246,7 +250,7 @@ pub(crate) fn chosen_leaves(tree: &impl Tree, choose: Choice) -> (Vec<String>, V
 
 pub(crate) fn replace_leaves(tree: &mut impl Tree, choose: Choice, results: Vec<Tensor>) {
     let mut results = results.into_iter();
-    internal::update(tree, &mut |leaf, tensor| {
+    trees::update(tree, &mut |leaf, tensor| {
         if choose(leaf, tensor) {
             let result = results.next().expect("each chosen leaf has a result");
             // A buffer never carries a derivative, though its neighbours in the collective may.

@@ -1,6 +1,8 @@
 //! Sharing a tensor's rows out among the ranks, and finding the optimizer state in a tree that is shared out so.
 
-use furnace_core::internal::{self, Leaf, VACANT};
+use furnace_core::internal::numbers::VACANT;
+use furnace_core::internal::trees;
+use furnace_core::internal::trees::Leaf;
 use furnace_core::{DType, Tensor, Tree, cat};
 use furnace_device::cpu;
 
@@ -63,7 +65,7 @@ impl ProcessGroup {
         if sharded.0.is_empty() {
             return;
         }
-        internal::update(tree, &mut |leaf, tensor| {
+        trees::update(tree, &mut |leaf, tensor| {
             if is_marker(leaf) {
                 *tensor = VACANT;
             } else if sharded.is_own(leaf, tensor) {
@@ -103,7 +105,7 @@ pub(crate) struct Sharded(Vec<String>);
 impl Sharded {
     pub(crate) fn find(tree: &impl Tree) -> Sharded {
         let mut states = Vec::new();
-        internal::inspect(tree, &mut |leaf, _| {
+        trees::inspect(tree, &mut |leaf, _| {
             if let Some(start) = leaf.path().rfind(MARKER).filter(|_| is_marker(leaf)) {
                 states.push(format!("{}state", &leaf.path()[..start]));
             }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use furnace_core::internal::{Collectives, Communicator, OrRaise, fill_raw, from_bytes, with_bytes};
+use furnace_core::internal::backends::{Collectives, Communicator, fill_raw};
+use furnace_core::internal::bytes::{from_bytes, with_bytes};
+use furnace_core::internal::errors::OrRaise;
 use furnace_core::{DType, Device, Error, ErrorKind, Result, Tensor, catch};
 use furnace_device::cpu;
 

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use furnace_core::internal::{self, ensure};
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::{numbers, trees, variables};
 use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{DType, Operand, Tensor, Tree};
 use furnace_nn::optim::{LearningRate, Optimizer};
@@ -54,7 +55,7 @@ impl<O: Optimizer> ZeroRedundancyOptimizer<O> {
             NAME,
             "this optimizer needs whole parameters; use it with `average_gradients`, or set `IS_ROWWISE` in a rule that does not"
         );
-        let mut sharded = ZeroRedundancyOptimizer { optimizer, group: group.clone(), marker: internal::operand(0) };
+        let mut sharded = ZeroRedundancyOptimizer { optimizer, group: group.clone(), marker: numbers::operand(0) };
         sharded.keep_own_part();
         sharded
     }
@@ -86,7 +87,7 @@ impl<O: Optimizer> ZeroRedundancyOptimizer<O> {
         let mut means = self.group.mean_of_parts(NAME, &leaves, &own_gradients);
         self.group.mark_unused(NAME, &leaves, &own_gradients, &mut means);
 
-        let parts = parameters.iter().map(|whole| self.group.own_part(&internal::with_outermost(whole, false)));
+        let parts = parameters.iter().map(|whole| self.group.own_part(&variables::with_outermost(whole, false)));
         let mut part_model = model.mirror();
         replace_leaves(&mut part_model, &is_trained, variables_like(&parameters, parts));
         step(&mut self.optimizer, &mut part_model, &with_gradients(model, gradients, means));
@@ -98,7 +99,7 @@ impl<O: Optimizer> ZeroRedundancyOptimizer<O> {
     /// The whole parameters, from this rank's updated parts of them.
     #[track_caller]
     fn join(&self, leaves: Vec<String>, old: &[Tensor], parts: Vec<Tensor>) -> Vec<Tensor> {
-        let mut wholes: Vec<Tensor> = parts.iter().map(|part| internal::with_outermost(part, false)).collect();
+        let mut wholes: Vec<Tensor> = parts.iter().map(|part| variables::with_outermost(part, false)).collect();
         let with_rows: Vec<usize> = (0..old.len()).filter(|&position| old[position].ndim() > 0).collect();
         let words = with_rows.iter().map(|&position| leaves[position].clone()).collect();
         let parts: Vec<_> =
@@ -113,9 +114,9 @@ impl<O: Optimizer> ZeroRedundancyOptimizer<O> {
 /// The gradient of each of the model's trained leaves.
 #[track_caller]
 fn gradients_of<T: Tree>(model: &T, gradients: &T) -> Vec<Tensor> {
-    let mut all = internal::matching_leaves(NAME, model, gradients).into_iter();
+    let mut all = trees::matching_leaves(NAME, model, gradients).into_iter();
     let mut found = Vec::new();
-    internal::inspect(model, &mut |leaf, parameter| {
+    trees::inspect(model, &mut |leaf, parameter| {
         if let Some(gradient) = all.next().filter(|_| leaf.is_trained()) {
             let (ours, theirs) = (parameter.shape(), gradient.shape());
             ensure!(
@@ -125,7 +126,7 @@ fn gradients_of<T: Tree>(model: &T, gradients: &T) -> Vec<Tensor> {
                 "{} has shape {ours:?}, but its gradient has {theirs:?}",
                 leaf.describe()
             );
-            found.push(internal::with_outermost(&gradient, false));
+            found.push(variables::with_outermost(&gradient, false));
         }
     });
     found
@@ -135,9 +136,9 @@ fn gradients_of<T: Tree>(model: &T, gradients: &T) -> Vec<Tensor> {
 fn with_gradients<T: Tree>(model: &T, gradients: &T, new: Vec<Tensor>) -> T {
     let mut new = new.into_iter();
     let mut by_leaf = Vec::new();
-    internal::inspect(model, &mut |leaf, _| by_leaf.push(if leaf.is_trained() { new.next() } else { None }));
+    trees::inspect(model, &mut |leaf, _| by_leaf.push(if leaf.is_trained() { new.next() } else { None }));
     let (mut tree, mut by_leaf) = (gradients.mirror(), by_leaf.into_iter());
-    internal::update_unnamed(&mut tree, &mut |_, gradient| {
+    trees::update_unnamed(&mut tree, &mut |_, gradient| {
         if let Some(new) = by_leaf.next().flatten() {
             *gradient = new;
         }
@@ -149,8 +150,8 @@ fn with_gradients<T: Tree>(model: &T, gradients: &T, new: Vec<Tensor>) -> T {
 fn variables_like(parameters: &[Tensor], values: impl IntoIterator<Item = Tensor>) -> Vec<Tensor> {
     let mut variables = HashMap::new();
     let like = |(parameter, value): (&Tensor, Tensor)| {
-        let value = internal::with_outermost(&value, internal::has_outermost(parameter));
-        match internal::variable_id(parameter) {
+        let value = variables::with_outermost(&value, variables::has_outermost(parameter));
+        match variables::variable_id(parameter) {
             Some(id) => variables.entry(id).or_insert(value).clone(),
             None => value,
         }
@@ -161,10 +162,10 @@ fn variables_like(parameters: &[Tensor], values: impl IntoIterator<Item = Tensor
 impl<O: Tree> ZeroRedundancyOptimizer<O> {
     /// Drops the other ranks' rows of a whole state.
     fn keep_own_part(&mut self) {
-        internal::update(&mut self.optimizer, &mut |leaf, tensor| {
+        trees::update(&mut self.optimizer, &mut |leaf, tensor| {
             if is_part(leaf, tensor, "state") {
                 *tensor = self.group.own_part(tensor);
-                internal::own_buffer(tensor);
+                variables::own_buffer(tensor);
             }
         });
     }

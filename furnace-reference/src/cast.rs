@@ -91,7 +91,8 @@ impl Element {
             DType::I32 => Self::of(number.to::<i32>()),
             DType::F16 => Self::of(number.to::<f16>()),
             DType::BF16 => Self::of(number.to::<bf16>()),
-            _ => Self::of(number.to::<i64>()),
+            DType::I64 => Self::of(number.to::<i64>()),
+            _ => unreachable!("the CPU has no elements of {dtype}"),
         }
     }
 

@@ -41,7 +41,7 @@ impl Backend for Cpu {
         Ok(storage)
     }
 
-    fn fuser(&self) -> Option<&dyn furnace_core::internal::Fuser> {
+    fn fuser(&self) -> Option<&dyn furnace_core::internal::backends::Fuser> {
         Some(self)
     }
 

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use bytemuck::Pod;
 use furnace_core::backend::RawTensor;
-use furnace_core::internal::merge_axes;
+use furnace_core::internal::backends::merge_axes;
 use furnace_core::{DType, Result};
 
 use crate::matrix::Mat;

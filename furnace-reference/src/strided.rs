@@ -4,7 +4,7 @@ use std::array;
 use std::cmp::Reverse;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use furnace_core::internal::merge_axes;
+use furnace_core::internal::backends::merge_axes;
 use smallvec::SmallVec;
 use wide::f32x4;
 

@@ -1,6 +1,6 @@
 use furnace::prelude::*;
+use furnace_core::internal::bytes::with_bytes;
 use furnace_core::internal::tuning::{FEATURES, Features, Launch, Rule, Study, Variant, Weights};
-use furnace_core::internal::with_bytes;
 use rand::RngExt;
 
 use crate::corpus::{self, Problem, Split};
@@ -26,7 +26,7 @@ fn the_corpus_is_split_by_family() {
 fn bits(variant: &Variant, arguments: &[Tensor]) -> Vec<Vec<u8>> {
     let mut arguments = arguments.to_vec();
     let results = variant.run(&mut arguments);
-    let tensors = results.iter().chain(&arguments).filter(|leaf| !furnace_core::internal::is_number(leaf));
+    let tensors = results.iter().chain(&arguments).filter(|leaf| !furnace_core::internal::numbers::is_number(leaf));
     tensors.map(|tensor| with_bytes(tensor, <[u8]>::to_vec)).collect()
 }
 
@@ -70,7 +70,7 @@ fn the_hand_written_rule_recomputes_a_cheap_value_and_keeps_a_dear_one() {
 fn what_can_fail_or_reduces_is_never_repeated() {
     let f = compile_mut(|(): &mut (), (x, rows): &(Tensor, Tensor)| {
         let loss = |x: &Tensor| (0..4).fold(x.clone(), |x, _| (x.i(rows).softmax(1) * x.sum_keepdim(1)).sin()).sum();
-        furnace_core::internal::expect_all(&x.lt(100), "test", "x must be small");
+        furnace_core::internal::errors::expect_all(&x.lt(100), "test", "x must be small");
         grad(loss, x)
     });
     let (study, _) = Study::new(&f, &(), &(cpu().randn([64, 32]), cpu().randint(0..64, [64])));

@@ -10,7 +10,7 @@ use furnace::backend::{Backend, Call, Outcome, Output, RawTensor};
 use furnace::distributed::{ProcessGroup, ReduceOp};
 use furnace::prelude::*;
 use furnace::{Error, ErrorKind, Result, bf16, f16};
-use furnace_core::internal::{Collectives, Communicator};
+use furnace_core::internal::backends::{Collectives, Communicator};
 
 use crate::{assert_fails, collectives};
 

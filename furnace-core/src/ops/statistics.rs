@@ -224,7 +224,7 @@ impl Tensor {
         Over::new("norm", self, options.dims.as_deref(), options.keepdim).norm_of_order(self, options.ord)
     }
 
-    /// See [`internal::norm_times`](crate::internal::norm_times).
+    /// See [`formulas::norm_times`](crate::internal::formulas::norm_times).
     #[track_caller]
     pub(crate) fn norm_times(&self, ord: f64, factor: f64) -> Tensor {
         let over = self.over_all();

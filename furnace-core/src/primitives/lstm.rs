@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use crate::backend::{Lstm, LstmBackward, Support};
 use crate::dispatch::{Arg, Outputs, Plan, Primitive, Transform, apply, unpack};
-use crate::internal::equal_parts;
+use crate::internal::formulas::equal_parts;
 use crate::tape::{Backward, Saved};
 use crate::{DType, ScanOptions, Tensor, cat, scan_with, vjp};
 

@@ -59,7 +59,7 @@ impl UlpsEq for Tensor {
             DType::F16 => |x| half::f16::from_f64(x).to_bits().into(),
             DType::BF16 => |x| half::bf16::from_f64(x).to_bits().into(),
             DType::F32 => |x| (x as f32).to_bits().into(),
-            _ => f64::to_bits,
+            DType::F64 | DType::Bool | DType::U8 | DType::I8 | DType::I16 | DType::I32 | DType::I64 => f64::to_bits,
         };
         all_pairs::<f64>(self, other, |a, b| {
             a.abs_diff_eq(&b, epsilon) || (a.signum() == b.signum() && bits(a).abs_diff(bits(b)) <= max_ulps.into())

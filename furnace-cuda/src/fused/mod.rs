@@ -4,7 +4,7 @@ mod source;
 
 use furnace_core::Result;
 use furnace_core::backend::ReduceKind;
-use furnace_core::internal::{Across, Kernel, Load, Operands, Runnable};
+use furnace_core::internal::backends::{Across, Kernel, Load, Operands, Runnable};
 use smallvec::SmallVec;
 
 use self::source::Source;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use furnace_core::Result;
-use furnace_core::internal::{Across, Kernel, Load, Register, Store};
+use furnace_core::internal::backends::{Across, Kernel, Load, Register, Store};
 
 use super::MAX_WORDS;
 use crate::kernels::{Divisor, fold_of};

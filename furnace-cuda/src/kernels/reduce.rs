@@ -1,7 +1,7 @@
 //! Reductions over any dimensions. They use no atomics, so their results repeat to the bit.
 
 use furnace_core::backend::ReduceKind;
-use furnace_core::internal::Dims;
+use furnace_core::internal::backends::Dims;
 use furnace_core::{DType, Result};
 
 use super::Team;

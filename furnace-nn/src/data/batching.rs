@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use furnace_core::internal::{at_least, ensure};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{Device, Generator, Int, Result, catch};
 use furnace_device::{default_device, with_default_device};
 

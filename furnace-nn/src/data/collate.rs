@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use furnace_core::internal::{self, ensure, options};
+use furnace_core::internal::arguments::options;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::{numbers, trees};
 use furnace_core::{Error, ErrorKind, Generator, Result, Scalar, Tensor, Tree, cat, catch, stack};
 
 use super::Dataset;
@@ -13,8 +15,8 @@ use super::fetch::{Fetched, get_each, own_generators};
 pub(super) fn stack_examples<T: Tree>(indices: &[usize], examples: Vec<T>) -> Result<T> {
     let problem = |text: fmt::Arguments| Err(Error::new(ErrorKind::Shape, "batch", text));
     let Some(first) = examples.first() else { return problem(format_args!("a batch needs at least one example")) };
-    let mut columns: Vec<Vec<Tensor>> = internal::flatten(first).into_iter().map(|leaf| vec![leaf]).collect();
-    if columns.iter().any(|column| internal::is_number(&column[0])) {
+    let mut columns: Vec<Vec<Tensor>> = trees::flatten(first).into_iter().map(|leaf| vec![leaf]).collect();
+    if columns.iter().any(|column| numbers::is_number(&column[0])) {
         return problem(format_args!("an example holds a generator or an optimizer, which cannot be stacked"));
     }
     for (index, example) in indices.iter().zip(&examples).skip(1) {
@@ -24,7 +26,7 @@ pub(super) fn stack_examples<T: Tree>(indices: &[usize], examples: Vec<T>) -> Re
                 indices[0]
             ));
         }
-        for (column, leaf) in columns.iter_mut().zip(internal::flatten(example)) {
+        for (column, leaf) in columns.iter_mut().zip(trees::flatten(example)) {
             if leaf.shape() != column[0].shape() {
                 return problem(format_args!(
                     "example {} has a tensor of shape {:?} where example {index} has {:?}; resize them in `map`, or pad them in `collate_fn`",
@@ -37,7 +39,7 @@ pub(super) fn stack_examples<T: Tree>(indices: &[usize], examples: Vec<T>) -> Re
         }
     }
     let (mut batch, mut columns) = (first.mirror(), columns.into_iter());
-    catch(|| internal::update(&mut batch, &mut |_, leaf| *leaf = stack(columns.next().unwrap_or_default(), 0)))?;
+    catch(|| trees::update(&mut batch, &mut |_, leaf| *leaf = stack(columns.next().unwrap_or_default(), 0)))?;
     Ok(batch)
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use furnace_core::internal::ensure;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{Error, ErrorKind, Generator, Result, Tree};
 use furnace_device::cpu;
 

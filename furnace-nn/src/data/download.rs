@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
-use furnace_core::internal::ensure;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{ErrorKind, Result};
 use no_proxy::NoProxy;
 use sha2::{Digest, Sha256};

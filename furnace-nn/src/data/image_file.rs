@@ -3,7 +3,8 @@
 use std::io::{Cursor, Write};
 use std::path::Path;
 
-use furnace_core::internal::{self, ensure};
+use furnace_core::internal::bytes;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{DType, ErrorKind, Result, Tensor};
 use furnace_device::cpu;
 use png::{BitDepth, ColorType, Transformations};
@@ -64,7 +65,7 @@ fn exif_orientation(exif: &[u8]) -> Option<u16> {
 fn fill_pixels(deep: bool, shape: [usize; 3], decode: impl FnOnce(&mut [u8]) -> Outcome<()>) -> Outcome<Tensor> {
     let mut decoded = Ok(());
     let dtype = if deep { DType::I16 } else { DType::U8 };
-    let pixels = internal::from_bytes(&cpu(), dtype, &shape, |bytes| decoded = decode(bytes));
+    let pixels = bytes::from_bytes(&cpu(), dtype, &shape, |bytes| decoded = decode(bytes));
     decoded.map(|()| pixels)
 }
 

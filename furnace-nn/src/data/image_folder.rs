@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use furnace_core::internal::at_least;
+use furnace_core::internal::arguments::at_least;
 use furnace_core::{Int, Result, Tensor};
 use furnace_device::{cpu, default_device};
 use unicode_normalization::UnicodeNormalization;

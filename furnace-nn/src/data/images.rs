@@ -1,6 +1,7 @@
 //! Operations on images, which are `[channels, height, width]` floats from 0 to 1.
 
-use furnace_core::internal::{at_least, ensure};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{DType, Int, Tensor};
 use furnace_device::default_device;
 

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use furnace_core::internal::{self, at_least, ensure};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers;
 use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{Int, Tensor, Tree};
 
@@ -54,12 +56,12 @@ struct SavedOrder {
 impl SavedOrder {
     fn new(order: Order) -> SavedOrder {
         SavedOrder {
-            examples: internal::operand(order.examples),
-            batch_size: internal::operand(order.batch_size),
-            shuffled: internal::operand(i64::from(order.shuffle.is_some())),
-            seed: internal::operand(order.shuffle.unwrap_or(0) as i64),
-            fingerprint: internal::operand(order.fingerprint.cast_signed()),
-            batches: internal::operand(order.batches),
+            examples: numbers::operand(order.examples),
+            batch_size: numbers::operand(order.batch_size),
+            shuffled: numbers::operand(i64::from(order.shuffle.is_some())),
+            seed: numbers::operand(order.shuffle.unwrap_or(0) as i64),
+            fingerprint: numbers::operand(order.fingerprint.cast_signed()),
+            batches: numbers::operand(order.batches),
         }
     }
 
@@ -85,7 +87,7 @@ impl Position {
     pub fn new(epoch: impl Int, batch: impl Int) -> Position {
         let (epoch, batch) = (at_least("Position", "epoch", 0, epoch), at_least("Position", "batch", 0, batch));
         let order = SavedOrder::new(Order::default());
-        Position { epoch: internal::operand(epoch), batch: internal::operand(batch), order }
+        Position { epoch: numbers::operand(epoch), batch: numbers::operand(batch), order }
     }
 
     /// The number of finished epochs.

@@ -1,6 +1,7 @@
 //! Choosing the examples of an epoch, and their order.
 
-use furnace_core::internal::{at_least, ensure};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{DType, Generator, Int, Tensor};
 use furnace_device::cpu;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::{fmt, panic};
 
-use furnace_core::internal::at_least;
+use furnace_core::internal::arguments::at_least;
 use furnace_core::{Int, Result, Tree};
 
 use super::batching::{Draws, Shard};

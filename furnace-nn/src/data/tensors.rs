@@ -1,6 +1,6 @@
 //! A data set that is already in memory.
 
-use furnace_core::internal::{ensure, fail};
+use furnace_core::internal::errors::{ensure, fail};
 use furnace_core::{Result, Tensor, Tree};
 
 use super::dataset::{Dataset, check_indices};

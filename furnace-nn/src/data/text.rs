@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use furnace_core::internal::{self, at_least};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::bytes;
 use furnace_core::{DType, Error, ErrorKind, Int, Result, Tensor};
 use furnace_device::{cpu, default_device};
 
@@ -43,7 +44,7 @@ impl TextDataset {
         let mut distinct = BTreeSet::new();
         distinct.extend(text.chars());
         let vocabulary: Vec<char> = distinct.into_iter().collect();
-        let characters = internal::from_bytes(&cpu(), DType::I32, &[text.chars().count()], |bytes| {
+        let characters = bytes::from_bytes(&cpu(), DType::I32, &[text.chars().count()], |bytes| {
             for (number, character) in bytes.as_chunks_mut().0.iter_mut().zip(text.chars()) {
                 *number = (vocabulary.partition_point(|&other| other < character) as i32).to_ne_bytes();
             }

@@ -1,6 +1,6 @@
 //! The choice between 0 and 1.
 
-use furnace_core::internal::operand;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{DType, Ints, Operand, Tensor, Tree};
 
 use super::checks::{Checks, constructors};

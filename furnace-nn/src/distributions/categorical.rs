@@ -1,6 +1,7 @@
 //! The choice among a fixed number of classes.
 
-use furnace_core::internal::{broadcast_shapes, ensure, sizes};
+use furnace_core::internal::arguments::{broadcast_shapes, sizes};
+use furnace_core::internal::errors::ensure;
 use furnace_core::{DType, Ints, Tensor, Tree};
 
 use super::bernoulli::Odds;

@@ -1,6 +1,6 @@
 //! Checking parameters: with an error for the whole batch, or with a report for each of its members.
 
-use furnace_core::internal::expect_all;
+use furnace_core::internal::errors::expect_all;
 use furnace_core::{DType, Operand, Tensor, where_};
 
 use super::parameter::Parameter;

@@ -1,6 +1,6 @@
 //! Distributions of shares that add up to 1.
 
-use furnace_core::internal::operand;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{DType, Ints, Operand, Tensor, Tree, stack, where_};
 
 use super::checks::{Checks, constructors, is_positive};

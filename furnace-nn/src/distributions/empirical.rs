@@ -1,6 +1,7 @@
 //! The distribution of a set of samples.
 
-use furnace_core::internal::{at_least, ensure};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{DType, Int, Ints, Tensor, Tree, vmap};
 
 use super::Categorical;

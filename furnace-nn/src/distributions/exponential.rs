@@ -1,6 +1,6 @@
 //! The exponential distribution.
 
-use furnace_core::internal::operand;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{Ints, Operand, Tensor, Tree};
 
 use super::Gamma;

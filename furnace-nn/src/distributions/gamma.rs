@@ -1,6 +1,6 @@
 //! The gamma distribution.
 
-use furnace_core::internal::operand;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{Ints, Operand, Tensor, Tree, custom_jvp, where_};
 
 use super::checks::{Checks, constructors};

@@ -1,6 +1,7 @@
 //! Taking a batch of draws as one value.
 
-use furnace_core::internal::{at_least, ensure, sizes};
+use furnace_core::internal::arguments::{at_least, sizes};
+use furnace_core::internal::errors::ensure;
 use furnace_core::{Int, Ints, Tensor, Tree};
 
 use super::{Distribution, Reparameterized};

@@ -136,7 +136,7 @@ macro_rules! location_scale {
                 loc: impl furnace_core::Operand,
                 scale: impl furnace_core::Operand,
             ) -> $name {
-                use furnace_core::internal::operand;
+                use furnace_core::internal::numbers::{operand};
                 let [loc, scale] = super::parameter::parameters(checks.distribution, [operand(loc), operand(scale)]);
                 $name { loc: checks.finite(1, "loc", loc), scale: checks.positive(2, "scale", scale) }
             }

@@ -4,7 +4,8 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
-use furnace_core::internal::{ensure, is_seen_within};
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::formulas::is_seen_within;
 use furnace_core::{Tensor, where_};
 
 use super::interface::of_vectors;

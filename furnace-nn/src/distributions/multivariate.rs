@@ -1,6 +1,8 @@
 //! The normal distribution of vectors.
 
-use furnace_core::internal::{batches_of, broadcast_shapes, ensure};
+use furnace_core::internal::arguments::broadcast_shapes;
+use furnace_core::internal::context::batches_of;
+use furnace_core::internal::errors::ensure;
 use furnace_core::linalg::{self, TriangularOptions};
 use furnace_core::{CloseOptions, DType, Ints, Tensor, Tree, autocast};
 

@@ -2,7 +2,7 @@
 
 use std::f64::consts::SQRT_2;
 
-use furnace_core::internal::batches_of;
+use furnace_core::internal::context::batches_of;
 use furnace_core::{Ints, Tensor};
 
 use super::interface::location_scale;

@@ -2,7 +2,10 @@
 
 use std::ops::Deref;
 
-use furnace_core::internal::{Dims, as_number, broadcast_shapes, ensure, is_number};
+use furnace_core::internal::arguments::broadcast_shapes;
+use furnace_core::internal::backends::Dims;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers::{as_number, is_number};
 use furnace_core::{DType, Device, Tensor, Tree, bf16, f16, where_};
 use furnace_device::default_device;
 

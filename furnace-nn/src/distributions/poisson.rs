@@ -1,6 +1,7 @@
 //! The Poisson distribution.
 
-use furnace_core::internal::{fail, operand};
+use furnace_core::internal::errors::fail;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{DType, Generator, Ints, Operand, Tensor, Tree};
 use rand_distr::Distribution as _;
 

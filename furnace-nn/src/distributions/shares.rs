@@ -5,7 +5,7 @@
 //! and its derivatives do not cancel either.
 
 use furnace_core::Tensor;
-use furnace_core::internal::is_seen_within;
+use furnace_core::internal::formulas::is_seen_within;
 
 use super::precision::ORDINARY;
 use super::support::{Outcomes, log_or_impossible};

@@ -5,7 +5,7 @@
 //! Where all parameters are seen to be small, only the textbook form is computed. Otherwise a function computes both forms, and
 //! takes the better for each element. The other gets harmless arguments there.
 
-use furnace_core::internal::is_seen_within;
+use furnace_core::internal::formulas::is_seen_within;
 use furnace_core::{DType, Tensor, where_};
 
 use super::support::HALF_LOG_TAU;

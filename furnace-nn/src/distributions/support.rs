@@ -1,6 +1,9 @@
 //! Small steps that many distributions share.
 
-use furnace_core::internal::{batches_of, ensure, is_seen_within, sizes};
+use furnace_core::internal::arguments::sizes;
+use furnace_core::internal::context::batches_of;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::formulas::is_seen_within;
 use furnace_core::{Ints, Tensor, where_};
 
 /// `ln(2π) / 2`

@@ -1,6 +1,8 @@
 //! The uniform distribution.
 
-use furnace_core::internal::{batches_of, is_seen_within, operand};
+use furnace_core::internal::context::batches_of;
+use furnace_core::internal::formulas::is_seen_within;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{DType, Ints, Operand, Tensor, Tree, where_};
 
 use super::checks::{Checks, constructors};

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use furnace_core::{DType, Tensor, internal};
+use furnace_core::internal::bytes;
+use furnace_core::{DType, Tensor};
 use furnace_device::cpu;
 
 use super::contents::Stored;
@@ -56,7 +57,7 @@ impl Encoding {
     /// Makes a tensor on the CPU from the bytes that `fill` writes. The caller has checked that the file has that many.
     pub(super) fn read(self, shape: &[usize], fill: impl FnOnce(&mut [u8]) -> io::Result<()>) -> Outcome<Tensor> {
         let mut filled = Ok(());
-        let tensor = internal::from_bytes(&cpu(), self.dtype, shape, |bytes| {
+        let tensor = bytes::from_bytes(&cpu(), self.dtype, shape, |bytes| {
             filled = fill(bytes);
             if self.big_endian != cfg!(target_endian = "big") {
                 swap_order(bytes, self.dtype);
@@ -85,7 +86,7 @@ fn swap_order(bytes: &mut [u8], dtype: DType) {
 
 /// Writes the elements in row-major order, little-endian.
 pub(super) fn write(tensor: &Tensor, out: &mut dyn Write) -> io::Result<()> {
-    internal::with_bytes(tensor, |bytes| {
+    bytes::with_bytes(tensor, |bytes| {
         if cfg!(target_endian = "little") {
             return out.write_all(bytes);
         }

@@ -1,6 +1,7 @@
 //! Floats of eight bits. Furnace has no such dtype, but `f32` holds each of them exactly.
 
-use furnace_core::{DType, Tensor, internal};
+use furnace_core::internal::bytes;
+use furnace_core::{DType, Tensor};
 use furnace_device::cpu;
 
 /// The formats, by PyTorch's names. `E` and `M` count the bits of the exponent and of the mantissa.
@@ -44,8 +45,8 @@ impl Float8 {
     /// Gives the `f32` values that a tensor of `u8` stands for.
     pub(super) fn widen(self, bits: &Tensor) -> Tensor {
         let values: [_; 256] = std::array::from_fn(|bits| (self.value(bits as u8) as f32).to_ne_bytes());
-        internal::with_bytes(bits, |narrow| {
-            internal::from_bytes(&cpu(), DType::F32, bits.shape(), |wide| {
+        bytes::with_bytes(bits, |narrow| {
+            bytes::from_bytes(&cpu(), DType::F32, bits.shape(), |wide| {
                 for (wide, &bits) in wide.as_chunks_mut().0.iter_mut().zip(narrow) {
                     *wide = values[usize::from(bits)];
                 }

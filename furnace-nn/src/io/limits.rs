@@ -1,6 +1,6 @@
 //! The limits on what a file may claim. Each is checked before memory is taken for it.
 
-use furnace_core::internal::MAX_RANK;
+use furnace_core::internal::backends::MAX_RANK;
 
 use super::problem::{Outcome, malformed, require};
 

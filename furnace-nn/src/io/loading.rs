@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use furnace_core::internal::{self, Saved, strip_path};
+use furnace_core::internal::trees;
+use furnace_core::internal::trees::{Saved, strip_path};
 use furnace_core::{Result, Tensor, Tree};
 
 use super::contents::{self, Stored};
@@ -137,7 +138,7 @@ pub fn load_with(path: impl AsRef<Path>, tree: &mut impl Tree, options: LoadOpti
         let mut matching = Matching::new(&options, &values, tensors);
         let mut loaded = tree.mirror();
         let saved = Saved { values: &mut restoring, paths: &names, skipped: &options.skipped };
-        internal::update_from(&mut loaded, Some(saved), &mut |leaf, tensor| matching.fill(leaf, tensor));
+        trees::update_from(&mut loaded, Some(saved), &mut |leaf, tensor| matching.fill(leaf, tensor));
         matching.restore_ties(&mut loaded);
         let report = matching.finish(restoring.notes, passed_over)?;
         *tree = loaded;

@@ -3,7 +3,8 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 
-use furnace_core::internal::{self, Leaf};
+use furnace_core::internal::trees::Leaf;
+use furnace_core::internal::{gradients, numbers, trees, variables};
 use furnace_core::{Tensor, Tree};
 
 use super::contents::Stored;
@@ -34,7 +35,7 @@ impl<'a> Matching<'a> {
     }
 
     pub(super) fn fill(&mut self, leaf: Leaf, old: &mut Tensor) {
-        let (path, vacant) = (leaf.path(), internal::is_vacant(old));
+        let (path, vacant) = (leaf.path(), numbers::is_vacant(old));
         if self.options.skips(path) || vacant && !self.unused.contains_key(path) {
             return;
         }
@@ -55,19 +56,19 @@ impl<'a> Matching<'a> {
                 new.shape(),
                 old.shape()
             ));
-        } else if internal::as_number(old).is_some() {
+        } else if numbers::as_number(old).is_some() {
             *old = if new.is_floating_point() {
-                internal::operand(new.item())
+                numbers::operand(new.item())
             } else {
-                internal::operand(new.item_as::<i64>())
+                numbers::operand(new.item_as::<i64>())
             };
         } else if new.dtype() != old.dtype() && !self.options.cast {
             self.mistyped.push(format!("{} is {} in the file and {} here", leaf.describe(), new.dtype(), old.dtype()));
         } else if self.values.contains_key(&values::unused_mark(path))
-            && !internal::has_outermost(old)
+            && !variables::has_outermost(old)
             && !new.ne(0).any().item_as::<bool>()
         {
-            *old = internal::unused_like(old);
+            *old = gradients::unused_like(old);
         } else {
             let new = new.to(old.dtype()).contiguous().to(old.device());
             *old = self.in_place_of(old, &new);
@@ -76,8 +77,8 @@ impl<'a> Matching<'a> {
 
     /// Fields that hold one variable still do afterwards, unless the file has different values for them.
     fn in_place_of(&mut self, old: &Tensor, new: &Tensor) -> Tensor {
-        let new = internal::with_outermost(new, internal::has_outermost(old));
-        match internal::variable_id(old).map(|id| self.variables.entry(id)) {
+        let new = variables::with_outermost(new, variables::has_outermost(old));
+        match variables::variable_id(old).map(|id| self.variables.entry(id)) {
             Some(Entry::Vacant(entry)) => entry.insert(new).clone(),
             Some(Entry::Occupied(entry)) if *entry.get() == new => entry.get().clone(),
             _ => new,
@@ -86,8 +87,8 @@ impl<'a> Matching<'a> {
 
     /// A field that the file lacks follows the one that it is tied to. Many files have a tied weight under only one name.
     pub(super) fn restore_ties(&self, tree: &mut impl Tree) {
-        internal::update_unnamed(tree, &mut |_, tensor| {
-            if let Some(new) = internal::variable_id(tensor).and_then(|id| self.variables.get(&id)) {
+        trees::update_unnamed(tree, &mut |_, tensor| {
+            if let Some(new) = variables::variable_id(tensor).and_then(|id| self.variables.get(&id)) {
                 tensor.clone_from(new);
             }
         });
@@ -150,7 +151,7 @@ fn quoted(names: &[String]) -> Vec<String> {
 /// Notices that what is missing lies in something that was passed over, such as a whole `nn.Module`.
 fn blame_objects(report: &LoadReport) -> String {
     let holds_missing =
-        |name: &&String| report.missing.first().is_some_and(|path| internal::strip_path(path, name).is_some());
+        |name: &&String| report.missing.first().is_some_and(|path| trees::strip_path(path, name).is_some());
     let object = report.passed_over.iter().find(holds_missing);
     object.map_or_else(String::new, |name| {
         format!(

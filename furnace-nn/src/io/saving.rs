@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use furnace_core::internal::{self, options};
+use furnace_core::internal::arguments::options;
+use furnace_core::internal::{arguments, numbers, trees};
 use furnace_core::{ErrorKind, Point, Result, Scalar, Tensor, Tree};
 use furnace_device::cpu;
 
@@ -33,16 +34,16 @@ pub fn save<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>) -> Result<()>
 
 /// [`save`] with options.
 pub fn save_with<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>, options: SaveOptions) -> Result<()> {
-    let tree = internal::point(tree);
+    let tree = arguments::point(tree);
     let mut leaves = Vec::new();
-    internal::inspect(&tree, &mut |leaf, tensor| leaves.push((leaf.path().into(), tensor.clone())));
+    trees::inspect(&tree, &mut |leaf, tensor| leaves.push((leaf.path().into(), tensor.clone())));
     about("save", path.as_ref(), || write(path.as_ref(), leaves, &values::of(&tree)?, options))
 }
 
 fn write(path: &Path, mut leaves: Vec<(String, Tensor)>, values: &Values, options: SaveOptions) -> Outcome<()> {
-    leaves.retain(|(_, leaf)| !internal::is_vacant(leaf));
+    leaves.retain(|(_, leaf)| !numbers::is_vacant(leaf));
     for (_, leaf) in &mut leaves {
-        match internal::as_number(leaf) {
+        match numbers::as_number(leaf) {
             Some(Scalar::Int(number)) => *leaf = cpu().tensor(number),
             Some(number) => *leaf = cpu().tensor(number.to::<f64>()),
             None => {}

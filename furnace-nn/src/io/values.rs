@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use furnace_core::internal::{self, Plain, SavedValues};
+use furnace_core::internal::trees::{Plain, SavedValues};
+use furnace_core::internal::{gradients, trees};
 use furnace_core::{DType, Tree};
 use serde_json::json;
 
@@ -21,13 +22,13 @@ const UNUSED: &str = "#unused";
 pub(super) fn of(tree: &impl Tree) -> Outcome<Values> {
     let mut values = Values::new();
     let mut shared = None;
-    internal::inspect_values(tree, &mut |path, value| {
+    trees::inspect_values(tree, &mut |path, value| {
         if values.insert(path.to_owned(), value.to_text()).is_some_and(|other| other != values[path]) {
             shared = Some(excerpt(path));
         }
     });
-    internal::inspect(tree, &mut |leaf, tensor| {
-        if leaf.is_trained() && internal::is_unused(tensor) {
+    trees::inspect(tree, &mut |leaf, tensor| {
+        if leaf.is_trained() && gradients::is_unused(tensor) {
             values.insert(unused_mark(leaf.path()), true.to_string());
         }
     });

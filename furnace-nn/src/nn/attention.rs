@@ -1,6 +1,8 @@
 //! Multi-head attention.
 
-use furnace_core::internal::{at_least, attention_weights, ensure, equal_parts, fail, options};
+use furnace_core::internal::arguments::{at_least, options};
+use furnace_core::internal::errors::{ensure, fail};
+use furnace_core::internal::formulas::{attention_weights, equal_parts};
 use furnace_core::{AttentionOptions, DType, Int, Tensor, Tree, where_};
 use furnace_device::zeros;
 

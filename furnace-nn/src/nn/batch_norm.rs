@@ -1,6 +1,7 @@
 //! Batch normalisation.
 
-use furnace_core::internal::{at_least, ensure};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{BatchNormOptions, Buffer, DType, Int, Mode, Tensor, Tree};
 use furnace_device::{default_device, ones, zeros};
 

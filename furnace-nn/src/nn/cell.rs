@@ -1,6 +1,8 @@
 //! One step of a recurrent network.
 
-use furnace_core::internal::{at_least, ensure, equal_parts, lstm_step};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::formulas::{equal_parts, lstm_step};
 use furnace_core::{Int, Tensor, Tree};
 
 use super::Activation;

@@ -1,6 +1,7 @@
 //! Convolutions and transposed convolutions.
 
-use furnace_core::internal::{at_least, ensure};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{ConvOptions, Int, Ints, PadMode, Tensor, Tree};
 
 use super::parameter::{default_bound, per_dimension, switched, uniform};

@@ -1,6 +1,7 @@
 //! The table of vectors.
 
-use furnace_core::internal::{at_least, ensure, int};
+use furnace_core::internal::arguments::{at_least, int};
+use furnace_core::internal::errors::ensure;
 use furnace_core::{EmbeddingOptions, Int, Tensor, Tree};
 
 use super::parameter::normal;

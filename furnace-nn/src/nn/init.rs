@@ -12,7 +12,8 @@
 
 use std::f64::consts::SQRT_2;
 
-use furnace_core::internal::{ensure, options, sizes};
+use furnace_core::internal::arguments::{options, sizes};
+use furnace_core::internal::errors::ensure;
 use furnace_core::{DType, Ints, Tensor, linalg, where_};
 use furnace_device::{cpu, default_device};
 

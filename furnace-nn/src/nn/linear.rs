@@ -1,6 +1,6 @@
 //! The fully connected layer.
 
-use furnace_core::internal::at_least;
+use furnace_core::internal::arguments::at_least;
 use furnace_core::{Int, Tensor, Tree};
 
 use super::parameter::{default_bound, switched, uniform};

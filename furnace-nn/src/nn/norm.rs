@@ -1,6 +1,7 @@
 //! Normalisation within each example.
 
-use furnace_core::internal::{at_least, ensure, sizes};
+use furnace_core::internal::arguments::{at_least, sizes};
+use furnace_core::internal::errors::ensure;
 use furnace_core::{DType, Int, Ints, Tensor, Tree};
 use furnace_device::{ones, zeros};
 

@@ -1,6 +1,6 @@
 //! Recurrent layers on a batch of sequences that are padded to one length.
 
-use furnace_core::internal::{ensure, expect_all};
+use furnace_core::internal::errors::{ensure, expect_all};
 use furnace_core::{DType, Tensor, cat, where_};
 
 use super::cell::{Recurrence, Weights};

@@ -1,6 +1,7 @@
 //! Making a layer's tensors, and checking its options.
 
-use furnace_core::internal::{at_least, ensure, ints};
+use furnace_core::internal::arguments::{at_least, ints};
+use furnace_core::internal::errors::ensure;
 use furnace_core::{Ints, Tensor};
 use furnace_device::{cpu, default_device};
 

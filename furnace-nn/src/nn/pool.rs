@@ -1,6 +1,6 @@
 //! Pooling.
 
-use furnace_core::internal::int;
+use furnace_core::internal::arguments::int;
 use furnace_core::{Int, Ints, PoolOptions, Tensor, Tree};
 
 use super::parameter::{per_dimension, setters};

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use furnace_core::internal::{at_least, ensure, fail, lstm_sequence};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::{ensure, fail};
+use furnace_core::internal::formulas::lstm_sequence;
 use furnace_core::{Int, ScanOptions, Tensor, Tree, cat, scan_with, stack};
 
 use super::cell::{Recurrence, State, Weights};

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use furnace_core::internal::int;
+use furnace_core::internal::arguments::int;
 use furnace_core::{Int, Tensor, Tree};
 
 use crate::Module;

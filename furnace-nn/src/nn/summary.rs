@@ -3,7 +3,8 @@
 use std::fmt;
 
 use furnace_core::Tree;
-use furnace_core::internal::{as_number, inspect};
+use furnace_core::internal::numbers::as_number;
+use furnace_core::internal::trees::inspect;
 
 /// The tensors of a model, which print as a table. [`summary`] makes it.
 #[derive(Clone, Debug)]

@@ -1,6 +1,6 @@
 //! The layers of a Transformer.
 
-use furnace_core::internal::at_least;
+use furnace_core::internal::arguments::at_least;
 use furnace_core::{Int, Tensor, Tree};
 
 use super::parameter::setters;

@@ -1,6 +1,8 @@
 //! Weight normalisation.
 
-use furnace_core::internal::{self, VACANT, ensure, fail};
+use furnace_core::internal::errors::{ensure, fail};
+use furnace_core::internal::numbers::VACANT;
+use furnace_core::internal::{numbers, trees, variables};
 use furnace_core::{Tensor, Tree};
 
 use crate::Module;
@@ -40,15 +42,13 @@ impl<L: Tree> WeightNorm<L> {
     #[track_caller]
     pub fn new(mut layer: L) -> WeightNorm<L> {
         let (mut weight, mut has_buffer) = (None, false);
-        internal::update(&mut layer, &mut |leaf, tensor| {
+        trees::update(&mut layer, &mut |leaf, tensor| {
             has_buffer |= leaf.is_buffer();
-            if leaf.path() == "weight" && !internal::is_number(tensor) {
+            if leaf.path() == "weight" && !numbers::is_number(tensor) {
                 weight = Some(std::mem::replace(tensor, VACANT));
             }
         });
-        let Some(v) = weight else {
-            fail!(Value, NAME, "the layer has no `weight`; {}", internal::first_paths(&layer))
-        };
+        let Some(v) = weight else { fail!(Value, NAME, "the layer has no `weight`; {}", trees::first_paths(&layer)) };
         ensure!(
             !has_buffer,
             Value,
@@ -71,7 +71,7 @@ impl<L: Tree> WeightNorm<L> {
             shape[dim.rem_euclid(self.v.ndim() as i64) as usize] = size;
         }
         let g = norms(&self.v.detach(), &shape).to(self.v.dtype());
-        WeightNorm { g: internal::with_outermost(&g, internal::has_outermost(&self.v)), ..self }
+        WeightNorm { g: variables::with_outermost(&g, variables::has_outermost(&self.v)), ..self }
     }
 
     /// The plain layer with the present weight.
@@ -79,7 +79,7 @@ impl<L: Tree> WeightNorm<L> {
     pub fn layer(&self) -> L {
         let weight = (&self.v * (&self.g / norms(&self.v, self.g.shape()))).to(self.v.dtype());
         let mut layer = self.layer.mirror();
-        internal::update(&mut layer, &mut |leaf, tensor| {
+        trees::update(&mut layer, &mut |leaf, tensor| {
             if leaf.path() == "weight" {
                 tensor.clone_from(&weight);
             }

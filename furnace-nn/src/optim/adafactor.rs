@@ -1,6 +1,8 @@
 //! Adafactor.
 
-use furnace_core::internal::{Dims, ensure, operand};
+use furnace_core::internal::backends::Dims;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{Operand, Tensor, Tree};
 
 use super::engine::Engine;

@@ -1,6 +1,6 @@
 //! Adagrad.
 
-use furnace_core::internal::sqrt_flat_at_zero;
+use furnace_core::internal::formulas::sqrt_flat_at_zero;
 use furnace_core::{Operand, Tensor, Tree};
 
 use super::engine::Engine;

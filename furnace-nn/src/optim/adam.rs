@@ -1,6 +1,7 @@
 //! Adam and AdamW.
 
-use furnace_core::internal::{adam_step, operand, sqrt_flat_at_zero};
+use furnace_core::internal::formulas::{adam_step, sqrt_flat_at_zero};
+use furnace_core::internal::numbers::operand;
 use furnace_core::{Operand, Tensor, Tree};
 
 use super::engine::Engine;

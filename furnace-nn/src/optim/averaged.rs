@@ -1,6 +1,7 @@
 //! Averages of a model's weights over training.
 
-use furnace_core::internal::{self, ensure, fail};
+use furnace_core::internal::errors::{ensure, fail};
+use furnace_core::internal::{numbers, trees, variables};
 use furnace_core::{DType, Tensor, Tree};
 
 const NAME: &str = "AveragedModel";
@@ -33,17 +34,17 @@ pub struct AveragedModel<T> {
 impl<T: Tree> AveragedModel<T> {
     /// Makes an average that is the model itself, until the first update replaces it.
     pub fn new(model: &T) -> AveragedModel<T> {
-        let dtypes = internal::flatten(model).iter().map(Tensor::dtype).collect();
+        let dtypes = trees::flatten(model).iter().map(Tensor::dtype).collect();
         let mut module = model.mirror();
-        internal::update_unnamed(&mut module, &mut |leaf, tensor| {
-            if !internal::is_number(tensor) {
-                *tensor = internal::with_outermost(tensor, false);
+        trees::update_unnamed(&mut module, &mut |leaf, tensor| {
+            if !numbers::is_number(tensor) {
+                *tensor = variables::with_outermost(tensor, false);
             }
             if leaf.is_trained() {
                 *tensor = tensor.to(tensor.dtype().accumulator());
             }
         });
-        AveragedModel { module, n_averaged: internal::operand(0), decay: None, dtypes }
+        AveragedModel { module, n_averaged: numbers::operand(0), decay: None, dtypes }
     }
 
     /// Makes it an exponential moving average: each update after the first keeps the share `decay` of it.
@@ -64,7 +65,7 @@ impl<T: Tree> AveragedModel<T> {
             None => 1 / (&self.n_averaged + 1),
         };
         let kept = 1 - is_first;
-        internal::update_unnamed(&mut self.module, &mut |_, average| {
+        trees::update_unnamed(&mut self.module, &mut |_, average| {
             let (is_trained, weights) = leaves.next().expect("the two trees have the same leaves");
             if !is_trained {
                 *average = weights;
@@ -83,7 +84,7 @@ impl<T: Tree> AveragedModel<T> {
     pub fn module(&self) -> T {
         let mut dtypes = self.dtypes.iter();
         let mut module = self.module.mirror();
-        internal::update_unnamed(&mut module, &mut |_, tensor| {
+        trees::update_unnamed(&mut module, &mut |_, tensor| {
             if let Some(&dtype) = dtypes.next().filter(|dtype| dtype.accumulator() == tensor.dtype()) {
                 *tensor = tensor.to(dtype);
             }
@@ -94,12 +95,12 @@ impl<T: Tree> AveragedModel<T> {
     /// Each leaf of the model, after whether it is trained. It fails if one does not fit the average.
     #[track_caller]
     fn leaves_of(&self, model: &T) -> Vec<(bool, Tensor)> {
-        let mut averages = internal::matching_leaves(NAME, model, &self.module).into_iter();
+        let mut averages = trees::matching_leaves(NAME, model, &self.module).into_iter();
         let mut leaves = Vec::new();
         let mut misfit = None;
-        internal::inspect(model, &mut |leaf, weights| {
+        trees::inspect(model, &mut |leaf, weights| {
             let average = averages.next().expect("the two trees have the same leaves");
-            if internal::is_number(weights) {
+            if numbers::is_number(weights) {
                 return leaves.push((false, weights.clone()));
             }
             if leaf.is_trained() && (average.shape() != weights.shape() || average.device() != weights.device()) {
@@ -111,7 +112,7 @@ impl<T: Tree> AveragedModel<T> {
                     describe(&average)
                 ));
             }
-            leaves.push((leaf.is_trained(), internal::with_outermost(weights, false)));
+            leaves.push((leaf.is_trained(), variables::with_outermost(weights, false)));
         });
         if let Some(misfit) = misfit {
             fail!(Shape, NAME, "{misfit}; make the average from this model, or move it with `.to(&device)`");

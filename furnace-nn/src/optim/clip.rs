@@ -1,8 +1,10 @@
 //! Limiting gradients.
 
-use furnace_core::internal::{
-    ensure, is_seen_within, map_stored_values, norm_times, options, stored_values, update_unnamed,
-};
+use furnace_core::internal::arguments::options;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::formulas::{is_seen_within, norm_times};
+use furnace_core::internal::gradients::{map_stored_values, stored_values};
+use furnace_core::internal::trees::update_unnamed;
 use furnace_core::{DType, NormOptions, Tensor, Tree, stack};
 use furnace_device::zeros;
 

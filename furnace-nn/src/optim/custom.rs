@@ -1,6 +1,8 @@
 //! Optimizers that users write.
 
-use furnace_core::internal::{Dims, as_tensor, ensure, operand};
+use furnace_core::internal::backends::Dims;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers::{as_tensor, operand};
 use furnace_core::{Operand, Tensor, Tree};
 
 use super::engine::Engine;

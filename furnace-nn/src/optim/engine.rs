@@ -8,7 +8,8 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use furnace_core::internal::{self, OrRaise, ensure};
+use furnace_core::internal::errors::{OrRaise, ensure};
+use furnace_core::internal::{trees, variables};
 use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{DType, Operand, Selector, Tensor, Tree};
 
@@ -102,7 +103,7 @@ impl Engine {
         };
         self.groups.0.push(Group { selector: selector.clone(), lr, others });
         for inner in configured.groups.0 {
-            let selector = internal::nested_selector(self.kind.name, &selector, &inner.selector).or_raise();
+            let selector = trees::nested_selector(self.kind.name, &selector, &inner.selector).or_raise();
             self.groups.0.push(Group { selector, ..inner });
         }
     }
@@ -111,7 +112,7 @@ impl Engine {
     pub(super) fn settings(&self, groups: &[usize]) -> Settings {
         let latest_first = || groups.iter().rev().map(|&position| &self.groups.0[position]);
         // The graph of `requires_grad` is cut at each step, so that it does not grow.
-        let cut = |value: &Tensor| internal::with_outermost(value, false);
+        let cut = |value: &Tensor| variables::with_outermost(value, false);
         let lr = match latest_first().find_map(|group| group.lr.as_ref()) {
             Some(own) => cut(&self.rate.of_group(own)),
             None => cut(self.rate.current()),
@@ -134,7 +135,7 @@ impl Engine {
             "this optimizer is poisoned: a step failed after it had updated part of the model; load or build both again"
         );
         let condition = condition.map(|condition| condition.reshape(()).to(DType::Bool));
-        let gradients = internal::matching_leaves(self.kind.name, model, gradients);
+        let gradients = trees::matching_leaves(self.kind.name, model, gradients);
         let mut plan = Plan::new(self, rule, model, gradients);
         plan.prepare(self, rule, condition.is_some());
         self.is_poisoned = true;

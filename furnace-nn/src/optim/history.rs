@@ -1,6 +1,7 @@
 //! What L-BFGS remembers, and the direction that follows from it.
 
-use furnace_core::internal::{self, ensure};
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers;
 use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{Tensor, Tree};
 
@@ -57,7 +58,7 @@ impl Tree for History {
 
     fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
         if let Some(saved) = visitor.saved_paths() {
-            self.0 = vec![(internal::VACANT, internal::VACANT); saved.len() / 2];
+            self.0 = vec![(numbers::VACANT, numbers::VACANT); saved.len() / 2];
         }
         self.0.visit_mut(visitor);
     }

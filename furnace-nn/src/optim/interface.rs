@@ -101,7 +101,7 @@ macro_rules! optimizer {
                 let group = configure(Self { engine: self.engine.for_new_group(), rule });
                 let same = furnace_core::Tree::same_structure(&group.rule, &self.rule);
                 let name = self.engine.kind.name;
-                furnace_core::internal::ensure!(same, Value, name, "a switch holds for the whole optimizer; set it outside the group");
+                furnace_core::internal::errors::ensure!(same, Value, name, "a switch holds for the whole optimizer; set it outside the group");
                 self.engine.add_group(selector.into(), group.engine);
                 self
             }

@@ -1,6 +1,7 @@
 //! Limited-memory BFGS.
 
-use furnace_core::internal::{at_least, ensure};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{Int, Tensor, Tree};
 
 use super::history::History;

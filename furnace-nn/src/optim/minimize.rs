@@ -1,6 +1,7 @@
 //! Running L-BFGS until it converges.
 
-use furnace_core::{DType, Point, Tensor, Tree, internal};
+use furnace_core::internal::arguments;
+use furnace_core::{DType, Point, Tensor, Tree};
 
 use super::Lbfgs;
 use super::lbfgs::Descent;
@@ -72,7 +73,7 @@ fn conclude<T: Tree>(
     let Descent { here, iterations, stalled, .. } = descent;
     let converged = largest(&here.gradient) <= tolerance || stalled && is_minimum(&mut objective, &here, tolerance);
     let [position, value] = objective.without_derivative([&here.position, &here.loss]);
-    let mut point = internal::point(start);
+    let mut point = arguments::point(start);
     objective.into_parameters().assign(&mut point, &position);
     Minimum { point, value, iterations, converged }
 }

@@ -1,6 +1,8 @@
 //! Muon.
 
-use furnace_core::internal::{at_least, ensure, operand};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{Int, Operand, Tensor, Tree};
 
 use super::engine::Engine;

@@ -1,6 +1,8 @@
 //! NAdam.
 
-use furnace_core::internal::{Dims, operand, sqrt_flat_at_zero};
+use furnace_core::internal::backends::Dims;
+use furnace_core::internal::formulas::sqrt_flat_at_zero;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{DType, Operand, Tensor, Tree};
 
 use super::engine::Engine;

@@ -1,6 +1,7 @@
 //! A loss of a model, as a function of one vector that holds the trained parameters end to end.
 
-use furnace_core::internal::{self, ensure, fail};
+use furnace_core::internal::errors::{ensure, fail};
+use furnace_core::internal::{arguments, trees, variables};
 use furnace_core::{Point, Tensor, Tree, cat, custom_jvp, value_and_grad};
 
 use super::ties::Ties;
@@ -34,8 +35,8 @@ pub(super) struct Parameters {
 impl<'a, T: Tree> Objective<'a, T> {
     #[track_caller]
     pub(super) fn new(loss: impl FnMut(&T) -> Tensor + 'a, model: &'a impl Point<T>) -> Self {
-        let parameters = Parameters::of(&internal::point(model));
-        Objective { loss: Box::new(loss), model: Box::new(|| internal::point(model)), parameters }
+        let parameters = Parameters::of(&arguments::point(model));
+        Objective { loss: Box::new(loss), model: Box::new(|| arguments::point(model)), parameters }
     }
 
     #[track_caller]
@@ -54,7 +55,7 @@ impl<'a, T: Tree> Objective<'a, T> {
             (self.loss)(&model)
         };
         let (loss, gradients) = value_and_grad(loss_of_parts, &self.parameters.split(&position));
-        Place { position, loss: internal::with_outermost(&loss, false), gradient: to_vector(&gradients) }
+        Place { position, loss: variables::with_outermost(&loss, false), gradient: to_vector(&gradients) }
     }
 
     /// The relative precision of the coarsest parameter.
@@ -64,7 +65,7 @@ impl<'a, T: Tree> Objective<'a, T> {
 
     /// Makes a derivative of the results, by the starting point or by what the loss captured, an error instead of zeros.
     pub(super) fn without_derivative(&self, results: [&Tensor; 2]) -> [Tensor; 2] {
-        let start = internal::flatten(&(self.model)()).map_tensors(|x| internal::with_outermost(x, false));
+        let start = trees::flatten(&(self.model)()).map_tensors(|x| variables::with_outermost(x, false));
         custom_jvp(
             |(results, _): &([Tensor; 2], Vec<Tensor>)| results.clone(),
             |_, _, _| fail!(Transform, NAME, "cannot be differentiated; use `implicit_root`, or `detach` its result"),
@@ -83,7 +84,7 @@ impl Parameters {
         let mut ties = Ties::default();
         let mut start = Vec::new();
         let mut positions = Vec::new();
-        internal::inspect(model, &mut |leaf, parameter| {
+        trees::inspect(model, &mut |leaf, parameter| {
             if leaf.is_trained() {
                 let position = ties.earlier(parameter, start.len()).unwrap_or(start.len());
                 if position == start.len() {
@@ -106,7 +107,7 @@ impl Parameters {
 
     fn put(&self, model: &mut impl Tree, parts: &[Tensor]) {
         let mut positions = self.positions.iter();
-        internal::update_unnamed(model, &mut |leaf, parameter| {
+        trees::update_unnamed(model, &mut |leaf, parameter| {
             if leaf.is_trained() {
                 parameter.clone_from(&parts[*positions.next().expect("the model has not changed")]);
             }
@@ -117,7 +118,7 @@ impl Parameters {
     pub(super) fn assign(&self, model: &mut impl Tree, vector: &Tensor) {
         let mut parts = self.split(vector);
         for (part, start) in parts.iter_mut().zip(&self.start) {
-            *part = internal::with_outermost(part, internal::has_outermost(start));
+            *part = variables::with_outermost(part, variables::has_outermost(start));
         }
         self.put(model, &parts);
     }

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use furnace_core::internal::{self, Leaf, Matcher, OrRaise, Tie, fail};
+use furnace_core::internal::errors::{OrRaise, fail};
+use furnace_core::internal::gradients::Tie;
+use furnace_core::internal::trees::{Leaf, Matcher};
+use furnace_core::internal::{gradients, numbers, trees, variables};
 use furnace_core::{Device, Error, ErrorKind, Result, Tensor, Tree};
 use smallvec::{SmallVec, smallvec};
 
@@ -47,7 +50,7 @@ impl Plan {
         let mut planner = Planner::new(engine, rule, gradients.len());
         let mut gradients = gradients.into_iter();
         let mut outcome = Ok(());
-        internal::update(model, &mut |leaf, parameter| {
+        trees::update(model, &mut |leaf, parameter| {
             if outcome.is_ok() {
                 outcome = planner.add(leaf, parameter, gradients.next().expect("the two trees have the same leaves"));
             }
@@ -55,7 +58,7 @@ impl Plan {
         outcome.or_raise();
         for (role, matcher) in [("the group", &planner.groups), ("the `params`", &planner.params)] {
             if let Some((_, pattern)) = matcher.first_unmatched() {
-                let paths = internal::first_paths(model);
+                let paths = trees::first_paths(model);
                 fail!(Value, engine.kind.name, "the model has no tensor under {role} `{pattern}`; {paths}");
             }
         }
@@ -93,7 +96,7 @@ impl Plan {
     pub(super) fn apply(self, states: &mut States, rule: &dyn Rule, model: &mut impl Tree, condition: Option<&Tensor>) {
         let mut actions = self.actions.iter().enumerate();
         let mut tied_results = BTreeMap::new();
-        internal::update_unnamed(model, &mut |_, parameter| match actions.next() {
+        trees::update_unnamed(model, &mut |_, parameter| match actions.next() {
             Some((position, Action::Update(task))) => {
                 task.run(rule, parameter, &self.settings[task.settings], &mut states.0[task.state], condition);
                 if !task.tied_gradients.is_empty() {
@@ -133,8 +136,8 @@ impl<'a> Planner<'a> {
         self.check_device(leaf, parameter, &gradient)?;
         let tie = Tie::of(&gradient);
         // The graph of `requires_grad` is cut at each step, so that it does not grow.
-        let gradient = internal::with_outermost(&gradient, false);
-        if internal::is_unused(&gradient) {
+        let gradient = variables::with_outermost(&gradient, false);
+        if gradients::is_unused(&gradient) {
             self.plan.actions.push(Action::Skip);
             return Ok(());
         }
@@ -153,7 +156,7 @@ impl<'a> Planner<'a> {
         self.check_settings(leaf, parameter, &self.plan.settings[settings])?;
         let state = self.find_state(leaf, parameter)?;
         let dtype = parameter.dtype();
-        let has_own_buffer = internal::own_buffer(parameter);
+        let has_own_buffer = variables::own_buffer(parameter);
         self.plan.actions.push(Action::Update(Task::new(gradient, tie, settings, state, dtype, has_own_buffer)));
         Ok(())
     }
@@ -167,7 +170,7 @@ impl<'a> Planner<'a> {
         let position = if groups.is_empty() { 0 } else { all.len() - 1 };
         // A schedule that computes with tensors cannot know where the parameters are.
         let lr = &all[position].lr;
-        if internal::is_number(lr) || lr.device() == device || !self.engine.rate.is_scheduled() {
+        if numbers::is_number(lr) || lr.device() == device || !self.engine.rate.is_scheduled() {
             return position;
         }
         all.push(Settings { lr: lr.to(device), ..all[position].clone() });
@@ -195,7 +198,7 @@ impl<'a> Planner<'a> {
             return Err(self.mistake(ErrorKind::Value, objection.to_owned()));
         }
         for setting in settings.others.iter().chain([&settings.lr]) {
-            if !internal::is_number(setting) {
+            if !numbers::is_number(setting) {
                 self.check_device(leaf, parameter, setting)?;
             }
         }

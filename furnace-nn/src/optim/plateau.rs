@@ -1,6 +1,9 @@
 //! Lowering the learning rate when a metric stops improving.
 
-use furnace_core::internal::{as_tensor, at_least, ensure, is_number, is_tracing, is_tracked, operand};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::context::{is_tracing, is_tracked};
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers::{as_tensor, is_number, operand};
 use furnace_core::{DType, Frozen, Int, Operand, Tensor, Tree, where_};
 use furnace_device::default_device;
 

@@ -1,6 +1,7 @@
 //! RAdam.
 
-use furnace_core::internal::{operand, sqrt_flat_at_zero};
+use furnace_core::internal::formulas::sqrt_flat_at_zero;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{DType, Operand, Tensor, Tree};
 
 use super::engine::Engine;

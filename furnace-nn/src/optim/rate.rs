@@ -4,7 +4,7 @@
 //! next, so several chain as in PyTorch. They work on the *combined scaling*, and not on the rate itself. So a rate that is a
 //! tensor keeps its derivative, rounding errors do not add up under one scheduler, and a base rate of 0 loses nothing.
 
-use furnace_core::internal::{is_number, operand};
+use furnace_core::internal::numbers::{is_number, operand};
 use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{DType, Tensor, Tree, where_};
 

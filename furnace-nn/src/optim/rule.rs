@@ -1,7 +1,8 @@
 //! What one kind of optimizer defines. The [engine](super::engine) does the rest.
 
 use furnace_core::Tensor;
-use furnace_core::internal::{Dims, fail};
+use furnace_core::internal::backends::Dims;
+use furnace_core::internal::errors::fail;
 use smallvec::SmallVec;
 
 use super::setting::{Setting, is_zero};

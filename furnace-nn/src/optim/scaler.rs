@@ -1,6 +1,9 @@
 //! Loss scaling, which keeps small `f16` gradients from vanishing.
 
-use furnace_core::internal::{at_least, ensure, stored_values, update};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::gradients::stored_values;
+use furnace_core::internal::trees::update;
 use furnace_core::{DType, Frozen, Int, Tensor, Tree, where_};
 use furnace_device::default_device;
 

@@ -1,6 +1,7 @@
 //! Applying a schedule to an optimizer.
 
-use furnace_core::internal::{is_tracing, operand};
+use furnace_core::internal::context::is_tracing;
+use furnace_core::internal::numbers::operand;
 use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{Tensor, Tree};
 

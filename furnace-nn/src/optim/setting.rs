@@ -2,7 +2,8 @@
 
 use std::ops::Deref;
 
-use furnace_core::internal::{self, ensure};
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::{context, numbers, variables};
 use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{DType, Operand, Tensor, Tree};
 
@@ -61,8 +62,8 @@ impl Setting {
     #[track_caller]
     pub(super) fn checked(&self, optimizer: &str, value: impl Operand) -> Value {
         let name = self.name;
-        let value = internal::operand(value);
-        if !internal::is_number(&value) {
+        let value = numbers::operand(value);
+        if !numbers::is_number(&value) {
             let shape = value.shape();
             ensure!(value.numel() == 1, Shape, optimizer, "`{name}` must have one element, but has shape {shape:?}");
             return Value(value.reshape(()));
@@ -87,7 +88,7 @@ pub(super) fn holds(comparison: &Tensor) -> bool {
 ///
 /// Traced code cannot branch on a number that changes from step to step, so there it computes the choice.
 pub(super) fn choose(condition: &Tensor, a: &Tensor, b: &Tensor) -> Tensor {
-    if internal::is_number(condition) && !internal::is_tracing() {
+    if numbers::is_number(condition) && !context::is_tracing() {
         return if holds(condition) { a } else { b }.clone();
     }
     let share = condition.to(DType::F64);
@@ -96,7 +97,7 @@ pub(super) fn choose(condition: &Tensor, a: &Tensor, b: &Tensor) -> Tensor {
 
 /// Whether a setting is the number 0. A tensor counts as not, so that there is a derivative by it.
 pub(super) fn is_zero(setting: &Tensor) -> bool {
-    internal::is_number(setting) && holds(&setting.eq(0))
+    numbers::is_number(setting) && holds(&setting.eq(0))
 }
 
 /// A hyperparameter's value: a number leaf, or a tensor without dimensions. Either can be loaded from the other.
@@ -105,12 +106,12 @@ pub(super) struct Value(pub(super) Tensor);
 
 impl Value {
     pub(super) fn number(value: f64) -> Value {
-        Value(internal::operand(value))
+        Value(numbers::operand(value))
     }
 
     /// Loads a value in place of a tensor. It stays a tensor of its kind if that holds the value exactly.
     fn load_over_tensor(&mut self, visitor: &mut VisitorMut<'_>) {
-        let mut loaded = internal::operand(f64::NAN);
+        let mut loaded = numbers::operand(f64::NAN);
         loaded.visit_mut(visitor);
         let number = loaded.item();
         if number.is_nan() {
@@ -118,7 +119,7 @@ impl Value {
         }
         let tensor = self.0.device().tensor(number).to(self.0.dtype());
         self.0 = if tensor.item() == number {
-            internal::with_outermost(&tensor, internal::has_outermost(&self.0))
+            variables::with_outermost(&tensor, variables::has_outermost(&self.0))
         } else {
             loaded
         };
@@ -139,7 +140,7 @@ impl Tree for Value {
     }
 
     fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
-        if visitor.is_loading() && !internal::is_number(&self.0) {
+        if visitor.is_loading() && !numbers::is_number(&self.0) {
             self.load_over_tensor(visitor);
         } else {
             self.0.visit_mut(visitor);

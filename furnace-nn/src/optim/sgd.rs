@@ -1,6 +1,7 @@
 //! Stochastic gradient descent.
 
-use furnace_core::internal::{is_number, operand, sgd_step};
+use furnace_core::internal::formulas::sgd_step;
+use furnace_core::internal::numbers::{is_number, operand};
 use furnace_core::{Operand, Tensor, Tree};
 
 use super::engine::Engine;

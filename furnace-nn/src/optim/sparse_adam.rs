@@ -1,6 +1,7 @@
 //! Lazy Adam.
 
-use furnace_core::internal::{adam_step, operand};
+use furnace_core::internal::formulas::adam_step;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{Operand, Tensor, Tree};
 
 use super::engine::Engine;

@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 
+use furnace_core::Tensor;
+use furnace_core::internal::{numbers, trees};
 use furnace_core::tree::{Visitor, VisitorMut};
-use furnace_core::{Tensor, internal};
 use smallvec::{SmallVec, smallvec};
 
 use super::rule::Kind;
@@ -20,7 +21,7 @@ pub(super) struct State {
 
 impl State {
     pub(super) fn new(kind: &Kind, path: &str) -> State {
-        State { path: path.to_owned(), step: internal::operand(0), slots: smallvec![None; kind.slots.len()] }
+        State { path: path.to_owned(), step: numbers::operand(0), slots: smallvec![None; kind.slots.len()] }
     }
 }
 
@@ -75,12 +76,12 @@ impl States {
     pub(super) fn for_saved(kind: &Kind, keys: &[&str], key_set: &HashSet<&str>) -> States {
         let mut states = Vec::new();
         for key in keys {
-            let Some(path) = key.strip_suffix(".step").and_then(|key| internal::strip_path(key, "state")) else {
+            let Some(path) = key.strip_suffix(".step").and_then(|key| trees::strip_path(key, "state")) else {
                 continue;
             };
             let mut state = State::new(kind, path);
             for (name, slot) in kind.slots.iter().zip(&mut state.slots) {
-                *slot = key_set.contains(Key { path, name }.to_string().as_str()).then_some(internal::VACANT);
+                *slot = key_set.contains(Key { path, name }.to_string().as_str()).then_some(numbers::VACANT);
             }
             states.push(state);
         }

@@ -1,6 +1,8 @@
 //! One parameter's part in a step, and the memory that it needs.
 
-use furnace_core::internal::{self, OrRaise, Tie, TouchedRows};
+use furnace_core::internal::errors::OrRaise;
+use furnace_core::internal::gradients::{Tie, TouchedRows};
+use furnace_core::internal::{gradients, numbers, variables};
 use furnace_core::{DType, Device, Tensor, where_};
 use smallvec::SmallVec;
 
@@ -51,8 +53,8 @@ impl Task {
         self.idle_rows = idle_rows;
         if idle_rows != IdleRows::Change {
             self.rows = TouchedRows::of(&self.gradient).map(Box::new);
-        } else if internal::is_sparse(&self.gradient) {
-            self.gradient = internal::to_dense(&self.gradient);
+        } else if gradients::is_sparse(&self.gradient) {
+            self.gradient = gradients::to_dense(&self.gradient);
         }
     }
 
@@ -76,7 +78,7 @@ impl Task {
     pub(super) fn prepare_slots(&self, kind: &Kind, rule: &dyn Rule, settings: &Settings, state: &mut State) {
         let device = self.gradient.device();
         let dtype = self.dtype.accumulator();
-        if !internal::is_number(&state.step) {
+        if !numbers::is_number(&state.step) {
             state.step = state.step.to(device);
         }
         for (name, slot) in kind.slots.iter().zip(&mut state.slots) {
@@ -86,7 +88,7 @@ impl Task {
                     if slot.dtype() != dtype || slot.device() != device {
                         *slot = slot.to(device).to(dtype);
                     }
-                    internal::own_buffer(slot);
+                    variables::own_buffer(slot);
                 }
                 None => {
                     let Some(initial) = rule.initial(name, settings) else { continue };
@@ -106,15 +108,15 @@ impl Task {
         state: &mut State,
         condition: Option<&Tensor>,
     ) {
-        let is_variable = internal::has_outermost(parameter);
+        let is_variable = variables::has_outermost(parameter);
         if is_variable || !self.has_own_buffer {
-            *parameter = internal::with_outermost(parameter, false);
+            *parameter = variables::with_outermost(parameter, false);
         }
         let cast = (self.gradient.dtype() != self.dtype).then(|| self.gradient().to(self.dtype));
         let gradient = cast.as_ref().unwrap_or(self.gradient());
         let next = &state.step + 1;
         // A count that has become a tensor would otherwise make bias corrections in `f32`.
-        let exact = (!internal::is_number(&next)).then(|| next.to(DType::F64));
+        let exact = (!numbers::is_number(&next)).then(|| next.to(DType::F64));
         let step = exact.as_ref().unwrap_or(&next);
         let update = Update { parameter, gradient, step, settings, slots: &mut state.slots };
         let condition = condition.map(|condition| condition.to(gradient.device()));
@@ -132,7 +134,7 @@ impl Task {
             None => next,
         };
         if is_variable {
-            *parameter = internal::with_outermost(parameter, true);
+            *parameter = variables::with_outermost(parameter, true);
         }
     }
 }

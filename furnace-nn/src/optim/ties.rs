@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use furnace_core::internal::{Share, Tie, inspect, is_unused, to_dense, unused_like, update_unnamed, variable_id};
+use furnace_core::internal::gradients::{Share, Tie, is_unused, to_dense, unused_like};
+use furnace_core::internal::trees::{inspect, update_unnamed};
+use furnace_core::internal::variables::variable_id;
 use furnace_core::{Tensor, Tree, where_};
 
 /// Notices a variable that a walk over a model has met before.

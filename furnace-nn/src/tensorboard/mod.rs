@@ -25,7 +25,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use furnace_core::internal::{ensure, int, operand};
+use furnace_core::internal::arguments::int;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{Int, Operand, Result, Tensor};
 
 use self::events::Content;

@@ -2,7 +2,7 @@
 
 use furnace_core::DType;
 use furnace_core::backend::Elementwise;
-use furnace_core::internal::{Across, Kernel, Load, MAX_ROW, Register};
+use furnace_core::internal::backends::{Across, Kernel, Load, MAX_ROW, Register};
 
 use super::pass::TOTALS;
 use super::stages::Stage;

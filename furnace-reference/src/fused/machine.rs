@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::{ptr, slice};
 
 use furnace_core::Result;
-use furnace_core::internal::{Across, Load};
+use furnace_core::internal::backends::{Across, Load};
 use smallvec::SmallVec;
 
 use super::gather::gather;

@@ -20,8 +20,8 @@ use std::sync::OnceLock;
 
 use furnace_core::Result;
 use furnace_core::backend::{Backend, Call, Input, Op, RawTensor};
+use furnace_core::internal::backends::{Across, Fuser, Kernel, Operands, Runnable};
 use furnace_core::internal::routine::{Routine, RunnableRoutine};
-use furnace_core::internal::{Across, Fuser, Kernel, Operands, Runnable};
 use smallvec::SmallVec;
 
 use self::machine::{Loaded, Machine};

@@ -1,7 +1,7 @@
 //! Calling the native code of a stage on a tile.
 #![allow(unsafe_code)]
 
-use furnace_core::internal::Kernel;
+use furnace_core::internal::backends::Kernel;
 use furnace_core::{DType, Result};
 use smallvec::SmallVec;
 

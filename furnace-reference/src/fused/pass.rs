@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use furnace_core::DType;
 use furnace_core::backend::ReduceKind;
-use furnace_core::internal::{Kernel, Register};
+use furnace_core::internal::backends::{Kernel, Register};
 
 use super::vectors;
 use crate::native::{self, Address, Builder, Bundle, Code, Format, Kind, Shape, Target, Value};

@@ -1,7 +1,7 @@
 //! A kernel made ready to run: the steps that compute one tile, the places of their values, and the length of a tile.
 
 use furnace_core::backend::Elementwise;
-use furnace_core::internal::{Across, Kernel, Load, Producer, Register};
+use furnace_core::internal::backends::{Across, Kernel, Load, Producer, Register};
 use furnace_core::{DType, Result};
 use smallvec::SmallVec;
 
@@ -401,7 +401,7 @@ impl<'a> Scheduler<'a> {
         let tile = tile.min(len);
         // A gathered bias should serve a few tiles.
         let fewest_tiles = if self.accesses.gathered > 0 && self.cost < 64.0 { 4 } else { 1 };
-        let output_size = |store: &furnace_core::internal::Store| match store.reduce {
+        let output_size = |store: &furnace_core::internal::backends::Store| match store.reduce {
             Some(_) => 0,
             None => instructions[store.instruction].result.size(),
         };

@@ -2,7 +2,7 @@
 //! all threads.
 
 use furnace_core::backend::{Call, Elementwise, Input, Layout, Map};
-use furnace_core::internal::Load;
+use furnace_core::internal::backends::Load;
 use furnace_core::{DType, Result};
 use smallvec::{SmallVec, smallvec};
 

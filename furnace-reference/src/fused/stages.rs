@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use furnace_core::DType;
 use furnace_core::backend::Elementwise;
-use furnace_core::internal::{Instruction, Kernel};
+use furnace_core::internal::backends::{Instruction, Kernel};
 
 use crate::map::has_formula;
 use crate::native::{Shape, Target};

@@ -2,7 +2,7 @@
 
 use furnace_core::DType;
 use furnace_core::backend::{Elementwise, ReduceKind};
-use furnace_core::internal::{Across, Instruction, Kernel, Load, Register, Store};
+use furnace_core::internal::backends::{Across, Instruction, Kernel, Load, Register, Store};
 
 use super::machine::Loaded;
 use super::schedule::Schedule;

@@ -4,7 +4,7 @@
 
 use furnace_core::DType;
 use furnace_core::backend::{Elementwise, ReduceKind};
-use furnace_core::internal::Instruction;
+use furnace_core::internal::backends::Instruction;
 
 use crate::native::{self, Address, Binary, Builder, Bundle, Format, Kind, Op, Predicate, Shape, Value};
 

@@ -75,7 +75,8 @@ pub(crate) fn matmul(call: &mut Call) -> Result<()> {
         DType::I32 => batched(call, integer::multiply::<u32>),
         DType::I64 => batched(call, integer::multiply::<u64>),
         DType::F64 => batched(call, float::<f64>),
-        _ => batched(call, float::<f32>),
+        DType::F16 | DType::BF16 | DType::F32 => batched(call, float::<f32>),
+        dtype => unreachable!("there is no product of {dtype}"),
     }
 }
 

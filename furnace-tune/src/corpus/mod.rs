@@ -124,8 +124,8 @@ impl Problem {
             let loss = |parameters: &Parameters| loss(parameters, data);
             match program {
                 Program::Forward => vec![loss(parameters)],
-                Program::Gradient => furnace_core::internal::flatten(&grad(loss, &*parameters)),
-                Program::Hvp => furnace_core::internal::flatten(&hvp(loss, &*parameters, &*parameters)),
+                Program::Gradient => furnace_core::internal::trees::flatten(&grad(loss, &*parameters)),
+                Program::Hvp => furnace_core::internal::trees::flatten(&hvp(loss, &*parameters, &*parameters)),
                 Program::Step => {
                     let (value, gradients) = value_and_grad(loss, &*parameters);
                     adam.step(parameters, &gradients);

@@ -1,6 +1,6 @@
 //! Turning, shifting and scaling.
 
-use furnace_core::internal::ensure;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{DType, Tensor, Tree};
 
 use super::{exact, image_size, positive_range, uniform};

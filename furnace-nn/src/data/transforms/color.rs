@@ -1,6 +1,6 @@
 //! Changing the colours of an image.
 
-use furnace_core::internal::ensure;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{Tensor, Tree, where_};
 
 use super::{chance, image_size, probability, uniform};

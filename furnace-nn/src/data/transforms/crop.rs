@@ -1,6 +1,7 @@
 //! Cutting a box out of an image, or blanking one.
 
-use furnace_core::internal::{at_least, ensure};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{DType, Int, Ints, Tensor, Tree, where_};
 
 use super::{chance, exact, height_and_width, image_size, positive_range, probability, uniform};

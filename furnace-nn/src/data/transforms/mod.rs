@@ -24,7 +24,8 @@ pub use affine::RandomAffine;
 pub use color::{ColorJitter, Normalize, RandomGrayscale};
 pub use crop::{CenterCrop, RandomCrop, RandomErasing, RandomResizedCrop};
 pub use flip::{RandomHorizontalFlip, RandomVerticalFlip};
-use furnace_core::internal::{batches_of, ensure};
+use furnace_core::internal::context::batches_of;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{DType, Device, Ints, Tensor};
 
 /// An image's height and width.

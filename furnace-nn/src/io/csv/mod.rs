@@ -13,8 +13,8 @@ use std::path::Path;
 
 use furnace_core::Int;
 use furnace_core::Result;
-use furnace_core::internal::at_least;
-use furnace_core::internal::options;
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::arguments::options;
 
 pub use table::Table;
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use furnace_core::internal::{at_least, ensure};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
 use furnace_core::{Int, Tensor, Tree};
 
 use super::{Curve, Scaling, Schedule};

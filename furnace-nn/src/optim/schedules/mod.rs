@@ -5,7 +5,8 @@ mod steps;
 mod waves;
 
 pub use composed::{ChainedScheduler, LambdaLr, SequentialLr};
-use furnace_core::internal::{as_tensor, ensure, operand};
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers::{as_tensor, operand};
 use furnace_core::{DType, Tensor, Tree};
 use furnace_device::default_device;
 pub use steps::{ConstantLr, ExponentialLr, LinearLr, MultiStepLr, PolynomialLr, StepLr};

@@ -1,6 +1,7 @@
 //! Schedules that go one way: in steps, or along a line or a power.
 
-use furnace_core::internal::{at_least, ints, operand};
+use furnace_core::internal::arguments::{at_least, ints};
+use furnace_core::internal::numbers::operand;
 use furnace_core::{DType, Int, Ints, Tensor, Tree};
 
 use super::{Curve, Scaling, mix, ranged_setters, within};

@@ -2,7 +2,9 @@
 
 use std::f64::consts::PI;
 
-use furnace_core::internal::{at_least, ensure, operand};
+use furnace_core::internal::arguments::at_least;
+use furnace_core::internal::errors::ensure;
+use furnace_core::internal::numbers::operand;
 use furnace_core::{Int, Tensor, Tree};
 
 use super::{Curve, Scaling, mix, ranged_setters, within};
