@@ -124,6 +124,12 @@ fn checkpoints_keep_a_long_loop_small() {
         results.push(gradient);
     }
     assert!(results.iter().all(|gradient| *gradient == results[0]));
+
+    // Its carries alone would take 256 MB. The derivative of this step is 1 at 0, and 0 is its fixed point.
+    let options = ScanOptions::new().length(1_000_000).checkpointing(Checkpointing::SquareRoot);
+    let f = |x: &Tensor| scan_with(|c: &Tensor, ()| (c - c.pow(3), ()), x, &(), options.clone()).0.sum();
+    let (gradient, peak) = with_peak(|| grad(f, &zeros([64])));
+    assert!(gradient == ones([64]) && peak < 5, "{peak} MB");
 }
 
 /// The most memory that `f` takes beyond what is in use before it.

@@ -1,4 +1,6 @@
-//! An optimizer's step that runs out of memory changes nothing. The budget is the whole process's, so this is a binary of its own.
+//! Running out of memory: an optimizer's step changes nothing, and an endless loop ends.
+//!
+//! The budget is the whole process's, so this is a binary of its own.
 #![allow(unsafe_code, reason = "only an allocator can run out of memory on demand")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -90,21 +92,43 @@ fn check(name: &str, optimizer: impl Optimizer) {
     }
 }
 
+/// They share the budget, so they run in turn.
 #[test]
-fn a_step_is_whole_or_not_made() {
+fn running_out_of_memory() {
     with_default_device(&cpu(), || {
-        check("Sgd", Sgd::new(0.25).momentum(0.5).weight_decay(0.1));
-        check("Adam", Adam::new(0.25));
-        check("AMSGrad", Adam::new(0.25).amsgrad(true));
-        check("Adagrad", Adagrad::new(0.25).weight_decay(0.1));
-        check("RmsProp", RmsProp::new(0.25).weight_decay(0.1).momentum(0.5));
-        check("centered RmsProp", RmsProp::new(0.25).weight_decay(0.1).momentum(0.5).centered(true));
-        check("NAdam", NAdam::new(0.25).weight_decay(0.1));
-        check("RAdam", RAdam::new(0.25).weight_decay(0.1));
-        check("Adafactor", Adafactor::new(0.25).weight_decay(0.1));
-        check("SparseAdam", SparseAdam::new(0.25));
-        let new = || (model(DType::F16, 1.0)[..2].to_vec(), Lbfgs::new(1.0).max_iter(2));
-        let loss = |model: &Model| model.iter().map(|x| x.to(DType::F32).pow(4).mean()).sum();
-        assert_whole("Lbfgs", new, |model, lbfgs| drop(lbfgs.step(model, loss)));
+        a_step_is_whole_or_not_made();
+        reverse_mode_through_an_endless_loop_is_an_error();
     });
+}
+
+fn reverse_mode_through_an_endless_loop_is_an_error() {
+    // The first is a routine, and the second runs kernel by kernel.
+    for size in [2, 1000] {
+        let endless = |x: &Tensor| while_loop(|x| x.sum().gt(0), |x| x.sin().abs() + 1, x).sum();
+        let (gradient, x) = (|x: &Tensor| grad(endless, x), ones([size]));
+        let compiled = compile(gradient);
+        for way in [&gradient as &dyn Fn(&Tensor) -> Tensor, &|x| compiled.call(x)] {
+            memory::empty_cache();
+            BUDGET.store(20 << 20, Relaxed);
+            let outcome = catch(|| way(&x));
+            BUDGET.store(UNLIMITED, Relaxed);
+            assert_eq!(outcome.unwrap_err().kind(), ErrorKind::OutOfMemory);
+        }
+    }
+}
+
+fn a_step_is_whole_or_not_made() {
+    check("Sgd", Sgd::new(0.25).momentum(0.5).weight_decay(0.1));
+    check("Adam", Adam::new(0.25));
+    check("AMSGrad", Adam::new(0.25).amsgrad(true));
+    check("Adagrad", Adagrad::new(0.25).weight_decay(0.1));
+    check("RmsProp", RmsProp::new(0.25).weight_decay(0.1).momentum(0.5));
+    check("centered RmsProp", RmsProp::new(0.25).weight_decay(0.1).momentum(0.5).centered(true));
+    check("NAdam", NAdam::new(0.25).weight_decay(0.1));
+    check("RAdam", RAdam::new(0.25).weight_decay(0.1));
+    check("Adafactor", Adafactor::new(0.25).weight_decay(0.1));
+    check("SparseAdam", SparseAdam::new(0.25));
+    let new = || (model(DType::F16, 1.0)[..2].to_vec(), Lbfgs::new(1.0).max_iter(2));
+    let loss = |model: &Model| model.iter().map(|x| x.to(DType::F32).pow(4).mean()).sum();
+    assert_whole("Lbfgs", new, |model, lbfgs| drop(lbfgs.step(model, loss)));
 }

@@ -67,6 +67,17 @@ impl Device {
         self.backend().empty_cache().or_raise();
     }
 
+    /// The memory that this device's tensors use, that is kept for reuse, and the peak since [`empty_cache`](Self::empty_cache).
+    ///
+    /// ```
+    /// let device = furnace::cpu();
+    /// let _held = device.rand([1 << 20]);
+    /// assert!(device.memory_stats().used_bytes >= 4 << 20);
+    /// ```
+    pub fn memory_stats(&self) -> crate::memory::Stats {
+        self.backend().memory_stats()
+    }
+
     /// A pointer that only the handles of this device have.
     pub(crate) fn address(&self) -> *const () {
         std::ptr::from_ref(self.backend).cast()

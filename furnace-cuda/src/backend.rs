@@ -2,6 +2,7 @@
 
 use furnace_core::backend::{Backend, Call, Op, Outcome, Storage, Support};
 use furnace_core::internal::backends::{Collectives, Fuser, Kernel, Recorder, Recording, Runnable, run_on_host};
+use furnace_core::memory::Stats;
 use furnace_core::{DType, Device, Result};
 
 use crate::fused::Fused;
@@ -24,10 +25,6 @@ impl Cuda {
     pub fn new(ordinal: usize, host: Device) -> Result<Cuda> {
         Ok(Cuda { gpu: Gpu::open(ordinal)?, host })
     }
-
-    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        if bytes.is_empty() { Ok(()) } else { self.gpu.context.enter()?.upload(self.gpu.stream, address, bytes) }
-    }
 }
 
 impl Backend for Cuda {
@@ -37,7 +34,7 @@ impl Backend for Cuda {
 
     fn run(&self, call: &mut Call<'_>) -> Result<Outcome> {
         if uses_host(call.op()) {
-            run_on_host(call, self, self.host, &|output, bytes| self.write(self.address(output)?, bytes))?;
+            run_on_host(call, self, self.host, &|output, bytes| self.gpu.upload(self.address(output)?, bytes))?;
         } else {
             Queue::run(self.gpu, |queue| kernels::run(queue, call))?;
         }
@@ -54,7 +51,7 @@ impl Backend for Cuda {
 
     fn upload_slice(&self, bytes: &[u8]) -> Result<Storage> {
         let buffer = self.gpu.allocate(bytes.len())?;
-        self.write(buffer.address, bytes)?;
+        self.gpu.upload(buffer.address, bytes)?;
         Storage::foreign(buffer)
     }
 
@@ -72,7 +69,11 @@ impl Backend for Cuda {
     }
 
     fn empty_cache(&self) -> Result<()> {
-        self.gpu.empty_cache()
+        self.gpu.empty_cache().inspect(|()| self.gpu.allocator.reset_peak())
+    }
+
+    fn memory_stats(&self) -> Stats {
+        self.gpu.allocator.stats()
     }
 
     fn support(&self, op: &Op, _: DType) -> Support {
@@ -126,6 +127,10 @@ impl Recorder for Cuda {
 
     fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
         self.gpu.context.enter()?.copy(self.gpu.stream, to, from, bytes)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.gpu.faults.check(self.gpu.context.enter()?, self.gpu.stream)
     }
 
     fn record(&self, symbols: usize, launch: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Recording>> {

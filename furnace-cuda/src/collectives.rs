@@ -17,6 +17,8 @@ impl Collectives for Cuda {
     }
 
     fn connect(&self, id: &[u8], rank: usize, size: usize) -> Result<Box<dyn Communicator>> {
+        // NCCL allocates memory of its own. A rank cannot try again alone, so it makes room first.
+        self.gpu.empty_cache()?;
         let connection = Connection::new(self.gpu.context.enter()?, id, rank, size)?;
         Ok(Box::new(Link { gpu: self.gpu, connection: Mutex::new(connection) }))
     }

@@ -1,12 +1,14 @@
 //! Errors in the values of elements, such as an index out of range, which only a kernel can see.
 //!
 //! A trap would end all use of the device. So a kernel skips the element and leaves a note, which is read when the host next
-//! waits for the device anyway. Each thread has a note of its own, and *watches* it from such a launch until its next read.
-//! A thread that uses a tensor which another wrote since its last read also watches what that one watches.
-//! So the error follows the bad values, and spares threads that have nothing to do with them.
+//! waits for the device anyway. A *period* is a thread's work between two of its reads, and buffers are stamped with the period
+//! that wrote them. A period *watches* a note of its own once it launches such a kernel, and also whatever is watched by the periods
+//! whose buffers it uses. So the error follows the bad values, and spares threads that have nothing to do with them.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
 
 use furnace_core::{Error, ErrorKind, Result};
 
@@ -20,11 +22,11 @@ const NAME_WORDS: usize = 4;
 const NOTE_BYTES: usize = 8 * (3 + NAME_WORDS);
 /// In place of a size, this marks a division by zero.
 const DIVISION: i64 = -1;
-/// A set of seats is the bits of one word. Further threads share seats, and so may get each other's errors.
-const SEATS: usize = u64::BITS as usize;
+/// Notes are allocated and read this many at a time.
+const PAGE_NOTES: usize = 64;
 
-/// A *stamp* names a seat, and in its higher bits how often that has read its notes.
-pub(crate) const STAMP_BITS: u32 = 20;
+/// A *stamp* is the number of a period. What is left of a word holds a buffer's size, up to a terabyte.
+pub(crate) const STAMP_BITS: u32 = 24;
 
 arguments! {
     /// What a kernel needs to leave a note. The note's address is a run-time number in a graph, which any thread may launch.
@@ -39,109 +41,216 @@ impl Reporter {
     }
 }
 
-static TAKEN: AtomicU64 = AtomicU64::new(0);
-
-struct Seat(usize);
-
-impl Seat {
-    /// Seats are taken in turn, so that one is reused as late as possible.
-    fn take() -> Seat {
-        static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let next = || NEXT.fetch_add(1, Relaxed) % SEATS;
-        let is_won = |seat: &usize| TAKEN.fetch_or(1 << seat, Relaxed) >> seat & 1 == 0;
-        Seat(std::iter::repeat_with(next).take(SEATS).find(is_won).unwrap_or_else(next))
-    }
+struct Note {
+    address: u64,
+    /// Whether some thread has been given the error in it.
+    is_reported: AtomicBool,
 }
 
-impl Drop for Seat {
-    fn drop(&mut self) {
-        TAKEN.fetch_and(!(1 << self.0), Relaxed);
-    }
+/// The notes that one period watches.
+struct Watch {
+    notes: Vec<Arc<Note>>,
+    thread: Weak<()>,
 }
 
-/// The number of this thread's note.
-#[inline]
-fn seat() -> usize {
-    thread_local!(static SEAT: Seat = Seat::take());
-    // It fails only while the thread is ending.
-    SEAT.try_with(|seat| seat.0).unwrap_or(0)
+/// A thread's present period on one device.
+#[derive(Clone, Copy)]
+struct Period {
+    stamp: u64,
+    is_watching: bool,
+    own_note: Option<u64>,
+}
+
+#[derive(Default)]
+struct Thread {
+    /// By the devices' numbers.
+    periods: Vec<Option<Period>>,
+    alive: Arc<()>,
+}
+
+thread_local!(static THREAD: RefCell<Thread> = RefCell::default());
+
+#[derive(Default)]
+struct Registry {
+    /// In pages that follow each other. One that no watch holds is free, and blank.
+    notes: Vec<Arc<Note>>,
+    /// By stamp. That of a thread which has ended stays as long as it has an error that nobody was given.
+    watches: HashMap<u64, Watch>,
 }
 
 pub(crate) struct Faults {
-    notes: u64,
-    /// For each seat, the seats whose notes it watches.
-    watched: [AtomicU64; SEATS],
-    /// Each seat's present stamp.
-    stamps: [AtomicU64; SEATS],
-    /// For each seat, an error that another thread found in a note that it watches.
-    waiting: Mutex<[Option<Error>; SEATS]>,
+    number: usize,
+    next_stamp: AtomicU64,
+    /// The number of watches. Most launches need look no further.
+    watch_count: AtomicUsize,
+    registry: Mutex<Registry>,
+}
+
+impl Registry {
+    fn add_page(&mut self, current: Current, stream: Stream) -> Result<()> {
+        let page = current.allocate(PAGE_NOTES * NOTE_BYTES)?;
+        current.zero(stream, page, PAGE_NOTES * NOTE_BYTES)?;
+        let note = |address| Arc::new(Note { address, is_reported: AtomicBool::new(false) });
+        self.notes.extend((page..).step_by(NOTE_BYTES).take(PAGE_NOTES).map(note));
+        Ok(())
+    }
+
+    fn free_note(&mut self, current: Current, stream: Stream) -> Result<Arc<Note>> {
+        loop {
+            match self.notes.iter().find(|note| Arc::strong_count(note) == 1) {
+                Some(note) => return Ok(note.clone()),
+                None => self.add_page(current, stream)?,
+            }
+        }
+    }
+
+    /// Waits for the device, and gives the errors in all notes, by their addresses.
+    fn read(&self, current: Current, stream: Stream) -> Result<HashMap<u64, Error>> {
+        let mut errors = HashMap::new();
+        for page in self.notes.chunks(PAGE_NOTES) {
+            let mut contents = [[0; NOTE_BYTES]; PAGE_NOTES];
+            current.download(stream, contents.as_flattened_mut(), page[0].address)?;
+            let written = page.iter().zip(&contents).filter(|(_, content)| content[0] != 0);
+            errors.extend(written.map(|(note, content)| (note.address, error_of(content))));
+        }
+        Ok(errors)
+    }
 }
 
 impl Faults {
     pub(crate) fn new(current: Current, stream: Stream) -> Result<Faults> {
-        let notes = current.allocate(SEATS * NOTE_BYTES)?;
-        current.zero(stream, notes, SEATS * NOTE_BYTES)?;
+        static DEVICES: AtomicUsize = AtomicUsize::new(0);
+        let mut registry = Registry::default();
+        registry.add_page(current, stream)?;
         Ok(Faults {
-            notes,
-            stamps: std::array::from_fn(|seat| AtomicU64::new(seat as u64)),
-            watched: [const { AtomicU64::new(0) }; _],
-            waiting: Mutex::new([const { None }; _]),
+            number: DEVICES.fetch_add(1, Relaxed),
+            next_stamp: AtomicU64::new(0),
+            watch_count: AtomicUsize::new(0),
+            registry: Mutex::new(registry),
         })
     }
 
+    #[inline]
+    fn period(&self) -> Period {
+        let known = THREAD.try_with(|thread| thread.borrow().periods.get(self.number).copied().flatten());
+        known.ok().flatten().unwrap_or_else(|| self.begin_period())
+    }
+
+    #[cold]
+    fn begin_period(&self) -> Period {
+        let stamp = self.next_stamp.fetch_add(1, Relaxed) % (1 << STAMP_BITS);
+        let period = Period { stamp, is_watching: false, own_note: None };
+        self.set_period(period);
+        period
+    }
+
+    fn set_period(&self, period: Period) {
+        // It fails only while the thread is ending. Each launch then has a period of its own.
+        _ = THREAD.try_with(|thread| {
+            let periods = &mut thread.borrow_mut().periods;
+            periods.resize(periods.len().max(self.number + 1), None);
+            periods[self.number] = Some(period);
+        });
+    }
+
+    /// Adds to the notes that this thread watches.
+    fn watch(&self, registry: &mut Registry, notes: Vec<Arc<Note>>) {
+        if notes.is_empty() {
+            return;
+        }
+        let period = Period { is_watching: true, ..self.period() };
+        self.set_period(period);
+        let thread = THREAD.try_with(|thread| Arc::downgrade(&thread.borrow().alive)).unwrap_or_default();
+        let watch = registry.watches.entry(period.stamp).or_insert(Watch { notes: Vec::new(), thread });
+        for note in notes {
+            if !watch.notes.iter().any(|known| Arc::ptr_eq(known, &note)) {
+                watch.notes.push(note);
+            }
+        }
+        self.watch_count.store(registry.watches.len(), Relaxed);
+    }
+
     /// The address of this thread's note, for a launch that may write it.
-    pub(crate) fn watch_own(&self) -> u64 {
-        let seat = seat();
-        self.watched[seat].fetch_or(1 << seat, Relaxed);
-        self.notes + (seat * NOTE_BYTES) as u64
+    pub(crate) fn watch_own(&self, current: Current, stream: Stream) -> Result<u64> {
+        if let Some(address) = self.period().own_note {
+            return Ok(address);
+        }
+        let mut registry = lock(&self.registry);
+        let note = registry.free_note(current, stream)?;
+        let address = note.address;
+        self.watch(&mut registry, vec![note]);
+        self.set_period(Period { own_note: Some(address), ..self.period() });
+        Ok(address)
     }
 
     /// The stamp of a buffer that this thread writes now.
     #[inline]
     pub(crate) fn stamp(&self) -> u64 {
-        self.stamps[seat()].load(Relaxed)
+        self.period().stamp
     }
 
     /// Call this on using a buffer with that stamp.
     #[inline]
     pub(crate) fn watch_writer(&self, stamp: u64) {
-        let writer = stamp as usize % SEATS;
-        if self.stamps[writer].load(Relaxed) == stamp {
-            self.watch_as(writer);
-        }
-    }
-
-    #[inline]
-    fn watch_as(&self, writer: usize) {
-        let theirs = self.watched[writer].load(Relaxed);
-        if theirs != 0 && writer != seat() {
-            self.watched[seat()].fetch_or(theirs, Relaxed);
-        }
-    }
-
-    pub(crate) fn watch_all(&self) {
-        (0..SEATS).for_each(|writer| self.watch_as(writer));
-    }
-
-    /// Reads the notes that this thread watches, and stops watching them.
-    pub(crate) fn check(&self, current: Current, stream: Stream) -> Result<()> {
-        let (own, mut waiting) = (seat(), lock(&self.waiting));
-        let watched = self.watched[own].load(Relaxed);
-        if watched != 0 {
-            let mut notes = [[0; NOTE_BYTES]; SEATS];
-            current.download(stream, notes.as_flattened_mut(), self.notes)?;
-            for (seat, note) in
-                notes.iter().enumerate().filter(|&(seat, note)| watched >> seat & 1 == 1 && note[0] != 0)
-            {
-                current.zero(stream, self.notes + (seat * NOTE_BYTES) as u64, NOTE_BYTES)?;
-                let watchers =
-                    waiting.iter_mut().zip(&self.watched).filter(|(_, watched)| watched.load(Relaxed) >> seat & 1 == 1);
-                watchers.for_each(|(error, _)| *error = Some(error_of(note)));
+        let watches = self.watch_count.load(Relaxed);
+        if watches > 0 {
+            let period = self.period();
+            if stamp != period.stamp && watches > usize::from(period.is_watching) {
+                self.watch_as(stamp);
             }
-            self.watched[own].store(0, Relaxed);
         }
-        self.stamps[own].store((self.stamp() + SEATS as u64) % (1 << STAMP_BITS), Relaxed);
-        waiting[own].take().map_or(Ok(()), Err)
+    }
+
+    #[cold]
+    fn watch_as(&self, stamp: u64) {
+        let mut registry = lock(&self.registry);
+        let theirs = registry.watches.get(&stamp).map_or(Vec::new(), |watch| watch.notes.clone());
+        self.watch(&mut registry, theirs);
+    }
+
+    /// Watches every note whose error, if it has one, nobody has been given.
+    pub(crate) fn watch_all(&self) {
+        let mut registry = lock(&self.registry);
+        let is_open = |note: &&Arc<Note>| Arc::strong_count(note) > 1 && !note.is_reported.load(Relaxed);
+        let open = registry.notes.iter().filter(is_open).cloned().collect();
+        self.watch(&mut registry, open);
+    }
+
+    /// Reads the notes that this thread watches, and ends its period.
+    pub(crate) fn check(&self, current: Current, stream: Stream) -> Result<()> {
+        let period = self.period();
+        let outcome = if period.is_watching { self.settle(period.stamp, current, stream) } else { Ok(()) };
+        self.begin_period();
+        outcome
+    }
+
+    fn settle(&self, stamp: u64, current: Current, stream: Stream) -> Result<()> {
+        let mut registry = lock(&self.registry);
+        // A thread that ends after this line may have launched a kernel after the read.
+        let has_ended = |(&stamp, watch): (&u64, &Watch)| (watch.thread.strong_count() == 0).then_some(stamp);
+        let ended: Vec<u64> = registry.watches.iter().filter_map(has_ended).collect();
+        let errors = registry.read(current, stream)?;
+
+        let mut outcome = Ok(());
+        for note in registry.watches.remove(&stamp).into_iter().flat_map(|watch| watch.notes) {
+            if let Some(error) = errors.get(&note.address) {
+                note.is_reported.store(true, Relaxed);
+                outcome = outcome.and(Err(error.clone()));
+            }
+        }
+        let is_news = |note: &Arc<Note>| errors.contains_key(&note.address) && !note.is_reported.load(Relaxed);
+        for stamp in ended {
+            if registry.watches.get(&stamp).is_some_and(|watch| !watch.notes.iter().any(is_news)) {
+                registry.watches.remove(&stamp);
+            }
+        }
+        self.watch_count.store(registry.watches.len(), Relaxed);
+        let is_spent = |note: &&Arc<Note>| Arc::strong_count(note) == 1 && errors.contains_key(&note.address);
+        for note in registry.notes.iter().filter(is_spent) {
+            current.zero(stream, note.address, NOTE_BYTES)?;
+            note.is_reported.store(false, Relaxed);
+        }
+        outcome
     }
 }
 

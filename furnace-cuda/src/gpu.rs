@@ -11,6 +11,7 @@ use crate::driver::{Context, Stream, device_error};
 use crate::fault::Faults;
 use crate::launch::Modules;
 use crate::settings::Settings;
+use crate::upload::Uploader;
 
 pub(crate) struct Gpu {
     pub(crate) name: String,
@@ -21,6 +22,7 @@ pub(crate) struct Gpu {
     /// Where graphs are captured, one at a time, so that other threads can go on launching meanwhile.
     pub(crate) capture_stream: Mutex<Stream>,
     pub(crate) allocator: Allocator,
+    pub(crate) uploader: Uploader,
     pub(crate) modules: Modules,
     pub(crate) faults: Faults,
     /// Made by the first product, with its workspace.
@@ -39,6 +41,7 @@ impl Gpu {
             stream,
             capture_stream: Mutex::new(current.new_stream()?),
             allocator: Allocator::new(),
+            uploader: Uploader::new(current.new_stream()?),
             modules: Modules::default(),
             faults: Faults::new(current, stream)?,
             blas: Mutex::new(None),

@@ -6,10 +6,10 @@
 //! | `kernels` | For each family of primitives, the CUDA source and the Rust that packs its arguments. |
 //! | `fused` | The source of the kernels that `compile` asks for. |
 //! | `launch` | Argument structs, and the way from a kernel's source to a loaded function. |
-//! | `queue`, `gpu`, `allocator`, `fault`, `record` | One device: its stream, memory, deferred errors and graphs. |
+//! | `queue`, `gpu`, `allocator`, `upload`, `fault`, `record` | One device: its stream, memory, transfers, deferred errors and graphs. |
 //! | `driver` | Safe wrappers of the driver, NVRTC, cuBLAS and NCCL. All `unsafe` is here. |
 //!
-//! All work on a device goes to one stream, so a buffer can be reused as soon as the host has launched its last reader.
+//! All work on tensors goes to one stream, so a buffer can be reused as soon as the host has launched its last reader.
 
 mod allocator;
 mod backend;
@@ -23,6 +23,7 @@ mod launch;
 mod queue;
 mod record;
 mod settings;
+mod upload;
 mod view;
 
 pub use backend::Cuda;

@@ -52,7 +52,7 @@ impl Queue {
     pub(crate) fn reporting(&self, operation: &str, launch: impl FnOnce(Reporter) -> Result<()>) -> Result<()> {
         let note = match self.recording {
             Some(target) => Operand::stored_number(target.address_of_note()),
-            None => Operand::number(self.gpu.faults.watch_own()),
+            None => Operand::number(self.gpu.faults.watch_own(self.current, self.stream)?),
         };
         launch(Reporter::new(note, operation))
     }

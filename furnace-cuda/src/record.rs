@@ -74,6 +74,10 @@ pub(crate) struct Recorded {
 
 impl Recorded {
     pub(crate) fn new(gpu: &'static Gpu, symbols: usize, launch: &mut dyn FnMut() -> Result<()>) -> Result<Recorded> {
+        gpu.with_room(|| Recorded::capture(gpu, symbols, launch))
+    }
+
+    fn capture(gpu: &'static Gpu, symbols: usize, launch: &mut dyn FnMut() -> Result<()>) -> Result<Recorded> {
         struct Stop;
         impl Drop for Stop {
             fn drop(&mut self) {
@@ -96,11 +100,12 @@ impl Recording for Recorded {
         let (gpu, current) = (self.gpu, self.gpu.context.enter()?);
         if self.can_fault || !symbols.is_empty() {
             self.table.clear();
-            self.table.extend(if self.can_fault { gpu.faults.watch_own() } else { 0 }.to_le_bytes());
+            let note = if self.can_fault { gpu.faults.watch_own(current, gpu.stream)? } else { 0 };
+            self.table.extend(note.to_le_bytes());
             for &symbol in symbols {
                 self.table.extend(DType::ALL.iter().flat_map(|&dtype| bits_of(symbol, dtype).to_le_bytes()));
             }
-            current.upload(gpu.stream, self.symbols.address, &self.table)?;
+            gpu.upload(self.symbols.address, &self.table)?;
         }
         // Another thread's product may be several launches, which use the same workspace as the graph's products.
         let between_products = lock(&gpu.blas);

@@ -1,4 +1,4 @@
-//! Bad elements, a full device, and a machine that lacks something.
+//! Bad elements, and a machine that lacks something.
 
 use furnace::ErrorKind;
 use furnace::prelude::*;
@@ -47,48 +47,30 @@ fn an_error_follows_the_bad_values_and_spares_other_threads() {
 }
 
 #[test]
-fn a_full_device_frees_its_cache_before_it_gives_up() {
+fn hundreds_of_threads_get_only_their_own_errors() {
     alone(|| {
-        assert_eq!(catch(|| gpu().zeros([1usize << 50]) + 1).unwrap_err().kind(), ErrorKind::OutOfMemory);
-        let Some(stand_in) = stand_in() else { return };
-        let filled = |kilobytes: usize| gpu().rand([kilobytes * 256]);
-        stand_in.set_memory_limit(stand_in.live_bytes() + (100 << 10));
-        (60..90).step_by(8).for_each(|kilobytes| drop(filled(kilobytes)));
-        let held = filled(64);
-        let error = catch(|| filled(64)).unwrap_err();
-        assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("cuda:0"), "{error}");
-        drop(held);
-        assert!(filled(64).max().item() < 1.0);
-    });
-}
-
-#[test]
-fn nothing_leaks_wherever_memory_runs_out() {
-    alone(|| {
-        let Some(stand_in) = stand_in() else { return };
-        let work = || {
-            let (image, kernel) = (gpu().ones([2, 2, 30, 30]), gpu().ones([3, 2, 3, 3]));
-            let gradient =
-                compile(|(x, k): &(Tensor, Tensor)| grad(|k| x.conv2d(k, None).relu().sum(), k).argsort(0, true).sum());
-            let totals: Vec<Tensor> = (0..3).map(|_| gradient.call(&(&image, &kernel))).collect();
-            assert!(totals.iter().all(|total| total.item() == 54.0));
-        };
-        let at_rest = || {
-            gpu().empty_cache();
-            stand_in.live_bytes()
-        };
-        work();
-        let (before, allocations) = (at_rest(), stand_in.calls("cuMemAlloc_v2"));
-        work();
-        let mut failures = 0;
-        for successes in 0..stand_in.calls("cuMemAlloc_v2") - allocations {
-            assert_eq!(at_rest(), before);
-            stand_in.fail_allocations(successes, u64::MAX);
-            failures += catch(work).map_err(|error| assert_eq!(error.kind(), ErrorKind::OutOfMemory)).map_or(1, |()| 0);
-            stand_in.fail_allocations(0, 0);
+        const THREADS: i64 = 200;
+        let (x, all_launched) = (gpu().ones([3]), std::sync::Barrier::new(THREADS as usize));
+        let pick = |index: i64| x.index_select(0, &gpu().tensor([index]));
+        std::thread::scope(|scope| {
+            for number in 0..THREADS {
+                let (pick, all_launched) = (&pick, &all_launched);
+                scope.spawn(move || {
+                    let picked = pick(if number % 3 == 0 { 3 + number } else { 0 });
+                    all_launched.wait();
+                    match catch(|| picked.item()) {
+                        Ok(value) => assert!(number % 3 != 0 && value == 1.0),
+                        Err(error) => assert!(error.to_string().contains(&format!("index {} ", 3 + number)), "{error}"),
+                    }
+                });
+            }
+        });
+        // Nor does a thread inherit the error that one before it never read.
+        std::thread::scope(|scope| drop(scope.spawn(|| pick(9)).join()));
+        for _ in 0..THREADS {
+            std::thread::scope(|scope| scope.spawn(|| assert_eq!(pick(1).item(), 1.0)).join().unwrap());
         }
-        assert!(failures > 5 && at_rest() == before);
-        work();
+        assert!(catch(|| gpu().synchronize()).is_err() && catch(|| gpu().synchronize()).is_ok());
     });
 }
 

@@ -24,7 +24,7 @@ fn new_state() -> State {
 }
 
 #[test]
-fn a_training_step_is_one_graph_launch_and_follows_the_cpu() {
+fn a_training_step_is_a_graph_launch_on_each_side_of_its_check_and_follows_the_cpu() {
     alone(|| {
         let (mut on_cpu, mut on_gpu) = (new_state().to(cpu()), new_state().to(gpu()));
         let data = (cpu().randint(0..11, [12, 6]), cpu().randint(0..5, [12, 6]));
@@ -41,12 +41,59 @@ fn a_training_step_is_one_graph_launch_and_follows_the_cpu() {
             };
             let before = calls();
             losses.push(step.call(&mut on_gpu, &uploaded.map_tensors(|x| x.i(batch))));
-            if let ([Some(graphs), kernels, products, waits], 4..) = (before, batch) {
-                assert_eq!(calls(), [Some(graphs + 1), kernels, products, waits]);
+            if let ([Some(graphs), kernels, products, Some(waits)], 4..) = (before, batch) {
+                assert_eq!(calls(), [Some(graphs + 2), kernels, products, Some(waits + 1)]);
             }
         }
         assert_matches("losses", &losses, &expected, 1e-10);
         assert_matches("weights", &[on_gpu.0.2.weight], &[on_cpu.0.2.weight], 1e-10);
+    });
+}
+
+#[test]
+fn a_step_without_indices_is_one_graph_launch_and_never_waits() {
+    alone(|| {
+        let Some(driver) = stand_in() else { return };
+        let step = compile_mut(|(layer, adam): &mut (nn::Linear, optim::Adam), x: &Tensor| {
+            let gradients = grad(|layer| layer.forward(x).tanh().square().mean(), layer);
+            adam.step(layer, &gradients);
+        });
+        let (mut state, x) = ((nn::Linear::new(8, 8), optim::Adam::new(0.1)).to(gpu()), gpu().randn([4, 8]));
+        (0..4).for_each(|_| step.call(&mut state, &x));
+        let calls = || ["cuGraphLaunch", "cuLaunchKernel", "cuStreamSynchronize"].map(|name| driver.calls(name));
+        let [graphs, kernels, waits] = calls();
+        step.call(&mut state, &x);
+        assert_eq!(calls(), [graphs + 1, kernels, waits]);
+    });
+}
+
+#[test]
+fn a_bad_index_leaves_the_state_of_a_step_as_it_was() {
+    alone(|| {
+        let (mut state, mut undisturbed) = (new_state().to(gpu()), new_state().to(gpu()));
+        let (step, good) = (compile_mut(train), (gpu().tensor([1, 2, 10]), gpu().tensor([0, 4, 2])));
+        // The later rounds fail inside a graph.
+        for _ in 0..5 {
+            for bad in [(gpu().tensor([1, 11, 10]), good.1.clone()), (good.0.clone(), gpu().tensor([0, 5, 2]))] {
+                assert_eq!(catch(|| step.call(&mut state, &bad)).unwrap_err().kind(), furnace::ErrorKind::Index);
+            }
+            assert_matches("loss", &[step.call(&mut state, &good)], &[train(&mut undisturbed, &good)], 1e-10);
+        }
+        assert_matches("weights", &[state.0.0.weight], &[undisturbed.0.0.weight], 1e-10);
+
+        let write = compile_mut(|cache: &mut Tensor, (first, second): &(Tensor, Tensor)| {
+            cache.set(first, cache.sum() + 1);
+            cache.set(second, cache.sum());
+        });
+        let (mut cache, mut expected) = (gpu().zeros([8]), gpu().zeros([8]));
+        for position in 0..4 {
+            let at = |second: i64| (gpu().tensor(position), gpu().tensor(second));
+            write.call(&mut cache, &at(7));
+            expected.set(position, expected.sum() + 1);
+            expected.set(7, expected.sum());
+            assert!(catch(|| write.call(&mut cache, &at(8))).is_err());
+            assert_eq!(cache, expected);
+        }
     });
 }
 

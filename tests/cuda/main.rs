@@ -10,5 +10,6 @@ mod kernels;
 mod large;
 mod launches;
 #[allow(dead_code, reason = "the launch benchmark uses the rest")]
+mod memory;
 mod stand_in;
 mod support;

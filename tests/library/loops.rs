@@ -331,3 +331,18 @@ fn stacked_layers_keep_their_own_buffers() {
     assert_eq!(scan(apply, &tensor(5.0), &layers).0, tensor(30.0));
     assert_eq!(layers.1.get(), tensor([5.0, 10.0]));
 }
+
+#[test]
+fn vmap_in_chunks_gives_what_vmap_does() {
+    let (w, xs) = (randn([3, 3]).to(DType::F64), randn([7, 3]).to(DType::F64));
+    let layer = |w: &Tensor, x: &Tensor| (w.matmul(x).tanh(), x.argmax_dim(0));
+    let expected = (xs.matmul(&w.t()).tanh(), xs.argmax_dim(1));
+    let by_w = (1.0 - expected.0.square()).t().matmul(&xs);
+    for chunk in [1, 3, 7, 100] {
+        let map = |w: &Tensor| vmap_with(|x| layer(w, x), &xs, VmapOptions::new().chunk_size(chunk));
+        for (values, places) in [map(&w), compile(map).call(&w)] {
+            assert!(values.allclose(&expected.0) && places == expected.1, "chunks of {chunk}");
+        }
+        assert!(grad(|w| map(w).0.sum(), &w).allclose(&by_w), "chunks of {chunk}");
+    }
+}

@@ -120,3 +120,16 @@ fn casts_and_new_variables_keep_a_tie_and_make_none() {
     let separate = (values.clone(), values).requires_grad();
     assert!(!is_tied(&separate) && !is_tied(&separate.cast_floats(DType::F32)));
 }
+
+#[test]
+fn ties_survive_a_gradient_or_a_clip_that_is_compiled() {
+    let weight = tensor(1.0).requires_grad();
+    let mut tied = [weight.clone(), weight];
+    let gradient = compile(|tied: &[Tensor; 2]| grad(|[a, b]| a * 3 + b, tied));
+    let mut gradients = gradient.call(&tied).detach();
+    let clip = compile_mut(|gradients: &mut [Tensor; 2], (): &()| furnace::optim::clip_grad_norm(gradients, 100.0));
+    assert_eq!(clip.call(&mut gradients, &()).item(), 4.0);
+    furnace::optim::Sgd::new(0.5).step(&mut tied, &gradients);
+    assert_eq!(tied, [tensor(-1.0), tensor(-1.0)]);
+    assert_eq!((gradient.stats().eager_calls, clip.stats().eager_calls), (1, 1));
+}

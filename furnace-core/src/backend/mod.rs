@@ -69,6 +69,11 @@ pub trait Backend: Send + Sync + 'static {
         Ok(())
     }
 
+    /// How much memory its tensors take. The default is right for a backend that works in host memory.
+    fn memory_stats(&self) -> crate::memory::Stats {
+        crate::memory::stats()
+    }
+
     /// How it would run a primitive whose first output has this dtype. It is asked before any output is allocated, and lets
     /// `compile` fuse the definition of a primitive that has no kernel.
     #[doc(hidden)]

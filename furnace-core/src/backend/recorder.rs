@@ -14,6 +14,9 @@ pub trait Recorder: Send + Sync {
     /// Queues a copy between two addresses.
     fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()>;
 
+    /// Reports a bad index or divisor in what this thread has queued. It waits only if there may be one.
+    fn check(&self) -> Result<()>;
+
     /// Records the calls that `launch` makes on this thread, and runs none. They may name this many [`Input::Symbol`]s.
     fn record(&self, symbols: usize, launch: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Recording>>;
 }

@@ -131,7 +131,8 @@ impl Replay<'_> {
         self.read_numbers(arguments);
         let begun = crate::catch(|| {
             self.fill_slots(arguments)?;
-            self.run_segments(&segments[..safe], safe_histories)
+            self.run_segments(&segments[..safe], safe_histories)?;
+            self.plan.late_reporters.iter().try_for_each(|recorder| recorder.check())
         });
         if let Err(error) = begun.flatten() {
             self.roll_back(arguments);

@@ -190,12 +190,7 @@ impl Graph {
 
     /// Whether a node can fail on the values that it gets.
     pub(crate) fn can_fail(&self, node: &Node) -> bool {
-        // A device with a queue reports a bad index or divisor only after the call.
-        let reports_at_once = || self.buffers[node.outputs[0].buffer].device.backend().recorder().is_none();
         match &node.work {
-            Work::Primitive(op) if matches!(**op, Op::Map(_) | Op::Gather(_) | Op::Scatter(_)) => {
-                op.can_fail() && reports_at_once()
-            }
             Work::Primitive(op) => op.can_fail(),
             Work::Fused(_) => false,
             Work::Host(work) => work.effects != Effects::None,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::graph::{BufferId, Graph, Node, Source, Value, Work};
 use crate::Device;
 use crate::backend::Storage;
+use crate::backend::recorder::Recorder;
 
 /// Where a slot's memory comes from.
 pub(super) enum SlotKind {
@@ -30,6 +31,8 @@ pub(super) struct Plan {
     pub(super) point_of_no_return: usize,
     /// The earlier nodes that write a small part of the state in place. They first save what is there, in case of a failure.
     pub(super) undoable: Vec<usize>,
+    /// The devices that must be asked for their errors at the point of no return, since they work through a queue.
+    pub(super) late_reporters: Vec<&'static dyn Recorder>,
 }
 
 /// A run of buffers of which each takes over the one before.
@@ -50,6 +53,7 @@ pub(super) fn plan(graph: &mut Graph) -> Plan {
         slot_of: vec![usize::MAX; graph.buffers.len()],
         point_of_no_return: last_failure.map_or(0, |last| last + 1),
         undoable: Vec::new(),
+        late_reporters: last_failure.map_or(Vec::new(), |_| late_reporters(graph)),
     };
     let last_uses = last_uses(graph);
     let chains = link_chains(graph, &last_uses, &mut plan);
@@ -63,6 +67,16 @@ pub(super) fn plan(graph: &mut Graph) -> Plan {
     }
     assign_outputs(graph, &chains, &mut plan);
     plan
+}
+
+fn late_reporters(graph: &Graph) -> Vec<&'static dyn Recorder> {
+    let mut devices = Vec::new();
+    for buffer in &graph.buffers {
+        if !devices.contains(&buffer.device) {
+            devices.push(buffer.device);
+        }
+    }
+    devices.iter().filter_map(|device| device.backend().recorder()).collect()
 }
 
 fn last_uses(graph: &Graph) -> Vec<Option<usize>> {

@@ -57,13 +57,16 @@ fn recording_device(graph: &Graph, node: &Node) -> Option<Device> {
 
 /// Cuts the graph wherever the device changes or the host steps in, and at the point of no return.
 pub(super) fn segments(graph: &Graph, plan: &Plan) -> Vec<Segment> {
-    let (safe, overwriting) = graph.nodes.split_at(plan.point_of_no_return);
-    let runs = [safe, overwriting]
-        .into_iter()
-        .flat_map(|nodes| nodes.chunk_by(|a, b| recording_device(graph, a) == recording_device(graph, b)));
+    // The host saves what an undoable update overwrites.
+    let device_at = |position: usize| {
+        recording_device(graph, &graph.nodes[position]).filter(|_| plan.undoable.binary_search(&position).is_err())
+    };
+    let devices: Vec<Option<Device>> = (0..graph.nodes.len()).map(device_at).collect();
+    let (safe, overwriting) = devices.split_at(plan.point_of_no_return);
+    let runs = [safe, overwriting].into_iter().flat_map(|devices| devices.chunk_by(|a, b| a == b));
     let mut end = 0;
-    runs.map(|nodes| {
-        let device = recording_device(graph, &nodes[0]).filter(|_| nodes.len() > 1);
+    runs.map(|run| {
+        let (nodes, device) = (&graph.nodes[end..end + run.len()], run[0].filter(|_| run.len() > 1));
         end += nodes.len();
         Segment { nodes: end - nodes.len()..end, device, uses: device.map_or(Vec::new(), |_| uses(graph, plan, nodes)) }
     })

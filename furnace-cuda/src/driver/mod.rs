@@ -9,6 +9,7 @@ pub(crate) mod graph;
 mod libraries;
 pub(crate) mod nccl;
 pub(crate) mod nvrtc;
+pub(crate) mod pinned;
 
 use std::ffi::{CStr, c_void};
 use std::ptr::{self, null_mut};
@@ -199,11 +200,6 @@ impl Current {
 
     pub(crate) fn copy(self, stream: Stream, to: u64, from: u64, bytes: usize) -> Result<()> {
         call!(cuMemcpyDtoDAsync_v2(to, from, bytes, stream.0))
-    }
-
-    /// The driver has read pageable memory, which all of ours is, by the time that it returns.
-    pub(crate) fn upload(self, stream: Stream, to: u64, from: &[u8]) -> Result<()> {
-        call!(cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream.0))
     }
 
     /// Waits for the copy, which must not outlive `to`.

@@ -49,7 +49,7 @@ impl Gpu {
             None => {
                 let image = nvrtc::compile(&source, architecture, as_ptx)?;
                 cache.inspect(|cache| cache.write(&key, &image));
-                current.load(&image, &name)?
+                self.with_room(|| current.load(&image, &name))?
             }
         };
         Ok(*slot.insert(function))

@@ -45,6 +45,7 @@ extern "C" fn cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle
         require!(flags <= AUTO_FREE_ON_LAUNCH, InvalidValue, "the flags {flags} are unsupported");
         let graph = driver.graphs.get(graph)?.clone();
         belongs("graph", graph.device, device)?;
+        driver.need_room(device)?;
         answer(executable, driver.executables.add(graph))
     })
 }

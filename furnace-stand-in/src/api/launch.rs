@@ -58,6 +58,7 @@ unsafe extern "C" fn cuModuleLoadData(handle: Out<Handle>, image: *const u8) -> 
         let module = Arc::new(unsafe { read_module(image) }?);
         let (mut driver, device) = in_context()?;
         driver.refuse_while_capturing("loading a module")?;
+        driver.need_room(device)?;
         let functions = module.kernels.iter().enumerate().map(|(kernel, Kernel { static_shared, .. })| {
             let most_dynamic_shared = MOST_SHARED - static_shared;
             driver.functions.add(Function { device, module: module.clone(), kernel, most_dynamic_shared })

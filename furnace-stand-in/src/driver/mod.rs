@@ -195,6 +195,11 @@ impl Driver {
         self.memory_limit.saturating_sub(self.devices[device].bytes)
     }
 
+    /// Modules and graphs take device memory too, though it is not counted.
+    pub fn need_room(&self, device: usize) -> Result {
+        if self.free_bytes(device) == 0 { Err(Error::quiet(Code::OutOfMemory)) } else { Ok(()) }
+    }
+
     pub fn allocate(&mut self, device: usize, size: usize) -> Result<u64> {
         require!(size > 0, InvalidValue, "cannot allocate no bytes");
         let fits = size as u64 <= self.free_bytes(device);
