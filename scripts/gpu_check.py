@@ -4,9 +4,9 @@
 This is `run.py` in the folder that `scripts/pack-gpu-check` makes. Run it with the Python that has PyTorch, whose wheels
 also supply NVRTC and cuBLAS if no CUDA toolkit does.
 
-The tests (cuda, conformance, pitfalls) run side by side. Then the matrix and the workloads are timed, one process at a
-time, for one round. A part that fails or runs out of time fails the whole, but the others still run and what it had
-measured is kept. OUTPUT gets summary.md with the tables, workloads.svg, and a log for each of the five.
+The tests (cuda, conformance, library) run side by side. Then the work at scale, the workloads and the matrix are timed, one
+process at a time, for one round. A part that fails or runs out of time fails the whole, but the others still run and what it had
+measured is kept. OUTPUT gets summary.md with the tables, workloads.svg, and a log for each of the six.
 """
 
 import argparse
@@ -25,16 +25,20 @@ import compare
 import present
 
 HERE = Path(__file__).resolve().parent
-TESTS = ["cuda", "conformance", "pitfalls"]
-# Each stage's share of the time. What one leaves goes to those after it, so the slowest to warm up comes last.
-TEST_SHARE = 40
+TESTS = ["cuda", "conformance", "library"]
+LIBRARY_TESTS = ["pitfalls::", "compiled::", "numbers::", "masking::", "loops::", "windows::"]
+# Each stage's share of the time, the most important first. What one leaves goes to those after it.
+TEST_SHARE = 26
 TIMING_SHARES = {
-    ("matrix", "furnace"): 6,
-    ("matrix", "pytorch"): 6,
-    ("workloads", "furnace"): 14,
-    ("workloads", "pytorch"): 7,
-    ("workloads", "cuda-graph"): 7,
-    ("workloads", "torch.compile"): 20,
+    ("at_scale", "furnace"): 12,
+    ("at_scale", "pytorch"): 8,
+    ("at_scale", "torch.compile"): 24,
+    ("workloads", "furnace"): 7,
+    ("workloads", "pytorch"): 4,
+    ("workloads", "cuda-graph"): 4,
+    ("workloads", "torch.compile"): 9,
+    ("matrix", "furnace"): 3,
+    ("matrix", "pytorch"): 3,
 }
 
 
@@ -96,7 +100,7 @@ def test_parts(payload: Path, stride: int) -> list[Part]:
         Part("cuda", "cuda", [payload / "cuda", "--nocapture"]),
         *conformance_parts(payload, "own-cases", 1),
         *conformance_parts(payload, "more-cases", stride),
-        Part("pitfalls", "pitfalls", [payload / "library", "pitfalls::", "--nocapture"]),
+        Part("library", "library", [payload / "library", *LIBRARY_TESTS, "--nocapture"]),
     ]
 
 
@@ -152,7 +156,7 @@ def summary(description: str, parts: list[Part], tables: dict[str, object]) -> s
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("output", type=Path, metavar="OUTPUT", help="a new or empty folder")
-    everything = [*TESTS, *compare.PEERS]
+    everything = [*TESTS, *dict.fromkeys(suite for suite, _ in TIMING_SHARES)]
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     parser.add_argument("--seconds", type=int, default=570, help="the limit for the whole (default: 570)")
     parser.add_argument("--stride", type=int, default=16, help="run every Nth of the extra cases (default: 16)")

@@ -63,6 +63,10 @@ mod differentiation_page {}
 mod compile_page {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/loops.md")]
+mod loops_page {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/profiling.md")]
 mod profiling_page {}
 
