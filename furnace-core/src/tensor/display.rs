@@ -21,7 +21,7 @@ impl fmt::Display for Tensor {
         let values = self.base().dense();
         let mut text = PREFIX.to_owned();
         let mut suffixes = Vec::new();
-        let absent = self.peek().is_none();
+        let absent = values.peek().is_none();
         if values.numel() == 0 || absent {
             text.push_str(if absent { "<no values>" } else { "[]" });
             if values.ndim() != 1 || absent {

@@ -3,6 +3,7 @@
 mod band;
 mod householder;
 mod spectral;
+mod tiny;
 mod triangular;
 
 use furnace_core::backend::{Call, Solve, Structure};
@@ -21,8 +22,7 @@ pub(crate) fn solve(op: &Solve, call: &mut Call) -> Result<()> {
         let b = Operand::<T>::new(call.tensor(1))?;
         for_each_matrix(call, 1, &|matrix, [x, ..]| {
             let (a, n) = (matrix.a, matrix.a.rows());
-            let mut x = MatMut::new(x, n, b.shape[b.shape.len() - 1]);
-            copy(x.reborrow(), b.matrix(matrix.index));
+            let (mut x, b) = (MatMut::new(x, n, b.shape[b.shape.len() - 1]), b.matrix(matrix.index));
             let check = |pivots: Mat<T>| match (op.caller, (0..n).find(|&k| pivots.at(k, k).is_zero())) {
                 (Some(caller), Some(k)) => Err(matrix.error(caller, format_args!("is singular: pivot {k} is zero"))),
                 _ => Ok(()),
@@ -31,13 +31,12 @@ pub(crate) fn solve(op: &Solve, call: &mut Call) -> Result<()> {
                 if !unit {
                     check(a)?;
                 }
+                copy(x.reborrow(), b);
                 triangular::solve(a, Triangle { upper, unit_diagonal: unit }, x);
+                Ok(())
             } else {
-                let (factors, pivots) = factorize(a)?;
-                check(Mat::new(&factors, n, n))?;
-                triangular::lu_solve(Mat::new(&factors, n, n), &pivots, x);
+                with_lu(a, Some((x, b)), |factors, _| check(factors))?
             }
-            Ok(())
         })
     }
     with_real!(call.tensor(0).dtype(), run(call, op))
@@ -46,24 +45,28 @@ pub(crate) fn solve(op: &Solve, call: &mut Call) -> Result<()> {
 pub(crate) fn det(call: &mut Call) -> Result<()> {
     fn run<T: Real>(call: &mut Call) -> Result<()> {
         for_each_matrix::<T>(call, 3, &|matrix, outputs| {
-            let n = matrix.a.rows();
-            let (factors, pivots) = factorize(matrix.a)?;
-            let (mut det, mut sign, mut log) = (1.0, 1.0, 0.0);
-            for (k, &swapped_with) in pivots.iter().enumerate() {
-                let pivot = factors[k * n + k].widen() * if swapped_with == k { 1.0 } else { -1.0 };
-                (det, sign, log) = (det * pivot, sign * pivot.signum(), log + pivot.abs().ln());
-            }
-            if log == f64::NEG_INFINITY {
-                (det, sign) = (0.0, 0.0);
-            } else if !det.is_normal() {
-                // The running product may have left the range of floats on its way to a result inside it.
-                det = sign * log.exp();
-            }
+            let [det, sign, log] = with_lu(matrix.a, None, determinant)?;
             outputs.into_iter().zip([det, sign, log]).for_each(|(output, value)| output[0] = T::of(value));
             Ok(())
         })
     }
     with_real!(call.tensor(0).dtype(), run(call))
+}
+
+/// The determinant, its sign and the logarithm of its size, from LU factors.
+fn determinant<T: Real>(factors: Mat<T>, pivots: &[usize]) -> [f64; 3] {
+    let (mut det, mut sign, mut log) = (1.0, 1.0, 0.0);
+    for (k, &swapped_with) in pivots.iter().enumerate() {
+        let pivot = factors.at(k, k).widen() * if swapped_with == k { 1.0 } else { -1.0 };
+        (det, sign, log) = (det * pivot, sign * pivot.signum(), log + pivot.abs().ln());
+    }
+    if log == f64::NEG_INFINITY {
+        (det, sign) = (0.0, 0.0);
+    } else if !det.is_normal() {
+        // The running product may have left the range of floats on its way to a result inside it.
+        det = sign * log.exp();
+    }
+    [det, sign, log]
 }
 
 pub(crate) fn cholesky(lenient: bool, call: &mut Call) -> Result<()> {
@@ -176,14 +179,39 @@ fn split<T>(mut slices: [&mut [T]; 3], sizes: [usize; 3]) -> impl Iterator<Item 
     })
 }
 
-/// The LU factors of `a`, and their pivots.
-fn factorize<T: Real>(a: Mat<T>) -> Result<(Temp<T>, Temp<usize>)> {
+/// A place for the solution `x` of `a x = b`, and that `b`.
+type System<'a, T> = (MatMut<'a, T>, Mat<'a, T>);
+
+/// Factorises `a`, solves a system if there is one, and gives what `read` makes of the LU factors and their pivots.
+fn with_lu<T: Real, R>(a: Mat<T>, system: Option<System<T>>, read: impl FnOnce(Mat<T>, &[usize]) -> R) -> Result<R> {
     let n = a.rows();
+    match n {
+        2 => return Ok(with_tiny_lu::<T, R, 2>(a, system, read)),
+        3 => return Ok(with_tiny_lu::<T, R, 3>(a, system, read)),
+        4 => return Ok(with_tiny_lu::<T, R, 4>(a, system, read)),
+        _ => {}
+    }
     let (mut factors, mut pivots) = (Temp::new(n * n)?, Temp::new(n)?);
     let mut matrix = MatMut::new(&mut factors, n, n);
     copy(matrix.reborrow(), a);
     triangular::lu(&mut matrix, &mut pivots);
-    Ok((factors, pivots))
+    if let Some((mut x, b)) = system {
+        copy(x.reborrow(), b);
+        triangular::lu_solve(matrix.view(), &pivots, x);
+    }
+    Ok(read(matrix.view(), &pivots))
+}
+
+fn with_tiny_lu<T: Real, R, const N: usize>(
+    a: Mat<T>,
+    system: Option<System<T>>,
+    read: impl FnOnce(Mat<T>, &[usize]) -> R,
+) -> R {
+    let lu = tiny::Lu::<T, N>::of(a);
+    if let Some((x, b)) = system {
+        lu.solve(x, b);
+    }
+    read(Mat::new(lu.factors.as_flattened(), N, N), &lu.pivots)
 }
 
 /// Writes ones on the diagonal of a matrix of zeros, at the start of `buffer`.

@@ -1,5 +1,6 @@
 //! Matrix products: the `Matmul` primitive, and the building block of convolution, attention and the factorisations.
 
+mod few_rows;
 mod gemm;
 mod integer;
 mod panels;
@@ -81,7 +82,7 @@ pub(crate) fn matmul(call: &mut Call) -> Result<()> {
 }
 
 fn float<T: Real>(out: MatMut<T>, a: Mat<T>, b: Mat<T>) -> Result<()> {
-    multiply(out, a, b, Update::Set);
+    if few_rows::suits(a, b) { few_rows::multiply(out, a, b) } else { multiply(out, a, b, Update::Set) }
     Ok(())
 }
 
