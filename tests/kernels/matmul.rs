@@ -25,7 +25,10 @@ fn both_orders(array: &Array, dtype: DType) -> [Tensor; 2] {
 #[test]
 fn products_that_span_blocks_and_threads_are_right() {
     let mut cases = Cases(2);
-    for [m, k, n] in [[128, 33, 150], [13, 1024, 300], [5, 400, 530], [1, 700, 390], [390, 700, 1], [1, 5000, 1]] {
+    let few_rows = [[2, 64, 1], [3, 5000, 7], [4, 65, 66], [5, 400, 530], [6, 79, 13]];
+    for [m, k, n] in
+        [[128, 33, 150], [13, 1024, 300], [1, 700, 390], [390, 700, 1], [1, 5000, 1]].into_iter().chain(few_rows)
+    {
         let (a, b) = (cases.floats(&[m, k]), cases.floats(&[k, n]));
         let expected = a.times(&b);
         for dtype in [DType::F32, DType::F64] {

@@ -46,7 +46,8 @@ impl<T: Real, const N: usize> Lu<T, N> {
                 values[row] = (0..row).fold(values[row], |rest, other| rest - self.factors[row][other] * values[other]);
             }
             for row in (0..N).rev() {
-                let rest = (row + 1..N).fold(values[row], |rest, other| rest - self.factors[row][other] * values[other]);
+                let rest =
+                    (row + 1..N).fold(values[row], |rest, other| rest - self.factors[row][other] * values[other]);
                 values[row] = rest / self.factors[row][row];
             }
             (0..N).for_each(|row| x.row(row)[col] = values[row]);

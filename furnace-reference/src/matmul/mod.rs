@@ -82,7 +82,11 @@ pub(crate) fn matmul(call: &mut Call) -> Result<()> {
 }
 
 fn float<T: Real>(out: MatMut<T>, a: Mat<T>, b: Mat<T>) -> Result<()> {
-    if few_rows::suits(a, b) { few_rows::multiply(out, a, b) } else { multiply(out, a, b, Update::Set) }
+    if few_rows::suits(a, b) {
+        few_rows::multiply(out, a, b)
+    } else {
+        multiply(out, a, b, Update::Set)
+    }
     Ok(())
 }
 
