@@ -34,6 +34,11 @@
 //! It refuses tensor cores, `redux`, `match` and other special-purpose instructions, recursion, indirect calls, module
 //! variables that are written or hold pointers, and captures across streams.
 //!
+//! # What it counts
+//!
+//! On request, for each launch: the sectors of global memory read and written, the widths of the accesses, bank conflicts in
+//! shared memory, and the blocks, registers and shared memory that decide occupancy.
+//!
 //! # Settings
 //!
 //! | Variable | Default | Meaning |
@@ -56,6 +61,7 @@ mod machine;
 mod memory;
 mod number;
 mod ptx;
+mod traffic;
 
 pub use api::control;
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::address::Space;
 use crate::error::{Result, fail, require};
 use crate::machine::History;
+use crate::traffic::Meter;
 
 /// What the host reads from a byte that nothing wrote. It makes every float a NaN.
 const POISON: u8 = 0xff;
@@ -57,6 +58,8 @@ struct Allocation {
 #[derive(Default)]
 pub(crate) struct Memory {
     allocations: Vec<Option<Box<Allocation>>>,
+    /// That of the running work, if traffic is being counted.
+    pub meter: Option<Meter>,
 }
 
 impl Memory {
@@ -96,18 +99,27 @@ impl Memory {
         Ok((&mut allocation.region, span))
     }
 
+    fn count(&mut self, address: u64, size: usize, writes: bool) {
+        if let Some(meter) = &mut self.meter {
+            meter.operand(address, size, writes);
+        }
+    }
+
     pub fn read(&mut self, device: usize, address: u64, size: usize) -> Result<&[u8]> {
+        self.count(address, size, false);
         let (region, span) = self.find(Some(device), address, size)?;
         region.read(span)
     }
 
     pub fn write(&mut self, device: usize, address: u64, size: usize) -> Result<&mut [u8]> {
+        self.count(address, size, true);
         let (region, span) = self.find(Some(device), address, size)?;
         Ok(region.write(span))
     }
 
     /// Reads bytes whether or not they were written, as a copy to the host may.
     pub fn download(&mut self, address: u64, size: usize) -> Result<Vec<u8>> {
+        self.count(address, size, false);
         let (region, span) = self.find(None, address, size)?;
         let pairs = region.bytes[span.clone()].iter().zip(&region.written[span]);
         Ok(pairs.map(|(&byte, &written)| if written { byte } else { POISON }).collect())
@@ -115,6 +127,8 @@ impl Memory {
 
     /// Copies bytes together with the record of which were written.
     pub fn copy(&mut self, to: u64, from: u64, size: usize) -> Result {
+        self.count(from, size, false);
+        self.count(to, size, true);
         let (region, span) = self.find(None, from, size)?;
         let (bytes, written) = (region.bytes[span.clone()].to_vec(), region.written[span].to_vec());
         let (region, span) = self.find(None, to, size)?;

@@ -1,7 +1,7 @@
 //! The controls of the stand-in driver, which a real one lacks.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CString, c_char, c_int, c_void};
 
 pub struct StandIn(libloading::Library);
 
@@ -31,6 +31,24 @@ impl StandIn {
     pub fn kernels_run(&self) -> u64 {
         // SAFETY: that is its type.
         unsafe { self.control::<extern "C" fn() -> u64>("kernels_run")() }
+    }
+
+    /// The counts of each piece of work that is waited for during `f`, as `furnace-stand-in` names them.
+    pub fn traffic(&self, f: impl FnOnce()) -> Vec<serde_json::Value> {
+        type Receive = extern "C" fn(*mut c_void, *const u8, usize);
+        extern "C" fn receive(json: *mut c_void, text: *const u8, length: usize) {
+            // SAFETY: `json` is the vector below, and the stand-in lends `length` bytes.
+            unsafe { (*json.cast::<Vec<u8>>()).extend_from_slice(std::slice::from_raw_parts(text, length)) }
+        }
+        // SAFETY: that is its type.
+        unsafe { self.control::<extern "C" fn()>("start_counting")() };
+        f();
+        let mut json = Vec::<u8>::new();
+        // SAFETY: that is its type.
+        unsafe {
+            self.control::<extern "C" fn(*mut c_void, Receive)>("stop_counting")((&raw mut json).cast(), receive)
+        };
+        serde_json::from_slice(&json).unwrap()
     }
 
     pub fn live_bytes(&self) -> u64 {

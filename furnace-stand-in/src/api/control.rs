@@ -1,10 +1,11 @@
 //! What tests use to watch and steer the stand-in. A driver without these symbols is a real one.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::counters;
 use crate::driver::{DEVICE_MEMORY, lock};
+use crate::traffic::Traffic;
 
 pub(super) static DISCARDS_LAUNCHES: AtomicBool = AtomicBool::new(false);
 
@@ -25,6 +26,24 @@ pub unsafe extern "C" fn furnace_stand_in_calls(name: *const c_char) -> u64 {
 #[unsafe(no_mangle)]
 pub extern "C" fn furnace_stand_in_kernels_run() -> u64 {
     lock().kernels_run
+}
+
+/// Starts to count the memory traffic of each piece of work. Work runs, and so counts, when something waits for it.
+#[unsafe(no_mangle)]
+pub extern "C" fn furnace_stand_in_start_counting() {
+    lock().traffic = Some(Vec::new());
+}
+
+/// Stops counting, and calls `receive` with `context` and the counts: a JSON list with an object for each piece of work.
+/// What is no kernel, such as a library's call or a copy, has an empty name.
+#[unsafe(no_mangle)]
+pub extern "C" fn furnace_stand_in_stop_counting(
+    context: *mut c_void,
+    receive: extern "C" fn(context: *mut c_void, text: *const u8, length: usize),
+) {
+    let objects: Vec<String> = lock().traffic.take().iter().flatten().map(Traffic::json).collect();
+    let list = format!("[{}]", objects.join(", "));
+    receive(context, list.as_ptr(), list.len());
 }
 
 /// The number of allocations on all devices.

@@ -27,14 +27,16 @@ const ARCHITECTURE: u32 = 80;
 unsafe fn read_module(image: *const u8) -> Result<Module> {
     // SAFETY: the comparison stops at the first difference, and so at the end of a string.
     let is_cubin = (0..cubin::MAGIC.len()).all(|index| unsafe { *image.add(index) } == cubin::MAGIC[index]);
-    let source = if is_cubin {
+    let (source, hardware_registers) = if is_cubin {
         // SAFETY: the offsets and sizes come from the cubin's own headers.
-        cubin::embedded_ptx(|offset, size| unsafe { slice::from_raw_parts(image.add(offset), size) })?
+        let read = |offset, size| unsafe { slice::from_raw_parts(image.add(offset), size) };
+        (cubin::embedded_ptx(&read)?, cubin::most_registers(&read))
     } else {
         // SAFETY: what is not a cubin is a C string.
-        unsafe { CStr::from_ptr(image.cast()) }.to_string_lossy().into_owned()
+        (unsafe { CStr::from_ptr(image.cast()) }.to_string_lossy().into_owned(), 0)
     };
-    let module = ptx::parse(source)?;
+    let mut module = ptx::parse(source)?;
+    module.hardware_registers = hardware_registers;
     let target = module.target;
     require!(
         !is_cubin || target == ARCHITECTURE,

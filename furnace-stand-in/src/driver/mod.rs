@@ -14,6 +14,7 @@ use crate::machine::Machine;
 use crate::memory::Memory;
 use crate::ptx::Module;
 use crate::setting;
+use crate::traffic::Traffic;
 pub(crate) use capture::CaptureMode;
 pub(crate) use stream::{Mark, wait_for};
 pub(crate) use work::Work;
@@ -115,6 +116,8 @@ pub(crate) struct Driver {
     pub blas: Handles<Blas>,
     pub communicators: Handles<Communicator>,
     pub kernels_run: u64,
+    /// The work so far, while traffic is being counted.
+    pub traffic: Option<Vec<Traffic>>,
     machine: Machine,
     /// Every stream there ever was, starting with the default stream of each device.
     streams: Vec<stream::Stream>,
@@ -176,6 +179,7 @@ impl Driver {
             blas: Handles::new("cuBLAS handle"),
             communicators: Handles::new("communicator"),
             kernels_run: 0,
+            traffic: None,
             machine: Machine::new(setting("SEED", 0)),
             streams: devices.map(|device| stream::Stream::new(device, true)).collect(),
             stream_handles: Handles::new("stream"),

@@ -8,6 +8,7 @@ use crate::collective::Collective;
 use crate::error::{Result, require};
 use crate::gemm::Gemm;
 use crate::machine::Launch;
+use crate::traffic::Meter;
 
 #[derive(Clone)]
 pub(crate) enum Work {
@@ -55,6 +56,15 @@ impl Work {
 impl Driver {
     /// Returns false if the work must be tried again later.
     pub(super) fn perform(&mut self, work: &Work, device: usize) -> Result<bool> {
+        self.memory.meter = self.traffic.is_some().then(Meter::default);
+        let outcome = self.carry_out(work, device);
+        if let Some((all, meter)) = self.traffic.as_mut().zip(self.memory.meter.take()) {
+            all.extend(Some(meter.finish()).filter(|traffic| !traffic.is_empty()));
+        }
+        outcome
+    }
+
+    fn carry_out(&mut self, work: &Work, device: usize) -> Result<bool> {
         match work {
             Work::Launch { function, launch } => {
                 let name = &launch.module.kernels[launch.kernel].name;

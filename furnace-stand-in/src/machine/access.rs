@@ -9,7 +9,7 @@ use crate::address::Space;
 use crate::error::{Result, fail, require};
 use crate::memory::{Region, span};
 use crate::number::{read_bits, write_bits};
-use crate::ptx::{Formula, Lanes, Place, Register, Source, WARP_SIZE, lanes};
+use crate::ptx::{Formula, Lanes, Module, Place, Register, Source, WARP_SIZE, lanes};
 
 /// What an address leads to.
 enum Found<'a> {
@@ -49,6 +49,7 @@ impl<'a> Found<'a> {
 
 impl Warp {
     pub(super) fn load(&mut self, block: &mut Block, at: usize, active: u32, to: &[Register], place: &Place) -> Result {
+        self.count(block, at, active, place, to.len(), Access::Read);
         let (element, extension) = (place.element.bytes(), place.element.extension());
         // Most loads are of arguments, and give every lane the same value.
         let bases = self.read(block.module, place.base);
@@ -83,6 +84,7 @@ impl Warp {
         from: &[Source],
         place: &Place,
     ) -> Result {
+        self.count(block, at, active, place, from.len(), Access::Write);
         let element = place.element.bytes();
         for lane in lanes(active) {
             let mut values = [0; 4];
@@ -107,6 +109,7 @@ impl Warp {
         place: &Place,
         update: &Formula,
     ) -> Result<Lanes> {
+        self.count(block, at, active, place, 1, Access::Atomic);
         let [a, b] = from.map(|source| *self.read(block.module, source));
         let (mut old, mut new) = ([0; WARP_SIZE], [0; WARP_SIZE]);
         for lane in lanes(active) {
@@ -122,6 +125,30 @@ impl Warp {
         Ok(old)
     }
 
+    #[inline(always)]
+    fn address(&self, module: &Module, lane: usize, place: &Place) -> u64 {
+        let address = self.read(module, place.base)[lane].wrapping_add(place.offset);
+        if place.space == Some(Space::Shared) { Space::widen_shared(address) } else { address }
+    }
+
+    /// Tells the meter, if there is one, of an access to `count` elements in each active lane.
+    #[inline]
+    fn count(&self, block: &mut Block, at: usize, active: u32, place: &Place, count: usize, how: Access) {
+        let Some(meter) = &mut block.memory.meter else { return };
+        let (mut global, mut shared) = ([None; WARP_SIZE], [None; WARP_SIZE]);
+        for lane in lanes(active) {
+            let address = self.address(block.module, lane, place);
+            match Space::split(address) {
+                Some((Space::Global, ..)) => global[lane] = Some(address),
+                Some((Space::Shared, ..)) => shared[lane] = Some(address),
+                _ => {}
+            }
+        }
+        let size = place.element.bytes() * count;
+        meter.global(at, &global, size, !matches!(how, Access::Read));
+        meter.shared(&shared, size);
+    }
+
     /// Finds `count` elements at a lane's address, and records the access.
     #[inline(always)]
     fn find<'a>(
@@ -132,8 +159,7 @@ impl Warp {
         count: usize,
         how: Access,
     ) -> Result<Found<'a>> {
-        let address = self.read(block.module, place.base)[lane].wrapping_add(place.offset);
-        let address = if place.space == Some(Space::Shared) { Space::widen_shared(address) } else { address };
+        let address = self.address(block.module, lane, place);
         let (element, size) = (place.element.bytes(), place.element.bytes() * count);
         let Some((space, object, offset)) = Space::split(address) else { return wild(address) };
         let is_in_space = match (place.space, space) {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use crate::error::{Error, Result, require};
 use crate::memory::{Memory, Region};
 use crate::ptx::{Kernel, Module, Operation, Tally, WARP_SIZE, lanes};
+use crate::traffic::Meter;
 use race::Clock;
 pub(crate) use race::History;
 use warp::Warp;
@@ -79,6 +80,12 @@ impl Machine {
         clock.launch_start = clock.tick();
         let (module, threads) = (&*launch.module, volume(launch.block) as usize);
         let kernel = &module.kernels[launch.kernel];
+        if let Some(Meter { traffic, .. }) = &mut memory.meter {
+            traffic.name.clone_from(&kernel.name);
+            (traffic.blocks, traffic.threads) = (volume(launch.grid), threads as u64);
+            traffic.registers = module.hardware_registers;
+            traffic.shared_bytes = kernel.static_shared + launch.dynamic_shared;
+        }
         let mut block = Block { launch, module, kernel, device, index: [0; 3], memory, shared: Vec::new(), clock };
         let mut waiting = Vec::new();
         for index in shuffled(volume(launch.grid), random) {

@@ -39,6 +39,8 @@ pub(crate) struct Module {
     source: String,
     /// The highest architecture that the code needs, such as 80.
     pub target: u32,
+    /// The registers that `ptxas` gave a thread, or 0 if the module came as PTX.
+    pub hardware_registers: u32,
     pub code: Vec<Instruction>,
     pub kernels: Vec<Kernel>,
     /// Where each device function starts in `code`.
