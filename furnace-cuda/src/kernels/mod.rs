@@ -1,5 +1,6 @@
 //! The kernel for each primitive. A family has its CUDA source in `NAME.cu`, beside the `NAME.rs` that launches it.
 
+mod attention;
 mod conv;
 mod index;
 mod lines;
@@ -23,7 +24,6 @@ use self::map::Flat;
 pub(crate) use self::map::{PACK_WIDTH, WORTH_PACKING};
 pub(crate) use self::optimizer::update_all;
 pub(crate) use self::reduce::{LONGEST_RUN, fold_of, reduce};
-use self::softmax::Attention;
 pub(crate) use self::team::Team;
 pub(crate) use self::walk::Divisor;
 use crate::queue::Queue;
@@ -172,11 +172,12 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
             norm::batch_backward(queue, op.eps, [dx, dweight, dbias], [dy, x, weight, mean, variance])
         }),
         Op::Attention(op) => with!([query, key, value, mask] => [output, logsumexp], wide, {
-            Attention::new(queue, op.scale, op.causal, [query, key, value, mask])?.forward(output, logsumexp)
+            attention::forward(queue, op.scale, op.causal, [query, key, value, mask], [output, logsumexp])
         }),
         Op::AttentionBackward(op) => {
-            with!([doutput, query, key, value, mask, _, logsumexp] => [dquery, dkey, dvalue], wide, {
-                Attention::new(queue, op.scale, op.causal, [query, key, value, mask])?.backward([dquery, dkey, dvalue], doutput, logsumexp)
+            with!([doutput, query, key, value, mask, output, logsumexp] => [dquery, dkey, dvalue], wide, {
+                let (inputs, saved) = ([query, key, value, mask], [doutput, output, logsumexp]);
+                attention::backward(queue, op.scale, op.causal, inputs, saved, [dquery, dkey, dvalue])
             })
         }
         Op::SgdStep(_) | Op::AdamStep(_) => update_all(queue, std::slice::from_mut(call)),
