@@ -31,7 +31,7 @@
 //! cuBLAS, and what the real libraries accept. It misses a race between an atomic and a plain read, because a
 //! compare-and-swap loop starts with one. It wrongly reports a race when blocks talk through `__threadfence`.
 //!
-//! It refuses tensor cores, `redux`, `match` and other special-purpose instructions, recursion, indirect calls, module
+//! Of tensor cores it knows `mma.m16n8k16` with `f32` sums, `ldmatrix` and `cp.async`. It refuses the rest, `redux`, `match` and other special-purpose instructions, recursion, indirect calls, module
 //! variables that are written or hold pointers, and captures across streams.
 //!
 //! # Settings
@@ -40,6 +40,7 @@
 //! |---|---|---|
 //! | `FURNACE_STAND_IN_DEVICES` | 2 | The number of devices |
 //! | `FURNACE_STAND_IN_DRIVER_VERSION` | 13000 | The version that the driver reports |
+//! | `FURNACE_STAND_IN_FACTOR` | 1 | Multiplies the products of tensor cores and cuDNN, to make them wrong |
 //! | `FURNACE_STAND_IN_SEED` | 0 | Decides the order of blocks and warps |
 //! | `FURNACE_STAND_IN_TIMEOUT` | 120 | The seconds that a rank waits for the others |
 //!
@@ -58,6 +59,9 @@ mod number;
 mod ptx;
 
 pub use api::control;
+
+/// What tensor cores and cuDNN multiply their products by. It is 1, unless a test asks for a GPU that gives wrong answers.
+static FACTOR_OF_FAST_PRODUCTS: std::sync::LazyLock<f64> = std::sync::LazyLock::new(|| setting("FACTOR", 1) as f64);
 
 /// The number in the environment variable `FURNACE_STAND_IN_{name}`.
 fn setting(name: &str, default: u64) -> u64 {

@@ -39,6 +39,11 @@ impl Warp {
                 let time = block.clock.tick();
                 lanes(done).for_each(|lane| self.syncs[lane] = WarpSync { time, members: members[lane] });
             }
+            Collective::Matrix(_) if done == 0 => {}
+            Collective::Matrix(ref instruction) if done == u32::MAX => self.matrix(block, at, instruction)?,
+            Collective::Matrix(_) => {
+                return Err(self.fault(block, done.trailing_zeros() as usize, at, "it needs all 32 lanes of the warp"));
+            }
             Collective::Vote { to, from, tally } => {
                 let truths = self.truths(module, from);
                 let results = members.map(|members| match tally {

@@ -1,7 +1,9 @@
 //! Runs a kernel: blocks one after another, and in each block the warps in turn, up to a barrier.
 
 mod access;
+mod async_copy;
 mod collective;
+mod matrix;
 mod race;
 mod warp;
 

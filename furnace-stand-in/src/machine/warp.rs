@@ -1,5 +1,6 @@
 //! A warp. Each lane has its own program counter, and the lanes with the lowest run first, which rejoins them.
 
+use super::async_copy::CopiesInFlight;
 use super::race::WarpSync;
 use super::{Block, coordinates};
 use crate::error::{Code, Error, Result};
@@ -23,6 +24,7 @@ pub(super) struct Warp {
     /// The lanes that wait for others of this warp.
     parked: u32,
     pub syncs: [WarpSync; WARP_SIZE],
+    pub in_flight: CopiesInFlight,
     jumps: u64,
 }
 
@@ -39,6 +41,7 @@ impl Warp {
         self.first_thread = first_thread;
         self.next = [kernel.start; _];
         self.live = u32::MAX >> WARP_SIZE.saturating_sub(threads - first_thread);
+        self.in_flight = CopiesInFlight::default();
         self.jumps = 0;
     }
 
@@ -119,6 +122,7 @@ impl Warp {
                     let old = self.update(block, at, active, *from, place, update)?;
                     self.write(*to, &old, active);
                 }
+                Operation::AsyncCopy(copy) => self.async_copy(block, at, active, copy)?,
                 Operation::Pass { to, from } => {
                     for frame in lanes(active).map(|lane| lane * block.kernel.frame) {
                         let start = frame + from.offset;

@@ -11,6 +11,9 @@ pub(super) const SINK: Register = 0;
 /// Holds a value between the steps of one PTX instruction.
 pub(super) const SCRATCH: Register = 1;
 pub(super) const CARRY: Register = 2;
+/// Hold sixteen bytes and their address, within an instruction that both reads memory and rearranges or stores what it read.
+pub(crate) const STAGED_WORDS: [Register; 4] = [3, 4, 5, 6];
+pub(crate) const STAGED_ADDRESS: Register = 7;
 
 #[derive(Clone, Copy)]
 pub(super) enum Binding {
@@ -59,7 +62,7 @@ pub(super) struct Builder<'a> {
 
 impl Builder<'_> {
     pub fn new() -> Self {
-        let used = Usage { registers: CARRY + 1, frame: 0 };
+        let used = Usage { registers: STAGED_ADDRESS + 1, frame: 0 };
         Self {
             module: Module { shared: vec![0], ..Module::default() },
             names: vec![("_", Binding::Register(SINK)), ("WARP_SZ", Binding::Address(32))],
@@ -112,6 +115,11 @@ impl Builder<'_> {
             self.module.constants.push([bits; _]);
             self.module.constants.len() as u32 - 1
         }))
+    }
+
+    pub fn value_of_constant(&self, source: Source) -> Option<u64> {
+        let Source::Constant(constant) = source else { return None };
+        Some(self.module.constants[constant as usize][0])
     }
 
     pub fn emit(&mut self, operation: Operation) {

@@ -4,12 +4,12 @@ use super::builder::{Binding, Builder, CARRY, SCRATCH, SINK};
 use super::lexer::{Tokens, literal};
 use super::mnemonic::Mnemonic;
 use super::{Collective, Formula, Operation, Place, Register, Shuffle, Source, Special, Tally};
-use super::{convert, float, formula, integer};
+use super::{convert, float, formula, integer, matrix};
 use crate::address::Space;
 use crate::error::{Result, fail, require};
 use crate::number::{Integer, Type};
 
-enum Operand<'a> {
+pub(super) enum Operand<'a> {
     Value(Source),
     /// `{a, b}`
     Vector(Vec<Source>),
@@ -25,12 +25,12 @@ enum Operand<'a> {
 
 use Operand::{Address, Name, Names, Pair, Value, Vector};
 
-fn register(source: &Source) -> Result<Register> {
+pub(super) fn register(source: &Source) -> Result<Register> {
     let Source::Register(register) = *source else { fail!(InvalidPtx, "expected a register") };
     Ok(register)
 }
 
-fn values(operands: &[Operand]) -> Result<Vec<Source>> {
+pub(super) fn values(operands: &[Operand]) -> Result<Vec<Source>> {
     let value = |operand: &Operand| match operand {
         Value(source) => Ok(*source),
         Name(name) => fail!(InvalidPtx, "`{name}` is unknown"),
@@ -189,6 +189,14 @@ impl<'a> Builder<'a> {
             ("vote", [Value(to), Value(from), Value(members)]) if mnemonic.take("sync") => {
                 let kind = Collective::Vote { to: register(to)?, from: *from, tally: tally(mnemonic)? };
                 Operation::Collective { members: *members, kind }
+            }
+            ("ldmatrix" | "mma", _) => {
+                let decode = if mnemonic.opcode == "mma" { matrix::multiply } else { matrix::load };
+                let kind = Collective::Matrix(decode(mnemonic, operands)?);
+                Operation::Collective { members: self.constant(u32::MAX.into()), kind }
+            }
+            ("cp", _) if mnemonic.take("async") => {
+                Operation::AsyncCopy(matrix::async_copy(mnemonic, operands, |size| self.value_of_constant(size))?)
             }
             ("activemask", [Value(to)]) if mnemonic.take("b32") => {
                 Operation::Special { to: register(to)?, which: Special::ActiveMask }

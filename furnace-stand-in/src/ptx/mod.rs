@@ -10,6 +10,7 @@ mod decode;
 mod float;
 mod integer;
 mod lexer;
+mod matrix;
 mod mnemonic;
 mod parser;
 
@@ -17,6 +18,8 @@ use std::ops::Range;
 
 use crate::address::Space;
 use crate::number::Type;
+pub(crate) use builder::{STAGED_ADDRESS, STAGED_WORDS};
+pub(crate) use matrix::{AsyncCopy, Matrix};
 pub(crate) use parser::parse;
 
 pub(crate) const WARP_SIZE: usize = 32;
@@ -140,6 +143,7 @@ pub(crate) enum Operation {
         place: Place,
         update: Formula,
     },
+    AsyncCopy(AsyncCopy),
     /// Moves arguments or results between a caller and a device function.
     Pass {
         to: Local,
@@ -201,6 +205,7 @@ pub(crate) enum Tally {
 
 pub(crate) enum Collective {
     Synchronize,
+    Matrix(Matrix),
     Vote { to: Register, from: Source, tally: Tally },
     Shuffle { to: Register, in_range: Register, from: [Source; 3], mode: Shuffle },
 }

@@ -259,7 +259,7 @@ fn kernel_header<'a>(tokens: &mut Tokens<'a>) -> Result<(Kernel, Body<'a>)> {
             product *= tokens.number()?;
         }
         match directive {
-            ".maxntid" => kernel.most_threads = Some(product),
+            ".maxntid" | ".reqntid" => kernel.most_threads = Some(product),
             ".minnctapersm" | ".maxnreg" => {}
             _ => fail!(InvalidPtx, "the directive `{directive}` is unsupported"),
         }

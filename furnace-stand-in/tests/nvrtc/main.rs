@@ -12,3 +12,4 @@ mod faults;
 mod harness;
 mod kernels;
 mod nccl;
+mod tensor_cores;
