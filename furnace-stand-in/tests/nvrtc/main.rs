@@ -12,4 +12,5 @@ mod faults;
 mod harness;
 mod kernels;
 mod nccl;
+mod tensor_cores;
 mod traffic;
