@@ -6,7 +6,7 @@ use crate::support::{assert_matches, gpu};
 
 /// Runs `f` on both devices, eagerly and compiled.
 #[track_caller]
-fn agrees(what: &str, inputs: &[Tensor], tolerance: f64, f: impl Fn(&Vec<Tensor>) -> Vec<Tensor> + Send + Sync) {
+pub fn agrees(what: &str, inputs: &[Tensor], tolerance: f64, f: impl Fn(&Vec<Tensor>) -> Vec<Tensor> + Send + Sync) {
     let what = format!("{what} of {:?}", inputs.iter().map(|x| (x.dtype(), x.shape())).collect::<Vec<_>>());
     let (expected, inputs) = (f(&inputs.to_vec()), inputs.to_vec().to(gpu()));
     let eager = f(&inputs);
@@ -16,18 +16,18 @@ fn agrees(what: &str, inputs: &[Tensor], tolerance: f64, f: impl Fn(&Vec<Tensor>
 }
 
 /// The value, and its gradients for a cotangent that differs from place to place.
-fn with_gradients(f: impl FnOnce(&Vec<Tensor>) -> Tensor, inputs: &Vec<Tensor>) -> Vec<Tensor> {
+pub fn with_gradients(f: impl FnOnce(&Vec<Tensor>) -> Tensor, inputs: &Vec<Tensor>) -> Vec<Tensor> {
     let (value, pullback) = vjp(f, inputs);
     let cotangent =
         value.device().arange(0, value.numel(), 1).remainder(7).reshape(value.shape()).to(value.dtype()) - 3;
     [pullback.call(&cotangent), vec![value]].concat()
 }
 
-fn normal(shape: &[usize]) -> Tensor {
+pub fn normal(shape: &[usize]) -> Tensor {
     cpu().randn(shape)
 }
 
-fn tolerance(dtype: DType) -> f64 {
+pub fn tolerance(dtype: DType) -> f64 {
     match dtype {
         DType::BF16 => 2e-2,
         DType::F16 => 2e-3,
@@ -36,7 +36,7 @@ fn tolerance(dtype: DType) -> f64 {
     }
 }
 
-const FLOATS: [DType; 4] = [DType::F16, DType::BF16, DType::F32, DType::F64];
+pub const FLOATS: [DType; 4] = [DType::F16, DType::BF16, DType::F32, DType::F64];
 
 #[test]
 fn elementwise_in_packs_with_offsets_and_broadcasts() {

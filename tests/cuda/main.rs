@@ -9,6 +9,7 @@ mod kernel_cache;
 mod kernels;
 mod large;
 mod launches;
+mod packs;
 #[allow(dead_code, reason = "the launch benchmark uses the rest")]
 mod stand_in;
 mod support;

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use self::source::Source;
 use crate::driver::{Function, Grid};
 use crate::gpu::Gpu;
-use crate::kernels::{LONGEST_RUN, PACK_WIDTH, Team, WORTH_PACKING, reduce};
+use crate::kernels::{LONGEST_RUN, Team, WORTH_PACKING, full_width, reduce, width_dividing};
 use crate::launch::{THREADS, module_source};
 use crate::queue::Queue;
 use crate::view::View;
@@ -19,8 +19,8 @@ use crate::view::View;
 pub(crate) const LARGEST_GROUP: usize = 32;
 /// The most words that a kernel's arguments can have. The operands of the largest group take under half.
 const MAX_WORDS: usize = 512;
-/// Packs multiply the registers that a kernel needs, so one with more loads and stores than this takes single elements.
-const MOST_PACKS: usize = 12;
+/// Packs multiply the registers that a kernel needs, so they narrow where its loads and stores would have more elements than this.
+const MOST_LANES: usize = 96;
 
 const NAME: &str = "fused_kernel";
 const FILES: [&str; 2] = [include_str!("../kernels/functions.cu"), include_str!("../kernels/reducers.cu")];
@@ -33,27 +33,38 @@ pub(crate) struct Fused {
     words: Vec<u64>,
 }
 
+/// How many neighbours a thread takes at once. They must not straddle the end of a `stretch` of positions.
+fn pack_width(kernel: &Kernel, stretch: usize) -> usize {
+    let (mut lengths, mut element_size, mut tensors) = (stretch, 1, 0);
+    for load in kernel.loads.iter().filter(|load| load.axes.iter().any(|&(_, stride)| stride > 0)) {
+        match load.axes.last() {
+            Some(&(len, 0)) => lengths |= len,
+            Some(&(len, 1)) => (lengths, element_size) = (lengths | len, element_size.max(load.dtype.size())),
+            _ => return 1,
+        }
+        tensors += 1;
+    }
+    for store in kernel.stores.iter().filter(|store| store.reduce.is_none()) {
+        element_size = element_size.max(kernel.instructions[store.instruction].result.size());
+    }
+    let bearable = 1 << (MOST_LANES / (tensors + kernel.stores.len()).max(1)).max(1).ilog2();
+    if kernel.len < WORTH_PACKING { 1 } else { width_dividing(lengths, full_width(element_size).min(bearable)) }
+}
+
 impl Fused {
     pub(crate) fn new(gpu: &'static Gpu, kernel: &Kernel) -> Result<Fused> {
         Queue::run(gpu, |queue| {
             let extent = |load: &Load| load.axes.iter().map(|(len, stride)| (len - 1) * stride).sum();
             let index_type = queue.index_type(kernel.loads.iter().map(extent).fold(kernel.len, usize::max));
             let (source, grid) = if kernel.stores.iter().any(|store| store.reduce.is_some()) {
-                let (rows, size) = (kernel.len / kernel.row, kernel.row.next_power_of_two().min(THREADS));
+                let width = pack_width(kernel, kernel.row);
+                let (rows, size) = (kernel.len / kernel.row, (kernel.row / width).next_power_of_two().min(THREADS));
                 let (_, grid) = Team::of_size(queue, rows, size, true);
                 let for_accuracy = rows.div_ceil(grid.threads as usize / size * LONGEST_RUN);
                 let blocks = (grid.blocks as usize).min(queue.most_blocks() / 4).max(for_accuracy);
-                (Source::reducing(kernel, index_type, size)?, Grid { blocks: blocks as u32, ..grid })
+                (Source::reducing(kernel, index_type, width, size)?, Grid { blocks: blocks as u32, ..grid })
             } else {
-                let allows_packs = |load: &Load| {
-                    load.axes.last().is_some_and(|&(len, stride)| len.is_multiple_of(PACK_WIDTH) && stride <= 1)
-                };
-                let is_light = kernel.loads.len() + kernel.stores.len() <= MOST_PACKS;
-                let width = if kernel.len >= WORTH_PACKING && is_light && kernel.loads.iter().all(allows_packs) {
-                    PACK_WIDTH
-                } else {
-                    1
-                };
+                let width = pack_width(kernel, kernel.len);
                 (Source::elementwise(kernel, index_type, width), queue.grid(kernel.len / width))
             };
             let text = module_source(NAME, &FILES, |_| format!("Array<u64, {}>", source.words.len()), &source.body);

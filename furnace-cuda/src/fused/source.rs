@@ -15,12 +15,12 @@ use crate::launch::{Parameter, THREADS, c_type};
 
 pub(super) struct Source<'a> {
     kernel: &'a Kernel,
-    /// How many neighbours a thread takes at once.
-    width: usize,
     /// The arguments that are the same in every launch, after a zero for each that is not.
     pub(super) words: Vec<u64>,
     pub(super) body: String,
 }
+
+const LANES: &str = "UNROLL for (int lane = 0; lane < W; lane++)";
 
 macro_rules! emit {
     ($source:expr, $($text:tt)+) => {{
@@ -41,35 +41,31 @@ impl<'a> Source<'a> {
     }
 
     /// A kernel in which a team of `size` neighbours takes each row. Each block leaves its own part of a reduction across rows.
-    pub(super) fn reducing(kernel: &'a Kernel, index_type: Parameter, size: usize) -> Result<Source<'a>> {
-        let mut source = Source::new(kernel, index_type, 1);
+    pub(super) fn reducing(kernel: &'a Kernel, index_type: Parameter, width: usize, size: usize) -> Result<Source<'a>> {
+        let mut source = Source::new(kernel, index_type, width);
         let [rows, row, bits] =
             [kernel.len / kernel.row, kernel.row, size.ilog2() as usize].map(|value| source.constant(value));
-        emit!(
-            source,
-            "const Team along = {{0, (u32){bits}}}, down = {{along.bits, 31 - __clz(blockDim.x) - along.bits}};"
-        );
+        emit!(source, "const Team along = {{0, (u32){bits}}}, down = across_teams(along);");
         emit!(source, "const Team block = {{0, along.bits + down.bits}};");
-        emit!(source, "constexpr int TURNS = {};", kernel.row.div_ceil(THREADS));
+        emit!(source, "constexpr int TURNS = {};", kernel.row.div_ceil(THREADS * width));
         let mut reductions = Vec::new();
         for (output, store) in kernel.stores.iter().enumerate() {
             let Some((reduction, across)) = store.reduce else { continue };
             let dtype = c_type(kernel.instructions[store.instruction].result);
             emit!(source, "typedef Fold<{}, {dtype}> F{output};", fold_of(reduction)?.text());
             emit!(source, "auto join{output} = []({dtype} x, {dtype} y) {{ return F{output}::join(x, y); }};");
-            // Only a reduction of columns needs a state for each turn.
-            emit!(source, "{dtype} state{output}[TURNS];");
-            emit!(source, "UNROLL for (int turn = 0; turn < TURNS; turn++) state{output}[turn] = F{output}::start();");
+            // Only a reduction of columns needs a state for each turn and lane.
+            emit!(source, "{dtype} state{output}[TURNS * W];");
+            emit!(source, "UNROLL for (auto& state : state{output}) state = F{output}::start();");
             reductions.push((output, store.instruction, across, source.output(output)));
         }
-        let turns =
-            "UNROLL for (int turn = 0; turn < TURNS; turn++) {\nI column = turn * size_of(along) + member_of(along);";
+        let turns = "UNROLL for (int turn = 0; turn < TURNS; turn++) {\nI column = (turn * size_of(along) + member_of(along)) * W;";
         emit!(source, "for_each_in_team(along, {rows}, [&](I line, bool is_real) {{\n{turns}");
         emit!(source, "if (!is_real || column >= {row}) continue;\nI i = line * {row} + column;");
         source.compute();
         for &(output, instruction, across, _) in &reductions {
-            let state = format!("state{output}[{}]", if across == Across::Column { "turn" } else { "0" });
-            emit!(source, "{state} = join{output}({state}, result{instruction}.lanes[0]);");
+            let state = format!("state{output}[{}]", if across == Across::Column { "turn * W + lane" } else { "0" });
+            emit!(source, "{LANES} {state} = join{output}({state}, result{instruction}.lanes[lane]);");
         }
         emit!(source, "}}");
         for (output, _, _, pointer) in reductions.iter().filter(|(_, _, across, _)| *across == Across::Row) {
@@ -78,7 +74,7 @@ impl<'a> Source<'a> {
             emit!(source, "state{output}[0] = F{output}::start();");
         }
         emit!(source, "}});");
-        for (output, _, across, pointer) in &reductions {
+        for (output, instruction, across, pointer) in &reductions {
             match across {
                 Across::Row => {}
                 Across::All => {
@@ -86,11 +82,14 @@ impl<'a> Source<'a> {
                     emit!(source, "if (threadIdx.x == 0) {pointer}[blockIdx.x] = state{output}[0];");
                 }
                 Across::Column => {
-                    emit!(source, "{turns}\nauto total = combine(down, state{output}[turn], join{output});");
+                    let dtype = c_type(kernel.instructions[*instruction].result);
+                    emit!(source, "{turns}\nPack<{dtype}, W> totals;");
                     emit!(
                         source,
-                        "if (member_of(down) == 0 && column < {row}) {pointer}[(u64)blockIdx.x * {row} + column] = total;\n}}"
+                        "{LANES} totals.lanes[lane] = combine(down, state{output}[turn * W + lane], join{output});"
                     );
+                    let first = format!("{pointer} + ((u64)blockIdx.x * {row} + column)");
+                    emit!(source, "if (member_of(down) == 0 && column < {row}) store({first}, totals);\n}}");
                 }
             }
         }
@@ -99,7 +98,7 @@ impl<'a> Source<'a> {
 
     fn new(kernel: &'a Kernel, index_type: Parameter, width: usize) -> Source<'a> {
         let body = format!("typedef {} I;\nconstexpr int W = {width};\n", index_type.text());
-        Source { kernel, width, words: vec![0; 2 * kernel.loads.len() + kernel.stores.len()], body }
+        Source { kernel, words: vec![0; 2 * kernel.loads.len() + kernel.stores.len()], body }
     }
 
     /// An argument with this value, or the value itself once the arguments are full.
@@ -117,7 +116,7 @@ impl<'a> Source<'a> {
 
     fn output(&self, position: usize) -> String {
         let dtype = c_type(self.kernel.instructions[self.kernel.stores[position].instruction].result);
-        format!("(({dtype}*)a[{}])", 2 * self.kernel.loads.len() + position)
+        format!("global<{dtype}>(a[{}])", 2 * self.kernel.loads.len() + position)
     }
 
     /// Declares `at{name}`, where position `i` lies in an input with these axes.
@@ -142,6 +141,7 @@ impl<'a> Source<'a> {
     /// Loads, computes and stores the pack at position `i`. All loads come first, since an input may be an output.
     fn compute(&mut self) {
         let (kernel, mut located) = (self.kernel, HashMap::new());
+        let mut unpacked = Vec::new();
         for (input, Load { dtype, axes }) in kernel.loads.iter().enumerate() {
             let name = *located.entry(axes).or_insert(input);
             if name == input {
@@ -150,16 +150,23 @@ impl<'a> Source<'a> {
             let (dtype, operand) = (c_type(*dtype), format!("Operand{{a[{}], a[{}]}}", 2 * input, 2 * input + 1));
             if axes.iter().all(|&(_, stride)| stride == 0) || kernel.len == 1 {
                 // The bits of a number, and a tensor's one element, are read alike.
-                emit!(self, "auto load{input} = repeat<W>(number<{dtype}>({operand}));");
+                emit!(self, "auto stored{input} = number<{dtype}>({operand});");
+                unpacked.push(format!("repeat<W>(stored{input})"));
+            } else if axes.last().is_some_and(|&(_, stride)| stride == 1) {
+                emit!(self, "auto stored{input} = load<W>(elements<{dtype}>({operand}) + at{name});");
+                unpacked.push(format!("unpack(stored{input})"));
             } else {
-                let consecutive = self.width > 1 && axes.last().is_some_and(|&(_, stride)| stride == 1);
-                emit!(self, "auto load{input} = load<W>(elements<{dtype}>({operand}) + at{name}, {consecutive});");
+                emit!(self, "auto stored{input} = elements<{dtype}>({operand})[at{name}];");
+                unpacked.push(format!("repeat<W>(stored{input})"));
             }
+        }
+        for (input, pack) in unpacked.iter().enumerate() {
+            emit!(self, "auto load{input} = {pack};");
         }
         for (position, instruction) in kernel.instructions.iter().enumerate() {
             emit!(self, "Pack<{}, W> result{position};", c_type(instruction.result));
         }
-        emit!(self, "UNROLL for (int lane = 0; lane < W; lane++) {{");
+        emit!(self, "{LANES} {{");
         for (position, instruction) in kernel.instructions.iter().enumerate() {
             let name = |register: &Register| match register {
                 Register::Load(input) => format!("load{input}.lanes[lane]"),

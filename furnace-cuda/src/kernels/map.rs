@@ -3,19 +3,22 @@
 use furnace_core::backend::{Cat, Elementwise as E, Map, Place};
 use furnace_core::{DType, Result};
 
+use super::pack::{PACK_BYTES, WORTH_PACKING, full_width, width_dividing};
+use super::transpose;
 use super::walk::{Axes, MAX_AXES, Walk};
 use crate::fault::Reporter;
 use crate::launch::{Argument, Kernel, Parameter, arguments, kernels};
 use crate::queue::Queue;
 use crate::view::{Operand, Sizes, View};
 
-/// How many neighbours a thread takes at once.
-pub(crate) const PACK_WIDTH: usize = 4;
-/// With fewer elements than this, more threads are of more use than wider loads.
-pub(crate) const WORTH_PACKING: usize = 1024;
-
 arguments! {
-    pub(crate) struct Elementwise<N> { operands: [Operand; N], walk: Axes<N>, reporter: Reporter }
+    pub(crate) struct Elementwise<N> {
+        operands: [Operand; N],
+        walk: Axes<N>,
+        /// The elements after the last pack, in a walk with one axis.
+        tail: u64,
+        reporter: Reporter,
+    }
 
     struct Sequence { output: u64, count: u64, start: Operand, step: Operand }
 }
@@ -72,9 +75,26 @@ impl Operands for Flat {
     }
 }
 
-/// Launches an elementwise kernel. `finish` sets any other arguments.
+/// How many neighbours a thread can take at once, if the kernel's largest element has `element_size` bytes.
 #[inline(always)]
-pub(super) fn launch<const N: usize, const P: usize>(
+fn pack_width<const N: usize>(walk: &Walk<N>, operands: &impl Operands, element_size: usize) -> usize {
+    let ((size, steps), outer) = (walk.0[0], &walk.0[1..]);
+    let mut multiples = if outer.is_empty() { 0 } else { size };
+    for (k, step) in steps.into_iter().enumerate() {
+        match step {
+            0 if k > 0 => {}
+            1 if operands.start(k).0.value.is_multiple_of(PACK_BYTES as u64) => {
+                outer.iter().for_each(|(_, strides)| multiples |= strides[k]);
+            }
+            _ => return 1,
+        }
+    }
+    width_dividing(multiples, full_width(element_size))
+}
+
+/// Launches an elementwise kernel, whose own parameters begin with two dtypes. `finish` sets any other arguments.
+#[inline(always)]
+fn launch<const N: usize, const P: usize>(
     queue: &Queue,
     kernel: &'static Kernel<Elementwise<N>>,
     own_parameters: [Parameter; P],
@@ -83,11 +103,17 @@ pub(super) fn launch<const N: usize, const P: usize>(
 ) -> Result<()> {
     let mut walk = operands.walk::<N>();
     let mut parameters = [queue.index_type(walk.largest()); 8];
-    let packs =
-        walk.count() >= WORTH_PACKING && !std::ptr::addr_eq(kernel, &ADD_ATOMICALLY) && walk.take_in_packs(PACK_WIDTH);
-    parameters[1] = Parameter::Number(if packs { PACK_WIDTH as u8 } else { 1 });
-    parameters[2..P + 2].copy_from_slice(&own_parameters);
     let mut arguments = Elementwise::ZERO;
+    let mut width = 1;
+    if let [Parameter::Type(result), Parameter::Type(dtype), ..] = own_parameters[..]
+        && walk.count() >= WORTH_PACKING
+        && !std::ptr::addr_eq(kernel, &ADD_ATOMICALLY)
+    {
+        width = pack_width(&walk, operands, result.size().max(dtype.size()));
+        arguments.tail = walk.take_in_packs(width) as u64;
+    }
+    parameters[1] = Parameter::Number(width as u8);
+    parameters[2..P + 2].copy_from_slice(&own_parameters);
     walk.pack_into(&mut arguments.walk);
     finish(&mut arguments);
     let grid = queue.grid(arguments.walk.count as usize);
@@ -123,6 +149,11 @@ pub(crate) fn copy(queue: &Queue, output: &View, source: &View) -> Result<()> {
     };
     match output.dtype == source.dtype {
         true if !source.is_number() && source.address() == output.address() => Ok(()),
+        true if output.numel() >= WORTH_PACKING
+            && transpose::try_copy(queue, &output.as_bits(), &source.as_bits())? =>
+        {
+            Ok(())
+        }
         true => cast(&output.as_bits(), &source.as_bits()),
         false => cast(output, source),
     }

@@ -1,19 +1,24 @@
 //! The kernel for each primitive. A family has its CUDA source in `NAME.cu`, beside the `NAME.rs` that launches it.
 
 mod attention;
+mod batch_norm;
 mod conv;
 mod index;
+mod layer_norm;
 mod lines;
 mod map;
 mod matmul;
-mod norm;
 mod optimizer;
+mod pack;
 mod random;
 mod reduce;
+mod rows;
 mod scan;
 mod softmax;
 mod sort;
+mod sweep;
 mod team;
+mod transpose;
 mod walk;
 mod window;
 
@@ -21,8 +26,8 @@ use furnace_core::backend::{Call, Elementwise, Input, Map, Op};
 use furnace_core::{DType, Error, ErrorKind, Result, Scalar};
 
 use self::map::Flat;
-pub(crate) use self::map::{PACK_WIDTH, WORTH_PACKING};
 pub(crate) use self::optimizer::update_all;
+pub(crate) use self::pack::{WORTH_PACKING, full_width, width_dividing};
 pub(crate) use self::reduce::{LONGEST_RUN, fold_of, reduce};
 pub(crate) use self::team::Team;
 pub(crate) use self::walk::Divisor;
@@ -160,16 +165,16 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
         Op::Softmax(op) => with!([x] => [y], softmax::forward(queue, op.dim, op.log, y, x)),
         Op::SoftmaxBackward(op) => with!([dy, y] => [dx], softmax::backward(queue, op.dim, op.log, dx, dy, y)),
         Op::LayerNorm(op) => with!([x, weight, bias] => [y, mean, rstd], wide, {
-            norm::layer(queue, op.eps, op.center, [y, mean, rstd], [x, weight, bias])
+            layer_norm::forward(queue, op.eps, op.center, [y, mean, rstd], [x, weight, bias])
         }),
         Op::LayerNormBackward(op) => with!([dy, x, weight, mean, rstd] => [dx, dweight, dbias], wide, {
-            norm::layer_backward(queue, op.center, [dx, dweight, dbias], [dy, x, weight, mean, rstd])
+            layer_norm::backward(queue, op.center, [dx, dweight, dbias], [dy, x, weight, mean, rstd])
         }),
         Op::BatchNorm(op) => with!([x, weight, bias] => [y, mean, variance], wide, {
-            norm::batch(queue, op.eps, [y, mean, variance], [x, weight, bias])
+            batch_norm::forward(queue, op.eps, [y, mean, variance], [x, weight, bias])
         }),
         Op::BatchNormBackward(op) => with!([dy, x, weight, mean, variance] => [dx, dweight, dbias], wide, {
-            norm::batch_backward(queue, op.eps, [dx, dweight, dbias], [dy, x, weight, mean, variance])
+            batch_norm::backward(queue, op.eps, [dx, dweight, dbias], [dy, x, weight, mean, variance])
         }),
         Op::Attention(op) => with!([query, key, value, mask] => [output, logsumexp], wide, {
             attention::forward(queue, op.scale, op.causal, [query, key, value, mask], [output, logsumexp])

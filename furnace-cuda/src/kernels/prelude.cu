@@ -38,9 +38,14 @@ template <class To, class From> INLINE To cast(From x) {
         asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"((f32)x));
         return narrow;
     } else if constexpr (is_same<To, bf16>) {
-        // sm_75 has no instruction for this.
+#if __CUDA_ARCH__ >= 800
+        u32 pair;
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0f), "f"((f32)x));
+        return bf16{(u16)pair};
+#else
         u32 bits = __float_as_uint((f32)x);
         return bf16{(u16)((x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+#endif
     } else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool>) {
         return x != x ? 0 : x <= (From)lowest<To>() ? lowest<To>() : x >= (From)highest<To>() ? highest<To>() : (To)x;
     } else {
@@ -59,41 +64,83 @@ template <int W, class T> INLINE Pack<T, W> repeat(T value) {
     return pack;
 }
 
-// W elements from `first` on, or if not `consecutive` W copies of it. A view's offset can break a pack's alignment.
-template <int W, class T> INLINE Pack<T, W> load(const T* first, bool consecutive) {
-    if (W == 1 || !consecutive) return repeat<W>(*first);
-    if ((u64)first % alignof(Pack<T, W>) == 0) return *(const Pack<T, W>*)first;
-    Pack<T, W> pack;
-    UNROLL for (int lane = 0; lane < W; lane++) pack.lanes[lane] = first[lane];
-    return pack;
+// A pack as it lies in memory. Small elements stay together in words until they are used: taking them apart sooner would make a
+// thread wait for one load before it starts the next.
+template <class T, int W> struct alignas(Pack<T, W>) Stored {
+    typedef Either<(sizeof(T) < 4 && sizeof(T) * W >= 4), u32, T> Word;
+    Word words[sizeof(T) * W / sizeof(Word)];
+};
+
+template <class T, int W> INLINE Pack<T, W> unpack(Stored<T, W> stored) { return reinterpret<Pack<T, W>>(stored); }
+
+template <class T, int W> INLINE Pack<Wide<T>, W> widen(Stored<T, W> stored) {
+    Pack<Wide<T>, W> wide;
+    UNROLL for (int lane = 0; lane < W; lane++) {
+        if constexpr (is_same<T, bf16> && W > 1) {
+            wide.lanes[lane] = __uint_as_float(lane % 2 ? stored.words[lane / 2] & 0xffff0000 : stored.words[lane / 2] << 16);
+        } else {
+            wide.lanes[lane] = cast<Wide<T>>(unpack(stored).lanes[lane]);
+        }
+    }
+    return wide;
 }
 
+template <class T, class From, int W> INLINE Stored<T, W> narrow(Pack<From, W> wide) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (is_half<T> && is_same<From, f32> && W > 1) {
+        Stored<T, W> stored;
+        UNROLL for (int pair = 0; pair < W / 2; pair++) {
+            f32 low = wide.lanes[2 * pair], high = wide.lanes[2 * pair + 1];
+            if (is_same<T, bf16>) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(stored.words[pair]) : "f"(high), "f"(low));
+            else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(stored.words[pair]) : "f"(high), "f"(low));
+        }
+        return stored;
+    }
+#endif
+    Pack<T, W> pack;
+    UNROLL for (int lane = 0; lane < W; lane++) pack.lanes[lane] = cast<T>(wide.lanes[lane]);
+    return reinterpret<Stored<T, W>>(pack);
+}
+
+// The compiler's own vectors, which it never splits into narrower accesses.
+template <class T, int W, int bytes = sizeof(T) * W>
+using Access = Either<bytes == 16, uint4, Either<bytes == 8, uint2, Either<bytes == 4, u32, Stored<T, W>>>>;
+
+// These two are for packs that the host has found to be aligned.
+template <int W, class T> INLINE Stored<T, W> load_aligned(const T* first) {
+    return reinterpret<Stored<T, W>>(*(const Access<T, W>*)first);
+}
+template <class T, class From, int W> INLINE void store_aligned(T* first, Pack<From, W> pack) {
+    *(Access<T, W>*)first = reinterpret<Access<T, W>>(narrow<T>(pack));
+}
+
+// These two are for packs whose alignment a view's offset may have broken.
+template <int W, class T> INLINE Stored<T, W> load(const T* first) {
+    if (W == 1 || (u64)first % alignof(Pack<T, W>) == 0) return load_aligned<W>(first);
+    Pack<T, W> pack;
+    UNROLL for (int lane = 0; lane < W; lane++) pack.lanes[lane] = first[lane];
+    return narrow<T>(pack);
+}
 template <int W, class T> INLINE void store(T* first, Pack<T, W> pack) {
     if (W == 1 || (u64)first % alignof(Pack<T, W>) == 0) {
-        *(Pack<T, W>*)first = pack;
+        store_aligned(first, pack);
     } else {
         UNROLL for (int lane = 0; lane < W; lane++) first[lane] = pack.lanes[lane];
     }
 }
 
-template <class T> INLINE T* elements(Operand tensor) { return (T*)tensor.value; }
+// An address that is known to be in global memory cannot alias shared memory, and has cheaper instructions.
+template <class T> INLINE T* global(u64 address) { return (T*)__cvta_global_to_generic(address); }
+template <class T> INLINE T* elements(Operand tensor) { return global<T>(tensor.value); }
 
 // An operand that is not a tensor: the bits themselves, or in a graph the address of a run-time number.
 template <class T> INLINE T number(Operand operand) {
     return operand.kind == 1 ? reinterpret<T>(operand.value) : *(const T*)operand.value;
 }
 
-// Widened elements of an operand. A number is wide already.
-template <class T, int W, class I> INLINE Pack<Wide<T>, W> fetch_pack(Operand operand, I at, bool consecutive) {
-    if (operand.kind != 0) return repeat<W>(number<Wide<T>>(operand));
-    Pack<T, W> stored = load<W>(elements<T>(operand) + at, consecutive);
-    Pack<Wide<T>, W> wide;
-    UNROLL for (int lane = 0; lane < W; lane++) wide.lanes[lane] = cast<Wide<T>>(stored.lanes[lane]);
-    return wide;
-}
-
+// A widened element of an operand. A number is wide already.
 template <class T, class I> INLINE Wide<T> fetch(Operand operand, I at) {
-    return fetch_pack<T, 1>(operand, at, false).lanes[0];
+    return operand.kind != 0 ? number<Wide<T>>(operand) : cast<Wide<T>>(elements<T>(operand)[at]);
 }
 
 // Positions.
@@ -128,29 +175,36 @@ INLINE u32 number_of(Team team) { return threadIdx.x >> (team.first_bit ? 0 : te
 // Any value as whole words, which can be shuffled, and have no padding to leave unwritten.
 template <class T> using Words = Array<u32, (sizeof(T) + 3) / 4>;
 
-template <class T> __device__ T* slot_for_each_thread() {
-    __shared__ T slots[256];
+// The threads of a block that have the same place in each of its teams, whose members must be neighbours.
+INLINE Team across_teams(Team team) { return {team.bits, 31 - __clz(blockDim.x) - team.bits}; }
+
+// Neighbouring threads have neighbouring words, which lie in different banks.
+template <int WORDS> __device__ Array<u32, 256>* slots_for_each_thread() {
+    __shared__ Array<u32, 256> slots[WORDS];
     return slots;
 }
 
 // Gives each member of a team the combination of all their values. Every thread of the block must call it.
 template <class T, class F> INLINE T combine(Team team, T value, F join) {
     u32 end = team.first_bit + team.bits;
-    for (u32 bit = team.first_bit; bit < min(end, 5u); bit++) {
+    _Pragma("unroll 1") for (u32 bit = team.first_bit; bit < min(end, 5u); bit++) {
         Words<T> words = reinterpret<Words<T>>(value);
         UNROLL for (int at = 0; at < words.length; at++) words[at] = __shfl_xor_sync(~0u, words[at], 1 << bit);
         value = join(value, reinterpret<T>(words));
     }
     u32 first = max(team.first_bit, 5u);
     if (end > first) {
-        Words<T>* slots = slot_for_each_thread<Words<T>>();
-        slots[threadIdx.x] = reinterpret<Words<T>>(value);
+        Words<T> words = reinterpret<Words<T>>(value);
+        auto slots = slots_for_each_thread<Words<T>::length>();
+        auto value_of = [&](u32 thread) {
+            UNROLL for (int at = 0; at < words.length; at++) words[at] = slots[at][thread];
+            return reinterpret<T>(words);
+        };
+        UNROLL for (int at = 0; at < words.length; at++) slots[at][threadIdx.x] = words[at];
         __syncthreads();
         u32 leader = threadIdx.x & ~((1u << end) - (1u << first));
-        value = reinterpret<T>(slots[leader]);
-        for (u32 other = 1u << first; other < 1u << end; other += 1u << first) {
-            value = join(value, reinterpret<T>(slots[leader + other]));
-        }
+        value = value_of(leader);
+        _Pragma("unroll 1") for (u32 other = 1u << first; other < 1u << end; other += 1u << first) value = join(value, value_of(leader + other));
         __syncthreads();
     }
     return value;

@@ -1,45 +1,71 @@
-// A team makes each result. With several layers in the grid, each takes a part of the elements and leaves its state, and a
-// second launch with `from_parts` joins those.
-template <class I, bool from_parts, class R, class A> INLINE void reduce(const A& a) {
-    typedef typename R::State State;
-    Words<State>* parts = (Words<State>*)a.parts;
-    for_each_in_team(a.team, (I)a.kept.count, [&](I result, bool is_real) {
-        auto first = locate(a.kept, result);
-        State state = R::start();
-        I begin = (I)blockIdx.y * (I)a.part_length, end = is_real ? min(begin + (I)a.part_length, (I)a.reduced.count) : 0;
-        for (I position = begin + member_of(a.team); position < end; position += size_of(a.team)) {
-            if constexpr (from_parts) {
-                state = R::join(state, reinterpret<State>(parts[(u64)position * a.kept.count + result]));
-            } else {
-                auto at = locate(a.reduced, position);
-                UNROLL for (int k = 0; k < at.length; k++) at[k] += first[k];
-                state = R::join(state, R::read(a, at, position));
-            }
+// What a layer of the grid leaves for one result.
+template <class State> using Part = Pack<u32, sizeof(State) <= 4 ? 1 : sizeof(State) <= 8 ? 2 : (sizeof(State) + 15) / 16 * 4>;
+
+// Writes the results of `count` neighbours.
+template <class R, int count, class A> INLINE void write_results(const A& a, u64 at, const typename R::State (&states)[count]) {
+    typedef typename R::Out Out;
+    UNROLL for (int output = 0; output < R::OUTPUTS; output++) {
+        Out* first = global<Out>(output == 0 ? a.operands[0].value : a.second_output) + at;
+        Pack<Out, count> results;
+        UNROLL for (int lane = 0; lane < count; lane++) results.lanes[lane] = R::result(states[lane], output);
+        if (a.lane_steps[0] == 1) {
+            store(first, results);
+        } else {
+            UNROLL for (int lane = 0; lane < count; lane++) first[lane * a.lane_steps[0]] = results.lanes[lane];
         }
-        state = combine(a.team, state, [](State x, State y) { return R::join(x, y); });
-        if (is_real && member_of(a.team) == 0) {
-            if (gridDim.y == 1) R::write(a, first[0], state);
-            else parts[(u64)blockIdx.y * a.kept.count + result] = reinterpret<Words<State>>(state);
+    }
+}
+
+// A thread has a state for each lane of its packs. With several layers in the grid, each leaves its states for `join_parts`,
+// laid out as [layer, lane, item of `kept`].
+template <class S, class R, class A> INLINE void reduce(const A& a) {
+    typedef typename S::I I;
+    typedef typename R::State State;
+    auto join = [](State x, State y) { return R::join(x, y); };
+    for_each_in_team(a.team, (I)a.kept.count, [&](I item, bool is_real) {
+        auto first = locate(a.kept, item);
+        R reducers[S::width];
+        UNROLL for (int lane = 0; lane < S::width; lane++) reducers[lane].begin(a, S::of_result(a, first, lane));
+        u32 taken = 0;
+        S::template for_each_pack<typename R::In, R::INPUTS>(a, first, is_real, [&](auto at, I pack, auto x, auto y) {
+            taken++;
+            UNROLL for (int lane = 0; lane < S::width; lane++) {
+                reducers[lane].add(a, Element<Wide<typename R::In>, decltype(at)>{
+                    x.lanes[lane], y.lanes[lane], S::of_lane(a, at, lane), S::position_of(pack, lane), taken});
+            }
+        });
+        State states[S::results];
+        UNROLL for (int lane = 0; lane < S::results; lane++) states[lane] = reducers[lane].state;
+        UNROLL for (int lane = S::results; lane < S::width; lane++) states[0] = join(states[0], reducers[lane].state);
+        UNROLL for (State& state : states) state = combine(a.team, state, join);
+        if (!is_real || member_of(a.team) > 0) return;
+        if (gridDim.y == 1) return write_results<R>(a, first[0], states);
+        UNROLL for (int lane = 0; lane < S::results; lane++) {
+            u64 at = ((u64)blockIdx.y * S::results + lane) * a.kept.count + item;
+            global<Part<State>>(a.parts)[at] = reinterpret<Part<State>>(states[lane]);
         }
     });
 }
 
-// [rstd, x, mean, variance]: `1 / sqrt(variance + eps)`. It reads `x` only where the variance has overflowed or underflowed.
-template <class I, class T, class A> INLINE void reciprocal_deviation(const A& a) {
-    typedef Wide<T> F;
-    for_each_in_team(a.team, (I)a.kept.count, [&](I result, bool is_real) {
-        auto first = locate(a.kept, result);
-        F variance = is_real ? fetch<F>(a.operands[3], first[3]) + (F)a.eps : 1;
-        bool is_lost = isinf(variance) || variance < (sizeof(F) == 8 ? 1e-280 : 1e-30);
-        f64 scale = sizeof(F) == 8 ? scale_for_squares(variance, a.eps) : 1, squares = 0;
-        for (I position = member_of(a.team); is_lost && position < (I)a.reduced.count; position += size_of(a.team)) {
-            F x = fetch<T>(a.operands[1], first[1] + locate(a.reduced, position)[1]);
-            squares += fn::Square((x - fetch<F>(a.operands[2], first[2])) * scale);
+// There are `part_length` parts of each result.
+template <class I, class R, class A> INLINE void join_parts(const A& a) {
+    typedef typename R::State State;
+    I items = a.kept.count, count = items * (I)a.results_in_pack;
+    for_each_in_team(a.team, count, [&](I result, bool is_real) {
+        State state = R::start();
+        _Pragma("unroll 4") for (I part = member_of(a.team); part < (is_real ? (I)a.part_length : 0); part += size_of(a.team)) {
+            Part<State> stored = global<Part<State>>(a.parts)[(u64)part * count + result];
+            state = R::join(state, reinterpret<State>(stored));
         }
-        squares = sum_over(a.team, squares);
-        if (is_real && member_of(a.team) == 0) {
-            F rstd = is_lost ? rsqrt(squares / a.reduced.count + a.eps * scale * scale) * scale : rsqrt(variance);
-            elements<F>(a.operands[0])[first[0]] = rstd;
-        }
+        State joined[] = {combine(a.team, state, [](State x, State y) { return R::join(x, y); })};
+        if (!is_real || member_of(a.team) > 0) return;
+        write_results<R>(a, locate(a.kept, result % items)[0] + result / items * a.lane_steps[0], joined);
     });
 }
+
+// A width of 0 stands for the second launch.
+template <class I, int W, bool along, class R, class A> INLINE void reduce_or_join(const A& a) {
+    if constexpr (W == 0) join_parts<I, R>(a);
+    else reduce<Sweep<I, W, along>, R>(a);
+}
+

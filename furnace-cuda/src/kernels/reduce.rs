@@ -6,41 +6,25 @@ use furnace_core::{DType, Result};
 
 use super::Team;
 use super::map::contiguous;
-use super::walk::{Axes, MAX_AXES, Walk};
-use crate::driver::Grid;
-use crate::launch::{Kernel, Parameter, arguments, kernels};
+use super::sweep::{Sweep, Swept};
+use super::walk::MAX_AXES;
+use crate::launch::{Kernel, Parameter, THREADS, kernels};
 use crate::queue::Queue;
-use crate::view::{Operand, View};
+use crate::view::View;
 
 /// The most elements that one thread adds up in a row. It bounds the growth of rounding errors.
 pub(crate) const LONGEST_RUN: usize = 512;
-/// The fewest that make another part worth its launch.
-const SHORTEST_RUN: usize = 16;
-const MAX_LAYERS: usize = 65_535;
 /// Room for the largest state of `reducers.cu`.
-const STATE_WORDS: usize = 3;
-
-arguments! {
-    pub(super) struct Reduce<N> {
-        operands: [Operand; N],
-        /// It is laid out as operand 0.
-        second_output: u64,
-        kept: Axes<N>,
-        reduced: Axes<N>,
-        team: Team,
-        parts: u64,
-        part_length: u64,
-        eps: f64,
-    }
-}
+const STATE_WORDS: usize = 4;
+/// Neighbouring results whose parts fill a sector.
+const JOINED_TOGETHER: usize = 8;
 
 kernels! {
-    "functions.cu", "reducers.cu", "reduce.cu";
-    FOLD: Reduce<2> = "reduce<$0, $1, Folding<$2, $3, $3>>(a)";
-    FIND: Reduce<2> = "reduce<$0, $1, Finding<$2, $3>>(a)";
-    pub(super) MOMENTS: Reduce<2> = "reduce<$0, $1, Moments<$2>>(a)";
-    pub(super) NORM_GRADIENTS: Reduce<5> = "reduce<$0, $1, NormGradients<$2, $3>>(a)";
-    RECIPROCAL_DEVIATION: Reduce<4> = "reciprocal_deviation<$0, $1>(a)";
+    "functions.cu", "reducers.cu", "sweep.cu", "reduce.cu";
+    FOLD: Swept<2> = "reduce_or_join<$0, $1, $2, Folding<$3, $4>>(a)";
+    FIND: Swept<2> = "reduce_or_join<$0, $1, $2, Finding<$0, $3, $4>>(a)";
+    pub(super) MOMENTS: Swept<2> = "reduce_or_join<$0, $1, $2, Moments<$3>>(a)";
+    pub(super) NORM_GRADIENTS: Swept<5> = "reduce_or_join<$0, $1, $2, NormGradients<$3, $4, $5>>(a)";
 }
 
 /// The parameter that picks a `Fold` of `reducers.cu`.
@@ -63,78 +47,42 @@ pub(crate) fn reduce(queue: &Queue, reduction: ReduceKind, dims: u64, output: &V
         ReduceKind::ArgMax | ReduceKind::ArgMin => (&FIND, Parameter::flag(reduction == ReduceKind::ArgMax)),
         _ => (&FOLD, fold_of(reduction)?),
     };
-    launch(queue, kernel, &[kind, Parameter::Type(x.dtype)], dims, [&output.reshape(&kept), &x], 0)
+    run(queue, kernel, &[kind, Parameter::Type(x.dtype)], Sweep::new(queue, dims, [&output.reshape(&kept), &x], 1..2))
 }
 
-/// Operand 0 is the output, with size 1 where it is reduced, and operand 1 has the whole shape.
-pub(super) fn launch<const N: usize>(
+/// The sweep's operand 0 is the output, with size 1 where it is reduced.
+pub(super) fn run<const N: usize>(
     queue: &Queue,
-    kernel: &'static Kernel<Reduce<N>>,
+    kernel: &'static Kernel<Swept<N>>,
     own_parameters: &[Parameter],
-    dims: u64,
-    views: [&View; N],
-    second_output: u64,
+    mut sweep: Sweep<N>,
 ) -> Result<()> {
-    let [kept, reduced] = [0, 1].map(|bit| Walk::new(&views[1].shape, views, 1, |dim| dims >> dim & 1 == bit));
-    let (count, length) = (kept.count(), reduced.count());
-    if count == 0 {
-        return Ok(());
+    let layers = sweep.grid.layers as usize;
+    if layers == 1 {
+        return sweep.run(queue, kernel, own_parameters);
     }
-    let together = kept.0[0].1[1].wrapping_sub(1) > reduced.0[0].1[1].wrapping_sub(1);
-    let (team, grid) = Team::arrange(queue, count, length, together);
-    let run = length.div_ceil(team.size());
-    let to_fill_the_device = (queue.most_blocks() / 8 / grid.blocks as usize).min(run / SHORTEST_RUN);
-    let layers = to_fill_the_device.max(run.div_ceil(LONGEST_RUN)).clamp(1, MAX_LAYERS);
-    let parts = if layers > 1 { queue.scratch(DType::I64, &[layers, count, STATE_WORDS])?.address() } else { 0 };
-    let mut arguments = Reduce {
-        operands: views.map(|view| view.start),
-        second_output,
-        kept: kept.packed(),
-        reduced: reduced.packed(),
-        team,
-        parts,
-        part_length: length.div_ceil(layers) as u64,
-        eps: 0.0,
-    };
-    let mut parameters = [queue.index_type(kept.largest() + reduced.largest() + layers); 8];
-    parameters[2..][..own_parameters.len()].copy_from_slice(own_parameters);
-    let mut launch = |from_parts, grid, arguments: &Reduce<N>| {
-        parameters[1] = Parameter::flag(from_parts);
-        queue.launch(kernel, &parameters[..own_parameters.len() + 2], grid, arguments)
-    };
-    launch(false, Grid { layers: layers as u32, ..grid }, &arguments)?;
-    if layers > 1 {
-        let (team, grid) = Team::arrange(queue, count, layers, count == 1);
-        (arguments.team, arguments.part_length, arguments.reduced.count) = (team, layers as u64, layers as u64);
-        launch(true, grid, &arguments)?;
-    }
-    Ok(())
+    let parts = queue.scratch(DType::I64, &[layers, sweep.results(), STATE_WORDS])?.address();
+    sweep.arguments.parts = parts;
+    sweep.run(queue, kernel, own_parameters)?;
+    join_parts(queue, kernel, own_parameters, sweep, parts, layers)
 }
 
-/// `1 / sqrt(variance + eps)`, for the moments of `x` over `dims`. It is right also where the variance does not fit its dtype.
-pub(super) fn reciprocal_deviation(
+/// Makes a sweep's results from the `count` states of each that lie at the address `parts`.
+pub(super) fn join_parts<const N: usize>(
     queue: &Queue,
-    dims: u64,
-    eps: f64,
-    [x, mean, variance]: [&View; 3],
-) -> Result<View> {
-    let rstd = queue.scratch(variance.dtype, &variance.shape)?;
-    let views = [&rstd, x, mean, variance];
-    let [kept, reduced] = [0, 1].map(|bit| Walk::new(&x.shape, views, 1, |dim| dims >> dim & 1 == bit));
-    if kept.count() > 0 {
-        let (team, grid) = Team::arrange(queue, kept.count(), reduced.count(), true);
-        let arguments = Reduce {
-            operands: views.map(|view| view.start),
-            second_output: 0,
-            kept: kept.packed(),
-            reduced: reduced.packed(),
-            team,
-            parts: 0,
-            part_length: 0,
-            eps,
-        };
-        let parameters = [queue.index_type(kept.largest() + reduced.largest()), Parameter::Type(x.dtype)];
-        queue.launch(&RECIPROCAL_DEVIATION, &parameters, grid, &arguments)?;
-    }
-    Ok(rstd)
+    kernel: &'static Kernel<Swept<N>>,
+    own_parameters: &[Parameter],
+    sweep: Sweep<N>,
+    parts: u64,
+    count: usize,
+) -> Result<()> {
+    // There is little to read, so what takes time is how many loads a thread makes in a row.
+    let side_by_side = sweep.results().next_power_of_two().min(JOINED_TOGETHER);
+    let size = count.div_ceil(4).next_power_of_two().min(THREADS / side_by_side);
+    let (team, grid) = Team::of_size(queue, sweep.results(), size, false);
+    let arguments = Swept { team, parts, part_length: count as u64, ..sweep.arguments };
+    let mut parameters = [Parameter::Number(0); 8];
+    parameters[0] = sweep.index_type;
+    parameters[3..][..own_parameters.len()].copy_from_slice(own_parameters);
+    queue.launch(kernel, &parameters[..own_parameters.len() + 3], grid, &arguments)
 }

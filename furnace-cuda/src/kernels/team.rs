@@ -18,7 +18,18 @@ impl Team {
     /// Neighbouring threads should read neighbouring memory. So they are one team if a result's elements lie `together`,
     /// and otherwise each belongs to another.
     pub(super) fn arrange(queue: &Queue, count: usize, length: usize, together: bool) -> (Team, Grid) {
-        let useful = length.div_ceil(PER_MEMBER).next_power_of_two();
+        Team::sharing(queue, count, length, PER_MEMBER, together)
+    }
+
+    /// The same, for threads that should each have `per_member` elements.
+    pub(super) fn sharing(
+        queue: &Queue,
+        count: usize,
+        length: usize,
+        per_member: usize,
+        together: bool,
+    ) -> (Team, Grid) {
+        let useful = length.div_ceil(per_member).next_power_of_two();
         let size = match together {
             true => useful.max(length.next_power_of_two().min(32)).min(THREADS),
             false => useful.min(THREADS / count.next_power_of_two().min(32)),

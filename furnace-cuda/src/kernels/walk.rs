@@ -81,16 +81,14 @@ impl<const N: usize> Walk<N> {
         (0..N).map(extent).fold(self.count(), usize::max)
     }
 
-    /// Takes `width` neighbours as one item, if the innermost axis allows it for operand 0 and all that do not repeat.
+    /// Takes `width` neighbours along the innermost axis as one item, and gives how many are left over. It is a power of two.
     #[inline(always)]
-    pub(super) fn take_in_packs(&mut self, width: usize) -> bool {
+    pub(super) fn take_in_packs(&mut self, width: usize) -> usize {
         let (size, strides) = &mut self.0[0];
-        let fits = size.is_multiple_of(width) && strides[0] == 1 && strides.iter().all(|&stride| stride <= 1);
-        if fits {
-            *size /= width;
-            strides.iter_mut().for_each(|stride| *stride *= width);
-        }
-        fits
+        let left_over = *size & (width - 1);
+        *size >>= width.trailing_zeros();
+        strides.iter_mut().for_each(|stride| *stride *= width);
+        left_over
     }
 
     /// Writes the first `MAX_AXES` axes into a kernel's arguments.
