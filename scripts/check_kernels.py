@@ -15,7 +15,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ARCHITECTURES = ["sm_75", "sm_80", "sm_90"]
+ARCHITECTURES = [75, 80, 90, 100, 120]
 KERNELS = Path(__file__).resolve().parent.parent / "furnace-cuda" / "src" / "kernels"
 
 
@@ -25,9 +25,26 @@ def cached_sources(folder: Path) -> dict[str, list[tuple[str, list[str]]]]:
     for path in folder.glob("*.kernel"):
         header, rest = path.read_bytes().split(b"\n", 1)
         settings, source = rest[: int(header.split()[1])].decode().split("\n", 1)
+        if settings.startswith("// Trial"):
+            continue
         name = re.findall(r"(\w+)_kernel\(const __grid_constant__", source)[-1]
         found[name][source] = settings.split(": ")[1].split()
     return {name: sorted(sources.items()) for name, sources in found.items()}
+
+
+def known_architectures(nvrtc: ctypes.CDLL) -> list[int]:
+    """Those of ours that this NVRTC can build for. For a newer GPU, the backend has the driver compile PTX."""
+    count = ctypes.c_int()
+    nvrtc.nvrtcGetNumSupportedArchs(ctypes.byref(count))
+    known = (ctypes.c_int * count.value)()
+    nvrtc.nvrtcGetSupportedArchs(known)
+    return [architecture for architecture in ARCHITECTURES if architecture in list(known)]
+
+
+def oldest_architecture(source: str) -> int:
+    """A kernel for tensor cores states which GPUs it is for."""
+    stated = re.search(r"static_assert\(__CUDA_ARCH__ >= (\d+)0\)", source)
+    return int(stated[1]) if stated else 0
 
 
 def problem_with(nvrtc: ctypes.CDLL, source: str, options: list[str]) -> str | None:
@@ -61,19 +78,28 @@ def main() -> int:
         count = min(len(sources), arguments.per_kernel or len(sources))
         chosen += [sources[index * len(sources) // count] for index in range(count)]
 
-    failures = 0
+    failures, unbuilt = 0, set(ARCHITECTURES)
     for library in arguments.libraries:
         nvrtc = ctypes.CDLL(library)
-        jobs = [(source, [*options, f"-arch={target}"]) for source, options in chosen for target in ARCHITECTURES]
+        targets = known_architectures(nvrtc)
+        unbuilt -= set(targets)
+        jobs = [
+            (source, [*options, f"-arch=sm_{target}"])
+            for source, options in chosen
+            for target in targets
+            if target >= oldest_architecture(source)
+        ]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             problems = [pool.submit(problem_with, nvrtc, *job) for job in jobs]
         for (source, options), problem in zip(jobs, problems, strict=True):
             if problem.result() is not None:
                 failures += 1
                 print(f"FAILED {options[-1]}", source.rsplit('extern "C"')[-1], problem.result())
-        print(f"{Path(library).name}: {len(chosen)} variants of {len(by_name)} kernels, for", *ARCHITECTURES)
+        print(f"{Path(library).name}: {len(chosen)} variants of {len(by_name)} kernels, for", *targets)
+    if unbuilt:
+        print("no NVRTC among those given builds for", *sorted(unbuilt))
     print(f"{failures} failed")
-    return int(failures > 0)
+    return int(failures > 0 or bool(unbuilt))
 
 
 if __name__ == "__main__":

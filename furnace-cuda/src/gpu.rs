@@ -1,5 +1,6 @@
 //! One device, and what is resolved once for it.
 
+use std::collections::HashMap;
 use std::sync::Mutex;
 
 use furnace_core::Result;
@@ -23,6 +24,8 @@ pub(crate) struct Gpu {
     pub(crate) allocator: Allocator,
     pub(crate) modules: Modules,
     pub(crate) faults: Faults,
+    /// Which fast paths have passed their trials.
+    pub(crate) verdicts: Mutex<HashMap<String, bool>>,
     /// Made by the first product, with its workspace.
     pub(crate) blas: Mutex<Option<(Blas, Buffer)>>,
 }
@@ -41,6 +44,7 @@ impl Gpu {
             allocator: Allocator::new(),
             modules: Modules::default(),
             faults: Faults::new(current, stream)?,
+            verdicts: Mutex::default(),
             blas: Mutex::new(None),
         })))
     }

@@ -3,6 +3,7 @@
 //! The conformance cases check values at small sizes. These check larger ones against the CPU, and what the backend promises
 //! about launches, memory and failure. Those that count or break the driver's calls check less on a real GPU, and say so.
 
+mod attention;
 mod failures;
 mod graphs;
 mod kernel_cache;

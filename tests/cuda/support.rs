@@ -53,3 +53,13 @@ pub fn child(variables: &[(&str, &str)]) -> String {
 pub fn alone(f: impl FnOnce()) {
     if is_child() { f() } else { print!("{}", child(&[("FURNACE_CUDA_DEBUG", "")])) }
 }
+
+/// Runs `f` in a process of its own, and fails if a fast path failed its trial there, since the plain one would then hide it.
+#[track_caller]
+pub fn on_the_fast_paths(f: impl FnOnce()) {
+    if is_child() {
+        return f();
+    }
+    let printed = child(&[]);
+    assert!(!printed.contains("failed its trial"), "{printed}");
+}

@@ -88,6 +88,14 @@ pub fn device_count() -> usize {
     start().and_then(|_| call!(cuDeviceGetCount(&mut count))).map_or(0, |()| count as usize)
 }
 
+fn model_of(device: sys::CUdevice) -> Result<String> {
+    let (mut name, mut version) = ([0u8; 256], 0);
+    call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
+    call!(cuDriverGetVersion(&mut version))?;
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+    Ok(format!("{name} with a driver for CUDA {}.{}", version / 1000, version % 1000 / 10))
+}
+
 /// A handle of the driver's, which any thread may use.
 #[derive(PartialEq, Eq)]
 pub(crate) struct Handle<T>(*mut T);
@@ -126,6 +134,10 @@ pub(crate) struct Context {
     pub(crate) architecture: u32,
     pub(crate) multiprocessors: usize,
     pub(crate) total_bytes: usize,
+    /// The most shared memory that a block can ask for.
+    pub(crate) most_shared_bytes: usize,
+    /// The name of the GPU, and the version of its driver.
+    pub(crate) model: String,
 }
 
 impl Context {
@@ -154,7 +166,9 @@ impl Context {
         blas::load(driver)?;
         call!(cuDeviceTotalMem_v2(&mut total_bytes, device))?;
         call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
-        Ok(Context { handle: Handle(handle), architecture, multiprocessors, total_bytes })
+        let most_shared_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
+        let model = model_of(device)?;
+        Ok(Context { handle: Handle(handle), architecture, multiprocessors, total_bytes, most_shared_bytes, model })
     }
 
     /// Makes this the thread's context. Other code in the process may have changed that since the last call.
@@ -223,13 +237,32 @@ impl Current {
         Ok(Handle(function))
     }
 
-    /// Passes the arguments as one block, whose size the driver can check against the kernel's.
     #[inline]
     pub(crate) fn launch<A: ?Sized>(self, stream: Stream, function: Function, grid: Grid, arguments: &A) -> Result<()> {
+        self.launch_sharing(stream, function, grid, 0, arguments)
+    }
+
+    /// Launches with `shared_bytes` of dynamic shared memory, which must be the same in each launch of the function.
+    #[inline]
+    pub(crate) fn launch_sharing<A: ?Sized>(
+        self,
+        stream: Stream,
+        function: Function,
+        grid: Grid,
+        shared_bytes: usize,
+        arguments: &A,
+    ) -> Result<()> {
+        const GIVEN_WITHOUT_ASKING: usize = 48 << 10;
+        if shared_bytes > GIVEN_WITHOUT_ASKING {
+            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            call!(cuFuncSetAttribute(function.0, limit, shared_bytes as i32))?;
+        }
+        // The arguments go as one block, whose size the driver can check against the kernel's.
         let [end, pointer_follows, size_follows] = [0, 1, 2].map(ptr::without_provenance_mut::<c_void>);
         let (block, mut size) = (ptr::from_ref(arguments).cast_mut().cast(), size_of_val(arguments));
         let mut extra = [pointer_follows, block, size_follows, (&raw mut size).cast(), end];
         let Grid { blocks, layers, threads } = grid;
-        call!(cuLaunchKernel(function.0, blocks, layers, 1, threads, 1, 1, 0, stream.0, null_mut(), extra.as_mut_ptr()))
+        let (shared, extra) = (shared_bytes as u32, extra.as_mut_ptr());
+        call!(cuLaunchKernel(function.0, blocks, layers, 1, threads, 1, 1, shared, stream.0, null_mut(), extra))
     }
 }

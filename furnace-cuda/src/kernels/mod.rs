@@ -14,6 +14,7 @@ mod scan;
 mod softmax;
 mod sort;
 mod team;
+mod trial;
 mod walk;
 mod window;
 
@@ -172,12 +173,12 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
             norm::batch_backward(queue, op.eps, [dx, dweight, dbias], [dy, x, weight, mean, variance])
         }),
         Op::Attention(op) => with!([query, key, value, mask] => [output, logsumexp], wide, {
-            attention::forward(queue, op.scale, op.causal, [query, key, value, mask], [output, logsumexp])
+            attention::forward(queue, &attention::Inputs::new([query, key, value, mask], op.scale, op.causal), output, logsumexp)
         }),
         Op::AttentionBackward(op) => {
             with!([doutput, query, key, value, mask, output, logsumexp] => [dquery, dkey, dvalue], wide, {
-                let (inputs, saved) = ([query, key, value, mask], [doutput, output, logsumexp]);
-                attention::backward(queue, op.scale, op.causal, inputs, saved, [dquery, dkey, dvalue])
+                let inputs = attention::Inputs::new([query, key, value, mask], op.scale, op.causal);
+                attention::backward(queue, &inputs, [doutput, output, logsumexp], [dquery, dkey, dvalue])
             })
         }
         Op::SgdStep(_) | Op::AdamStep(_) => update_all(queue, std::slice::from_mut(call)),

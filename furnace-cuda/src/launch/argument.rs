@@ -19,7 +19,7 @@ macro_rules! numbers {
         }
     )*};
 }
-numbers!(u32 u64 i64 f64);
+numbers!(u32 u64 i64 f32 f64);
 
 impl<T: Argument, const N: usize> Argument for [T; N] {
     const ZERO: Self = [T::ZERO; N];

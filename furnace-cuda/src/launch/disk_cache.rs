@@ -16,7 +16,7 @@ use crate::settings::cache_megabytes;
 const DEFAULT_MEGABYTES: u64 = 512;
 const EXTENSION: &str = "kernel";
 
-pub(super) struct DiskCache {
+pub(crate) struct DiskCache {
     folder: PathBuf,
     limit: u64,
     /// The bytes that may be written before the folder is measured again.
@@ -38,7 +38,7 @@ fn default_folder() -> Option<PathBuf> {
 }
 
 impl DiskCache {
-    pub(super) fn shared() -> Option<&'static DiskCache> {
+    pub(crate) fn shared() -> Option<&'static DiskCache> {
         static SHARED: LazyLock<Option<DiskCache>> = LazyLock::new(|| {
             // Opening a device has refused a value that is not a number.
             let limit = cache_megabytes().ok().flatten().unwrap_or(DEFAULT_MEGABYTES).saturating_mul(1 << 20);
@@ -56,7 +56,7 @@ impl DiskCache {
         format!("{:016x} {}\n{key}", hash(image), key.len())
     }
 
-    pub(super) fn read(&self, key: &str) -> Option<Vec<u8>> {
+    pub(crate) fn read(&self, key: &str) -> Option<Vec<u8>> {
         let mut entry = fs::read(self.path(key)).ok()?;
         let start = Self::header(key, &[]).len();
         let image = (start < entry.len()).then(|| entry.split_off(start))?;
@@ -65,7 +65,7 @@ impl DiskCache {
         (entry == Self::header(key, &image).as_bytes()).then_some(image)
     }
 
-    pub(super) fn write(&self, key: &str, image: &[u8]) {
+    pub(crate) fn write(&self, key: &str, image: &[u8]) {
         let entry = [Self::header(key, image).as_bytes(), image].concat();
         let number = self.writes.fetch_add(1, Ordering::Relaxed);
         let partial = self.path(key).with_extension(format!("{}-{number}.{EXTENSION}", std::process::id()));

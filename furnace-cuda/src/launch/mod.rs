@@ -6,6 +6,7 @@ mod kernel;
 mod modules;
 
 pub(crate) use argument::{Argument, arguments};
+pub(crate) use disk_cache::DiskCache;
 pub(crate) use kernel::{Kernel, Parameter, c_type, kernels, module_source};
 pub(crate) use modules::Modules;
 

@@ -2,6 +2,7 @@
 
 use furnace_core::Result;
 
+use super::Inputs;
 use crate::kernels::lines::{self, Lines};
 use crate::kernels::map::{contiguous, copy};
 use crate::kernels::matmul::{Blend, multiply};
@@ -32,12 +33,8 @@ pub(super) struct Plain<'a> {
 }
 
 impl<'a> Plain<'a> {
-    pub(super) fn new(
-        queue: &'a Queue,
-        scale: f64,
-        causal: bool,
-        [query, key, value, mask]: [&View; 4],
-    ) -> Result<Self> {
+    pub(super) fn new(queue: &'a Queue, inputs: &Inputs) -> Result<Self> {
+        let Inputs { query, key, value, mask, scale, causal } = *inputs;
         let dtype = query.dtype.accumulator();
         let widened = |view| contiguous(queue, view, dtype);
         let (&[batch, heads, queries, _], keys) = (&query.shape[..], key.shape[2]) else {

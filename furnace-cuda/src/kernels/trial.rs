@@ -1,0 +1,112 @@
+//! A fast path is not trusted until it has agreed with the plain one on a tiny input, on this kind of GPU.
+//!
+//! Tensor cores and NVIDIA's libraries behave differently from one GPU and version to the next, and few of those can be
+//! tested in advance. The verdict is kept beside the compiled kernels.
+
+use std::cell::Cell;
+
+use furnace_core::{DType, ErrorKind, Result, Scalar, bf16, f16};
+
+use super::map::contiguous;
+use crate::driver::{device_error, nvrtc};
+use crate::launch::DiskCache;
+use crate::queue::Queue;
+use crate::view::{View, bits_of};
+use crate::{lock, record};
+
+/// The verdict on a path that works. Any other says what went wrong.
+const PASSED: &str = "passed";
+
+/// Whether the path that `subject` names may be used. `compare` runs only if there is no verdict yet, and `version` gives
+/// what the verdict depends on besides the GPU, the driver and NVRTC.
+pub(super) fn passes(
+    queue: &Queue,
+    subject: String,
+    version: impl FnOnce() -> String,
+    compare: impl FnOnce(&Trial) -> Result<()>,
+) -> Result<bool> {
+    let (gpu, cache) = (queue.gpu, DiskCache::shared());
+    if let Some(&passed) = lock(&gpu.verdicts).get(&subject) {
+        return Ok(passed);
+    }
+    let (model, nvrtc, furnace) = (&gpu.context.model, nvrtc::version()?, env!("CARGO_PKG_VERSION"));
+    let key = format!("// Trial of {subject} on {model}, NVRTC {nvrtc:?}, Furnace {furnace}\n{}", version());
+    let verdict = match cache.and_then(|cache| cache.read(&key)) {
+        Some(verdict) => String::from_utf8_lossy(&verdict).into_owned(),
+        // Nothing runs during a capture. A function is always run before it is captured, so this is rare.
+        None if record::is_recording() => return Ok(false),
+        None => {
+            let verdict = hold(queue, compare)?;
+            cache.inspect(|cache| cache.write(&key, verdict.as_bytes()));
+            verdict
+        }
+    };
+    let is_new = lock(&gpu.verdicts).insert(subject.clone(), verdict == PASSED).is_none();
+    if is_new && verdict != PASSED {
+        eprintln!(
+            "furnace: warning: {subject} failed its trial on {model}, so a slower way is used. {verdict}. \
+             To try again, empty the folder of compiled kernels."
+        );
+    }
+    Ok(verdict == PASSED)
+}
+
+fn hold(queue: &Queue, compare: impl FnOnce(&Trial) -> Result<()>) -> Result<String> {
+    // A failure of earlier work must not be blamed on the trial.
+    queue.current.wait(queue.stream)?;
+    match compare(&Trial { queue, state: Cell::new(1) }) {
+        Ok(()) => Ok(PASSED.to_owned()),
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(error),
+        Err(error) => Ok(error.to_string()),
+    }
+}
+
+/// Makes the inputs of a comparison, and judges its results.
+pub(super) struct Trial<'a> {
+    pub(super) queue: &'a Queue,
+    /// A generator of its own leaves the user's random numbers as they would have been.
+    state: Cell<u32>,
+}
+
+impl Trial<'_> {
+    /// Contiguous numbers between -1 and 1.
+    pub(super) fn random(&self, dtype: DType, shape: &[usize]) -> Result<View> {
+        let (view, mut bytes) = (self.queue.scratch(dtype, shape)?, Vec::new());
+        for _ in 0..view.numel() {
+            self.state.set(self.state.get().wrapping_mul(1_664_525).wrapping_add(1_013_904_223));
+            let number = f64::from(self.state.get() as i32) / f64::from(i32::MAX);
+            bytes.extend(&bits_of(Scalar::Float(number), dtype).to_le_bytes()[..dtype.size()]);
+        }
+        self.queue.current.upload(self.queue.stream, view.address(), &bytes).map(|()| view)
+    }
+
+    /// Fails unless the results differ by no more than rounding explains.
+    pub(super) fn expect_alike(&self, found: &[View], expected: &[View]) -> Result<()> {
+        for (found, expected) in found.iter().zip(expected) {
+            let precision = match found.dtype {
+                DType::BF16 => 3e-2,
+                DType::F16 => 4e-3,
+                DType::F32 => 5e-5,
+                _ => 1e-11,
+            };
+            let (found, expected) = (self.read(found)?, self.read(expected)?);
+            let tolerance = precision * expected.iter().fold(0.0, |most, value| value.abs().max(most));
+            let is_close = |(found, expected): &(f64, f64)| (found - expected).abs() <= tolerance;
+            if let Some((found, expected)) = found.into_iter().zip(expected).find(|pair| !is_close(pair)) {
+                return Err(device_error(format_args!("it gave {found} where {expected} is right")));
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self, view: &View) -> Result<Vec<f64>> {
+        let (view, mut bytes) = (contiguous(self.queue, view, view.dtype)?, vec![0; view.numel() * view.dtype.size()]);
+        self.queue.current.download(self.queue.stream, &mut bytes, view.address())?;
+        Ok(match view.dtype {
+            DType::BF16 => bytes.as_chunks().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).into()).collect(),
+            DType::F16 => bytes.as_chunks().0.iter().map(|&bytes| f16::from_le_bytes(bytes).into()).collect(),
+            DType::F32 => bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes).into()).collect(),
+            _ => bytes.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect(),
+        })
+    }
+}
