@@ -64,7 +64,7 @@ impl Backend for Cuda {
         if buffer.bytes() > 0 {
             current.download(gpu.stream, host.as_mut_slice().expect("a new buffer has one owner"), buffer.address)?;
         }
-        gpu.faults.check(current, gpu.stream).map(|()| host)
+        gpu.faults.check(*current, gpu.stream).map(|()| host)
     }
 
     fn synchronize(&self) -> Result<()> {

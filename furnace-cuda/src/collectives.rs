@@ -17,7 +17,8 @@ impl Collectives for Cuda {
     }
 
     fn connect(&self, id: &[u8], rank: usize, size: usize) -> Result<Box<dyn Communicator>> {
-        let connection = Connection::new(self.gpu.context.enter()?, id, rank, size)?;
+        let current = self.gpu.context.enter()?;
+        let connection = Connection::new(*current, id, rank, size)?;
         Ok(Box::new(Link { gpu: self.gpu, connection: Mutex::new(connection) }))
     }
 }

@@ -1,13 +1,14 @@
 //! One device, and what is resolved once for it.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use furnace_core::Result;
 use furnace_core::backend::Storage;
 
 use crate::allocator::{Allocator, Buffer};
 use crate::driver::blas::Blas;
+use crate::driver::dnn::Dnn;
 use crate::driver::{Context, Stream, device_error};
 use crate::fault::Faults;
 use crate::launch::Modules;
@@ -26,6 +27,8 @@ pub(crate) struct Gpu {
     pub(crate) faults: Faults,
     /// Which fast paths have passed their trials.
     pub(crate) verdicts: Mutex<HashMap<String, bool>>,
+    /// Made by the first convolution. It holds `None` if cuDNN is missing or does not start.
+    pub(crate) dnn: OnceLock<Option<Mutex<Dnn>>>,
     /// Made by the first product, with its workspace.
     pub(crate) blas: Mutex<Option<(Blas, Buffer)>>,
 }
@@ -43,8 +46,9 @@ impl Gpu {
             capture_stream: Mutex::new(current.new_stream()?),
             allocator: Allocator::new(),
             modules: Modules::default(),
-            faults: Faults::new(current, stream)?,
+            faults: Faults::new(*current, stream)?,
             verdicts: Mutex::default(),
+            dnn: OnceLock::new(),
             blas: Mutex::new(None),
         })))
     }
@@ -62,6 +66,6 @@ impl Gpu {
         let current = self.context.enter()?;
         current.wait(self.stream)?;
         self.faults.watch_all();
-        self.faults.check(current, self.stream)
+        self.faults.check(*current, self.stream)
     }
 }

@@ -28,8 +28,8 @@ impl Queue {
     pub(crate) fn run<R>(gpu: &'static Gpu, launch: impl FnOnce(&Queue) -> Result<R>) -> Result<R> {
         let recording = record::target();
         let stream = recording.map_or(gpu.stream, |target| target.stream);
-        let result =
-            launch(&Queue { gpu, current: gpu.context.enter()?, stream, recording, scratch: RefCell::default() })?;
+        let entered = gpu.context.enter()?;
+        let result = launch(&Queue { gpu, current: *entered, stream, recording, scratch: RefCell::default() })?;
         if gpu.settings.sync && recording.is_none() { gpu.synchronize().map(|()| result) } else { Ok(result) }
     }
 

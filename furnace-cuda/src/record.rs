@@ -104,7 +104,7 @@ impl Recording for Recorded {
         }
         // Another thread's product may be several launches, which use the same workspace as the graph's products.
         let between_products = lock(&gpu.blas);
-        self.graph.launch(current, gpu.stream)?;
+        self.graph.launch(*current, gpu.stream)?;
         drop(between_products);
         if gpu.settings.sync { gpu.synchronize() } else { Ok(()) }
     }

@@ -12,6 +12,8 @@ pub(crate) struct Settings {
     pub(crate) wide: bool,
     /// Load PTX, as only a GPU that is newer than NVRTC otherwise does.
     pub(crate) ptx: bool,
+    /// Use no path that needs a trial, as on an old GPU without cuDNN.
+    pub(crate) plain: bool,
 }
 
 impl Settings {
@@ -24,8 +26,9 @@ impl Settings {
                 "exact" => settings.exact = true,
                 "wide" => settings.wide = true,
                 "ptx" => settings.ptx = true,
+                "plain" => settings.plain = true,
                 _ => {
-                    let problem = format!("there is no switch `{name}`; list any of sync, exact, wide and ptx");
+                    let problem = format!("there is no switch `{name}`; list any of sync, exact, wide, ptx and plain");
                     return Err(Error::new(ErrorKind::Device, "FURNACE_CUDA_DEBUG", problem));
                 }
             }

@@ -1,38 +1,76 @@
 //! cuBLAS, for batched matrix products.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ptr::{self, null_mut};
 use std::sync::OnceLock;
 
-use cudarc::cublas::sys::{self, cublasComputeType_t as Compute, cublasOperation_t as Operation, cudaDataType};
+use cudarc::cublas::sys::{self, cublasComputeType_t as Compute, cublasOperation_t as Operation, cudaDataType as Kind};
 use furnace_core::{DType, Error, ErrorKind, Result};
 
-use super::libraries::Library;
+use super::libraries::{Found, Library, functions};
 use super::{Current, Handle, Stream, device_error};
 
+pub(super) const LIBRARY: Library = Library {
+    name: "cublas",
+    title: "cuBLAS",
+    wheels: ["nvidia-cublas-cu12", "nvidia-cublas"],
+    own_version: None,
+    needs: &["cublasLt"],
+};
+
+type Object = *mut c_void;
+type Factor = *const c_void;
+
+functions! {
+    struct Functions {
+        cublasGetProperty(sys::libraryPropertyType, *mut c_int);
+        cublasCreate_v2(*mut Object);
+        cublasSetMathMode(Object, sys::cublasMath_t);
+        cublasSetStream_v2(Object, Object);
+        cublasSetWorkspace_v2(Object, u64, usize);
+        cublasGemmStridedBatchedEx(
+            Object, Operation, Operation, i32, i32, i32, Factor, u64, Kind, i32, i64, u64, Kind, i32, i64,
+            Factor, u64, Kind, i32, i64, i32, Compute, sys::cublasGemmAlgo_t,
+        );
+        cublasGemmStridedBatchedEx_64(
+            Object, Operation, Operation, i64, i64, i64, Factor, u64, Kind, i64, i64, u64, Kind, i64, i64,
+            Factor, u64, Kind, i64, i64, i64, Compute, sys::cublasGemmAlgo_t,
+        );
+    }
+}
+
+pub(super) fn check(call: &str, status: c_int) -> Result<()> {
+    const ALLOC_FAILED: c_int = 3;
+    match status {
+        0 => Ok(()),
+        ALLOC_FAILED => Err(Error::new(ErrorKind::OutOfMemory, "cuda", "cuBLAS ran out of device memory")),
+        _ => Err(device_error(format_args!("{call} failed with status {status}; CUBLASLT_LOG_LEVEL=1 may say why"))),
+    }
+}
+
 macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => {
+    ($functions:ident.$function:ident($($argument:expr),* $(,)?)) => {
         // SAFETY: the host pointers are to live values of the types that are stated beside them, and the handle is ours alone.
-        match unsafe { sys::$function($($argument),*) } {
-            sys::cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
-            sys::cublasStatus_t::CUBLAS_STATUS_ALLOC_FAILED => {
-                Err(Error::new(ErrorKind::OutOfMemory, "cuda", "cuBLAS ran out of device memory"))
-            }
-            status => Err(device_error(format_args!("{} failed with {status:?}", stringify!($function)))),
-        }
+        check(stringify!($function), unsafe { ($functions.$function)($($argument),*) })
     };
 }
 
-/// Loads a cuBLAS that a driver for CUDA `driver` can run.
-pub(super) fn load(driver: u32) -> Result<()> {
-    static LOADED: OnceLock<Result<()>> = OnceLock::new();
-    let library =
-        Library { name: "cublas", title: "cuBLAS", wheel: "nvidia-cublas", is_present: sys::is_culib_present };
-    let major = || {
-        let mut major = 0;
-        call!(cublasGetProperty(sys::libraryPropertyType::MAJOR_VERSION, &mut major)).map(|()| major)
+/// The functions of a cuBLAS that the driver can run.
+fn load() -> Result<&'static Functions> {
+    static LOADED: OnceLock<Result<Functions>> = OnceLock::new();
+    let driver = super::start()?;
+    let examine = |library| {
+        let (functions, mut major) = (Functions::look_up(library)?, 0);
+        call!(functions.cublasGetProperty(sys::libraryPropertyType::MAJOR_VERSION, &mut major)).ok()?;
+        let suits = (12..=driver).contains(&(major as u32));
+        Some(if suits { Found::Suitable(functions) } else { Found::Unsuitable(major.to_string()) })
     };
-    LOADED.get_or_init(|| library.load(driver, major)).clone()
+    LOADED.get_or_init(|| LIBRARY.load(driver, examine)).as_ref().map_err(Error::clone)
+}
+
+/// Fails with an error that says what to install.
+pub(super) fn expect_installed() -> Result<()> {
+    load().map(drop)
 }
 
 /// A batch of matrices, each of which is row-major or, if `transposed`, column-major.
@@ -60,41 +98,40 @@ pub(crate) struct Product {
 }
 
 pub(crate) struct Blas {
-    handle: Handle<sys::cublasContext>,
+    functions: &'static Functions,
+    handle: Handle<c_void>,
     stream: Option<Stream>,
     /// An address and a size. With memory of ours, cuBLAS allocates none while a graph is captured.
     workspace: (u64, usize),
+    /// Whether small products also take the entry point for sizes of 64 bits.
+    always_wide: bool,
 }
 
 impl Blas {
-    pub(crate) fn new(_: Current, workspace: (u64, usize)) -> Result<Blas> {
-        let mut handle = null_mut();
-        call!(cublasCreate_v2(&mut handle))?;
-        call!(cublasSetMathMode(handle, sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))?;
-        Ok(Blas { handle: Handle(handle), stream: None, workspace })
+    pub(crate) fn new(_: Current, workspace: (u64, usize), always_wide: bool) -> Result<Blas> {
+        let (functions, mut handle) = (load()?, null_mut());
+        call!(functions.cublasCreate_v2(&mut handle))?;
+        call!(
+            functions.cublasSetMathMode(handle, sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
+        )?;
+        Ok(Blas { functions, handle: Handle(handle), stream: None, workspace, always_wide })
     }
 
     pub(crate) fn multiply(&mut self, _: Current, stream: Stream, product: &Product) -> Result<()> {
-        let device = |address: u64| ptr::without_provenance_mut::<c_void>(address as usize);
+        let functions = self.functions;
         if self.stream.is_none_or(|last| last.0 != stream.0) {
             self.stream = None;
-            call!(cublasSetStream_v2(self.handle.0, stream.0.cast()))?;
+            call!(functions.cublasSetStream_v2(self.handle.0, stream.0.cast()))?;
             // Setting the stream has reset it.
-            call!(cublasSetWorkspace_v2(self.handle.0, device(self.workspace.0), self.workspace.1))?;
+            call!(functions.cublasSetWorkspace_v2(self.handle.0, self.workspace.0, self.workspace.1))?;
             self.stream = Some(stream);
         }
         let &Product { output, a, b, batch, rows, inner, columns, scale, add } = product;
-        let sizes = [batch, rows, inner, columns, output.leading, a.leading, b.leading];
-        if sizes.iter().any(|&size| i32::try_from(size).is_err()) {
-            let problem =
-                format!("cuBLAS takes sizes below 2³¹, not {batch} of [{rows}, {inner}] by [{inner}, {columns}]");
-            return Err(Error::new(ErrorKind::Shape, "matmul", problem));
-        }
         let kind = |matrices: Matrices| match matrices.dtype {
-            DType::F16 => cudaDataType::CUDA_R_16F,
-            DType::BF16 => cudaDataType::CUDA_R_16BF,
-            DType::F32 => cudaDataType::CUDA_R_32F,
-            _ => cudaDataType::CUDA_R_64F,
+            DType::F16 => Kind::CUDA_R_16F,
+            DType::BF16 => Kind::CUDA_R_16BF,
+            DType::F32 => Kind::CUDA_R_32F,
+            _ => Kind::CUDA_R_64F,
         };
         let operation =
             |matrices: Matrices| if matrices.transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N };
@@ -106,30 +143,40 @@ impl Blas {
             _ => (Compute::CUBLAS_COMPUTE_32F, singles.each_ref().map(|factor| ptr::from_ref(factor).cast())),
         };
         // cuBLAS is column-major, and so sees the transposed product, `bᵀ aᵀ`.
-        call!(cublasGemmStridedBatchedEx(
-            self.handle.0,
-            operation(b),
-            operation(a),
-            columns as i32,
-            rows as i32,
-            inner as i32,
-            alpha,
-            device(b.address),
-            kind(b),
-            b.leading as i32,
-            b.batch_stride as i64,
-            device(a.address),
-            kind(a),
-            a.leading as i32,
-            a.batch_stride as i64,
-            beta,
-            device(output.address),
-            kind(output),
-            output.leading as i32,
-            output.batch_stride as i64,
-            batch as i32,
-            compute,
-            sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
-        ))
+        macro_rules! multiply {
+            ($function:ident, $size:ty) => {
+                call!(functions.$function(
+                    self.handle.0,
+                    operation(b),
+                    operation(a),
+                    columns as $size,
+                    rows as $size,
+                    inner as $size,
+                    alpha,
+                    b.address,
+                    kind(b),
+                    b.leading as $size,
+                    b.batch_stride as i64,
+                    a.address,
+                    kind(a),
+                    a.leading as $size,
+                    a.batch_stride as i64,
+                    beta,
+                    output.address,
+                    kind(output),
+                    output.leading as $size,
+                    output.batch_stride as i64,
+                    batch as $size,
+                    compute,
+                    sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+                ))
+            };
+        }
+        let sizes = [batch, rows, inner, columns, output.leading, a.leading, b.leading];
+        if self.always_wide || sizes.iter().any(|&size| i32::try_from(size).is_err()) {
+            multiply!(cublasGemmStridedBatchedEx_64, i64)
+        } else {
+            multiply!(cublasGemmStridedBatchedEx, i32)
+        }
     }
 }

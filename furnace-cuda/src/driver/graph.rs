@@ -36,7 +36,7 @@ impl Graph {
         stream: Stream,
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<Graph> {
-        context.enter()?;
+        let _entered = context.enter()?;
         // The relaxed mode restricts no other thread, and lets this one allocate scratch memory.
         call!(cuStreamBeginCapture_v2(stream.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))?;
         let capture = Capture(stream);
@@ -55,6 +55,6 @@ impl Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         // The driver lets launches that are in flight finish. It fails only if the device has, which the next call reports.
-        _ = self.context.enter().and_then(|_| call!(cuGraphExecDestroy(self.executable.0)));
+        _ = self.context.enter().and_then(|_entered| call!(cuGraphExecDestroy(self.executable.0)));
     }
 }

@@ -1,4 +1,7 @@
 //! Finding NVIDIA's libraries, which may be in a toolkit or a pip wheel that the system's loader does not look in.
+//!
+//! cudarc would take the first file that has one of a few names, whatever its version. So it opens only the driver, and
+//! lends its types for the rest.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -8,59 +11,101 @@ use furnace_core::Result;
 
 use super::device_error;
 
-/// A library that cudarc opens by its bare name. cudarc panics on a missing one, so [`Library::load`] comes before any call.
+/// Defines a struct of some of a library's functions, each of which returns a status, and a way to look them up.
+macro_rules! functions {
+    (struct $table:ident { $($name:ident($($argument:ty),* $(,)?);)+ }) => {
+        #[allow(non_snake_case)]
+        struct $table { $($name: unsafe extern "C" fn($($argument),*) -> std::ffi::c_int,)+ }
+
+        impl $table {
+            fn look_up(library: &'static libloading::Library) -> Option<$table> {
+                // SAFETY: the types are those of NVIDIA's headers, and the library is never closed.
+                Some($table { $($name: *unsafe { library.get(stringify!($name)) }.ok()?,)+ })
+            }
+        }
+    };
+}
+pub(super) use functions;
+
 pub(super) struct Library {
     pub(super) name: &'static str,
     pub(super) title: &'static str,
-    /// The name on PyPI, for CUDA 13.
-    pub(super) wheel: &'static str,
-    pub(super) is_present: unsafe fn() -> bool,
+    /// The names on PyPI, for CUDA 12 and 13.
+    pub(super) wheels: [&'static str; 2],
+    /// The version in its file's name, if that is not CUDA's.
+    pub(super) own_version: Option<u32>,
+    /// How the names start of the libraries beside it that it needs, and that the system's loader would not find there.
+    pub(super) needs: &'static [&'static str],
+}
+
+/// What an open file turns out to be.
+pub(super) enum Found<T> {
+    Suitable(T),
+    /// It has this version.
+    Unsuitable(String),
 }
 
 impl Library {
-    /// Finds a version that suits a driver for CUDA `driver`. `major` asks the one that cudarc then takes for its version.
-    pub(super) fn load(&self, driver: u32, major: impl FnOnce() -> Result<i32>) -> Result<()> {
-        let Library { name, title, wheel, is_present } = *self;
-        let install = format!("`pip install {wheel}{}`", if driver == 12 { "-cu12" } else { "" });
-        let suitable = || (12..=driver.min(13)).rev();
-        let in_folders =
-            |folders: &[PathBuf]| suitable().any(|major| folders.iter().any(|folder| preload(folder, name, major)));
-        // Of those that are open or on the path cudarc prefers the newer, so an old one there does not hide a wheel.
-        let mut on_the_path = suitable().map(|major| format!("lib{name}.so.{major}")).chain([format!("lib{name}.so")]);
-        if !on_the_path.any(|file| open(file.as_ref())) && !in_folders(&toolkit_folders()) {
-            in_folders(&WHEEL_FOLDERS);
+    /// Takes the first file that suits a driver for CUDA `driver`: on the library path, in a toolkit, or in a wheel.
+    /// `examine` gives `None` for one that lacks a function.
+    pub(super) fn load<T>(
+        &self,
+        driver: u32,
+        examine: impl Fn(&'static libloading::Library) -> Option<Found<T>>,
+    ) -> Result<T> {
+        let (names, mut first_unsuitable) = (self.file_names(driver, cfg!(windows)), None);
+        let wheels = std::iter::once(&WHEEL_FOLDERS).flat_map(|folders| folders.iter().cloned());
+        let in_folders = toolkit_folders()
+            .into_iter()
+            .chain(wheels)
+            .flat_map(|folder| names.iter().map(move |name| folder.join(name)).filter(|file| file.exists()));
+        for file in names.iter().map(PathBuf::from).chain(in_folders) {
+            self.open_needs(&file);
+            let Some(library) = open(&file) else { continue };
+            match examine(library).unwrap_or_else(|| Found::Unsuitable(format!("in {}", file.display()))) {
+                Found::Suitable(functions) => return Ok(functions),
+                Found::Unsuitable(version) => _ = first_unsuitable.get_or_insert(version),
+            }
         }
-        // SAFETY: it only opens NVIDIA's library, whose initialisers are sound to run.
-        if !unsafe { is_present() } {
-            return Err(device_error(format_args!("found no {title}; install it with {install}")));
+        let (title, wheel) = (self.title, self.wheels[usize::from(driver > 12)]);
+        Err(device_error(match first_unsuitable {
+            None => format!("found no {title}; install it with `pip install {wheel}`"),
+            Some(version) => format!(
+                "{title} {version} does not suit a driver for CUDA {driver}, or is too old; install another with \
+                 `pip install {wheel}`"
+            ),
+        }))
+    }
+
+    /// The names that a suitable file may have, in the order of preference.
+    fn file_names(&self, driver: u32, windows: bool) -> Vec<String> {
+        let name = self.name;
+        let versions = self.own_version.map_or(12..=driver.min(13), |own| own..=own).rev();
+        match (windows, name) {
+            (true, "nvrtc") => versions.map(|major| format!("nvrtc64_{major}0_0.dll")).collect(),
+            (true, _) => versions.map(|major| format!("{name}64_{major}.dll")).collect(),
+            (false, _) => [format!("lib{name}.so")]
+                .into_iter()
+                .chain(versions.map(|major| format!("lib{name}.so.{major}")))
+                .collect(),
         }
-        match major()? as u32 {
-            major if (12..=driver).contains(&major) => Ok(()),
-            major => Err(device_error(format_args!(
-                "{title} {major} does not suit a driver for CUDA {driver}; take it off the library path, and {install}"
-            ))),
+    }
+
+    fn open_needs(&self, file: &Path) {
+        let Some(folder) = file.parent().filter(|folder| !folder.as_os_str().is_empty()) else { return };
+        for need in self.needs {
+            let prefix = format!("{}{need}", std::env::consts::DLL_PREFIX);
+            let is_needed =
+                |file: &PathBuf| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix));
+            entries(folder).filter(is_needed).for_each(|file| _ = open(&file));
         }
     }
 }
 
-/// Opens a library for good, so that a later search by its bare name finds it.
-fn open(file: &Path) -> bool {
+/// Opens a library for good.
+fn open(file: &Path) -> Option<&'static libloading::Library> {
     // SAFETY: the initialisers of NVIDIA's libraries are sound to run.
-    unsafe { libloading::Library::new(file) }.map(std::mem::forget).is_ok()
-}
-
-/// Opens a library of the folder, after those beside it that it needs.
-fn preload(folder: &Path, name: &str, major: u32) -> bool {
-    let version = if cfg!(windows) { format!("64_{major}") } else { format!(".so.{major}") };
-    let files: Vec<PathBuf> = entries(folder).collect();
-    let open_named = |stem: &str| {
-        let prefix = format!("{}{stem}{version}", std::env::consts::DLL_PREFIX);
-        let named = |file: &&PathBuf| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix));
-        files.iter().filter(named).any(|file| open(file))
-    };
-    open_named(&format!("{name}-builtins"));
-    open_named(&format!("{name}Lt"));
-    open_named(name)
+    unsafe { libloading::Library::new(file) }.ok().map(|library| &*Box::leak(Box::new(library)))
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -92,3 +137,17 @@ static WHEEL_FOLDERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
         .flat_map(|wheel| library_folders(&wheel))
         .collect()
 });
+
+#[cfg(test)]
+mod tests {
+    use crate::driver::{blas, dnn, nvrtc};
+
+    /// These are the files in NVIDIA's wheels for Windows.
+    #[test]
+    fn names_on_windows() {
+        assert_eq!(nvrtc::LIBRARY.file_names(13, true), ["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"]);
+        assert_eq!(nvrtc::LIBRARY.file_names(12, true), ["nvrtc64_120_0.dll"]);
+        assert_eq!(blas::LIBRARY.file_names(14, true), ["cublas64_13.dll", "cublas64_12.dll"]);
+        assert_eq!(dnn::LIBRARY.file_names(12, true), ["cudnn64_9.dll"]);
+    }
+}

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod blas;
+pub(crate) mod dnn;
 pub(crate) mod graph;
 mod libraries;
 pub(crate) mod nccl;
@@ -21,6 +22,12 @@ pub(crate) fn device_error(problem: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Device, "cuda", problem)
 }
 
+/// Whether every later call will fail in the same way.
+fn is_sticky(status: CUresult) -> bool {
+    // A bad address, a time-out, a failed assertion, the other faults of a kernel, and faults of memory or of a peer.
+    matches!(status as u32, 700 | 702 | 710 | 714..=719 | 721 | 214 | 226 | 911)
+}
+
 #[inline]
 fn check(call: &str, status: CUresult) -> Result<()> {
     #[cold]
@@ -32,9 +39,11 @@ fn check(call: &str, status: CUresult) -> Result<()> {
             CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => device_error(
                 "the driver is older than NVRTC, and cannot load its PTX; install an NVRTC that is no newer",
             ),
-            _ => device_error(format_args!(
-                "{call} failed with {status:?}; if an earlier kernel is the cause, FURNACE_CUDA_DEBUG=sync finds it"
+            _ if is_sticky(status) => device_error(format_args!(
+                "{call} found that earlier work on the GPU failed with {status:?}. This error is sticky: the GPU is of no \
+                 more use to this process, which must be restarted. FURNACE_CUDA_DEBUG=sync finds the operation"
             )),
+            _ => device_error(format_args!("{call} failed with {status:?}")),
         }
     }
     if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(failed(call, status)) }
@@ -63,6 +72,18 @@ fn start() -> Result<u32> {
             CUresult::CUDA_SUCCESS => {}
             CUresult::CUDA_ERROR_NO_DEVICE => {
                 return Err(device_error("the driver sees no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"));
+            }
+            CUresult::CUDA_ERROR_STUB_LIBRARY => {
+                return Err(device_error(
+                    "the libcuda that was found is a toolkit's stub, which is only for linking; take the folder `stubs` off \
+                     the library path, and in a container pass the GPU in",
+                ));
+            }
+            CUresult::CUDA_ERROR_SYSTEM_NOT_READY => {
+                return Err(device_error(
+                    "the driver is not ready; on a machine with NVSwitch, start the service nvidia-fabricmanager in the \
+                     same version as the driver, and wait for it",
+                ));
             }
             status => {
                 let mend = "install a driver of version 525 or later that matches the kernel module";
@@ -143,7 +164,8 @@ pub(crate) struct Context {
 impl Context {
     /// Opens a device, once every library that it will need has been found.
     pub(crate) fn open(ordinal: usize) -> Result<Context> {
-        let (driver, count) = (start()?, device_count());
+        start()?;
+        let count = device_count();
         if ordinal >= count {
             return Err(device_error(format_args!("there is no device cuda:{ordinal}; the driver sees {count}")));
         }
@@ -162,8 +184,8 @@ impl Context {
                 "cuda:{ordinal} has compute capability {major}.{minor}, and Furnace needs 7.5 (Turing) or later"
             )));
         }
-        nvrtc::load(driver)?;
-        blas::load(driver)?;
+        nvrtc::version()?;
+        blas::expect_installed()?;
         call!(cuDeviceTotalMem_v2(&mut total_bytes, device))?;
         call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
         let most_shared_bytes = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize;
@@ -171,15 +193,43 @@ impl Context {
         Ok(Context { handle: Handle(handle), architecture, multiprocessors, total_bytes, most_shared_bytes, model })
     }
 
-    /// Makes this the thread's context. Other code in the process may have changed that since the last call.
+    /// Makes this the thread's context, for as long as the result lives.
     #[inline]
-    pub(crate) fn enter(&self) -> Result<Current> {
-        let mut current = null_mut();
-        call!(cuCtxGetCurrent(&mut current))?;
-        if current != self.handle.0 {
+    pub(crate) fn enter(&self) -> Result<Entered> {
+        let mut before = null_mut();
+        call!(cuCtxGetCurrent(&mut before))?;
+        if before == self.handle.0 {
+            before = null_mut();
+        } else {
             call!(cuCtxSetCurrent(self.handle.0))?;
         }
-        Ok(Current(std::marker::PhantomData))
+        Ok(Entered { current: Current(std::marker::PhantomData), displaced: before })
+    }
+}
+
+/// Gives the thread its earlier context back when it is dropped, since other CUDA code in the process relies on that.
+/// A thread that had none keeps ours, which spares the next call the switch.
+pub(crate) struct Entered {
+    current: Current,
+    displaced: sys::CUcontext,
+}
+
+impl std::ops::Deref for Entered {
+    type Target = Current;
+
+    #[inline]
+    fn deref(&self) -> &Current {
+        &self.current
+    }
+}
+
+impl Drop for Entered {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.displaced.is_null() {
+            // This fails only if the owner has destroyed that context meanwhile.
+            _ = call!(cuCtxSetCurrent(self.displaced));
+        }
     }
 }
 

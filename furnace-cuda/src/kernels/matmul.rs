@@ -97,7 +97,8 @@ pub(super) fn multiply(queue: &Queue, output: &View, a: &View, b: &View, Blend {
         let workspace = gpu.allocate(if gpu.context.architecture >= 90 { 32 << 20 } else { 4 << 20 })?;
         let mut blas = lock(&gpu.blas);
         if blas.is_none() {
-            *blas = Some((Blas::new(queue.current, (workspace.address, workspace.bytes()))?, workspace));
+            *blas =
+                Some((Blas::new(queue.current, (workspace.address, workspace.bytes()), gpu.settings.wide)?, workspace));
         }
     }
     lock(&gpu.blas).as_mut().expect("it was just made").0.multiply(queue.current, queue.stream, &product)

@@ -26,6 +26,9 @@ pub(super) fn passes(
     compare: impl FnOnce(&Trial) -> Result<()>,
 ) -> Result<bool> {
     let (gpu, cache) = (queue.gpu, DiskCache::shared());
+    if gpu.settings.plain {
+        return Ok(false);
+    }
     if let Some(&passed) = lock(&gpu.verdicts).get(&subject) {
         return Ok(passed);
     }

@@ -3,28 +3,18 @@
 use furnace_core::backend::{Conv, ConvPart};
 use furnace_core::{DType, Result};
 
-use super::map::{contiguous, copy};
-use super::matmul::{Blend, multiply};
-use super::window::{fold, in_three_dimensions, unfold};
+use super::CHANNELS_LAST;
+use crate::kernels::map::{contiguous, copy};
+use crate::kernels::matmul::{Blend, multiply};
+use crate::kernels::window::{fold, unfold};
 use crate::queue::Queue;
 use crate::view::View;
 
 /// The patches of as many examples as fit in this many elements are held at once.
 const PATCH_ELEMENTS: usize = 1 << 26;
-const CHANNELS_LAST: [usize; 5] = [0, 2, 3, 4, 1];
 
-pub(super) fn conv(queue: &Queue, op: &Conv, output: &View, a: &View, b: &View) -> Result<()> {
-    if a.numel() == 0 || b.numel() == 0 {
-        return copy(queue, output, &View::zero(output.dtype));
-    }
-    let [image, kernel, features] = match op.solve_for {
-        ConvPart::Features => [a, b, output],
-        ConvPart::Image => [output, b, a],
-        ConvPart::Kernel => [a, output, b],
-        _ => return Err(super::no_kernel(op)),
-    }
-    .map(in_three_dimensions);
-    let (window, groups, dtype) = (&op.window, op.groups, output.dtype);
+pub(super) fn convolve(queue: &Queue, op: &Conv, [image, kernel, features]: &[View; 3]) -> Result<()> {
+    let (window, groups, dtype) = (&op.window, op.groups, image.dtype);
     let (batch, channels, filters) = (image.shape[0], kernel.shape[1], kernel.shape[0] / groups);
     let (windows, width) = (window.count.iter().product::<usize>(), window.kernel.iter().product::<usize>() * channels);
     // What is summed further afterwards is not rounded to 16 bits first.
