@@ -13,3 +13,4 @@ mod harness;
 mod kernels;
 mod nccl;
 mod tensor_cores;
+mod traffic;
