@@ -1,6 +1,6 @@
-//! A stand-in for the CUDA driver, cuBLAS and NCCL, so that the CUDA backend can be tested without a GPU.
+//! A stand-in for the CUDA driver, cuBLAS, cuDNN and NCCL, so that the CUDA backend can be tested without a GPU.
 //!
-//! It is one shared library with the symbols of all three. `scripts/with-cuda` builds it and puts it on the loader's
+//! It is one shared library with the symbols of all four. `scripts/with-cuda` builds it and puts it on the loader's
 //! path under their names. The backend runs unchanged: the real NVRTC compiles its kernels, and the stand-in
 //! interprets their PTX, given as text or taken from a cubin compiled with `-lineinfo`.
 //!
@@ -22,7 +22,7 @@
 //!   needs the right context to be current.
 //! - **Graphs.** Allocating, freeing, loading a module, synchronising or copying pageable memory invalidates a capture,
 //!   as does a matrix product without a workspace. A graph that outlives a buffer or a module faults.
-//! - **cuBLAS and NCCL.** Every argument, overlap of a product with its operands, and agreement between ranks. Ranks
+//! - **cuBLAS, cuDNN and NCCL.** Every argument, overlap of a product with its operands, and agreement between ranks. Ranks
 //!   are processes or threads on one machine, and meet in a temporary folder.
 //!
 //! # What it cannot show
@@ -45,6 +45,8 @@
 //! |---|---|---|
 //! | `FURNACE_STAND_IN_DEVICES` | 2 | The number of devices |
 //! | `FURNACE_STAND_IN_DRIVER_VERSION` | 13000 | The version that the driver reports |
+//! | `FURNACE_STAND_IN_INIT_STATUS` | 0 | The error that `cuInit` gives |
+//! | `FURNACE_STAND_IN_CUDNN_VERSION` | 9 | The major version that cuDNN reports |
 //! | `FURNACE_STAND_IN_FACTOR` | 1 | Multiplies the products of tensor cores and cuDNN, to make them wrong |
 //! | `FURNACE_STAND_IN_SEED` | 0 | Decides the order of blocks and warps |
 //! | `FURNACE_STAND_IN_TIMEOUT` | 120 | The seconds that a rank waits for the others |
@@ -55,6 +57,7 @@ mod address;
 #[allow(unsafe_code, non_snake_case)]
 mod api;
 mod collective;
+mod convolution;
 mod driver;
 mod error;
 mod gemm;

@@ -25,7 +25,8 @@ fn inputs(dtype: DType, [batch, heads]: [usize; 2], [queries, keys]: [usize; 2],
 fn agrees_in(exact: DType, inputs: &[Tensor], options: AttentionOptions) {
     let dtype = inputs[0].dtype();
     let what = format!("attention of {dtype} {:?}", inputs.iter().map(Tensor::shape).collect::<Vec<_>>());
-    let expected = attend(&[&inputs[..4].to_vec().cast_floats(exact), &inputs[4..]].concat(), &options).cast_floats(dtype);
+    let expected =
+        attend(&[&inputs[..4].to_vec().cast_floats(exact), &inputs[4..]].concat(), &options).cast_floats(dtype);
     let tolerance = if dtype == BF16 { 2e-2 } else { 2e-3 };
     assert_matches(&what, &attend(&inputs.to_vec().to(gpu()), &options), &expected, tolerance);
 }

@@ -4,12 +4,15 @@
 //! about launches, memory and failure. Those that count or break the driver's calls check less on a real GPU, and say so.
 
 mod attention;
+mod convolution;
 mod failures;
 mod graphs;
 mod kernel_cache;
 mod kernels;
 mod large;
 mod launches;
+#[cfg(unix)]
+mod loading;
 #[allow(dead_code, reason = "the launch benchmark uses the rest")]
 mod stand_in;
 mod support;

@@ -67,6 +67,12 @@ impl StandIn {
         unsafe { self.control::<extern "C" fn(u64, u64)>("fail_allocations")(after, count) }
     }
 
+    /// Acts as if queued work had used a bad address.
+    pub fn fault(&self) {
+        // SAFETY: that is its type.
+        unsafe { self.control::<extern "C" fn()>("fault")() }
+    }
+
     pub fn discard_launches(&self, discard: bool) {
         // SAFETY: that is its type.
         unsafe { self.control::<extern "C" fn(c_int)>("discard_launches")(discard.into()) }

@@ -17,6 +17,10 @@ const FIRST_CONTEXT: Handle = 0x1000;
 extern "C" fn cuInit(flags: c_uint) -> c_int {
     call!(cuInit, || {
         require!(flags == 0, InvalidValue, "the flags must be zero");
+        let planned = setting("INIT_STATUS", 0);
+        if let Some(&(code, ..)) = CODES.iter().find(|(code, ..)| planned != 0 && *code as u64 == planned) {
+            return Err(Error::quiet(code));
+        }
         let mut driver = lock();
         driver.is_initialized = !driver.devices.is_empty();
         if driver.is_initialized { Ok(()) } else { Err(Error::quiet(Code::NoDevice)) }

@@ -70,6 +70,12 @@ pub extern "C" fn furnace_stand_in_fail_allocations(after: u64, count: u64) {
     lock().planned_failures = (after, count);
 }
 
+/// Acts as if queued work had used a bad address.
+#[unsafe(no_mangle)]
+pub extern "C" fn furnace_stand_in_fault() {
+    lock().fault = Some(crate::error::Code::IllegalAddress);
+}
+
 /// While on, `cuLaunchKernel` only counts the call. That leaves the host's own cost of a launch to be measured.
 #[unsafe(no_mangle)]
 pub extern "C" fn furnace_stand_in_discard_launches(on: c_int) {

@@ -84,7 +84,7 @@ struct Operand {
     operation: c_int,
     address: u64,
     data_type: c_int,
-    leading: c_int,
+    leading: i64,
     stride: i64,
 }
 
@@ -102,7 +102,7 @@ impl Operand {
         };
         let is_transposed = operation != 0;
         let (rows, columns) = if is_transposed { (columns, rows) } else { (rows, columns) };
-        let least = rows.max(1) as c_int;
+        let least = rows.max(1) as i64;
         require!(leading >= least, InvalidValue, "the leading dimension of {name} is {leading}, less than {least}");
         require!(stride >= 0, InvalidValue, "the batch stride of {name} is negative");
         let (leading, stride) = (leading as usize, stride as usize);
@@ -116,7 +116,7 @@ impl Operand {
 /// The scales must be null, or point to numbers of the compute type.
 unsafe fn multiply(
     handle: Handle,
-    sizes: [c_int; 4],
+    sizes: [i64; 4],
     scales: [*const c_void; 2],
     [a, b, c]: [Operand; 3],
     compute_type: c_int,
@@ -187,47 +187,57 @@ unsafe extern "C" fn cublasGemmEx(
     algorithm: c_int,
 ) -> c_int {
     let operands = [
-        Operand { operation: a_operation, address: a, data_type: a_type, leading: a_leading, stride: 0 },
-        Operand { operation: b_operation, address: b, data_type: b_type, leading: b_leading, stride: 0 },
-        Operand { operation: 0, address: c, data_type: c_type, leading: c_leading, stride: 0 },
+        Operand { operation: a_operation, address: a, data_type: a_type, leading: a_leading.into(), stride: 0 },
+        Operand { operation: b_operation, address: b, data_type: b_type, leading: b_leading.into(), stride: 0 },
+        Operand { operation: 0, address: c, data_type: c_type, leading: c_leading.into(), stride: 0 },
     ];
     // SAFETY: the caller passes scales of the compute type.
-    let body = || unsafe { multiply(handle, [m, n, k, 1], [alpha, beta], operands, compute_type, algorithm) };
+    let body =
+        || unsafe { multiply(handle, [m, n, k, 1].map(i64::from), [alpha, beta], operands, compute_type, algorithm) };
     call!(cublasGemmEx, status, body)
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cublasGemmStridedBatchedEx(
-    handle: Handle,
-    a_operation: c_int,
-    b_operation: c_int,
-    m: c_int,
-    n: c_int,
-    k: c_int,
-    alpha: *const c_void,
-    a: u64,
-    a_type: c_int,
-    a_leading: c_int,
-    a_stride: i64,
-    b: u64,
-    b_type: c_int,
-    b_leading: c_int,
-    b_stride: i64,
-    beta: *const c_void,
-    c: u64,
-    c_type: c_int,
-    c_leading: c_int,
-    c_stride: i64,
-    batch: c_int,
-    compute_type: c_int,
-    algorithm: c_int,
-) -> c_int {
-    let operands = [
-        Operand { operation: a_operation, address: a, data_type: a_type, leading: a_leading, stride: a_stride },
-        Operand { operation: b_operation, address: b, data_type: b_type, leading: b_leading, stride: b_stride },
-        Operand { operation: 0, address: c, data_type: c_type, leading: c_leading, stride: c_stride },
-    ];
-    // SAFETY: the caller passes scales of the compute type.
-    let body = || unsafe { multiply(handle, [m, n, k, batch], [alpha, beta], operands, compute_type, algorithm) };
-    call!(cublasGemmStridedBatchedEx, status, body)
+macro_rules! strided_batched {
+    ($name:ident, $size:ty) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            handle: Handle,
+            a_operation: c_int,
+            b_operation: c_int,
+            m: $size,
+            n: $size,
+            k: $size,
+            alpha: *const c_void,
+            a: u64,
+            a_type: c_int,
+            a_leading: $size,
+            a_stride: i64,
+            b: u64,
+            b_type: c_int,
+            b_leading: $size,
+            b_stride: i64,
+            beta: *const c_void,
+            c: u64,
+            c_type: c_int,
+            c_leading: $size,
+            c_stride: i64,
+            batch: $size,
+            compute_type: c_int,
+            algorithm: c_int,
+        ) -> c_int {
+            let [a_leading, b_leading, c_leading] = [a_leading, b_leading, c_leading].map(i64::from);
+            let sizes = [m, n, k, batch].map(i64::from);
+            let operands = [
+                Operand { operation: a_operation, address: a, data_type: a_type, leading: a_leading, stride: a_stride },
+                Operand { operation: b_operation, address: b, data_type: b_type, leading: b_leading, stride: b_stride },
+                Operand { operation: 0, address: c, data_type: c_type, leading: c_leading, stride: c_stride },
+            ];
+            // SAFETY: the caller passes scales of the compute type.
+            let body = || unsafe { multiply(handle, sizes, [alpha, beta], operands, compute_type, algorithm) };
+            call!($name, status, body)
+        }
+    };
 }
+
+strided_batched!(cublasGemmStridedBatchedEx, c_int);
+strided_batched!(cublasGemmStridedBatchedEx_64, i64);

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::collective::Communicator;
+use crate::convolution::{Slide, Tensor};
 use crate::error::{Code, Error, Result, fail, require};
 use crate::machine::Machine;
 use crate::memory::Memory;
@@ -100,6 +101,14 @@ pub(crate) struct Blas {
     pub allows_tf32: bool,
 }
 
+/// One of cuDNN's objects. A descriptor is blank until it is set.
+pub(crate) enum Dnn {
+    Handle { device: usize, stream: Handle },
+    Tensor(Option<Tensor>),
+    Filter(Option<Tensor>),
+    Convolution { slides: Vec<Slide>, groups: usize, math: i32 },
+}
+
 pub(crate) struct Driver {
     pub is_initialized: bool,
     pub devices: Vec<Device>,
@@ -114,6 +123,7 @@ pub(crate) struct Driver {
     pub graphs: Handles<Graph>,
     pub executables: Handles<Graph>,
     pub blas: Handles<Blas>,
+    pub dnn: Handles<Dnn>,
     pub communicators: Handles<Communicator>,
     pub kernels_run: u64,
     /// The work so far, while traffic is being counted.
@@ -123,7 +133,7 @@ pub(crate) struct Driver {
     streams: Vec<stream::Stream>,
     stream_handles: Handles<usize>,
     /// The first fault in queued work.
-    fault: Option<Code>,
+    pub fault: Option<Code>,
     fault_is_reported: bool,
 }
 
@@ -177,6 +187,7 @@ impl Driver {
             graphs: Handles::new("graph"),
             executables: Handles::new("executable graph"),
             blas: Handles::new("cuBLAS handle"),
+            dnn: Handles::new("object of cuDNN"),
             communicators: Handles::new("communicator"),
             kernels_run: 0,
             traffic: None,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Driver, Handle, Mark};
 use crate::api::HostBytes;
 use crate::collective::Collective;
+use crate::convolution::Convolution;
 use crate::error::{Result, require};
 use crate::gemm::Gemm;
 use crate::machine::Launch;
@@ -42,6 +43,7 @@ pub(crate) enum Work {
         is_pinned: bool,
     },
     Gemm(Box<Gemm>),
+    Convolution(Box<Convolution>),
     Send(Handle, Collective),
     Receive(Handle, Collective),
     Wait(Mark),
@@ -89,6 +91,7 @@ impl Driver {
                 to.write(&self.memory.download(*from, to.size())?);
             }
             Work::Gemm(gemm) => gemm.run(device, &mut self.memory).map_err(|error| error.within("cuBLAS"))?,
+            Work::Convolution(it) => it.run(device, &mut self.memory).map_err(|error| error.within("cuDNN"))?,
             Work::Send(communicator, collective) => {
                 self.communicators.get(*communicator)?.send(collective, &mut self.memory)?;
             }
