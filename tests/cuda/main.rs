@@ -3,12 +3,16 @@
 //! The conformance cases check values at small sizes. These check larger ones against the CPU, and what the backend promises
 //! about launches, memory and failure. Those that count or break the driver's calls check less on a real GPU, and say so.
 
+mod attention;
+mod convolution;
 mod failures;
 mod graphs;
 mod kernel_cache;
 mod kernels;
 mod large;
 mod launches;
+#[cfg(unix)]
+mod loading;
 mod packs;
 #[allow(dead_code, reason = "the launch benchmark uses the rest")]
 mod stand_in;

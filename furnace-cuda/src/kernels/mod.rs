@@ -19,6 +19,7 @@ mod sort;
 mod sweep;
 mod team;
 mod transpose;
+mod trial;
 mod walk;
 mod window;
 
@@ -177,12 +178,12 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
             batch_norm::backward(queue, op.eps, [dx, dweight, dbias], [dy, x, weight, mean, variance])
         }),
         Op::Attention(op) => with!([query, key, value, mask] => [output, logsumexp], wide, {
-            attention::forward(queue, op.scale, op.causal, [query, key, value, mask], [output, logsumexp])
+            attention::forward(queue, &attention::Inputs::new([query, key, value, mask], op.scale, op.causal), output, logsumexp)
         }),
         Op::AttentionBackward(op) => {
             with!([doutput, query, key, value, mask, output, logsumexp] => [dquery, dkey, dvalue], wide, {
-                let (inputs, saved) = ([query, key, value, mask], [doutput, output, logsumexp]);
-                attention::backward(queue, op.scale, op.causal, inputs, saved, [dquery, dkey, dvalue])
+                let inputs = attention::Inputs::new([query, key, value, mask], op.scale, op.causal);
+                attention::backward(queue, &inputs, [doutput, output, logsumexp], [dquery, dkey, dvalue])
             })
         }
         Op::SgdStep(_) | Op::AdamStep(_) => update_all(queue, std::slice::from_mut(call)),
