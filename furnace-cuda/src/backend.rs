@@ -36,10 +36,10 @@ impl Backend for Cuda {
     }
 
     fn run(&self, call: &mut Call<'_>) -> Result<Outcome> {
-        if self.uses_host(call.op()) {
-            run_on_host(call, self, self.host, &|output, bytes| self.write(self.address(output)?, bytes))?;
-        } else {
+        if !self.uses_host(call.op()) {
             Queue::run(self.gpu, |queue| kernels::run(queue, call))?;
+        } else if !Queue::run(self.gpu, |queue| kernels::try_on_device(queue, call))? {
+            run_on_host(call, self, self.host, &|output, bytes| self.write(self.address(output)?, bytes))?;
         }
         Ok(Outcome::Done)
     }
@@ -75,9 +75,8 @@ impl Backend for Cuda {
         self.gpu.empty_cache()
     }
 
-    /// An LSTM goes step by step, and `compile` fuses each step's work.
-    fn has_kernel(&self, op: &Op) -> bool {
-        !matches!(op, Op::Lstm(_))
+    fn has_kernel(&self, _: &Op) -> bool {
+        true
     }
 
     fn fuser(&self) -> Option<&dyn Fuser> {

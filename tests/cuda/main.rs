@@ -5,6 +5,7 @@
 
 mod attention;
 mod convolution;
+mod factorisations;
 mod failures;
 mod graphs;
 mod kernel_cache;
@@ -13,6 +14,7 @@ mod large;
 mod launches;
 #[cfg(unix)]
 mod loading;
+mod ordering;
 mod packs;
 #[allow(dead_code, reason = "the launch benchmark uses the rest")]
 mod stand_in;

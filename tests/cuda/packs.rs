@@ -164,3 +164,21 @@ fn batch_norm_in_either_layout() {
         }
     }
 }
+
+#[test]
+fn pools_of_channels_last_images() {
+    manual_seed(0);
+    for (dtype, channels) in [(DType::BF16, 24), (DType::F32, 12), (DType::F16, 10)] {
+        let mut x = (normal(&[2, 13, 15, channels]) * 2).round().to(dtype);
+        x.set((0, 4..6, 4, 3), f32::NAN);
+        x.set((1, ..3, ..3), f32::NEG_INFINITY);
+        let options = || PoolOptions::new().stride(2).padding(1);
+        let image = |x: &Vec<Tensor>| x[0].permute([0, 3, 1, 2]);
+        agrees("pools", &[x], tolerance(dtype), |x| {
+            // The cotangents are channels last too.
+            let maxima = with_gradients(|x| image(x).max_pool2d_with(3, options()).permute([0, 2, 3, 1]), x);
+            let means = with_gradients(|x| image(x).avg_pool2d_with(3, options()).permute([0, 2, 3, 1]), x);
+            [maxima, means].concat()
+        });
+    }
+}

@@ -3,9 +3,11 @@
 mod attention;
 mod batch_norm;
 mod conv;
+mod factor;
 mod index;
 mod layer_norm;
 mod lines;
+mod lstm;
 mod map;
 mod matmul;
 mod optimizer;
@@ -26,6 +28,7 @@ mod window;
 use furnace_core::backend::{Call, Elementwise, Input, Map, Op};
 use furnace_core::{DType, Error, ErrorKind, Result, Scalar};
 
+pub(crate) use self::factor::try_on_device;
 use self::map::Flat;
 pub(crate) use self::optimizer::update_all;
 pub(crate) use self::pack::{WORTH_PACKING, full_width, width_dividing};
@@ -184,6 +187,14 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
             with!([doutput, query, key, value, mask, output, logsumexp] => [dquery, dkey, dvalue], wide, {
                 let inputs = attention::Inputs::new([query, key, value, mask], op.scale, op.causal);
                 attention::backward(queue, &inputs, [doutput, output, logsumexp], [dquery, dkey, dvalue])
+            })
+        }
+        Op::Lstm(op) => with!([projected, weight, hidden, cell] => [hiddens, last_cell, kept], {
+            lstm::forward(queue, op.reverse, [hiddens, last_cell, kept], [projected, weight, hidden, cell])
+        }),
+        Op::LstmBackward(op) => {
+            with!([dhiddens, dlast_cell, _, weight, _, cell, kept] => [dprojected, dhidden, dcell], {
+                lstm::backward(queue, op.reverse, [dprojected, dhidden, dcell], [dhiddens, dlast_cell, weight, cell, kept])
             })
         }
         Op::SgdStep(_) | Op::AdamStep(_) => update_all(queue, std::slice::from_mut(call)),

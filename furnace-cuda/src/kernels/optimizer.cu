@@ -1,23 +1,40 @@
 // Each layer of the grid updates one contiguous parameter and its state in place.
 
+// Calls `f(value, slope, first moment, second moment)` for each element, and stores all but the slope. A moment may be missing.
+template <class T, int W, class Update, class F> INLINE void update_pack(const Update& update, u64 at, F f) {
+    Stored<Wide<T>, W> stored[2] = {};
+    auto stored_values = load<W>(global<T>(update.state[0]) + at), stored_slopes = load<W>(global<T>(update.gradient) + at);
+    UNROLL for (int k = 0; k < 2; k++) {
+        if (update.state[k + 1]) stored[k] = load<W>(global<Wide<T>>(update.state[k + 1]) + at);
+    }
+    Pack<Wide<T>, W> values = widen(stored_values), slopes = widen(stored_slopes), moments[] = {widen(stored[0]), widen(stored[1])};
+    UNROLL for (int lane = 0; lane < W; lane++) f(values.lanes[lane], slopes.lanes[lane], moments[0].lanes[lane], moments[1].lanes[lane]);
+    store(global<T>(update.state[0]) + at, unpack(narrow<T>(values)));
+    UNROLL for (int k = 0; k < 2; k++) {
+        if (update.state[k + 1]) store(global<Wide<T>>(update.state[k + 1]) + at, moments[k]);
+    }
+}
+
+template <class T, class Update, class F> INLINE void update_each(const Update& update, F f) {
+    constexpr int W = 16 / sizeof(Wide<T>);
+    FOR_EACH_IN_GRID(u64, pack, update.count / W) update_pack<T, W>(update, pack * W, f);
+    if (blockIdx.x == 0 && threadIdx.x < update.count % W) update_pack<T, 1>(update, update.count - 1 - threadIdx.x, f);
+}
+
 // [step, lr, momentum, dampening, weight decay]
 template <class T, bool nesterov, class Update> INLINE void sgd(const Update& update) {
     typedef Wide<T> F;
     auto setting = [&](int at) { return fetch<f64>(update.settings[at], 0); };
     bool is_first = setting(0) == 1;
     F rate = setting(1), momentum = setting(2), share = 1 - setting(3), decay = setting(4);
-    T* parameter = (T*)update.state[0];
-    F* buffer = (F*)update.state[1];
-    FOR_EACH_IN_GRID(u64, i, update.count) {
-        F value = cast<F>(parameter[i]), direction = cast<F>(((const T*)update.gradient)[i]);
+    update_each<T>(update, [&](F& value, F direction, F& velocity, F&) {
         if (decay != 0) direction = fma(value, decay, direction);
-        if (buffer) {
-            F velocity = is_first ? direction : fma(direction, share, buffer[i] * momentum);
-            buffer[i] = velocity;
+        if (update.state[1]) {
+            velocity = is_first ? direction : fma(direction, share, velocity * momentum);
             direction = nesterov ? fma(velocity, momentum, direction) : velocity;
         }
-        parameter[i] = cast<T>(fma(direction, -rate, value));
-    }
+        value = fma(direction, -rate, value);
+    });
 }
 
 // [step, lr, beta1, beta2, eps, weight decay]
@@ -34,16 +51,12 @@ template <class T, bool decoupled, class Update> INLINE void adam(const Update& 
     }
     __syncthreads();
     auto c = shared;
-    T* parameter = (T*)update.state[0];
-    F *means = (F*)update.state[1], *squares = (F*)update.state[2];
-    FOR_EACH_IN_GRID(u64, i, update.count) {
-        F value = cast<F>(parameter[i]), slope = cast<F>(((const T*)update.gradient)[i]);
+    update_each<T>(update, [&](F& value, F slope, F& mean, F& square) {
         if (!decoupled && c.decay != 0) slope = fma(value, c.decay, slope);
-        F mean = fma(slope, c.share1, means[i] * c.beta1), square = fma(slope * c.share2, slope, squares[i] * c.beta2);
-        means[i] = mean;
-        squares[i] = square;
+        mean = fma(slope, c.share1, mean * c.beta1);
+        square = fma(slope * c.share2, slope, square * c.beta2);
         F direction = mean / fma(sqrt(square), c.root_scale, c.eps);
-        parameter[i] = cast<T>(fma(direction, -c.rate, decoupled ? value * c.decay : value));
-    }
+        value = fma(direction, -c.rate, decoupled ? value * c.decay : value);
+    });
 }
 

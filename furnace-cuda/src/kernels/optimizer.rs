@@ -12,7 +12,7 @@ use crate::view::{Operand, View};
 /// As many as fit a kernel's arguments.
 const TOGETHER: usize = 30;
 /// The elements that a thread should have, to make up for its block's wait for the constants.
-const PER_THREAD: usize = 4;
+const PER_THREAD: usize = 8;
 
 arguments! {
     struct Update {

@@ -14,6 +14,8 @@ use crate::view::{Operand, View};
 
 /// The fewest steps of a team that are worth a part of their own.
 const SHORTEST_PART: usize = 64;
+/// The neighbours that a thread takes, as in `scan.cu`.
+const STEPS: usize = 4;
 
 arguments! {
     struct Scanned {
@@ -50,7 +52,8 @@ fn whole_lines(queue: &Queue, dim: usize, reverse: bool, [y, a, b]: [&View; 3]) 
         reverse: reverse.into(),
         ..Scanned::ZERO
     };
-    Ok((arguments, queue.index_type(views.map(View::extent).into_iter().fold(0, usize::max) + queue.most_blocks())))
+    // Parts are rounded up, so the last ones can begin somewhat past the end.
+    Ok((arguments, queue.index_type(views.map(View::extent).into_iter().fold(0, usize::max) + (1 << 24))))
 }
 
 pub(super) fn scan(queue: &Queue, op: &Scan, y: &View, inputs: [&View; 2]) -> Result<()> {
@@ -73,10 +76,10 @@ pub(super) fn scan(queue: &Queue, op: &Scan, y: &View, inputs: [&View; 2]) -> Re
 fn running(queue: &Queue, reduction: ReduceKind, dim: usize, reverse: bool, y: &View, x: &View) -> Result<()> {
     let (mut arguments, index_type) = whole_lines(queue, dim, reverse, [y, x, y])?;
     let (count, length) = (arguments.lines.count as usize, arguments.length as usize);
-    let size = if arguments.steps[0] == 1 { length.next_power_of_two().min(32) } else { 1 };
+    let size = if arguments.steps[0] == 1 { length.div_ceil(STEPS).next_power_of_two().min(32) } else { 1 };
     let (team, grid) = Team::of_size(queue, count, size, true);
     let parts = (queue.most_blocks() / grid.blocks as usize).min(length / size / SHORTEST_PART).max(1);
-    (arguments.team, arguments.part_length) = (team, length.div_ceil(parts) as u64);
+    (arguments.team, arguments.part_length) = (team, length.div_ceil(parts).next_multiple_of(STEPS * size) as u64);
     let launch = |totals_only, arguments: &Scanned| {
         let parameters = [
             index_type,

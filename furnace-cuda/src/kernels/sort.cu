@@ -1,61 +1,108 @@
-// Bitonic sort of rows that are padded to a power of two. Each element is a key and its first position, which breaks ties.
-struct alignas(16) Item { u64 key, position; };
+// A stable merge sort of each row. A block sorts a tile in shared memory, and each later launch merges neighbouring runs. Where only
+// the first `count` items are wanted, no run is kept beyond that.
+constexpr u32 PER_THREAD = 8, TILE = 256 * PER_THREAD;
 
-constexpr u32 SORT_TILE = 512;
+// An element's key and first position. They have one size, so that there is no padding.
+template <class Key> struct alignas(2 * sizeof(Key)) Item { Key key, position; };
 
 // A key whose order as an unsigned integer is that of the values, with the zeros equal and NaN last.
-template <class T> INLINE u64 key_of(T value) {
-    constexpr u64 TOP = 1ull << 63;
+template <class Key, class T> INLINE Key key_of(T value) {
+    constexpr Key TOP = (Key)1 << (8 * sizeof(Key) - 1);
     if constexpr (is_float<T>) {
-        u64 bits = value == 0 ? 0 : (u64)__double_as_longlong(value);
-        return value != value ? ~0ull : bits & TOP ? ~bits : bits | TOP;
+        Key bits = value == 0 ? 0 : reinterpret<Key>((Either<sizeof(Key) == 8, f64, f32>)value);
+        return value != value ? ~(Key)0 : bits & TOP ? ~bits : bits | TOP;
     } else {
-        return (u64)(i64)value ^ TOP;
+        return (Key)(i64)value ^ TOP;
     }
 }
 
-template <class T, bool descending, class A> INLINE void make_items(const A& a) {
-    FOR_EACH_IN_GRID(u64, i, a.count) {
-        u64 position = i & (a.padded - 1), key = ~0ull;
-        if (position < a.length) {
-            key = key_of(cast<Wide<T>>(((const T*)a.values)[(i >> a.padded_bits) * a.length + position]));
-            key = descending ? ~key : key;
+// The items from `skipped` on in the merger of two runs, which are `get(0..middle)` and `get(middle..end)`. Ties go to the first run.
+template <class N, class T, class Get> INLINE void merge(T (&merged)[PER_THREAD], Get get, N middle, N end, N skipped) {
+    // Bisect for how many of the skipped items come from the first run.
+    N left = skipped > end - middle ? skipped - (end - middle) : 0;
+    for (N most = min(skipped, middle); left < most;) {
+        N half = left + (most - left) / 2;
+        if (get(middle + (skipped - 1 - half)).key < get(half).key) most = half;
+        else left = half + 1;
+    }
+    N right = middle + (skipped - left);
+    T first = get(min(left, end - 1)), second = get(min(right, end - 1));
+    UNROLL for (T& item : merged) {
+        bool takes_first = right >= end || (left < middle && first.key <= second.key);
+        item = takes_first ? first : second;
+        T next = get(min(takes_first ? ++left : ++right, end - 1));
+        if (takes_first) first = next;
+        else second = next;
+    }
+}
+
+// The last launch gives positions, and the others leave items for the next.
+template <class T, class A> INLINE void put(const A& a, u64 row, u64 at, T item) {
+    if (a.is_last) global<i64>(a.output)[row * a.output_length + at] = item.position;
+    else global<T>(a.output)[row * a.output_length + at] = item;
+}
+
+// A row has `runs` segments of `run_length`, a power of two, so a tile can hold several short rows.
+template <class Key, class T, bool descending, class A> INLINE void sort_tiles(const A& a) {
+    // With these gaps, threads whose items are PER_THREAD apart use different banks.
+    __shared__ Item<Key> padded[TILE + TILE / PER_THREAD];
+    auto tile = [&](u32 at) -> Item<Key>& { return padded[at + at / PER_THREAD]; };
+    u32 length = a.run_length, bits = 31 - __clz(length), own = threadIdx.x * PER_THREAD;
+    u64 segments = a.rows * a.runs;
+    for (u64 first = (u64)blockIdx.x * (TILE >> bits); first < segments; first += (u64)gridDim.x * (TILE >> bits)) {
+        u64 first_row = first / a.runs, run = first % a.runs;
+        UNROLL for (u32 turn = 0; turn < PER_THREAD; turn++) {
+            u32 at = turn * 256 + threadIdx.x;
+            u64 row = first_row + (at >> bits), position = run * length + (at & (length - 1));
+            // Padding has the last key, and the sort is stable, so it stays behind.
+            Key key = ~(Key)0;
+            if (row < a.rows && position < a.input_length) {
+                key = key_of<Key>(cast<Wide<T>>(global<T>(a.input)[row * a.input_length + position]));
+                key = descending ? ~key : key;
+            }
+            tile(at) = {key, (Key)position};
         }
-        ((Item*)a.items)[i] = {key, position};
-    }
-}
-
-// Orders pair number `pair` of those that are `distance` apart, within a bitonic run of length `run`.
-template <class A> INLINE void order_pair(const A& a, Item* items, u64 first, u64 pair, u64 run, u64 distance) {
-    u64 low = 2 * pair - (pair & (distance - 1));
-    Item x = items[low], y = items[low + distance];
-    bool ascending = ((first + low) & (a.padded - 1) & run) == 0;
-    if ((x.key > y.key || (x.key == y.key && x.position > y.position)) == ascending) {
-        items[low] = y;
-        items[low + distance] = x;
-    }
-}
-
-// One step whose pairs are farther apart than a tile.
-template <class A> INLINE void sort_across_tiles(const A& a) {
-    FOR_EACH_IN_GRID(u64, pair, a.count / 2) order_pair(a, (Item*)a.items, 0, pair, a.last_run, a.distance);
-}
-
-// All steps within a tile, for the runs from `first_run` to `last_run`.
-template <class A> INLINE void sort_within_tiles(const A& a) {
-    __shared__ Item tile[SORT_TILE];
-    for (u64 first = (u64)blockIdx.x * SORT_TILE; first < a.count; first += (u64)gridDim.x * SORT_TILE) {
-        u32 size = min(a.count - first, (u64)SORT_TILE);
-        for (u32 i = threadIdx.x; i < size; i += blockDim.x) tile[i] = ((Item*)a.items)[first + i];
         __syncthreads();
-        for (u64 run = a.first_run; run <= a.last_run; run *= 2) {
-            for (u32 distance = min(run, (u64)SORT_TILE) / 2; distance > 0; distance /= 2) {
-                if (threadIdx.x < size / 2) order_pair(a, tile, first, threadIdx.x, run, distance);
-                __syncthreads();
+        Item<Key> items[PER_THREAD];
+        UNROLL for (u32 at = 0; at < PER_THREAD; at++) items[at] = tile(own + at);
+        UNROLL for (u32 round = 0; round < PER_THREAD; round++) {
+            UNROLL for (u32 at = round % 2; at + 1 < PER_THREAD; at += 2) {
+                Item<Key> low = items[at], high = items[at + 1];
+                items[at] = high.key < low.key ? high : low;
+                items[at + 1] = high.key < low.key ? low : high;
             }
         }
-        for (u32 i = threadIdx.x; i < size; i += blockDim.x) ((Item*)a.items)[first + i] = tile[i];
+        for (u32 sorted = PER_THREAD;; sorted *= 2) {
+            UNROLL for (u32 at = 0; at < PER_THREAD; at++) tile(own + at) = items[at];
+            __syncthreads();
+            if (sorted == length) break;
+            u32 start = own & ~(2 * sorted - 1), kept = min((u64)sorted, a.count);
+            auto get = [&](u32 at) { return tile(start + (at < kept ? at : at - kept + sorted)); };
+            if (own - start < a.count) merge(items, get, kept, 2 * kept, own - start);
+            __syncthreads();
+        }
+        u32 kept = min((u64)length, a.count);
+        for (u32 at = threadIdx.x; at < TILE; at += 256) {
+            u64 row = first_row + (at >> bits), rank = at & (length - 1), place = run * kept + rank;
+            if (row < a.rows && rank < kept && place < a.output_length) put(a, row, place, tile(at));
+        }
         __syncthreads();
+    }
+}
+
+// A row has `runs` pairs of runs of `run_length`, of which the last may be shorter. Each thread makes a few items of one merger.
+template <class Key, class A> INLINE void merge_runs(const A& a) {
+    Key kept = min(2 * a.run_length, a.count), threads = (kept + PER_THREAD - 1) / PER_THREAD;
+    FOR_EACH_IN_GRID(Key, thread, a.rows * a.runs * threads) {
+        Key skipped = thread % threads * PER_THREAD, pair = thread / threads % (Key)a.runs, row = thread / threads / (Key)a.runs;
+        Key start = pair * 2 * a.run_length, end = min(2 * a.run_length, a.input_length - start);
+        if (skipped >= end) continue;
+        const Item<Key>* runs = global<Item<Key>>(a.input) + (row * a.input_length + start);
+        Item<Key> items[PER_THREAD];
+        merge(items, [&](Key at) { return runs[at]; }, min((Key)a.run_length, end), end, skipped);
+        UNROLL for (u32 at = 0; at < PER_THREAD; at++) {
+            if (skipped + at < min(kept, end)) put(a, row, pair * kept + skipped + at, items[at]);
+        }
     }
 }
 

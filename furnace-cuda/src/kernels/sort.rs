@@ -2,64 +2,83 @@
 
 use furnace_core::{DType, Result};
 
-use super::map::{contiguous, copy};
-use crate::launch::{Argument, Parameter, arguments, kernels};
+use super::map::contiguous;
+use crate::driver::Grid;
+use crate::launch::{Parameter, THREADS, arguments, kernels};
 use crate::queue::Queue;
 use crate::view::View;
 
-/// As in `sort.cu`: two items for each thread of a block.
-const TILE: u64 = 512;
+/// As in `sort.cu`.
+const PER_THREAD: usize = 8;
+const TILE: usize = THREADS * PER_THREAD;
 
 arguments! {
     struct Sort {
-        values: u64,
-        length: u64,
-        items: u64,
-        /// The number of items in all rows, and in each.
+        input: u64,
+        output: u64,
+        rows: u64,
+        /// The elements or items in a row of each.
+        input_length: u64,
+        output_length: u64,
+        /// The runs that it makes of each row, and the length of those that it starts from.
+        runs: u64,
+        run_length: u64,
+        /// How many of the first items of a row are wanted.
         count: u64,
-        padded: u64,
-        padded_bits: u64,
-        first_run: u64,
-        last_run: u64,
-        distance: u64,
+        is_last: u64,
     }
 }
 
 kernels! {
     "sort.cu";
-    MAKE_ITEMS: Sort = "make_items<$0, $1>(a)";
-    SORT_ACROSS_TILES: Sort = "sort_across_tiles(a)";
-    SORT_WITHIN_TILES: Sort = "sort_within_tiles(a)";
+    SORT_TILES: Sort = "sort_tiles<$0, $1, $2>(a)";
+    MERGE_RUNS: Sort = "merge_runs<$0>(a)";
+}
+
+/// What is left of `length` items, once each run of `run_length` is cut to `count`.
+fn kept_of(length: usize, run_length: usize, count: usize) -> usize {
+    length / run_length * run_length.min(count) + (length % run_length).min(count)
 }
 
 /// Gives as many of the indices that sort each row of `x` as the rows of `order` hold.
 pub(super) fn argsort(queue: &Queue, descending: bool, order: &View, x: &View) -> Result<()> {
-    let last = |view: &View| view.shape.last().copied().unwrap_or(1);
-    let (length, rows, padded) = (last(x), x.numel() / last(x), last(x).next_power_of_two());
-    let items = queue.scratch(DType::I64, &[rows, padded, 2])?;
-    let all = Sort {
-        values: contiguous(queue, x, x.dtype)?.address(),
-        length: length as u64,
-        items: items.address(),
-        count: (rows * padded) as u64,
-        padded: padded as u64,
-        padded_bits: padded.ilog2().into(),
-        ..Sort::ZERO
-    };
-    queue.launch(
-        &MAKE_ITEMS,
-        &[Parameter::Type(x.dtype), Parameter::flag(descending)],
-        queue.grid(rows * padded),
-        &all,
-    )?;
-    let pairs = queue.grid(rows * padded / 2);
-    queue.launch(&SORT_WITHIN_TILES, &[], pairs, &Sort { first_run: 2, last_run: all.padded.min(TILE), ..all })?;
-    for bits in TILE.ilog2() + 1..=padded.ilog2() {
-        let merge = Sort { first_run: 1 << bits, last_run: 1 << bits, ..all };
-        for distance in (TILE.ilog2()..bits).rev() {
-            queue.launch(&SORT_ACROSS_TILES, &[], pairs, &Sort { distance: 1 << distance, ..merge })?;
-        }
-        queue.launch(&SORT_WITHIN_TILES, &[], pairs, &merge)?;
+    if order.numel() == 0 {
+        return Ok(());
     }
-    copy(queue, &order.reshape(&[rows, last(order), 1]), &items.narrow(1, 0, last(order)).narrow(2, 1, 1))
+    let last = |view: &View| view.shape.last().copied().unwrap_or(1);
+    let (rows, count) = (x.numel() / last(x), last(order));
+    let step = |input: u64, room: u64, length: usize, sorted_length: usize| Sort {
+        input,
+        output: if length <= sorted_length { order.address() } else { room },
+        rows: rows as u64,
+        input_length: length as u64,
+        output_length: kept_of(length, sorted_length, count) as u64,
+        runs: length.div_ceil(sorted_length) as u64,
+        run_length: sorted_length as u64,
+        count: count as u64,
+        is_last: (length <= sorted_length).into(),
+    };
+    // Keys and positions have the type of an index.
+    let key = queue.index_type(if x.dtype.size() == 8 { usize::MAX } else { x.numel() });
+    let words = if matches!(key, Parameter::Index { wide: true }) { DType::I64 } else { DType::I32 };
+    let items = if last(x) > TILE { kept_of(last(x), TILE, count) } else { 0 };
+    let room = || queue.scratch(words, &[rows, items, 2]).map(|room| room.address());
+    let (mut filled, mut free) = (room()?, room()?);
+
+    let segment = last(x).next_power_of_two().clamp(PER_THREAD, TILE);
+    let mut done = step(contiguous(queue, x, x.dtype)?.address(), filled, last(x), segment);
+    let tiles = (rows * done.runs as usize).div_ceil(TILE / segment);
+    let grid = Grid { blocks: tiles.min(queue.most_blocks()) as u32, layers: 1, threads: THREADS as u32 };
+    queue.launch(&SORT_TILES, &[key, Parameter::Type(x.dtype), Parameter::flag(descending)], grid, &done)?;
+
+    let mut run_length = segment.min(count);
+    while done.is_last == 0 {
+        let merger = step(filled, free, done.output_length as usize, 2 * run_length);
+        done = Sort { run_length: run_length as u64, ..merger };
+        run_length = (2 * run_length).min(count);
+        let threads = rows * done.runs as usize * run_length.div_ceil(PER_THREAD);
+        queue.launch(&MERGE_RUNS, &[key], queue.grid(threads), &done)?;
+        std::mem::swap(&mut filled, &mut free);
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-// Kernels with a thread for each element of operand 0. Operands 1 and 2 are inputs, whose spatial dimensions the walk
+// Kernels with a thread for each pack of W channels of operand 0. Operands 1 and 2 are inputs, whose spatial dimensions the walk
 // leaves out, and the last three give coordinates.
 
 template <class A, class At> INLINE Array<i64, 3> coordinates(const A& a, At at) {
@@ -44,8 +44,12 @@ template <class I, class A, class F> INLINE void for_each_window(const A& a, Arr
     }, f);
 }
 
+template <int W, class T, class I> INLINE Pack<Wide<T>, W> read(Operand tensor, I at) {
+    return widen(load_aligned<W>(elements<T>(tensor) + at));
+}
+
 // Copies each tap of each window. The coordinates are places in the padded image.
-template <class I, class T, class A> INLINE void unfold(const A& a) {
+template <class I, int W, class T, class A> INLINE void unfold(const A& a) {
     FOR_EACH_IN_GRID(I, i, a.walk.count) {
         auto at = locate(a.walk, i);
         Array<i64, 3> place = coordinates(a, at);
@@ -54,52 +58,63 @@ template <class I, class T, class A> INLINE void unfold(const A& a) {
             place[dim] -= a.padding[dim];
             inside &= (u64)place[dim] < (u64)a.image[dim];
         }
-        elements<T>(a.operands[0])[at[0]] = inside ? elements<T>(a.operands[1])[at[1] + offset<I>(place, a.strides[0])] : 0;
+        Stored<T, W> taps = {};
+        if (inside) taps = load_aligned<W>(elements<T>(a.operands[1]) + (at[1] + offset<I>(place, a.strides[0])));
+        store_aligned(elements<T>(a.operands[0]) + at[0], unpack(taps));
     }
 }
 
 // Each place gathers from the windows that cover it, which needs no atomics. If `chosen`, only from those whose index
 // in operand 2 names it.
-template <class I, class Out, class In, bool chosen, class A> INLINE void fold(const A& a) {
+template <class I, int W, class Out, class In, bool chosen, class A> INLINE void fold(const A& a) {
     FOR_EACH_IN_GRID(I, i, a.walk.count) {
         auto at = locate(a.walk, i);
         Array<i64, 3> place = coordinates(a, at);
-        Wide<In> sum = 0;
+        i64 own = row_major(a, place);
+        Pack<Wide<In>, W> sums = {};
         for_each_window<I>(a, place, [&](Array<i64, 3> window, Array<i64, 3> tap) {
-            if (!chosen || elements<i64>(a.operands[2])[at[2] + offset<I>(window, a.strides[1])] == row_major(a, place)) {
-                sum += fetch<In>(a.operands[1], at[1] + offset<I>(window, a.strides[0]) + offset<I>(tap, a.tap_strides));
+            Pack<i64, W> indices = repeat<W>(own);
+            if (chosen) indices = read<W, i64>(a.operands[2], at[2] + offset<I>(window, a.strides[1]));
+            auto values = read<W, In>(a.operands[1], at[1] + offset<I>(window, a.strides[0]) + offset<I>(tap, a.tap_strides));
+            UNROLL for (int lane = 0; lane < W; lane++) {
+                if (indices.lanes[lane] == own) sums.lanes[lane] += values.lanes[lane];
             }
         });
-        elements<Out>(a.operands[0])[at[0]] = cast<Out>(sum);
+        store_aligned(elements<Out>(a.operands[0]) + at[0], sums);
     }
 }
 
-template <class I, class T, class A> INLINE void sum_pool(const A& a) {
+template <class I, int W, class T, class A> INLINE void sum_pool(const A& a) {
     FOR_EACH_IN_GRID(I, i, a.walk.count) {
         auto at = locate(a.walk, i);
-        Wide<T> sum = 0;
+        Pack<Wide<T>, W> sums = {};
         for_each_place(a, coordinates(a, at), [&](Array<i64, 3> place, Array<i64, 3>) {
-            sum += fetch<T>(a.operands[1], at[1] + offset<I>(place, a.strides[0]));
+            auto values = read<W, T>(a.operands[1], at[1] + offset<I>(place, a.strides[0]));
+            UNROLL for (int lane = 0; lane < W; lane++) sums.lanes[lane] += values.lanes[lane];
         });
-        elements<T>(a.operands[0])[at[0]] = cast<T>(sum);
+        store_aligned(elements<T>(a.operands[0]) + at[0], sums);
     }
 }
 
 // Operand 2 gets the indices, and is laid out as operand 0.
-template <class I, class T, class A> INLINE void max_pool(const A& a) {
+template <class I, int W, class T, class A> INLINE void max_pool(const A& a) {
     FOR_EACH_IN_GRID(I, i, a.walk.count) {
         auto at = locate(a.walk, i);
-        Wide<T> most = -infinity<Wide<T>>();
-        i64 index = -1;
+        Pack<Wide<T>, W> maxima = repeat<W>(-infinity<Wide<T>>());
+        Pack<I, W> indices = {};
+        bool is_first = true;
         for_each_place(a, coordinates(a, at), [&](Array<i64, 3> place, Array<i64, 3>) {
-            Wide<T> value = fetch<T>(a.operands[1], at[1] + offset<I>(place, a.strides[0]));
-            if (index < 0 || value > most || (value != value && most == most)) {
-                most = value;
-                index = row_major(a, place);
+            auto values = read<W, T>(a.operands[1], at[1] + offset<I>(place, a.strides[0]));
+            UNROLL for (int lane = 0; lane < W; lane++) {
+                Wide<T> value = values.lanes[lane], most = maxima.lanes[lane];
+                bool wins = is_first || (!(value <= most) && most == most);
+                maxima.lanes[lane] = wins ? value : most;
+                indices.lanes[lane] = wins ? (I)row_major(a, place) : indices.lanes[lane];
             }
+            is_first = false;
         });
-        elements<T>(a.operands[0])[at[0]] = cast<T>(most);
-        elements<i64>(a.operands[2])[at[2]] = max(index, 0ll);
+        store_aligned(elements<T>(a.operands[0]) + at[0], maxima);
+        store_aligned(elements<i64>(a.operands[2]) + at[2], indices);
     }
 }
 

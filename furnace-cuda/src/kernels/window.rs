@@ -4,6 +4,7 @@ use furnace_core::Result;
 use furnace_core::backend::Window;
 
 use super::map::Operands;
+use super::pack::{PACK_BYTES, WORTH_PACKING, full_width, width_dividing};
 use super::walk::{Axes, Divisor, Walk};
 use crate::launch::{Argument, Kernel, Parameter, arguments, kernels};
 use crate::queue::Queue;
@@ -28,10 +29,10 @@ arguments! {
 
 kernels! {
     "window.cu";
-    UNFOLD: Windowed = "unfold<$0, $1>(a)";
-    FOLD_WINDOWS: Windowed = "fold<$0, $1, $2, $3>(a)";
-    SUM_POOL: Windowed = "sum_pool<$0, $1>(a)";
-    MAX_POOL: Windowed = "max_pool<$0, $1>(a)";
+    UNFOLD: Windowed = "unfold<$0, $1, $2>(a)";
+    FOLD_WINDOWS: Windowed = "fold<$0, $1, $2, $3, $4>(a)";
+    SUM_POOL: Windowed = "sum_pool<$0, $1, $2>(a)";
+    MAX_POOL: Windowed = "max_pool<$0, $1, $2>(a)";
 }
 
 /// `[outer, inner, ..]` with three spatial dimensions.
@@ -50,7 +51,11 @@ impl Spatial {
     fn new(view: &View, first: usize) -> Spatial {
         let mut rest = view.clone();
         rest.shape[first..][..3].fill(1);
-        Spatial { rest, strides: std::array::from_fn(|dim| view.strides[first + dim] as u64), extent: view.extent() }
+        Spatial {
+            rest,
+            strides: std::array::from_fn(|dim| view.broadcast_stride(view.rank(), first + dim) as u64),
+            extent: view.extent(),
+        }
     }
 
     fn whole(view: &View) -> Spatial {
@@ -59,7 +64,7 @@ impl Spatial {
 }
 
 /// One launch of a kernel of `window.cu`.
-struct Sweep<'a> {
+struct WindowLaunch<'a> {
     window: &'a Window,
     output: &'a View,
     inputs: [&'a Spatial; 2],
@@ -67,17 +72,31 @@ struct Sweep<'a> {
     tap_strides: [u64; 3],
 }
 
-impl<'a> Sweep<'a> {
+impl<'a> WindowLaunch<'a> {
     /// The coordinates are the output's last three dimensions.
-    fn new(window: &'a Window, output: &'a View, inputs: [&'a Spatial; 2]) -> Sweep<'a> {
+    fn new(window: &'a Window, output: &'a View, inputs: [&'a Spatial; 2]) -> WindowLaunch<'a> {
         let coordinates = [3, 2, 1].map(|from_end| View::coordinate(&output.shape, &[(output.rank() - from_end, 1)]));
-        Sweep { window, output, inputs, coordinates, tap_strides: [0; 3] }
+        WindowLaunch { window, output, inputs, coordinates, tap_strides: [0; 3] }
     }
 
-    fn launch(&self, queue: &Queue, kernel: &'static Kernel<Windowed>, own_parameters: &[Parameter]) -> Result<()> {
+    /// How many neighbours a thread takes at once. They must be channels of one place, which are neighbours in all operands.
+    fn pack_width(&self, walk: &Walk<6>) -> usize {
+        let tensors = [self.output, &self.inputs[0].rest, &self.inputs[1].rest];
+        let is_aligned = tensors.iter().all(|tensor| tensor.address().is_multiple_of(PACK_BYTES as u64));
+        let (channels, steps) = walk.0[0];
+        if steps != [1, 1, 1, 0, 0, 0] || !is_aligned || self.output.numel() < WORTH_PACKING {
+            return 1;
+        }
+        let outer = walk.0[1..].iter().flat_map(|(_, strides)| strides[..3].iter().copied());
+        let spatial = self.inputs.iter().flat_map(|input| input.strides).chain(self.tap_strides);
+        let multiples = outer.chain(spatial.map(|stride| stride as usize)).fold(channels, |all, stride| all | stride);
+        width_dividing(multiples, full_width(self.output.dtype.size().max(tensors[1].dtype.size())))
+    }
+
+    fn run(&self, queue: &Queue, kernel: &'static Kernel<Windowed>, own_parameters: &[Parameter]) -> Result<()> {
         let (window, [z, y, x]) = (self.window, &self.coordinates);
         let views = [self.output, &self.inputs[0].rest, &self.inputs[1].rest, z, y, x];
-        let (walk, signed) =
+        let (mut walk, signed) =
             (Walk::new(&self.output.shape, views, 0, |_| true), |sizes: [usize; 3]| sizes.map(|size| size as i64));
         let mut arguments = Windowed {
             image: signed(window.image),
@@ -90,15 +109,19 @@ impl<'a> Sweep<'a> {
             tap_strides: self.tap_strides,
             ..Windowed::ZERO
         };
-        walk.pack_into(&mut arguments.walk);
         let reach = (0..3).map(|dim| (window.image[dim] + window.padding[dim]).max(window.stride[dim]));
-        let largest = reach.chain(self.inputs.map(|input| input.extent)).fold(walk.largest(), usize::max);
-        let mut parameters = [queue.index_type(largest); 4];
-        parameters[1..][..own_parameters.len()].copy_from_slice(own_parameters);
+        let extents = self.inputs.map(|input| input.extent);
+        let largest = reach.chain(extents).fold(walk.largest().max(window.image.iter().product()), usize::max);
+        let width = self.pack_width(&walk);
+        walk.take_in_packs(width);
+        walk.pack_into(&mut arguments.walk);
+        let mut parameters = [queue.index_type(largest); 5];
+        parameters[1] = Parameter::Number(width as u8);
+        parameters[2..][..own_parameters.len()].copy_from_slice(own_parameters);
         let grid = queue.grid(arguments.walk.count as usize);
         (0..walk.pieces()).try_for_each(|piece| {
             walk.start_piece(piece, |position| views.start(position), &mut arguments.operands);
-            queue.launch(kernel, &parameters[..=own_parameters.len()], grid, &arguments)
+            queue.launch(kernel, &parameters[..own_parameters.len() + 2], grid, &arguments)
         })
     }
 }
@@ -106,12 +129,12 @@ impl<'a> Sweep<'a> {
 pub(super) fn max_pool(queue: &Queue, window: &Window, maxima: &View, indices: &View, image: &View) -> Result<()> {
     let [maxima, indices, image] = [maxima, indices, image].map(in_three_dimensions);
     let inputs = [&Spatial::new(&image, 2), &Spatial::whole(&indices)];
-    Sweep::new(window, &maxima, inputs).launch(queue, &MAX_POOL, &[Parameter::Type(image.dtype)])
+    WindowLaunch::new(window, &maxima, inputs).run(queue, &MAX_POOL, &[Parameter::Type(image.dtype)])
 }
 
 pub(super) fn sum_pool(queue: &Queue, window: &Window, sums: &View, image: &View) -> Result<()> {
     let (sums, input) = (in_three_dimensions(sums), Spatial::new(&in_three_dimensions(image), 2));
-    Sweep::new(window, &sums, [&input; 2]).launch(queue, &SUM_POOL, &[Parameter::Type(sums.dtype)])
+    WindowLaunch::new(window, &sums, [&input; 2]).run(queue, &SUM_POOL, &[Parameter::Type(sums.dtype)])
 }
 
 /// Adds each value to all places of its window, or with `indices` to the one that they name.
@@ -124,7 +147,7 @@ pub(super) fn unpool(
 ) -> Result<()> {
     let inputs = [values, indices.unwrap_or(values)].map(|input| Spatial::new(&in_three_dimensions(input), 2));
     let parameters = [Parameter::Type(image.dtype), Parameter::Type(values.dtype), Parameter::flag(indices.is_some())];
-    Sweep::new(window, &in_three_dimensions(image), inputs.each_ref()).launch(queue, &FOLD_WINDOWS, &parameters)
+    WindowLaunch::new(window, &in_three_dimensions(image), inputs.each_ref()).run(queue, &FOLD_WINDOWS, &parameters)
 }
 
 /// Fills `patches`, `[batch, groups, channels, ..windows, ..taps]`, from an image `[batch, groups, channels, ..]`.
@@ -134,8 +157,8 @@ pub(super) fn unfold(queue: &Queue, window: &Window, patches: &View, image: &Vie
     let place = |dim: usize| {
         View::coordinate(&patches.shape, &[(3 + dim, window.stride[dim]), (6 + dim, window.dilation[dim])])
     };
-    let sweep = Sweep { coordinates: [0, 1, 2].map(place), ..Sweep::new(window, &patches, [&input; 2]) };
-    sweep.launch(queue, &UNFOLD, &[Parameter::Type(patches.dtype)])
+    let launch = WindowLaunch { coordinates: [0, 1, 2].map(place), ..WindowLaunch::new(window, &patches, [&input; 2]) };
+    launch.run(queue, &UNFOLD, &[Parameter::Type(patches.dtype)])
 }
 
 /// The transpose of [`unfold`].
@@ -143,7 +166,7 @@ pub(super) fn fold(queue: &Queue, window: &Window, image: &View, patches: &View)
     let taps = Spatial::new(patches, 6);
     let input = Spatial { extent: taps.extent, ..Spatial::new(&taps.rest.permute(&[0, 1, 2, 3, 4, 5]), 3) };
     let parameters = [Parameter::Type(image.dtype), Parameter::Type(patches.dtype), Parameter::flag(false)];
-    Sweep { tap_strides: taps.strides, ..Sweep::new(window, image, [&input; 2]) }.launch(
+    WindowLaunch { tap_strides: taps.strides, ..WindowLaunch::new(window, image, [&input; 2]) }.run(
         queue,
         &FOLD_WINDOWS,
         &parameters,
