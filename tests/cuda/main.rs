@@ -17,3 +17,4 @@ mod packs;
 #[allow(dead_code, reason = "the launch benchmark uses the rest")]
 mod stand_in;
 mod support;
+mod transformer;
