@@ -19,3 +19,4 @@ mod packs;
 #[allow(dead_code, reason = "the launch benchmark uses the rest")]
 mod stand_in;
 mod support;
+mod transformer;
