@@ -19,6 +19,8 @@ pub(crate) struct Traffic {
     /// For each thread, as `ptxas` assigned them. It is 0 for a module that came as PTX.
     pub registers: u32,
     pub shared_bytes: usize,
+    /// The instructions of PTX that warps ran. Hardware needs no instruction for many of the moves, and many for a division.
+    pub instructions: u64,
     sectors_read: u64,
     sectors_written: u64,
     /// The sectors that were free to read again.
@@ -102,6 +104,7 @@ impl Traffic {
             ("threads", self.threads.to_string()),
             ("registers", self.registers.to_string()),
             ("shared_bytes", self.shared_bytes.to_string()),
+            ("instructions", self.instructions.to_string()),
             ("sectors_read", self.sectors_read.to_string()),
             ("sectors_written", self.sectors_written.to_string()),
             ("sectors_cached", self.sectors_cached.to_string()),

@@ -45,6 +45,16 @@ fn transposes_with_edges_and_batches() {
 }
 
 #[test]
+fn rows_of_a_table() {
+    manual_seed(0);
+    for (dtype, width) in [(DType::BF16, 40), (DType::F32, 42), (DType::I8, 36)] {
+        agrees("rows", &[(normal(&[9, width]) * 30).to(dtype), cpu().randint(0..9, [70])], 0.0, |x| {
+            vec![x[0].index_select(0, &x[1]), x[0].narrow(1, 0, 32).index_select(0, &x[1])]
+        });
+    }
+}
+
+#[test]
 fn reductions_along_and_across_packs() {
     manual_seed(0);
     for dtype in [DType::I8, DType::BF16, DType::F64] {

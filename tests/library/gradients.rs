@@ -29,6 +29,10 @@ impl Backend for Recorder {
                 || matches!(call.op(), Op::Map(map) if map.function.name().ends_with("_slope"));
         if self.decline_fused && fused { Ok(Outcome::Unsupported) } else { cpu().backend().run(call) }
     }
+
+    fn has_kernel(&self, _: &Op) -> bool {
+        true
+    }
 }
 
 type Function = Box<dyn Fn(&Vec<Tensor>) -> Vec<Tensor>>;
@@ -103,6 +107,7 @@ fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
         [x [1, 2, 3], w [2, 1, 2]] x.conv_transpose1d_with(w, None, ConvOptions::new().stride(2).dilation(2));
         [x [1, 2, 4, 3]] [x.exp().max_pool2d_with(2, PoolOptions::new().stride(1)), x.exp().avg_pool2d_with(2, PoolOptions::new().padding(1))];
         [x [2, 3]] [x.softmax(0), x.log_softmax(1)];
+        [x [3, 4]] [x.cross_entropy(&tensor([2, -100, 0])), x.t().cross_entropy(&tensor([1, 1, 0, 2]))];
         [x [2, 4], w [4], b [4]] [x.layer_norm(4, w, b, 0.1), x.rms_norm(4, w, 0.1), x.layer_norm(4, None, None, 0.1)];
         [x [3, 2, 2], w [2], b [2]] x.batch_norm(None, w, b, BatchNormOptions::new().training(true).eps(0.1));
         [q [2, 3, 2], k [2, 3, 2], v [2, 3, 1]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().is_causal(true));

@@ -68,8 +68,8 @@ pub trait Backend: Send + Sync + 'static {
 
     /// Whether to offer a fused primitive whose definition, if it is declined, would be slower than plain operations.
     #[doc(hidden)]
-    fn has_kernel(&self, _op: &Op) -> bool {
-        true
+    fn has_kernel(&self, op: &Op) -> bool {
+        !matches!(op, Op::CrossEntropy(_))
     }
 
     /// How Furnace's own backends replay a compiled function with one launch.

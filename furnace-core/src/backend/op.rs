@@ -222,6 +222,16 @@ primitives! {
         log: bool,
     }
 
+    /// *Fused.* `[logits, index] -> [losses, largest, log_total]`: `losses[i] = log_total[i] - (logits[i, index[i]] - largest[i])`.
+    ///
+    /// The logits are a matrix, and `log_total` is `log(sum(exp(logits - largest)))` along each row, which keeps its relative
+    /// accuracy near 0. The index is as for [`Gather`]. It and the outputs are `[rows, 1]`, and those have the accumulator
+    /// dtype. No size is 0. Only Furnace's own GPU backend is offered this.
+    CrossEntropy {}
+
+    /// *Fused.* `[dlosses, logits, index, largest, log_total] -> [dlogits]`: `dlosses * (softmax(logits) - one_hot(index))`.
+    CrossEntropyBackward {}
+
     /// *Fused.* `[x, weight, bias] -> [y, mean, rstd]`: `y = (x - mean) * rstd * weight + bias` over the last dimension.
     ///
     /// `rstd` is `1 / sqrt(mean((x - mean)²) + eps)`. The weight and bias are vectors, or the numbers 1 and 0. `mean` and

@@ -2,10 +2,10 @@
 
 use super::shape::spliced;
 use crate::args::{Int, options};
-use crate::backend::Gather;
-use crate::dispatch::apply_one;
+use crate::backend::{CrossEntropy, Gather};
+use crate::dispatch::{Arg, apply, apply_one, unpack};
 use crate::error::ensure;
-use crate::{DType, Tensor, where_};
+use crate::{DType, Tensor, autocast, where_};
 
 /// How a loss combines its elements.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,9 +46,16 @@ options! {
 struct Loss {
     name: &'static str,
     options: LossOptions,
-    /// The prediction, in its accumulator dtype.
-    input: Tensor,
+    prediction: Tensor,
+    /// That of the result.
     dtype: DType,
+}
+
+/// The class indices of a loss.
+struct Targets {
+    /// It is 0 where the target is ignored.
+    index: Tensor,
+    ignored: Tensor,
 }
 
 impl Loss {
@@ -65,15 +72,20 @@ impl Loss {
         for (option, is_set) in given {
             ensure!(!is_set || allowed.contains(&option), Value, name, "has no option `{option}`");
         }
-        let input = input.autocast_wide();
-        let dtype = input.dtype().promote(target.dtype()).or_float();
-        Loss { name, options, input: input.cast(dtype.accumulator()), dtype }
+        let own = if autocast::active().is_some() { input.dtype().accumulator() } else { input.dtype() };
+        Loss { name, options, prediction: input.clone(), dtype: own.promote(target.dtype()).or_float() }
+    }
+
+    /// The prediction, in the dtype that the loss is computed in.
+    #[track_caller]
+    fn input(&self) -> Tensor {
+        self.prediction.cast(self.dtype.accumulator())
     }
 
     /// A target with an element for each of the prediction's. Broadcasting here is nearly always a mistake.
     #[track_caller]
     fn matching(&self, target: &Tensor) -> Tensor {
-        target.expect_shape(self.name, "target", self.input.shape()).cast(self.input.dtype())
+        target.expect_shape(self.name, "target", self.prediction.shape()).cast(self.dtype.accumulator())
     }
 
     #[track_caller]
@@ -90,12 +102,12 @@ impl Loss {
     #[track_caller]
     fn reduce_weighted(&self, losses: Tensor) -> Tensor {
         let Some(weight) = &self.options.weight else { return self.reduce(losses) };
-        self.reduce(weight.broadcast_to(self.name, self.input.shape()).times_maskable(&losses))
+        self.reduce(weight.broadcast_to(self.name, self.prediction.shape()).times_maskable(&losses))
     }
 
     #[track_caller]
     fn class_dim(&self) -> usize {
-        usize::from(self.input.expect_rank(self.name, 1.., "[classes] or [batch, classes, ..]").ndim() > 1)
+        usize::from(self.prediction.expect_rank(self.name, 1.., "[classes] or [batch, classes, ..]").ndim() > 1)
     }
 
     /// `x` times the weight of each class, if there are weights.
@@ -109,7 +121,19 @@ impl Loss {
     /// The negative log-likelihood of class indices.
     #[track_caller]
     fn of_classes(&self, log_probabilities: &Tensor, target: &Tensor, smoothing: f64) -> Tensor {
-        let (dim, shape) = (self.class_dim(), self.input.shape());
+        let (targets, dim, weighted) = (self.targets(target), self.class_dim(), self.by_class(log_probabilities));
+        let index = targets.index.unsqueeze(dim);
+        let mut picked = apply_one(&Gather::new(self.name, dim), [&weighted, &index]).squeeze(dim);
+        if smoothing > 0.0 {
+            let spread = weighted.mean_dim(dim) * smoothing;
+            picked = if smoothing < 1.0 { picked * (1.0 - smoothing) + spread } else { spread };
+        }
+        self.reduce_over_targets(-picked, targets)
+    }
+
+    #[track_caller]
+    fn targets(&self, target: &Tensor) -> Targets {
+        let (dim, shape) = (self.class_dim(), self.prediction.shape());
         let has_classes_last = shape.len() > 2 && target.shape() == &shape[..shape.len() - 1];
         ensure!(
             !has_classes_last || target.shape() == &spliced(shape, dim..dim + 1, &[])[..],
@@ -120,13 +144,12 @@ impl Loss {
         );
         let target = target.expect_shape(self.name, "target", &spliced(shape, dim..dim + 1, &[])).as_indices(self.name);
         let ignored = target.eq(self.options.ignore_index.unwrap_or(-100));
-        let (index, weighted) = (target.masked_fill(&ignored, 0), self.by_class(log_probabilities));
-        let mut picked = apply_one(&Gather::new(self.name, dim), [&weighted, &index.unsqueeze(dim)]).squeeze(dim);
-        if smoothing > 0.0 {
-            let spread = weighted.mean_dim(dim) * smoothing;
-            picked = if smoothing < 1.0 { picked * (1.0 - smoothing) + spread } else { spread };
-        }
-        let losses = where_(&ignored, 0, -picked);
+        Targets { index: target.masked_fill(&ignored, 0), ignored }
+    }
+
+    #[track_caller]
+    fn reduce_over_targets(&self, losses: Tensor, Targets { index, ignored }: Targets) -> Tensor {
+        let losses = where_(&ignored, 0, losses);
         if self.options.reduction != Reduction::Mean {
             return self.reduce(losses);
         }
@@ -139,17 +162,17 @@ impl Loss {
 
     #[track_caller]
     fn mse_loss(self, target: &Tensor) -> Tensor {
-        self.reduce((&self.input - self.matching(target)).square())
+        self.reduce((&self.input() - self.matching(target)).square())
     }
 
     #[track_caller]
     fn l1_loss(self, target: &Tensor) -> Tensor {
-        self.reduce((&self.input - self.matching(target)).abs())
+        self.reduce((&self.input() - self.matching(target)).abs())
     }
 
     #[track_caller]
     fn huber_loss(self, target: &Tensor) -> Tensor {
-        let (error, delta) = (&self.input - self.matching(target), self.options.delta.unwrap_or(1.0));
+        let (error, delta) = (&self.input() - self.matching(target), self.options.delta.unwrap_or(1.0));
         ensure!(delta > 0.0, Value, self.name, "delta must be positive, but is {delta}");
         let distance = error.abs();
         self.reduce(where_(&distance.lt(delta), error.square() * 0.5, (distance - 0.5 * delta) * delta))
@@ -157,7 +180,13 @@ impl Loss {
 
     #[track_caller]
     fn nll_loss(self, target: &Tensor) -> Tensor {
-        self.of_classes(&self.input, target, 0.0)
+        self.of_classes(&self.input(), target, 0.0)
+    }
+
+    fn has_cross_entropy_kernel(&self) -> bool {
+        let logits = &self.prediction;
+        let fits = logits.is_floating_point() && logits.ndim() == 2 && logits.numel() > 0;
+        fits && self.options.weight.is_none() && logits.device().backend().has_kernel(&CrossEntropy {}.into())
     }
 
     #[track_caller]
@@ -169,11 +198,17 @@ impl Loss {
             self.name,
             "label smoothing must lie between 0 and 1, but is {smoothing}"
         );
-        let log_probabilities = self.input.log_softmax(dim);
+        if smoothing == 0.0 && !target.is_floating_point() && self.has_cross_entropy_kernel() {
+            let targets = self.targets(target);
+            let index = targets.index.unsqueeze(1);
+            let [losses] = unpack(apply(&CrossEntropy {}, &mut [&self.prediction, &index].map(Arg::Kept)));
+            return self.reduce_over_targets(losses.squeeze(1), targets);
+        }
+        let log_probabilities = self.input().log_softmax(dim);
         if !target.is_floating_point() {
             return self.of_classes(&log_probabilities, target, smoothing);
         }
-        let (ours, theirs) = (self.input.shape(), target.shape());
+        let (ours, theirs) = (self.prediction.shape(), target.shape());
         ensure!(
             ours == theirs,
             Shape,
@@ -186,7 +221,7 @@ impl Loss {
 
     #[track_caller]
     fn binary_cross_entropy(self, target: &Tensor) -> Tensor {
-        let (x, target) = (&self.input, self.matching(target));
+        let (x, target) = (&self.input(), self.matching(target));
         (x.ge(0) & x.le(1)).expect_all(
             self.name,
             "predictions must lie between 0 and 1; for logits use `binary_cross_entropy_with_logits`",
@@ -198,7 +233,7 @@ impl Loss {
 
     #[track_caller]
     fn binary_cross_entropy_with_logits(self, target: &Tensor) -> Tensor {
-        let (x, target) = (&self.input, self.matching(target));
+        let (x, target) = (&self.input(), self.matching(target));
         let positive_weight = match &self.options.pos_weight {
             Some(weight) => &target * weight.broadcast_to(self.name, x.shape()),
             None => target.clone(),
@@ -209,7 +244,7 @@ impl Loss {
 
     #[track_caller]
     fn kl_div(self, target: &Tensor) -> Tensor {
-        let (x, target) = (&self.input, self.matching(target));
+        let (x, target) = (&self.input(), self.matching(target));
         self.reduce(if self.options.log_target == Some(true) {
             (target.exp() * (&target - x)).masked_fill(&target.eq(f64::NEG_INFINITY), 0)
         } else {

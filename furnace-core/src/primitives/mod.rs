@@ -5,6 +5,7 @@
 pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod copy;
+pub(crate) mod cross_entropy;
 pub(crate) mod effect;
 pub(crate) mod elementwise;
 pub(crate) mod factor;

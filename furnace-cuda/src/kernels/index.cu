@@ -10,9 +10,12 @@ template <class I, class A, class F> INLINE void for_each_index(const A& a, F f)
     }
 }
 
-template <class I, class T, class A> INLINE void gather(const A& a) {
+// It moves packs of W neighbours that have one index.
+template <class I, int W, class T, class A> INLINE void gather(const A& a) {
     for_each_index<I>(a, [&](I own, I place, u64, bool is_valid) {
-        elements<T>(a.operands[0])[own] = is_valid ? elements<T>(a.operands[2])[place] : 0;
+        Stored<T, W> picked = {};
+        if (is_valid) picked = load_aligned<W>(elements<T>(a.operands[2]) + place);
+        store_aligned(elements<T>(a.operands[0]) + own, unpack(picked));
     });
 }
 

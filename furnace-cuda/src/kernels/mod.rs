@@ -168,6 +168,12 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
         Op::SumPool(op) => with!([image] => [sums], window::sum_pool(queue, &op.window, sums, image)),
         Op::Softmax(op) => with!([x] => [y], softmax::forward(queue, op.dim, op.log, y, x)),
         Op::SoftmaxBackward(op) => with!([dy, y] => [dx], softmax::backward(queue, op.dim, op.log, dx, dy, y)),
+        Op::CrossEntropy(_) => with!([logits, index] => [losses, largest, log_total], {
+            softmax::cross_entropy(queue, [logits, index, losses, largest, log_total])
+        }),
+        Op::CrossEntropyBackward(_) => with!([dlosses, logits, index, largest, log_total] => [dlogits], {
+            softmax::cross_entropy_backward(queue, [dlogits, logits, index, dlosses, largest, log_total])
+        }),
         Op::LayerNorm(op) => with!([x, weight, bias] => [y, mean, rstd], wide, {
             layer_norm::forward(queue, op.eps, op.center, [y, mean, rstd], [x, weight, bias])
         }),

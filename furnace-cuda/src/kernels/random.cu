@@ -24,11 +24,16 @@ template <class T, int bits, class A> INLINE void uniform(const A& a) {
     constexpr u64 PER_WORD = 8 / sizeof(F), GROUP = 32 * PER_WORD, COUNTERS = 4096 / (2 * PER_WORD);
     FOR_EACH_IN_GRID(u64, i, (a.count + GROUP - 1) / GROUP * 16) {
         auto words = philox(a, i / COUNTERS << 32 | i % COUNTERS);
-        UNROLL for (int draw = 0; draw < 2 * PER_WORD; draw++) {
-            u64 at = i / 16 * GROUP + (draw / PER_WORD * 16 + i % 16) * PER_WORD + draw % PER_WORD, word = words[draw / PER_WORD];
-            // With no more bits than the dtype holds, it cannot round up to 1.
-            F whole = PER_WORD == 1 ? (F)(word >> (64 - bits)) : (F)((u32)(word >> draw % 2 * 32) >> (32 - bits) % 32u);
-            if (at < a.count) ((T*)a.output)[at] = cast<T>(whole * ((F)1 / (1ull << bits)));
+        UNROLL for (int half = 0; half < 2; half++) {
+            u64 at = i / 16 * GROUP + (half * 16 + i % 16) * PER_WORD, word = words[half];
+            Pack<F, PER_WORD> draws;
+            UNROLL for (int draw = 0; draw < PER_WORD; draw++) {
+                // With no more bits than the dtype holds, it cannot round up to 1.
+                F whole = PER_WORD == 1 ? (F)(word >> (64 - bits)) : (F)((u32)(word >> draw * 32) >> (32 - bits) % 32u);
+                draws.lanes[draw] = whole * ((F)1 / (1ull << bits));
+            }
+            if (at + PER_WORD <= a.count) store(global<T>(a.output) + at, unpack(narrow<T>(draws)));
+            else if (at < a.count) global<T>(a.output)[at] = cast<T>(draws.lanes[0]);
         }
     }
 }

@@ -16,16 +16,28 @@ template <class Key, class T> INLINE Key key_of(T value) {
     }
 }
 
-// The items from `skipped` on in the merger of two runs, which are `get(0..middle)` and `get(middle..end)`. Ties go to the first run.
-template <class N, class T, class Get> INLINE void merge(T (&merged)[PER_THREAD], Get get, N middle, N end, N skipped) {
-    // Bisect for how many of the skipped items come from the first run.
-    N left = skipped > end - middle ? skipped - (end - middle) : 0;
-    for (N most = min(skipped, middle); left < most;) {
-        N half = left + (most - left) / 2;
+// With these gaps, threads whose items are PER_THREAD apart use different banks.
+template <class Key> INLINE Item<Key>& in_tile(u32 at) {
+    __shared__ Item<Key> padded[TILE + TILE / PER_THREAD];
+    return padded[at + at / PER_THREAD];
+}
+
+// Two runs are `get(0..middle)` and `get(middle..end)`. This is how many of the first `skipped` items of their merger come from
+// the first run, which wins ties.
+template <class N, class Get> INLINE N from_first_run(Get get, N middle, N end, N skipped) {
+    N least = skipped > end - middle ? skipped - (end - middle) : 0;
+    for (N most = min(skipped, middle); least < most;) {
+        N half = least + (most - least) / 2;
         if (get(middle + (skipped - 1 - half)).key < get(half).key) most = half;
-        else left = half + 1;
+        else least = half + 1;
     }
-    N right = middle + (skipped - left);
+    return least;
+}
+
+// The next items of that merger.
+template <class T, class Get> INLINE void merge(T (&merged)[PER_THREAD], Get get, u32 middle, u32 end, u32 skipped) {
+    u32 left = from_first_run(get, middle, end, skipped);
+    u32 right = middle + (skipped - left);
     T first = get(min(left, end - 1)), second = get(min(right, end - 1));
     UNROLL for (T& item : merged) {
         bool takes_first = right >= end || (left < middle && first.key <= second.key);
@@ -44,9 +56,7 @@ template <class T, class A> INLINE void put(const A& a, u64 row, u64 at, T item)
 
 // A row has `runs` segments of `run_length`, a power of two, so a tile can hold several short rows.
 template <class Key, class T, bool descending, class A> INLINE void sort_tiles(const A& a) {
-    // With these gaps, threads whose items are PER_THREAD apart use different banks.
-    __shared__ Item<Key> padded[TILE + TILE / PER_THREAD];
-    auto tile = [&](u32 at) -> Item<Key>& { return padded[at + at / PER_THREAD]; };
+    auto tile = in_tile<Key>;
     u32 length = a.run_length, bits = 31 - __clz(length), own = threadIdx.x * PER_THREAD;
     u64 segments = a.rows * a.runs;
     for (u64 first = (u64)blockIdx.x * (TILE >> bits); first < segments; first += (u64)gridDim.x * (TILE >> bits)) {
@@ -90,19 +100,38 @@ template <class Key, class T, bool descending, class A> INLINE void sort_tiles(c
     }
 }
 
-// A row has `runs` pairs of runs of `run_length`, of which the last may be shorter. Each thread makes a few items of one merger.
+// A row has `runs` pairs of runs of `run_length`, of which the last may be shorter. A block makes a tile of one merger.
 template <class Key, class A> INLINE void merge_runs(const A& a) {
-    Key kept = min(2 * a.run_length, a.count), threads = (kept + PER_THREAD - 1) / PER_THREAD;
-    FOR_EACH_IN_GRID(Key, thread, a.rows * a.runs * threads) {
-        Key skipped = thread % threads * PER_THREAD, pair = thread / threads % (Key)a.runs, row = thread / threads / (Key)a.runs;
-        Key start = pair * 2 * a.run_length, end = min(2 * a.run_length, a.input_length - start);
+    auto tile = in_tile<Key>;
+    // Where the tile's items begin and end in the first run.
+    __shared__ Key bounds[2];
+    Key kept = min(2 * a.run_length, a.count), tiles = (kept + TILE - 1) / TILE;
+    for (Key number = blockIdx.x; number < a.rows * a.runs * tiles; number += gridDim.x) {
+        Key skipped = number % tiles * TILE, pair = number / tiles % (Key)a.runs, row = number / tiles / (Key)a.runs;
+        Key start = pair * 2 * a.run_length, end = min(2 * a.run_length, a.input_length - start), middle = min((Key)a.run_length, end);
         if (skipped >= end) continue;
         const Item<Key>* runs = global<Item<Key>>(a.input) + (row * a.input_length + start);
+        u32 size = min(min(kept, end) - skipped, (Key)TILE), own = threadIdx.x * PER_THREAD;
+        if (threadIdx.x < 2) bounds[threadIdx.x] = from_first_run([&](Key at) { return runs[at]; }, middle, end, skipped + threadIdx.x * size);
+        __syncthreads();
+        Key left = bounds[0], right = middle + (skipped - left);
+        u32 from_first = bounds[1] - left;
         Item<Key> items[PER_THREAD];
-        merge(items, [&](Key at) { return runs[at]; }, min((Key)a.run_length, end), end, skipped);
-        UNROLL for (u32 at = 0; at < PER_THREAD; at++) {
-            if (skipped + at < min(kept, end)) put(a, row, pair * kept + skipped + at, items[at]);
+        UNROLL for (u32 turn = 0; turn < PER_THREAD; turn++) {
+            u32 at = turn * 256 + threadIdx.x;
+            if (at < size) items[turn] = runs[at < from_first ? left + at : right + (at - from_first)];
         }
+        UNROLL for (u32 turn = 0; turn < PER_THREAD; turn++) {
+            if (turn * 256 + threadIdx.x < size) tile(turn * 256 + threadIdx.x) = items[turn];
+        }
+        __syncthreads();
+        if (own < size) merge(items, tile, from_first, size, own);
+        __syncthreads();
+        UNROLL for (u32 at = 0; at < PER_THREAD; at++) {
+            if (own < size) tile(own + at) = items[at];
+        }
+        __syncthreads();
+        for (u32 at = threadIdx.x; at < size; at += 256) put(a, row, pair * kept + skipped + at, tile(at));
     }
 }
 

@@ -68,16 +68,16 @@ pub(super) fn argsort(queue: &Queue, descending: bool, order: &View, x: &View) -
     let segment = last(x).next_power_of_two().clamp(PER_THREAD, TILE);
     let mut done = step(contiguous(queue, x, x.dtype)?.address(), filled, last(x), segment);
     let tiles = (rows * done.runs as usize).div_ceil(TILE / segment);
-    let grid = Grid { blocks: tiles.min(queue.most_blocks()) as u32, layers: 1, threads: THREADS as u32 };
-    queue.launch(&SORT_TILES, &[key, Parameter::Type(x.dtype), Parameter::flag(descending)], grid, &done)?;
+    let grid = |tiles: usize| Grid { blocks: tiles.min(queue.most_blocks()) as u32, layers: 1, threads: THREADS as u32 };
+    queue.launch(&SORT_TILES, &[key, Parameter::Type(x.dtype), Parameter::flag(descending)], grid(tiles), &done)?;
 
     let mut run_length = segment.min(count);
     while done.is_last == 0 {
         let merger = step(filled, free, done.output_length as usize, 2 * run_length);
         done = Sort { run_length: run_length as u64, ..merger };
         run_length = (2 * run_length).min(count);
-        let threads = rows * done.runs as usize * run_length.div_ceil(PER_THREAD);
-        queue.launch(&MERGE_RUNS, &[key], queue.grid(threads), &done)?;
+        let tiles = rows * done.runs as usize * run_length.div_ceil(TILE);
+        queue.launch(&MERGE_RUNS, &[key], grid(tiles), &done)?;
         std::mem::swap(&mut filled, &mut free);
     }
     Ok(())

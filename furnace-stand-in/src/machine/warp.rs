@@ -104,6 +104,9 @@ impl Warp {
         let mut values = [0; WARP_SIZE];
         while at < others {
             let instruction = &module.code[at];
+            if let Some(meter) = &mut block.memory.meter {
+                meter.traffic.instructions += 1;
+            }
             let active = match instruction.guard {
                 None => group,
                 Some((predicate, true)) => group & self.truths(module, Source::Register(predicate)),
