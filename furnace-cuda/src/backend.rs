@@ -33,10 +33,10 @@ impl Backend for Cuda {
     }
 
     fn run(&self, call: &mut Call<'_>) -> Result<Outcome> {
-        if uses_host(call.op()) {
-            run_on_host(call, self, self.host, &|output, bytes| self.gpu.upload(self.address(output)?, bytes))?;
-        } else {
+        if !uses_host(call.op()) {
             Queue::run(self.gpu, |queue| kernels::run(queue, call))?;
+        } else if !Queue::run(self.gpu, |queue| kernels::try_on_device(queue, call))? {
+            run_on_host(call, self, self.host, &|output, bytes| self.gpu.upload(self.address(output)?, bytes))?;
         }
         Ok(Outcome::Done)
     }
@@ -61,7 +61,7 @@ impl Backend for Cuda {
         if buffer.bytes() > 0 {
             current.download(gpu.stream, host.as_mut_slice().expect("a new buffer has one owner"), buffer.address)?;
         }
-        gpu.faults.check(current, gpu.stream).map(|()| host)
+        gpu.faults.check(*current, gpu.stream).map(|()| host)
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -77,12 +77,7 @@ impl Backend for Cuda {
     }
 
     fn support(&self, op: &Op, _: DType) -> Support {
-        match op {
-            // An LSTM goes step by step, and `compile` fuses each step's work.
-            Op::Lstm(_) | Op::LstmBackward(_) => Support::None,
-            _ if uses_host(op) => Support::OnHost,
-            _ => Support::Kernel,
-        }
+        if uses_host(op) { Support::OnHost } else { Support::Kernel }
     }
 
     fn fuser(&self) -> Option<&dyn Fuser> {
@@ -130,7 +125,7 @@ impl Recorder for Cuda {
     }
 
     fn check(&self) -> Result<()> {
-        self.gpu.faults.check(self.gpu.context.enter()?, self.gpu.stream)
+        self.gpu.faults.check(*self.gpu.context.enter()?, self.gpu.stream)
     }
 
     fn record(&self, symbols: usize, launch: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Recording>> {

@@ -100,7 +100,7 @@ impl Recording for Recorded {
         let (gpu, current) = (self.gpu, self.gpu.context.enter()?);
         if self.can_fault || !symbols.is_empty() {
             self.table.clear();
-            let note = if self.can_fault { gpu.faults.watch_own(current, gpu.stream)? } else { 0 };
+            let note = if self.can_fault { gpu.faults.watch_own(*current, gpu.stream)? } else { 0 };
             self.table.extend(note.to_le_bytes());
             for &symbol in symbols {
                 self.table.extend(DType::ALL.iter().flat_map(|&dtype| bits_of(symbol, dtype).to_le_bytes()));
@@ -109,7 +109,7 @@ impl Recording for Recorded {
         }
         // Another thread's product may be several launches, which use the same workspace as the graph's products.
         let between_products = lock(&gpu.blas);
-        self.graph.launch(current, gpu.stream)?;
+        self.graph.launch(*current, gpu.stream)?;
         drop(between_products);
         if gpu.settings.sync { gpu.synchronize() } else { Ok(()) }
     }

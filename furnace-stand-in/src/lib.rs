@@ -1,6 +1,6 @@
-//! A stand-in for the CUDA driver, cuBLAS and NCCL, so that the CUDA backend can be tested without a GPU.
+//! A stand-in for the CUDA driver, cuBLAS, cuDNN and NCCL, so that the CUDA backend can be tested without a GPU.
 //!
-//! It is one shared library with the symbols of all three. `scripts/with-cuda` builds it and puts it on the loader's
+//! It is one shared library with the symbols of all four. `scripts/with-cuda` builds it and puts it on the loader's
 //! path under their names. The backend runs unchanged: the real NVRTC compiles its kernels, and the stand-in
 //! interprets their PTX, given as text or taken from a cubin compiled with `-lineinfo`.
 //!
@@ -22,7 +22,7 @@
 //!   needs the right context to be current.
 //! - **Graphs.** Allocating, freeing, loading a module, synchronising or copying pageable memory invalidates a capture,
 //!   as does a matrix product without a workspace. A graph that outlives a buffer or a module faults.
-//! - **cuBLAS and NCCL.** Every argument, overlap of a product with its operands, and agreement between ranks. Ranks
+//! - **cuBLAS, cuDNN and NCCL.** Every argument, overlap of a product with its operands, and agreement between ranks. Ranks
 //!   are processes or threads on one machine, and meet in a temporary folder.
 //!
 //! # What it cannot show
@@ -31,8 +31,13 @@
 //! cuBLAS, and what the real libraries accept. It misses a race between an atomic and a plain read, because a
 //! compare-and-swap loop starts with one. It wrongly reports a race when blocks talk through `__threadfence`.
 //!
-//! It refuses tensor cores, `redux`, `match` and other special-purpose instructions, recursion, indirect calls, module
+//! Of tensor cores it knows `mma.m16n8k16` with `f32` sums, `ldmatrix` and `cp.async`. It refuses the rest, `redux`, `match` and other special-purpose instructions, recursion, indirect calls, module
 //! variables that are written or hold pointers, and captures across streams.
+//!
+//! # What it counts
+//!
+//! On request, for each launch: the sectors of global memory read and written, the widths of the accesses, bank conflicts in
+//! shared memory, and the blocks, registers and shared memory that decide occupancy.
 //!
 //! # Settings
 //!
@@ -40,6 +45,9 @@
 //! |---|---|---|
 //! | `FURNACE_STAND_IN_DEVICES` | 2 | The number of devices |
 //! | `FURNACE_STAND_IN_DRIVER_VERSION` | 13000 | The version that the driver reports |
+//! | `FURNACE_STAND_IN_INIT_STATUS` | 0 | The error that `cuInit` gives |
+//! | `FURNACE_STAND_IN_CUDNN_VERSION` | 9 | The major version that cuDNN reports |
+//! | `FURNACE_STAND_IN_FACTOR` | 1 | Multiplies the products of tensor cores and cuDNN, to make them wrong |
 //! | `FURNACE_STAND_IN_SEED` | 0 | Decides the order of blocks and warps |
 //! | `FURNACE_STAND_IN_TIMEOUT` | 120 | The seconds that a rank waits for the others |
 //!
@@ -49,6 +57,7 @@ mod address;
 #[allow(unsafe_code, non_snake_case)]
 mod api;
 mod collective;
+mod convolution;
 mod driver;
 mod error;
 mod gemm;
@@ -56,8 +65,12 @@ mod machine;
 mod memory;
 mod number;
 mod ptx;
+mod traffic;
 
 pub use api::control;
+
+/// What tensor cores and cuDNN multiply their products by. It is 1, unless a test asks for a GPU that gives wrong answers.
+static FACTOR_OF_FAST_PRODUCTS: std::sync::LazyLock<f64> = std::sync::LazyLock::new(|| setting("FACTOR", 1) as f64);
 
 /// The number in the environment variable `FURNACE_STAND_IN_{name}`.
 fn setting(name: &str, default: u64) -> u64 {

@@ -77,8 +77,8 @@ pub trait Backend: Send + Sync + 'static {
     /// How it would run a primitive whose first output has this dtype. It is asked before any output is allocated, and lets
     /// `compile` fuse the definition of a primitive that has no kernel.
     #[doc(hidden)]
-    fn support(&self, _op: &Op, _dtype: DType) -> Support {
-        Support::Kernel
+    fn support(&self, op: &Op, _dtype: DType) -> Support {
+        if matches!(op, Op::CrossEntropy(_)) { Support::None } else { Support::Kernel }
     }
 
     /// How Furnace's own backends replay a compiled function with one launch.

@@ -7,6 +7,7 @@ pub(crate) mod check;
 pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod create;
+pub(crate) mod cross_entropy;
 pub(crate) mod effect;
 pub(crate) mod elementwise;
 pub(crate) mod factor;

@@ -1,29 +1,38 @@
 //! The kernel for each primitive. A family has its CUDA source in `NAME.cu`, beside the `NAME.rs` that launches it.
 
+mod attention;
+mod batch_norm;
 mod conv;
+mod factor;
 mod index;
+mod layer_norm;
 mod lines;
+mod lstm;
 mod map;
 mod matmul;
-mod norm;
 mod optimizer;
+mod pack;
 mod random;
 mod reduce;
+mod rows;
 mod scan;
 mod softmax;
 mod sort;
+mod sweep;
 mod team;
+mod transpose;
+mod trial;
 mod walk;
 mod window;
 
 use furnace_core::backend::{Call, Elementwise, Input, Map, Op};
 use furnace_core::{DType, Error, ErrorKind, Result, Scalar};
 
+pub(crate) use self::factor::try_on_device;
 use self::map::Flat;
-pub(crate) use self::map::{PACK_WIDTH, WORTH_PACKING};
 pub(crate) use self::optimizer::update_all;
+pub(crate) use self::pack::{WORTH_PACKING, full_width, width_dividing};
 pub(crate) use self::reduce::{LONGEST_RUN, fold_of, reduce};
-use self::softmax::Attention;
 pub(crate) use self::team::Team;
 pub(crate) use self::walk::Divisor;
 use crate::queue::Queue;
@@ -159,24 +168,39 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
         Op::SumPool(op) => with!([image] => [sums], window::sum_pool(queue, &op.window, sums, image)),
         Op::Softmax(op) => with!([x] => [y], softmax::forward(queue, op.dim, op.log, y, x)),
         Op::SoftmaxBackward(op) => with!([dy, y] => [dx], softmax::backward(queue, op.dim, op.log, dx, dy, y)),
+        Op::CrossEntropy(_) => with!([logits, index] => [losses, largest, log_total], {
+            softmax::cross_entropy(queue, [logits, index, losses, largest, log_total])
+        }),
+        Op::CrossEntropyBackward(_) => with!([dlosses, logits, index, largest, log_total] => [dlogits], {
+            softmax::cross_entropy_backward(queue, [dlogits, logits, index, dlosses, largest, log_total])
+        }),
         Op::LayerNorm(op) => with!([x, weight, bias] => [y, mean, rstd], wide, {
-            norm::layer(queue, op.eps, op.center, [y, mean, rstd], [x, weight, bias])
+            layer_norm::forward(queue, op.eps, op.center, [y, mean, rstd], [x, weight, bias])
         }),
         Op::LayerNormBackward(op) => with!([dy, x, weight, mean, rstd] => [dx, dweight, dbias], wide, {
-            norm::layer_backward(queue, op.center, [dx, dweight, dbias], [dy, x, weight, mean, rstd])
+            layer_norm::backward(queue, op.center, [dx, dweight, dbias], [dy, x, weight, mean, rstd])
         }),
         Op::BatchNorm(op) => with!([x, weight, bias] => [y, mean, variance], wide, {
-            norm::batch(queue, op.eps, [y, mean, variance], [x, weight, bias])
+            batch_norm::forward(queue, op.eps, [y, mean, variance], [x, weight, bias])
         }),
         Op::BatchNormBackward(op) => with!([dy, x, weight, mean, variance] => [dx, dweight, dbias], wide, {
-            norm::batch_backward(queue, op.eps, [dx, dweight, dbias], [dy, x, weight, mean, variance])
+            batch_norm::backward(queue, op.eps, [dx, dweight, dbias], [dy, x, weight, mean, variance])
         }),
         Op::Attention(op) => with!([query, key, value, mask] => [output, logsumexp], wide, {
-            Attention::new(queue, op.scale, op.causal, [query, key, value, mask])?.forward(output, logsumexp)
+            attention::forward(queue, &attention::Inputs::new([query, key, value, mask], op.scale, op.causal), output, logsumexp)
         }),
         Op::AttentionBackward(op) => {
-            with!([doutput, query, key, value, mask, _, logsumexp] => [dquery, dkey, dvalue], wide, {
-                Attention::new(queue, op.scale, op.causal, [query, key, value, mask])?.backward([dquery, dkey, dvalue], doutput, logsumexp)
+            with!([doutput, query, key, value, mask, output, logsumexp] => [dquery, dkey, dvalue], wide, {
+                let inputs = attention::Inputs::new([query, key, value, mask], op.scale, op.causal);
+                attention::backward(queue, &inputs, [doutput, output, logsumexp], [dquery, dkey, dvalue])
+            })
+        }
+        Op::Lstm(op) => with!([projected, weight, hidden, cell] => [hiddens, last_cell, kept], {
+            lstm::forward(queue, op.reverse, [hiddens, last_cell, kept], [projected, weight, hidden, cell])
+        }),
+        Op::LstmBackward(op) => {
+            with!([dhiddens, dlast_cell, _, weight, _, cell, kept] => [dprojected, dhidden, dcell], {
+                lstm::backward(queue, op.reverse, [dprojected, dhidden, dcell], [dhiddens, dlast_cell, weight, cell, kept])
             })
         }
         Op::SgdStep(_) | Op::AdamStep(_) => update_all(queue, std::slice::from_mut(call)),

@@ -9,11 +9,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::collective::Communicator;
+use crate::convolution::{Slide, Tensor};
 use crate::error::{Code, Error, Result, fail, require};
 use crate::machine::Machine;
 use crate::memory::Memory;
 use crate::ptx::Module;
 use crate::setting;
+use crate::traffic::Traffic;
 pub(crate) use capture::CaptureMode;
 pub(crate) use stream::{Mark, wait_for};
 pub(crate) use work::Work;
@@ -99,6 +101,14 @@ pub(crate) struct Blas {
     pub allows_tf32: bool,
 }
 
+/// One of cuDNN's objects. A descriptor is blank until it is set.
+pub(crate) enum Dnn {
+    Handle { device: usize, stream: Handle },
+    Tensor(Option<Tensor>),
+    Filter(Option<Tensor>),
+    Convolution { slides: Vec<Slide>, groups: usize, math: i32 },
+}
+
 pub(crate) struct Driver {
     pub is_initialized: bool,
     pub devices: Vec<Device>,
@@ -113,14 +123,17 @@ pub(crate) struct Driver {
     pub graphs: Handles<Graph>,
     pub executables: Handles<Graph>,
     pub blas: Handles<Blas>,
+    pub dnn: Handles<Dnn>,
     pub communicators: Handles<Communicator>,
     pub kernels_run: u64,
+    /// The work so far, while traffic is being counted.
+    pub traffic: Option<Vec<Traffic>>,
     machine: Machine,
     /// Every stream there ever was, starting with the default stream of each device.
     streams: Vec<stream::Stream>,
     stream_handles: Handles<usize>,
     /// The first fault in queued work.
-    fault: Option<Code>,
+    pub fault: Option<Code>,
     fault_is_reported: bool,
 }
 
@@ -174,8 +187,10 @@ impl Driver {
             graphs: Handles::new("graph"),
             executables: Handles::new("executable graph"),
             blas: Handles::new("cuBLAS handle"),
+            dnn: Handles::new("object of cuDNN"),
             communicators: Handles::new("communicator"),
             kernels_run: 0,
+            traffic: None,
             machine: Machine::new(setting("SEED", 0)),
             streams: devices.map(|device| stream::Stream::new(device, true)).collect(),
             stream_handles: Handles::new("stream"),

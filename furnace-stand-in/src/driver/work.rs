@@ -5,9 +5,11 @@ use std::sync::Arc;
 use super::{Driver, Handle, Mark};
 use crate::api::HostBytes;
 use crate::collective::Collective;
+use crate::convolution::Convolution;
 use crate::error::{Result, require};
 use crate::gemm::Gemm;
 use crate::machine::Launch;
+use crate::traffic::Meter;
 
 #[derive(Clone)]
 pub(crate) enum Work {
@@ -41,6 +43,7 @@ pub(crate) enum Work {
         is_pinned: bool,
     },
     Gemm(Box<Gemm>),
+    Convolution(Box<Convolution>),
     Send(Handle, Collective),
     Receive(Handle, Collective),
     Wait(Mark),
@@ -55,6 +58,15 @@ impl Work {
 impl Driver {
     /// Returns false if the work must be tried again later.
     pub(super) fn perform(&mut self, work: &Work, device: usize) -> Result<bool> {
+        self.memory.meter = self.traffic.is_some().then(Meter::default);
+        let outcome = self.carry_out(work, device);
+        if let Some((all, meter)) = self.traffic.as_mut().zip(self.memory.meter.take()) {
+            all.extend(Some(meter.finish()).filter(|traffic| !traffic.is_empty()));
+        }
+        outcome
+    }
+
+    fn carry_out(&mut self, work: &Work, device: usize) -> Result<bool> {
         match work {
             Work::Launch { function, launch } => {
                 let name = &launch.module.kernels[launch.kernel].name;
@@ -79,6 +91,7 @@ impl Driver {
                 to.write(&self.memory.download(*from, to.size())?);
             }
             Work::Gemm(gemm) => gemm.run(device, &mut self.memory).map_err(|error| error.within("cuBLAS"))?,
+            Work::Convolution(it) => it.run(device, &mut self.memory).map_err(|error| error.within("cuDNN"))?,
             Work::Send(communicator, collective) => {
                 self.communicators.get(*communicator)?.send(collective, &mut self.memory)?;
             }

@@ -10,6 +10,7 @@ mod decode;
 mod float;
 mod integer;
 mod lexer;
+mod matrix;
 mod mnemonic;
 mod parser;
 
@@ -17,6 +18,8 @@ use std::ops::Range;
 
 use crate::address::Space;
 use crate::number::Type;
+pub(crate) use builder::{STAGED_ADDRESS, STAGED_WORDS};
+pub(crate) use matrix::{AsyncCopy, Matrix};
 pub(crate) use parser::parse;
 
 pub(crate) const WARP_SIZE: usize = 32;
@@ -39,6 +42,8 @@ pub(crate) struct Module {
     source: String,
     /// The highest architecture that the code needs, such as 80.
     pub target: u32,
+    /// The registers that `ptxas` gave a thread, or 0 if the module came as PTX.
+    pub hardware_registers: u32,
     pub code: Vec<Instruction>,
     pub kernels: Vec<Kernel>,
     /// Where each device function starts in `code`.
@@ -140,6 +145,7 @@ pub(crate) enum Operation {
         place: Place,
         update: Formula,
     },
+    AsyncCopy(AsyncCopy),
     /// Moves arguments or results between a caller and a device function.
     Pass {
         to: Local,
@@ -201,6 +207,7 @@ pub(crate) enum Tally {
 
 pub(crate) enum Collective {
     Synchronize,
+    Matrix(Matrix),
     Vote { to: Register, from: Source, tally: Tally },
     Shuffle { to: Register, in_range: Register, from: [Source; 3], mode: Shuffle },
 }
