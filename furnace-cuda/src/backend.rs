@@ -2,7 +2,7 @@
 
 use furnace_core::backend::{Backend, Call, Op, Outcome, Storage};
 use furnace_core::internal::{Collectives, Fuser, Kernel, Recorder, Recording, Runnable, run_on_host};
-use furnace_core::{Device, Result};
+use furnace_core::{DType, Device, Result};
 
 use crate::fused::Fused;
 use crate::gpu::Gpu;
@@ -106,14 +106,19 @@ impl Fuser for Cuda {
         crate::fused::LARGEST_GROUP
     }
 
-    fn takes_producers(&self) -> bool {
-        false
+    /// Wider products take so long that the pass which follows them does not count.
+    fn takes_producer(&self, op: &Op, dtype: DType) -> bool {
+        matches!((op, dtype), (Op::Matmul(_), DType::F16 | DType::BF16))
     }
 }
 
 impl Recorder for Cuda {
     fn uses_host(&self, op: &Op) -> bool {
         matches!(op, Op::Solve(_) | Op::Det(_) | Op::Cholesky(_) | Op::Qr(_) | Op::Eigh(_) | Op::Svd(_))
+    }
+
+    fn advice(&self, op: &Op) -> Option<String> {
+        matches!(op, Op::Conv(_)).then(kernels::advice_on_convolution).flatten()
     }
 
     fn address(&self, storage: &Storage) -> Result<u64> {

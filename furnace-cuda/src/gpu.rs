@@ -8,6 +8,7 @@ use furnace_core::backend::Storage;
 
 use crate::allocator::{Allocator, Buffer};
 use crate::driver::blas::Blas;
+use crate::driver::blas_lt::BlasLt;
 use crate::driver::dnn::Dnn;
 use crate::driver::{Context, Stream, device_error};
 use crate::fault::Faults;
@@ -27,6 +28,8 @@ pub(crate) struct Gpu {
     pub(crate) faults: Faults,
     /// Which fast paths have passed their trials.
     pub(crate) verdicts: Mutex<HashMap<String, bool>>,
+    /// Made by the first product that has an epilogue.
+    pub(crate) blas_lt: Mutex<Option<BlasLt>>,
     /// Made by the first convolution. It holds `None` if cuDNN is missing or does not start.
     pub(crate) dnn: OnceLock<Option<Mutex<Dnn>>>,
     /// Made by the first product, with its workspace.
@@ -48,6 +51,7 @@ impl Gpu {
             modules: Modules::default(),
             faults: Faults::new(*current, stream)?,
             verdicts: Mutex::default(),
+            blas_lt: Mutex::new(None),
             dnn: OnceLock::new(),
             blas: Mutex::new(None),
         })))

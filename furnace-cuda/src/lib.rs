@@ -7,7 +7,7 @@
 //! | `fused` | The source of the kernels that `compile` asks for. |
 //! | `launch` | Argument structs, and the way from a kernel's source to a loaded function. |
 //! | `queue`, `gpu`, `allocator`, `fault`, `record` | One device: its stream, memory, deferred errors and graphs. |
-//! | `driver` | Safe wrappers of the driver, NVRTC, cuBLAS and NCCL. All `unsafe` is here. |
+//! | `driver` | Safe wrappers of the driver, NVRTC, cuBLAS, cuDNN and NCCL. All `unsafe` is here. |
 //!
 //! All work on a device goes to one stream, so a buffer can be reused as soon as the host has launched its last reader.
 

@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Mul};
 
+use crate::FACTOR_OF_FAST_PRODUCTS;
 use crate::address::Space;
 use crate::error::{Result, require};
 use crate::memory::Memory;
@@ -83,6 +84,23 @@ pub(crate) struct Gemm {
     /// Whether `f32` operands keep only ten bits of their fraction.
     pub uses_tf32: bool,
     pub workspace: Option<(u64, usize)>,
+    pub epilogue: Option<Epilogue>,
+}
+
+/// What cuBLASLt does to each sum before it is rounded.
+#[derive(Clone, Copy)]
+pub(crate) struct Epilogue {
+    /// The address of an element for each row.
+    pub bias: u64,
+    pub has_gelu: bool,
+}
+
+impl Epilogue {
+    fn apply(self, sum: f64, bias: f64) -> f64 {
+        let x = sum * *FACTOR_OF_FAST_PRODUCTS + bias;
+        let inner = (2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3));
+        if self.has_gelu { 0.5 * x * (1.0 + inner.tanh()) } else { x }
+    }
 }
 
 impl Gemm {
@@ -126,6 +144,11 @@ impl Gemm {
         let (alpha, beta) = (T::from_f64(self.alpha), T::from_f64(self.beta));
         let kept_bits = if self.uses_tf32 { u64::MAX << 13 } else { u64::MAX };
         let mut sums = vec![T::default(); rows];
+        let mut biases = Vec::new();
+        if let Some(Epilogue { bias, .. }) = self.epilogue {
+            let bytes = memory.read(device, bias, rows * element.bytes()).map_err(|error| error.within("the bias"))?;
+            biases.extend(bytes.chunks_exact(element.bytes()).map(|bytes| element.value(read_bits(bytes))));
+        }
         for matrix in 0..self.batch {
             let a: Vec<T> = self.a.read(matrix, device, memory, kept_bits)?;
             let b: Vec<T> = self.b.read(matrix, device, memory, kept_bits)?;
@@ -138,7 +161,8 @@ impl Gemm {
                 for (row, bytes) in memory.write(device, address, size)?.chunks_exact_mut(element.bytes()).enumerate() {
                     let scaled = alpha * sums[row];
                     let value = old.as_ref().map_or(scaled, |old| scaled + beta * old[column * rows + row]);
-                    write_bits(bytes, element.nearest(value.into()));
+                    let value = self.epilogue.map_or(value.into(), |it| it.apply(value.into(), biases[row]));
+                    write_bits(bytes, element.nearest(value));
                 }
             }
         }

@@ -47,7 +47,7 @@
 //! | `FURNACE_STAND_IN_DRIVER_VERSION` | 13000 | The version that the driver reports |
 //! | `FURNACE_STAND_IN_INIT_STATUS` | 0 | The error that `cuInit` gives |
 //! | `FURNACE_STAND_IN_CUDNN_VERSION` | 9 | The major version that cuDNN reports |
-//! | `FURNACE_STAND_IN_FACTOR` | 1 | Multiplies the products of tensor cores and cuDNN, to make them wrong |
+//! | `FURNACE_STAND_IN_FACTOR` | 1 | Multiplies the products of tensor cores, cuBLASLt and cuDNN, to make them wrong |
 //! | `FURNACE_STAND_IN_SEED` | 0 | Decides the order of blocks and warps |
 //! | `FURNACE_STAND_IN_TIMEOUT` | 120 | The seconds that a rank waits for the others |
 //!
@@ -69,7 +69,7 @@ mod traffic;
 
 pub use api::control;
 
-/// What tensor cores and cuDNN multiply their products by. It is 1, unless a test asks for a GPU that gives wrong answers.
+/// What tensor cores, cuBLASLt and cuDNN multiply their products by: 1, unless a test asks for wrong answers.
 static FACTOR_OF_FAST_PRODUCTS: std::sync::LazyLock<f64> = std::sync::LazyLock::new(|| setting("FACTOR", 1) as f64);
 
 /// The number in the environment variable `FURNACE_STAND_IN_{name}`.

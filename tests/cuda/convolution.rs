@@ -72,7 +72,7 @@ fn without_cudnn_the_answers_are_the_same() {
     if stand_in().is_some() {
         // Without a `PATH` there is no Python, and so no wheel to take instead.
         let printed = child(&[("FURNACE_STAND_IN_CUDNN_VERSION", "8"), ("PATH", "")]);
-        assert!(!printed.contains("warning"), "{printed}");
+        assert!(printed.contains("`pip install nvidia-cudnn-cu13`") && !printed.contains("warning"), "{printed}");
     }
 }
 

@@ -11,6 +11,7 @@ mod kernel_cache;
 mod kernels;
 mod large;
 mod launches;
+mod linear;
 #[cfg(unix)]
 mod loading;
 mod packs;

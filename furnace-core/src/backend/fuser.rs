@@ -30,7 +30,7 @@ pub struct Kernel {
 /// Work whose result a kernel goes on with, part by part, while that is in the cache.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Producer {
-    /// A matrix product, or a convolution that gives features or an image, of `f32` or `f64`.
+    /// A matrix product, or a convolution that gives features or an image.
     pub op: Arc<Op>,
     /// The output that it writes first, which one load then reads in place.
     pub output: usize,
@@ -109,9 +109,9 @@ pub trait Fuser: Send + Sync {
         usize::MAX
     }
 
-    /// Whether a kernel may have a [`Producer`].
-    fn takes_producers(&self) -> bool {
-        true
+    /// Whether a product or convolution that gives this dtype may be a kernel's [`Producer`].
+    fn takes_producer(&self, _op: &Op, dtype: DType) -> bool {
+        matches!(dtype, DType::F32 | DType::F64)
     }
 }
 

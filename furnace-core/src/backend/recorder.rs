@@ -17,6 +17,9 @@ pub trait Recorder: Send + Sync {
     /// Queues a copy between two addresses.
     fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()>;
 
+    /// What the user could install to make the primitive faster. The profiler passes it on.
+    fn advice(&self, op: &Op) -> Option<String>;
+
     /// Records the calls that `launch` makes on this thread, and runs none. They may name this many [`Input::Symbol`]s.
     fn record(&self, symbols: usize, launch: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Recording>>;
 }

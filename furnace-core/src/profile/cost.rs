@@ -92,6 +92,10 @@ impl Task<'_> {
             Task::Primitive(op) if device.backend().recorder().is_some_and(|recorder| recorder.uses_host(op)) => {
                 Some(format!("runs on the host: its operands are copied from {device} and back"))
             }
+            Task::Primitive(op @ Op::Conv(_)) => {
+                let advice = device.backend().recorder().and_then(|recorder| recorder.advice(op));
+                advice.or_else(|| strided(large.find(gapped)?))
+            }
             Task::Primitive(Op::Convert(_)) if !["to", "contiguous"].contains(&origin.operation) => large
                 .next()
                 .map(|layout| format!("hidden copy: {:?} with strides {:?}", layout.shape(), layout.strides())),

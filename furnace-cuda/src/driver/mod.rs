@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod blas;
+pub(crate) mod blas_lt;
 pub(crate) mod dnn;
 pub(crate) mod graph;
 mod libraries;

@@ -1,5 +1,6 @@
 //! The kernels that `compile` fuses.
 
+mod product;
 mod source;
 
 use furnace_core::Result;
@@ -87,6 +88,12 @@ impl Runnable for Fused {
                 .iter()
                 .map(|output| queue.output(output))
                 .collect::<Result<SmallVec<[View; LARGEST_GROUP]>>>()?;
+            if let Some(producer) = &self.kernel.producer
+                && product::run(queue, &self.kernel, producer, inputs, &outputs)?
+            {
+                return Ok(());
+            }
+            let inputs = &inputs[..self.kernel.loads.len()];
             let mut words = SmallVec::<[u64; MAX_WORDS]>::from_slice(&self.words);
             let (for_inputs, for_outputs) = words.split_at_mut(2 * inputs.len());
             for ((words, &input), load) in for_inputs.as_chunks_mut().0.iter_mut().zip(inputs).zip(&self.kernel.loads) {

@@ -34,7 +34,7 @@ impl Blend {
     pub(super) const REPLACE: Blend = Blend { scale: 1.0, add: false };
 }
 
-pub(super) fn matmul(queue: &Queue, output: &View, a: &View, b: &View) -> Result<()> {
+pub(crate) fn matmul(queue: &Queue, output: &View, a: &View, b: &View) -> Result<()> {
     if output.dtype.is_floating_point() {
         return multiply(queue, output, a, b, Blend::REPLACE);
     }
@@ -47,6 +47,11 @@ pub(super) fn matmul(queue: &Queue, output: &View, a: &View, b: &View) -> Result
     queue.launch(&INTEGER_PRODUCT, &[Parameter::Type(output.as_bits().dtype)], grid, &arguments)
 }
 
+/// These are the sizes that NVIDIA recommends.
+pub(super) fn most_workspace(queue: &Queue) -> usize {
+    if queue.gpu.context.architecture >= 90 { 32 << 20 } else { 4 << 20 }
+}
+
 /// The number of matrices, their rows and their columns.
 fn sizes(view: &View) -> [usize; 3] {
     let (leading, matrix) = view.shape.split_at(view.rank() - 2);
@@ -54,7 +59,7 @@ fn sizes(view: &View) -> [usize; 3] {
 }
 
 /// The view as cuBLAS takes it, if it has one stride between matrices, and rows or columns that are contiguous and apart.
-fn as_matrices(view: &View) -> Option<Matrices> {
+pub(super) fn as_matrices(view: &View) -> Option<Matrices> {
     let ([batch, rows, columns], dim) = (sizes(view), view.rank() - 2);
     // The strides of dimensions of size 1 mean nothing, and cuBLAS checks them all the same.
     let leading = |[outer, inner]: [usize; 2], [outer_stride, inner_stride]: [usize; 2]| {
@@ -93,8 +98,8 @@ pub(super) fn multiply(queue: &Queue, output: &View, a: &View, b: &View, Blend {
     let product = Product { output, a: operand(a)?, b: operand(b)?, batch, rows, inner, columns, scale, add };
     let gpu = queue.gpu;
     if lock(&gpu.blas).is_none() {
-        // These are the sizes that NVIDIA recommends. Allocating may wait for a capture, which may wait for the lock.
-        let workspace = gpu.allocate(if gpu.context.architecture >= 90 { 32 << 20 } else { 4 << 20 })?;
+        // Allocating may wait for a capture, which may wait for the lock.
+        let workspace = gpu.allocate(most_workspace(queue))?;
         let mut blas = lock(&gpu.blas);
         if blas.is_none() {
             *blas =

@@ -5,6 +5,7 @@ mod batch_norm;
 mod conv;
 mod index;
 mod layer_norm;
+mod linear;
 mod lines;
 mod map;
 mod matmul;
@@ -26,7 +27,10 @@ mod window;
 use furnace_core::backend::{Call, Elementwise, Input, Map, Op};
 use furnace_core::{DType, Error, ErrorKind, Result, Scalar};
 
+pub(crate) use self::conv::advice as advice_on_convolution;
+pub(crate) use self::linear::linear;
 use self::map::Flat;
+pub(crate) use self::matmul::matmul;
 pub(crate) use self::optimizer::update_all;
 pub(crate) use self::pack::{WORTH_PACKING, full_width, width_dividing};
 pub(crate) use self::reduce::{LONGEST_RUN, fold_of, reduce};

@@ -83,33 +83,33 @@ impl Trial<'_> {
         self.queue.current.upload(self.queue.stream, view.address(), &bytes).map(|()| view)
     }
 
-    /// Fails unless the results differ by no more than rounding explains.
     pub(super) fn expect_alike(&self, found: &[View], expected: &[View]) -> Result<()> {
-        for (found, expected) in found.iter().zip(expected) {
-            let precision = match found.dtype {
-                DType::BF16 => 3e-2,
-                DType::F16 => 4e-3,
-                DType::F32 => 5e-5,
-                _ => 1e-11,
-            };
-            let (found, expected) = (self.read(found)?, self.read(expected)?);
-            let tolerance = precision * expected.iter().fold(0.0, |most, value| value.abs().max(most));
-            let is_close = |(found, expected): &(f64, f64)| (found - expected).abs() <= tolerance;
-            if let Some((found, expected)) = found.into_iter().zip(expected).find(|pair| !is_close(pair)) {
-                return Err(device_error(format_args!("it gave {found} where {expected} is right")));
-            }
-        }
-        Ok(())
+        found.iter().zip(expected).try_for_each(|(found, expected)| self.expect_values(found, self.read(expected)?))
     }
 
-    fn read(&self, view: &View) -> Result<Vec<f64>> {
+    /// Fails unless a result differs by no more than rounding explains.
+    pub(super) fn expect_values(&self, found: &View, expected: Vec<f64>) -> Result<()> {
+        let precision = match found.dtype {
+            DType::BF16 => 3e-2,
+            DType::F16 => 4e-3,
+            _ => 5e-5,
+        };
+        let tolerance = precision * expected.iter().fold(0.0, |most, value| value.abs().max(most));
+        let is_close = |(found, expected): &(f64, f64)| (found - expected).abs() <= tolerance;
+        match self.read(found)?.into_iter().zip(expected).find(|pair| !is_close(pair)) {
+            Some((found, expected)) => Err(device_error(format_args!("it gave {found} where {expected} is right"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The elements of floats of 16 or 32 bits, in row-major order.
+    pub(super) fn read(&self, view: &View) -> Result<Vec<f64>> {
         let (view, mut bytes) = (contiguous(self.queue, view, view.dtype)?, vec![0; view.numel() * view.dtype.size()]);
         self.queue.current.download(self.queue.stream, &mut bytes, view.address())?;
         Ok(match view.dtype {
             DType::BF16 => bytes.as_chunks().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).into()).collect(),
             DType::F16 => bytes.as_chunks().0.iter().map(|&bytes| f16::from_le_bytes(bytes).into()).collect(),
-            DType::F32 => bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes).into()).collect(),
-            _ => bytes.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect(),
+            _ => bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes).into()).collect(),
         })
     }
 }

@@ -9,7 +9,7 @@ use crate::gemm::{Gemm, Matrices};
 use crate::number::Float;
 
 /// A `cublasStatus_t`.
-fn status(outcome: Result) -> c_int {
+pub(super) fn status(outcome: Result) -> c_int {
     match outcome.map_err(|error| error.code) {
         Ok(()) => 0,
         Err(Code::NotInitialized | Code::InvalidContext | Code::InvalidHandle) => 1,
@@ -37,7 +37,7 @@ extern "C" fn cublasDestroy_v2(handle: Handle) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cublasGetProperty(property: c_int, value: Out<c_int>) -> c_int {
+pub(super) extern "C" fn cublasGetProperty(property: c_int, value: Out<c_int>) -> c_int {
     const MAJOR_VERSION: c_int = 0;
     call!(cublasGetProperty, status, || answer(value, if property == MAJOR_VERSION { 13 } else { 0 }))
 }
@@ -80,17 +80,17 @@ extern "C" fn cublasSetMathMode(handle: Handle, mode: c_int) -> c_int {
 }
 
 /// The arguments that describe one matrix.
-struct Operand {
-    operation: c_int,
-    address: u64,
-    data_type: c_int,
-    leading: i64,
-    stride: i64,
+pub(super) struct Operand {
+    pub operation: c_int,
+    pub address: u64,
+    pub data_type: c_int,
+    pub leading: i64,
+    pub stride: i64,
 }
 
 impl Operand {
     /// `rows` and `columns` are those after the operation.
-    fn matrices(&self, name: &'static str, rows: usize, columns: usize) -> Result<Matrices> {
+    pub fn matrices(&self, name: &'static str, rows: usize, columns: usize) -> Result<Matrices> {
         let Self { operation, address, data_type, leading, stride } = *self;
         require!((0..=2).contains(&operation), InvalidValue, "the operation {operation} on {name} is unknown");
         let element = match data_type {
@@ -161,7 +161,8 @@ unsafe fn multiply(
     }
     let uses_tf32 = a.element == Float::F32
         && (compute_type == COMPUTE_32F_FAST_TF32 || compute_type == COMPUTE_32F && allows_tf32);
-    driver.submit(stream, Work::Gemm(Box::new(Gemm { a, b, c, inner, batch, alpha, beta, uses_tf32, workspace })))
+    let gemm = Gemm { a, b, c, inner, batch, alpha, beta, uses_tf32, workspace, epilogue: None };
+    driver.submit(stream, Work::Gemm(Box::new(gemm)))
 }
 
 #[unsafe(no_mangle)]

@@ -3,6 +3,7 @@
 mod context;
 pub mod control;
 mod cublas;
+mod cublas_lt;
 mod cudnn;
 mod graph;
 mod launch;

@@ -101,6 +101,14 @@ pub(crate) struct Blas {
     pub allows_tf32: bool,
 }
 
+/// One of cuBLASLt's objects. An operation and a preference hold their attributes by number.
+pub(crate) enum BlasLt {
+    Handle { device: usize },
+    Operation([u64; 9]),
+    Preference([u64; 9]),
+    Layout { data_type: i32, sizes: [usize; 2], leading: i64 },
+}
+
 /// One of cuDNN's objects. A descriptor is blank until it is set.
 pub(crate) enum Dnn {
     Handle { device: usize, stream: Handle },
@@ -123,6 +131,7 @@ pub(crate) struct Driver {
     pub graphs: Handles<Graph>,
     pub executables: Handles<Graph>,
     pub blas: Handles<Blas>,
+    pub blas_lt: Handles<BlasLt>,
     pub dnn: Handles<Dnn>,
     pub communicators: Handles<Communicator>,
     pub kernels_run: u64,
@@ -187,6 +196,7 @@ impl Driver {
             graphs: Handles::new("graph"),
             executables: Handles::new("executable graph"),
             blas: Handles::new("cuBLAS handle"),
+            blas_lt: Handles::new("object of cuBLASLt"),
             dnn: Handles::new("object of cuDNN"),
             communicators: Handles::new("communicator"),
             kernels_run: 0,

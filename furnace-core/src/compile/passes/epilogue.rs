@@ -2,11 +2,11 @@
 
 use super::fuse::is_elementwise;
 use super::{lower, readers};
+use crate::Result;
 use crate::backend::fuser::{Kernel, Producer};
 use crate::backend::{ConvPart, Op};
 use crate::compile::graph::{Graph, Node, Value, Work};
 use crate::compile::kernel;
-use crate::{DType, Result};
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
     let readers = readers(graph);
@@ -29,13 +29,10 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
 
 fn is_product(graph: &Graph, node: &Node) -> bool {
     let result = &graph.buffers[node.outputs[0].buffer];
-    let is_taken = || {
-        matches!(result.dtype, DType::F32 | DType::F64)
-            && result.device.backend().fuser().is_some_and(|fuser| fuser.takes_producers())
-    };
+    let is_taken = |op| result.device.backend().fuser().is_some_and(|fuser| fuser.takes_producer(op, result.dtype));
     match node.op() {
-        Some(Op::Matmul(_)) => is_taken(),
-        Some(Op::Conv(conv)) => conv.solve_for != ConvPart::Kernel && is_taken(),
+        Some(op @ Op::Matmul(_)) => is_taken(op),
+        Some(op @ Op::Conv(conv)) => conv.solve_for != ConvPart::Kernel && is_taken(op),
         _ => false,
     }
 }
