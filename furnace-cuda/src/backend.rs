@@ -106,8 +106,9 @@ impl Fuser for Cuda {
         crate::fused::LARGEST_GROUP
     }
 
-    fn takes_producers(&self) -> bool {
-        false
+    /// Wider products take so long that the pass which follows them does not count.
+    fn takes_producer(&self, op: &Op, dtype: DType) -> bool {
+        matches!((op, dtype), (Op::Matmul(_), DType::F16 | DType::BF16))
     }
 }
 
@@ -116,6 +117,10 @@ fn uses_host(op: &Op) -> bool {
 }
 
 impl Recorder for Cuda {
+    fn advice(&self, op: &Op) -> Option<String> {
+        matches!(op, Op::Conv(_)).then(kernels::advice_on_convolution).flatten()
+    }
+
     fn address(&self, storage: &Storage) -> Result<u64> {
         Ok(self.gpu.buffer(storage)?.address)
     }

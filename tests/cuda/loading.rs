@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use furnace::prelude::*;
-use furnace_core::internal::Collectives;
+use furnace_core::internal::backends::Collectives;
 
 use crate::support::{alone, child, gpu, is_child, stand_in};
 

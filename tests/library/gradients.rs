@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use furnace::backend::{Backend, Call, Elementwise, Op, Outcome};
+use furnace::backend::{Backend, Call, Elementwise, Op, Outcome, Support};
 use furnace::linalg::TriangularOptions;
 use furnace::prelude::*;
 use furnace::{BatchNormOptions, gradcheck};

@@ -17,6 +17,9 @@ pub trait Recorder: Send + Sync {
     /// Reports a bad index or divisor in what this thread has queued. It waits only if there may be one.
     fn check(&self) -> Result<()>;
 
+    /// What the user could install to make the primitive faster. The profiler passes it on.
+    fn advice(&self, op: &Op) -> Option<String>;
+
     /// Records the calls that `launch` makes on this thread, and runs none. They may name this many [`Input::Symbol`]s.
     fn record(&self, symbols: usize, launch: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Recording>>;
 }

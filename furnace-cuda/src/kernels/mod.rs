@@ -6,6 +6,7 @@ mod conv;
 mod factor;
 mod index;
 mod layer_norm;
+mod linear;
 mod lines;
 mod lstm;
 mod map;
@@ -29,7 +30,10 @@ use furnace_core::backend::{Call, Elementwise, Input, Map, Op};
 use furnace_core::{DType, Error, ErrorKind, Result, Scalar};
 
 pub(crate) use self::factor::try_on_device;
+pub(crate) use self::conv::advice as advice_on_convolution;
+pub(crate) use self::linear::linear;
 use self::map::Flat;
+pub(crate) use self::matmul::matmul;
 pub(crate) use self::optimizer::update_all;
 pub(crate) use self::pack::{WORTH_PACKING, full_width, width_dividing};
 pub(crate) use self::reduce::{LONGEST_RUN, fold_of, reduce};
