@@ -34,3 +34,10 @@ pub use driver::nvrtc::compilations;
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
+
+/// The error for a variant of a primitive that is newer than this backend.
+#[cold]
+fn no_kernel(primitive: &dyn std::fmt::Debug) -> furnace_core::Error {
+    let problem = format!("there is no kernel for {primitive:?}");
+    furnace_core::Error::new(furnace_core::ErrorKind::Unsupported, "cuda", problem)
+}

@@ -117,7 +117,7 @@ impl Queue {
                 Operand::stored_number(target.address_of(symbol as usize, number_dtype))
             }
             (Input::Scalar(number) | Input::Symbol(_, number), _) => Operand::number(bits_of(number, number_dtype)),
-            _ => return Err(crate::kernels::no_kernel(&input)),
+            _ => return Err(crate::no_kernel(&input)),
         };
         Ok(View { start, dtype: number_dtype, shape: &[], strides: &[] })
     }

@@ -15,10 +15,10 @@ mod launches;
 mod linear;
 #[cfg(unix)]
 mod loading;
-mod ordering;
-mod packs;
 #[allow(dead_code, reason = "the launch benchmark uses the rest")]
 mod memory;
+mod ordering;
+mod packs;
 mod stand_in;
 mod support;
 mod transformer;

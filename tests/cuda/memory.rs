@@ -38,12 +38,13 @@ fn small_tensors_share_a_segment_and_free_neighbours_merge() {
 fn tensors_of_random_sizes_never_overlap() {
     alone(|| {
         let mut generator = Generator::new(1);
+        let mut uniform = || generator.scope(|| cpu().rand([1]).item());
         let mut held: Vec<(Tensor, u8)> = Vec::new();
         for value in 0..=255 {
-            let size = 2f64.powf(21.5 * generator.uniform()) as usize;
+            let size = 2f64.powf(21.5 * uniform()) as usize;
             held.push((bytes(size, value), value));
             if held.len() > 20 {
-                let (tensor, value) = held.swap_remove((20.0 * generator.uniform()) as usize);
+                let (tensor, value) = held.swap_remove((20.0 * uniform()) as usize);
                 assert!(tensor.to_vec::<u8>().iter().all(|&byte| byte == value));
             }
         }

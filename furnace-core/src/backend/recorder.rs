@@ -1,6 +1,6 @@
 //! What core needs from a device that works through a queue, and can replay a stretch of it with one launch.
 
-use super::{Backend, Call, Input, Outcome, Output, RawTensor, Storage};
+use super::{Backend, Call, Input, Op, Outcome, Output, RawTensor, Storage};
 use crate::backend::unsupported;
 use crate::{Device, Result, Scalar};
 

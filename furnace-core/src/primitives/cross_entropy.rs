@@ -4,7 +4,7 @@
 use smallvec::smallvec;
 
 use crate::backend::{CrossEntropy, CrossEntropyBackward, Gather, Softmax};
-use crate::dispatch::{Arg, Outputs, Primitive, Transform, apply_one, launch_fused, single};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Transform, apply_one, single};
 use crate::tape::{Backward, Saved};
 use crate::{Tensor, where_};
 
@@ -17,10 +17,10 @@ impl Primitive for CrossEntropy {
         "cross_entropy"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let logits = &inputs[0];
         let column = logits.spec().with_shape(inputs[1].shape()).with_dtype(logits.dtype().accumulator());
-        launch_fused(self, inputs, [column.clone(), column.clone(), column])
+        Plan::fused(self.name(), self.clone(), inputs, [column.clone(), column.clone(), column])
     }
 
     fn has_rule(&self, transform: Transform) -> bool {
@@ -49,9 +49,9 @@ impl Primitive for CrossEntropyBackward {
         "cross_entropy_backward"
     }
 
-    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+    fn plan(&self, inputs: &[Arg]) -> Plan {
         let spec = inputs[1].spec().with_shape(inputs[1].shape());
-        launch_fused(self, inputs, [spec])
+        Plan::fused(self.name(), self.clone(), inputs, [spec])
     }
 
     fn has_rule(&self, _: Transform) -> bool {

@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 use self::source::Source;
 use crate::driver::{Function, Grid};
 use crate::gpu::Gpu;
-use crate::kernels::{LONGEST_RUN, Team, WORTH_PACKING, full_width, reduce, width_dividing};
-use crate::launch::{THREADS, module_source};
+use crate::kernels::{LONGEST_RUN, WORTH_PACKING, full_width, reduce, width_dividing};
+use crate::launch::{THREADS, Team, module_source};
 use crate::queue::Queue;
 use crate::view::View;
 

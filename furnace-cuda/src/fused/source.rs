@@ -10,8 +10,8 @@ use furnace_core::Result;
 use furnace_core::internal::backends::{Across, Kernel, Load, Register, Store};
 
 use super::MAX_WORDS;
-use crate::kernels::{Divisor, fold_of};
-use crate::launch::{Parameter, THREADS, c_type};
+use crate::kernels::fold_of;
+use crate::launch::{Divisor, Parameter, THREADS, c_type};
 
 pub(super) struct Source<'a> {
     kernel: &'a Kernel,

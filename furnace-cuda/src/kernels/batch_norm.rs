@@ -2,12 +2,11 @@
 
 use furnace_core::Result;
 
-use super::Team;
 use super::map::copy;
 use super::reduce::{self, MOMENTS, NORM_GRADIENTS};
 use super::sweep::{Sweep, Swept};
 use super::walk::Walk;
-use crate::launch::{Argument, Parameter, kernels};
+use crate::launch::{Argument, Parameter, Team, kernels};
 use crate::queue::Queue;
 use crate::view::View;
 

@@ -91,6 +91,11 @@ pub(super) fn scatter(queue: &Queue, op: &Scatter, output: &View, [base, index, 
             queue.current.zero(queue.stream, arguments.last_writers, output.numel() * dtype.size())?;
             queue.launch(&FIND_LAST_WRITERS, &[index_type], queue.grid(walk.count()), &arguments)?;
         }
-        queue.launch(&SCATTER, &[index_type, Parameter::Type(output.as_bits().dtype)], queue.grid(walk.count()), &arguments)
+        queue.launch(
+            &SCATTER,
+            &[index_type, Parameter::Type(output.as_bits().dtype)],
+            queue.grid(walk.count()),
+            &arguments,
+        )
     })
 }

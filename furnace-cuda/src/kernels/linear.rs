@@ -40,10 +40,12 @@ fn run(queue: &Queue, epilogue: Epilogue, output: &View, [a, b, bias]: [&View; 3
 }
 
 fn with_handle<R>(queue: &Queue, f: impl FnOnce(&mut BlasLt) -> Result<R>) -> Result<R> {
-    match &mut *lock(&queue.gpu.blas_lt) {
-        Some(lt) => f(lt),
-        vacant => f(vacant.insert(BlasLt::new(queue.current)?)),
+    let gpu = queue.gpu;
+    if lock(&gpu.blas_lt).is_none() {
+        let made = gpu.with_room(|| BlasLt::new(queue.current))?;
+        lock(&gpu.blas_lt).get_or_insert(made);
     }
+    f(lock(&gpu.blas_lt).as_mut().expect("it was just made"))
 }
 
 /// Compares a small product with the definition. Its weight is transposed, as a layer's is.

@@ -2,9 +2,8 @@
 
 use furnace_core::Result;
 
-use super::Team;
 use super::walk::{Axes, Walk};
-use crate::launch::{Kernel, Parameter, arguments};
+use crate::launch::{Kernel, Parameter, Team, arguments};
 use crate::queue::Queue;
 use crate::view::{Operand, View};
 

@@ -100,11 +100,9 @@ pub(super) fn multiply(queue: &Queue, output: &View, a: &View, b: &View, Blend {
     if lock(&gpu.blas).is_none() {
         // Allocating may wait for a capture, which may wait for the lock.
         let workspace = gpu.allocate(most_workspace(queue))?;
-        let mut blas = lock(&gpu.blas);
-        if blas.is_none() {
-            *blas =
-                Some((Blas::new(queue.current, (workspace.address, workspace.bytes()), gpu.settings.wide)?, workspace));
-        }
+        let blas =
+            gpu.with_room(|| Blas::new(queue.current, (workspace.address, workspace.bytes()), gpu.settings.wide))?;
+        lock(&gpu.blas).get_or_insert((blas, workspace));
     }
     lock(&gpu.blas).as_mut().expect("it was just made").0.multiply(queue.current, queue.stream, &product)
 }

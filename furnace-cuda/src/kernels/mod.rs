@@ -27,26 +27,19 @@ mod walk;
 mod window;
 
 use furnace_core::backend::{Call, Elementwise, Input, Map, Op};
-use furnace_core::{DType, Error, ErrorKind, Result, Scalar};
+use furnace_core::{DType, Result, Scalar};
 
-pub(crate) use self::factor::try_on_device;
 pub(crate) use self::conv::advice as advice_on_convolution;
+pub(crate) use self::factor::try_on_device;
 pub(crate) use self::linear::linear;
 use self::map::Flat;
 pub(crate) use self::matmul::matmul;
 pub(crate) use self::optimizer::update_all;
 pub(crate) use self::pack::{WORTH_PACKING, full_width, width_dividing};
 pub(crate) use self::reduce::{LONGEST_RUN, fold_of, reduce};
-pub(crate) use self::team::Team;
-pub(crate) use self::walk::Divisor;
+use crate::no_kernel;
 use crate::queue::Queue;
 use crate::view::View;
-
-/// The error for a variant of a primitive that is newer than this backend.
-#[cold]
-pub(crate) fn no_kernel(primitive: &dyn std::fmt::Debug) -> Error {
-    Error::new(ErrorKind::Unsupported, "cuda", format_args!("there is no kernel for {primitive:?}"))
-}
 
 /// `std::array::from_fn` for a function that can fail.
 #[inline]

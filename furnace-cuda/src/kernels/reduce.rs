@@ -4,11 +4,10 @@ use furnace_core::backend::ReduceKind;
 use furnace_core::internal::backends::Dims;
 use furnace_core::{DType, Result};
 
-use super::Team;
 use super::map::contiguous;
 use super::sweep::{Sweep, Swept};
 use super::walk::MAX_AXES;
-use crate::launch::{Kernel, Parameter, THREADS, kernels};
+use crate::launch::{Kernel, Parameter, THREADS, Team, kernels};
 use crate::queue::Queue;
 use crate::view::View;
 

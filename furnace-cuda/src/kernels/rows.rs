@@ -2,12 +2,11 @@
 
 use furnace_core::Result;
 
-use super::Team;
 use super::pack::{PACK_BYTES, full_width};
 use super::walk::{Axes, Walk};
 use crate::driver::Grid;
 use crate::fault::Reporter;
-use crate::launch::{Argument, Kernel, Parameter, arguments};
+use crate::launch::{Argument, Kernel, Parameter, Team, arguments};
 use crate::queue::Queue;
 use crate::view::{Operand, View};
 

@@ -3,12 +3,11 @@
 use furnace_core::backend::{ReduceKind, Scan, ScanKind};
 use furnace_core::{DType, Result};
 
-use super::Team;
 use super::map::with_few_axes;
 use super::reduce::fold_of;
 use super::walk::{Axes, Walk};
 use crate::driver::Grid;
-use crate::launch::{Argument, Parameter, arguments, kernels};
+use crate::launch::{Argument, Parameter, Team, arguments, kernels};
 use crate::queue::Queue;
 use crate::view::{Operand, View};
 

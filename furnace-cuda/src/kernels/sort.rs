@@ -68,7 +68,8 @@ pub(super) fn argsort(queue: &Queue, descending: bool, order: &View, x: &View) -
     let segment = last(x).next_power_of_two().clamp(PER_THREAD, TILE);
     let mut done = step(contiguous(queue, x, x.dtype)?.address(), filled, last(x), segment);
     let tiles = (rows * done.runs as usize).div_ceil(TILE / segment);
-    let grid = |tiles: usize| Grid { blocks: tiles.min(queue.most_blocks()) as u32, layers: 1, threads: THREADS as u32 };
+    let grid =
+        |tiles: usize| Grid { blocks: tiles.min(queue.most_blocks()) as u32, layers: 1, threads: THREADS as u32 };
     queue.launch(&SORT_TILES, &[key, Parameter::Type(x.dtype), Parameter::flag(descending)], grid(tiles), &done)?;
 
     let mut run_length = segment.min(count);

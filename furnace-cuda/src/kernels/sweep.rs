@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use furnace_core::Result;
 
-use super::Team;
 use super::pack::{PACK_BYTES, WORTH_PACKING, full_width, width_dividing};
 use super::reduce::LONGEST_RUN;
 use super::walk::{Axes, Walk};
 use crate::driver::Grid;
-use crate::launch::{Argument, Kernel, Parameter, arguments};
+use crate::launch::{Argument, Kernel, Parameter, Team, arguments};
 use crate::queue::Queue;
 use crate::view::{Operand, View};
 

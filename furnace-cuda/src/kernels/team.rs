@@ -1,13 +1,8 @@
-//! Teams: the threads of a block that share the work on one result.
+//! Arranges teams: the threads of a block that share the work on one result.
 
 use crate::driver::Grid;
-use crate::launch::{THREADS, arguments};
+use crate::launch::{THREADS, Team};
 use crate::queue::Queue;
-
-arguments! {
-    /// The members of a team are the threads whose numbers differ only in these bits, which are the lowest or the highest.
-    pub(crate) struct Team { first_bit: u32, bits: u32 }
-}
 
 /// The least that a thread should have to do, for combining its result with others' to pay.
 const PER_MEMBER: usize = 4;

@@ -80,7 +80,7 @@ impl Trial<'_> {
             let number = f64::from(self.state.get() as i32) / f64::from(i32::MAX);
             bytes.extend(&bits_of(Scalar::Float(number), dtype).to_le_bytes()[..dtype.size()]);
         }
-        self.queue.current.upload(self.queue.stream, view.address(), &bytes).map(|()| view)
+        self.queue.gpu.upload(view.address(), &bytes).map(|()| view)
     }
 
     pub(super) fn expect_alike(&self, found: &[View], expected: &[View]) -> Result<()> {

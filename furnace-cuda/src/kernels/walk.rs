@@ -2,29 +2,17 @@
 
 use smallvec::SmallVec;
 
-use crate::launch::{Argument, arguments};
+use crate::launch::{Argument, Divisor, arguments};
 use crate::view::{Operand, Sizes, View};
 
 /// The most axes that a kernel takes.
 pub(super) const MAX_AXES: usize = 8;
 
 arguments! {
-    /// A divisor, with the multiplier and shift that divide a number below 2³¹ by it. GPUs have no instruction for division.
-    pub(crate) struct Divisor { value: u64, multiplier: u32, shift: u32 }
-
     pub(crate) struct Axis<N> { size: Divisor, strides: [u64; N] }
 
     /// At least one axis, innermost first, and the product of their sizes.
     pub(crate) struct Axes<N> { rank: u64, count: u64, axes: [Axis<N>; MAX_AXES] }
-}
-
-impl Divisor {
-    pub(crate) fn new(value: usize) -> Divisor {
-        // A larger divisor comes only with 64-bit indices, which use the value itself.
-        let small = value.clamp(1, 1 << 31) as u64;
-        let shift = small.next_power_of_two().ilog2();
-        Divisor { value: value as u64, multiplier: ((((1 << shift) - small) << 32) / small + 1) as u32, shift }
-    }
 }
 
 /// Sizes and each operand's strides, innermost first.

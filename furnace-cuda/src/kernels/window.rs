@@ -5,8 +5,8 @@ use furnace_core::backend::Window;
 
 use super::map::Operands;
 use super::pack::{PACK_BYTES, WORTH_PACKING, full_width, width_dividing};
-use super::walk::{Axes, Divisor, Walk};
-use crate::launch::{Argument, Kernel, Parameter, arguments, kernels};
+use super::walk::{Axes, Walk};
+use crate::launch::{Argument, Divisor, Kernel, Parameter, arguments, kernels};
 use crate::queue::Queue;
 use crate::view::{Operand, View};
 

@@ -6,11 +6,10 @@ use std::marker::PhantomData;
 use furnace_core::backend::Elementwise;
 use furnace_core::{DType, Result};
 
-use super::{Argument, THREADS};
+use super::{Argument, Divisor, THREADS, Team};
 use crate::driver::{Current, Function};
 use crate::fault::Reporter;
 use crate::gpu::Gpu;
-use crate::kernels::{Divisor, Team};
 use crate::view::Operand;
 
 /// A kernel that takes an `A`. It is compiled when a set of parameters is first used.

@@ -40,7 +40,7 @@ fn most_workspace(queue: &Queue) -> usize {
 fn started(queue: &Queue) -> Result<Option<&'static Mutex<Dnn>>> {
     let slot = &queue.gpu.dnn;
     if slot.get().is_none() && !record::is_recording() {
-        let started = match dnn::version().map(|_| Dnn::new(queue.current)) {
+        let started = match dnn::version().map(|_| queue.gpu.with_room(|| Dnn::new(queue.current))) {
             Ok(Ok(dnn)) => Some(Mutex::new(dnn)),
             Ok(Err(error)) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
             Ok(Err(error)) => {
