@@ -41,6 +41,30 @@ pub fn autocast<R>(dtype: DType, f: impl FnOnce() -> R) -> R {
     f()
 }
 
+/// Runs `f` on this thread with or without leave to round the `f32` operands of products and convolutions to TF32.
+///
+/// That format keeps the range of `f32` and ten bits of its fraction, so results have about three digits. NVIDIA GPUs of compute
+/// capability 8.0 and later then use their tensor cores. Other devices, and attention, go on in `f32`. A product's derivatives
+/// follow the choice that it was made under, wherever they are taken.
+///
+/// ```
+/// use furnace::prelude::*;
+///
+/// let x = randn([8, 8]);
+/// let product = furnace::allow_tf32(true, || x.matmul(&eye(8)));
+/// assert!((product - x).abs().max().item() < 1e-2);
+/// ```
+pub fn allow_tf32<R>(allow: bool, f: impl FnOnce() -> R) -> R {
+    let _restore = Settings { tf32: allow, ..SETTINGS.get() }.enter();
+    f()
+}
+
+/// Whether a product that the user makes now, of this dtype, may be in TF32.
+#[inline]
+pub(crate) fn is_tf32_allowed(dtype: DType) -> bool {
+    is_observed() && dtype == DType::F32 && SETTINGS.get().tf32 && ORIGIN.get().is_none()
+}
+
 /// The dtype, unless this is the work of a rule, whose dtypes follow from those of its primitive.
 #[inline]
 pub(crate) fn active() -> Option<DType> {

@@ -29,7 +29,7 @@ mod transforms;
 pub mod tree;
 
 pub use args::{Int, Ints, Operand};
-pub use autocast::autocast;
+pub use autocast::{allow_tf32, autocast};
 pub use compile::cache::CacheStats;
 pub use compile::explain::Explanation;
 pub use compile::kernel::{clear_kernel_cache, kernel_cache_stats};

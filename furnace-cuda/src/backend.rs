@@ -106,6 +106,10 @@ impl Fuser for Cuda {
         crate::fused::LARGEST_GROUP
     }
 
+    fn joins_updates_below(&self) -> usize {
+        usize::MAX
+    }
+
     /// Wider products take so long that the pass which follows them does not count.
     fn takes_producer(&self, op: &Op, dtype: DType) -> bool {
         matches!((op, dtype), (Op::Matmul(_), DType::F16 | DType::BF16))

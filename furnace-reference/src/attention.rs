@@ -24,9 +24,9 @@ const PADDING: usize = 16;
 /// The rounding of a larger log-sum-exp would show in the weights.
 const LARGEST_LOGSUMEXP: f64 = 64.0;
 
-pub(crate) fn forward(&Attention { scale, causal, .. }: &Attention, call: &mut Call) -> Result<()> {
-    fn run<T: Real>(call: &mut Call, scale: f64, causal: bool) -> Result<()> {
-        let inputs = Inputs::<T>::new(call, 0, scale, causal)?;
+pub(crate) fn forward(&Attention { scale, causal, group, .. }: &Attention, call: &mut Call) -> Result<()> {
+    fn run<T: Real>(call: &mut Call, scale: f64, causal: bool, group: usize) -> Result<()> {
+        let inputs = Inputs::<T>::new(call, 0, scale, causal, group)?;
         let [out, logsumexp] = call.outputs();
         let (mut out, queries) = (Widened::blank(out)?, inputs.queries);
         // With too few heads to occupy the threads, each is cut between two of its query blocks.
@@ -43,12 +43,15 @@ pub(crate) fn forward(&Attention { scale, causal, .. }: &Attention, call: &mut C
         out.finish();
         Ok(())
     }
-    with_real!(call.tensor(0).dtype(), run(call, scale, causal))
+    with_real!(call.tensor(0).dtype(), run(call, scale, causal, group))
 }
 
-pub(crate) fn backward(&AttentionBackward { scale, causal, .. }: &AttentionBackward, call: &mut Call) -> Result<()> {
-    fn run<T: Real>(call: &mut Call, scale: f64, causal: bool) -> Result<()> {
-        let inputs = Inputs::<T>::new(call, 1, scale, causal)?;
+pub(crate) fn backward(
+    &AttentionBackward { scale, causal, group, .. }: &AttentionBackward,
+    call: &mut Call,
+) -> Result<()> {
+    fn run<T: Real>(call: &mut Call, scale: f64, causal: bool, group: usize) -> Result<()> {
+        let inputs = Inputs::<T>::new(call, 1, scale, causal, group)?;
         let saved = [Operand::new(call.tensor(0))?, Operand::new(call.tensor(5))?, Operand::new(call.tensor(6))?];
         let [dquery, dkey, dvalue] = call.outputs();
         let (mut dquery, mut dkey, mut dvalue) =
@@ -62,7 +65,7 @@ pub(crate) fn backward(&AttentionBackward { scale, causal, .. }: &AttentionBackw
         [dquery, dkey, dvalue].into_iter().for_each(Widened::finish);
         Ok(())
     }
-    with_real!(call.tensor(0).dtype(), run(call, scale, causal))
+    with_real!(call.tensor(0).dtype(), run(call, scale, causal, group))
 }
 
 /// What both passes read.
@@ -73,6 +76,8 @@ struct Inputs<'a, T> {
     mask: Option<Operand<'a, T>>,
     scale: T,
     causal: bool,
+    /// The heads that share one of the key and the value.
+    group: usize,
     batch: usize,
     heads: usize,
     queries: usize,
@@ -82,7 +87,7 @@ struct Inputs<'a, T> {
 }
 
 impl<'a, T: Real> Inputs<'a, T> {
-    fn new(call: &Call<'a>, first: usize, scale: f64, causal: bool) -> Result<Self> {
+    fn new(call: &Call<'a>, first: usize, scale: f64, causal: bool, group: usize) -> Result<Self> {
         let operand = |position| Operand::<T>::new(call.tensor(first + position));
         let (query, key, value) = (operand(0)?, operand(1)?, operand(2)?);
         let mask = matches!(call.input(first + 3), Input::Tensor(_)).then(|| operand(3)).transpose()?;
@@ -96,6 +101,7 @@ impl<'a, T: Real> Inputs<'a, T> {
             mask,
             scale: T::of(scale),
             causal,
+            group,
             batch,
             heads,
             queries,
@@ -173,7 +179,8 @@ impl<'a, T: Real> Inputs<'a, T> {
 
     /// Computes the rows of one head's output that belong to the queries from `first` on.
     fn forward(&self, head: usize, first: usize, mut out: MatMut<T>, logsumexp: &mut [T]) -> Result<()> {
-        let (key_t, value) = (self.factor(self.key.matrix(head).t())?, self.factor(self.value.matrix(head))?);
+        let (key_t, value) =
+            (self.factor(self.key.matrix(head / self.group).t())?, self.factor(self.value.matrix(head / self.group))?);
         let (mut query_buffer, mut score_buffer) =
             (Temp::new(self.query_block() * self.key_len)?, self.score_buffer()?);
         for rows in blocks(out.rows(), self.query_block()) {
@@ -229,7 +236,7 @@ impl<'a, T: Real> Inputs<'a, T> {
     fn backward(&self, head: usize, [dout, out, logsumexp]: [Mat<T>; 3], mut gradients: [MatMut<T>; 3]) -> Result<()> {
         gradients.iter_mut().for_each(|gradient| gradient.fill(T::zero()));
         let [mut dquery, mut dkey, mut dvalue] = gradients;
-        let (key, value) = (self.key.matrix(head), self.value.matrix(head));
+        let (key, value) = (self.key.matrix(head / self.group), self.value.matrix(head / self.group));
         let (key_t, key, value_t) = (self.factor(key.t())?, self.factor(key)?, self.factor(value.t())?);
         let (mut score_buffer, mut dscore_buffer) = (self.score_buffer()?, self.score_buffer()?);
         let mut query_buffer = Temp::new(self.query_block() * self.key_len)?;

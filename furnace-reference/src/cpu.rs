@@ -1,7 +1,7 @@
 //! The backend itself: one kernel for each primitive.
 
-use furnace_core::backend::{Backend, Call, Op, Outcome, Storage};
-use furnace_core::{Error, ErrorKind, Result};
+use furnace_core::backend::{Backend, Call, Op, Outcome, Storage, Support};
+use furnace_core::{DType, Error, ErrorKind, Result};
 
 use crate::{
     attention, batch_norm, index, layer_norm, linalg, lstm, map, matmul, movement, native, optimizer, parallel, random,
@@ -41,6 +41,14 @@ impl Backend for Cpu {
         Ok(storage)
     }
 
+    fn support(&self, op: &Op, _: DType) -> Support {
+        match op {
+            Op::CrossEntropy(_) | Op::SumOfSquares(_) => Support::None,
+            Op::Attention(op) if op.dropout > 0.0 => Support::None,
+            _ => Support::Kernel,
+        }
+    }
+
     fn fuser(&self) -> Option<&dyn furnace_core::internal::backends::Fuser> {
         Some(self)
     }
@@ -77,8 +85,8 @@ impl Cpu {
             Op::LayerNormBackward(op) => layer_norm::backward(op, call),
             Op::BatchNorm(op) => return batch_norm::forward(op, call),
             Op::BatchNormBackward(op) => return batch_norm::backward(op, call),
-            Op::Attention(op) => attention::forward(op, call),
-            Op::AttentionBackward(op) => attention::backward(op, call),
+            Op::Attention(op) if op.dropout == 0.0 => attention::forward(op, call),
+            Op::AttentionBackward(op) if op.dropout == 0.0 => attention::backward(op, call),
             Op::Lstm(op) => lstm::forward(op, call),
             Op::LstmBackward(op) => lstm::backward(op, call),
             Op::SgdStep(op) => optimizer::sgd(op, call),

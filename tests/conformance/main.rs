@@ -1,7 +1,8 @@
 //! Runs recorded PyTorch results through the public API.
 //!
 //! `FURNACE_CASES=DIR` names a folder of `*.jsonl` files, or one such file. Without it, the small set in `tests/conformance/cases` runs, which
-//! `scripts/record_cases.py` records. `FURNACE_CASES_STRIDE=N` takes only every Nth case of each operation.
+//! `scripts/record_cases.py` records. `FURNACE_CASES_STRIDE=N` takes only every Nth case of each operation,
+//! and `FURNACE_CASES_PHASE=K` chooses which of the N shares that is.
 
 mod arguments;
 mod case;
@@ -51,15 +52,16 @@ fn case_files(folder: &Path) -> Vec<PathBuf> {
 #[test]
 fn recorded_cases() {
     let folder = std::env::var_os("FURNACE_CASES").map_or_else(own_cases, PathBuf::from);
-    let stride: usize =
-        std::env::var("FURNACE_CASES_STRIDE").map_or(1, |stride| stride.parse().expect("the stride is a number"));
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<usize>().expect("it is a number"));
+    let (stride, phase) = (number("FURNACE_CASES_STRIDE").unwrap_or(1), number("FURNACE_CASES_PHASE").unwrap_or(0));
     let (mut cases, mut seen) = (Vec::new(), HashMap::<String, usize>::new());
     for file in case_files(&folder) {
         let text = std::fs::read_to_string(&file).unwrap();
         for (number, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
             let case = Case::parse(line).map_err(|problem| format!("{}:{}: {problem}", file.display(), number + 1));
             let mut earlier = |case: &Case| *seen.entry(case.op.clone()).and_modify(|count| *count += 1).or_default();
-            if case.as_ref().map_or(true, |case| earlier(case).is_multiple_of(stride)) {
+            // Operations start at different places, so that all shares are about as large.
+            if case.as_ref().map_or(true, |case| (earlier(case) + case.op.len() + phase).is_multiple_of(stride)) {
                 cases.push(case);
             }
         }

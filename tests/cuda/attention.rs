@@ -76,6 +76,9 @@ fn shared_heads_and_rows_that_are_out_of_line() {
             (1..3).for_each(|at| grouped[at] = grouped[at].narrow(1, 0, key_heads));
             agrees(&grouped, causal(false).enable_gqa(key_heads > 1));
         }
+        let mut plain = inputs(DType::F32, [2, 6], [9, 11], [8, 4]);
+        (1..3).for_each(|at| plain[at] = plain[at].narrow(1, 0, 2));
+        agrees(&plain, causal(true).enable_gqa(true));
         let wide = inputs(BF16, [1, 2], [40, 50], [72, 128]).to(gpu());
         let cut = |x: &Vec<Tensor>| {
             let (key, odd) = (x[1].t().contiguous().t(), (.., .., .., Index::step(1.., 2)));
@@ -102,6 +105,54 @@ fn masks_that_hide_some_keys_or_all() {
             // In `f32` a huge mask rounds the scores away, and every device must do the same.
             agrees_in(dtype, &[x, vec![bias]].concat(), causal(false));
         }
+    });
+}
+
+#[test]
+fn dropout_drops_the_same_weights_in_each_pass_and_path() {
+    on_the_fast_paths(|| {
+        let (heads, [queries, keys]) = ([2, 2], [70, 90]);
+        let dropping = |x: &[Tensor]| {
+            manual_seed(1);
+            x[0].scaled_dot_product_attention_with(&x[1], &x[2], AttentionOptions::new().dropout_p(0.25))
+        };
+        // With the identity as its values, attention gives its weights.
+        let blank = [gpu().zeros([2, 2, queries, 1]), gpu().zeros([keys, 1]), gpu().eye(keys)];
+        let kept = dropping(&blank).ne(0).to(cpu()).to(DType::F64);
+        assert!((kept.mean().item() - 0.75).abs() < 0.01);
+        for (dim, size) in [(0, 2), (1, 2), (2, queries), (3, keys)] {
+            let both = kept.narrow(dim, 0, size - 1) * kept.narrow(dim, 1, size - 1);
+            assert!((both.mean().item() - 0.75 * 0.75).abs() < 0.02, "neighbours along {dim} are related");
+        }
+        let by_hand = |x: &[Tensor]| ((x[0].matmul(&x[1].t()) / 4).softmax(-1) * &kept / 0.75).matmul(&x[2]);
+        let derivatives = |f: &dyn Fn(&[Tensor]) -> Tensor, x: &[Tensor]| {
+            let (point, cotangent) = (x[..3].to_vec(), &x[3]);
+            let (output, pullback) = vjp(|x: &Vec<Tensor>| f(x), &point);
+            let (_, tangent) = jvp(|x: &Vec<Tensor>| f(x), &point, &point);
+            [pullback.call(cotangent), vec![output, tangent]].concat()
+        };
+        for (dtype, tolerance) in [(BF16, 2e-2), (F16, 2e-3), (DType::F64, 1e-12)] {
+            let x = inputs(dtype, heads, [queries, keys], [16, 16]);
+            let expected = derivatives(&by_hand, &x.cast_floats(DType::F64)).cast_floats(dtype);
+            assert_matches("dropout", &derivatives(&dropping, &x.to(gpu())), &expected, tolerance);
+        }
+    });
+}
+
+#[test]
+fn extra_memory_is_linear_in_the_length() {
+    alone(|| {
+        let peak = |length: usize| {
+            let mut x = inputs(BF16, [1, 2], [length, length], [16, 16]).to(gpu());
+            (1..3).for_each(|at| x[at] = x[at].narrow(1, 0, 1));
+            gpu().empty_cache();
+            let before = gpu().memory_stats().used_bytes;
+            attend(&x, &causal(true).dropout_p(0.1).enable_gqa(true));
+            gpu().memory_stats().peak_bytes - before
+        };
+        // The first call holds the trials.
+        let [_, short, long] = [16, 256, 1024].map(peak);
+        assert!(long <= 5 * short && long < 1024 * 1024, "{short} and {long} bytes");
     });
 }
 

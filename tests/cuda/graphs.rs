@@ -24,7 +24,7 @@ fn new_state() -> State {
 }
 
 #[test]
-fn a_training_step_is_a_graph_launch_on_each_side_of_its_check_and_follows_the_cpu() {
+fn a_training_step_is_one_graph_launch_after_its_checks_and_follows_the_cpu() {
     alone(|| {
         let (mut on_cpu, mut on_gpu) = (new_state().to(cpu()), new_state().to(gpu()));
         let data = (cpu().randint(0..11, [12, 6]), cpu().randint(0..5, [12, 6]));
@@ -41,8 +41,9 @@ fn a_training_step_is_a_graph_launch_on_each_side_of_its_check_and_follows_the_c
             };
             let before = calls();
             losses.push(step.call(&mut on_gpu, &uploaded.map_tensors(|x| x.i(batch))));
-            if let ([Some(graphs), kernels, products, Some(waits)], 4..) = (before, batch) {
-                assert_eq!(calls(), [Some(graphs + 2), kernels, products, Some(waits + 1)]);
+            if let ([Some(graphs), Some(kernels), products, Some(waits)], 4..) = (before, batch) {
+                // One kernel finds the labels that are ignored, and one checks each index.
+                assert_eq!(calls(), [Some(graphs + 1), Some(kernels + 3), products, Some(waits + 1)]);
             }
         }
         assert_matches("losses", &losses, &expected, 1e-10);
@@ -72,7 +73,6 @@ fn a_bad_index_leaves_the_state_of_a_step_as_it_was() {
     alone(|| {
         let (mut state, mut undisturbed) = (new_state().to(gpu()), new_state().to(gpu()));
         let (step, good) = (compile_mut(train), (gpu().tensor([1, 2, 10]), gpu().tensor([0, 4, 2])));
-        // The later rounds fail inside a graph.
         for _ in 0..5 {
             for bad in [(gpu().tensor([1, 11, 10]), good.1.clone()), (good.0.clone(), gpu().tensor([0, 5, 2]))] {
                 assert_eq!(catch(|| step.call(&mut state, &bad)).unwrap_err().kind(), furnace::ErrorKind::Index);
@@ -80,6 +80,18 @@ fn a_bad_index_leaves_the_state_of_a_step_as_it_was() {
             assert_matches("loss", &[step.call(&mut state, &good)], &[train(&mut undisturbed, &good)], 1e-10);
         }
         assert_matches("weights", &[state.0.0.weight], &[undisturbed.0.0.weight], 1e-10);
+
+        // These indices depend on the state, so they are checked where they are used, in the end inside a graph.
+        let pick = compile_mut(|x: &mut Tensor, shift: &Tensor| {
+            let place = (0..9).fold(x.clone(), |x, _| x.cumsum(0)).argmax() + shift;
+            *x = &*x + x.i(&place);
+        });
+        let mut x = gpu().ones([4]);
+        for round in 1..6 {
+            pick.call(&mut x, &gpu().tensor(0));
+            assert!(catch(|| pick.call(&mut x, &gpu().tensor(1))).is_err());
+            assert_eq!(x.to_vec::<i64>(), [1 << round; 4]);
+        }
 
         let write = compile_mut(|cache: &mut Tensor, (first, second): &(Tensor, Tensor)| {
             cache.set(first, cache.sum() + 1);

@@ -82,3 +82,38 @@ fn each_device_keeps_its_own_tensors() {
     let error = cuda(on_each.len()).unwrap_err().to_string();
     assert!(error.contains(&format!("the driver sees {}", on_each.len())), "{error}");
 }
+
+#[test]
+fn the_norm_of_many_gradients_takes_a_few_launches() {
+    alone(|| {
+        manual_seed(0);
+        let sizes = (0..250).map(|number| if number == 7 { 9001 } else { 1 + number % 13 });
+        let gradients: Vec<Tensor> = sizes.map(|size| (cpu().randn([3, size]) * 1e30).narrow(0, 1, 2).t()).collect();
+        let expected = gradients.iter().map(|x| x.to(DType::F64).square().sum()).sum::<Tensor>().sqrt();
+        let mut on_gpu = gradients.to(gpu());
+        let norm = optim::clip_grad_norm(&mut on_gpu, 1.0);
+        assert_matches("the norm", &[norm], &[expected.to(DType::F32)], 1e-6);
+        let Some(driver) = stand_in() else { return };
+        let (norm, before) =
+            (compile(|x: &Vec<Tensor>| optim::clip_grad_norm(&mut x.clone(), 1.0)), driver.kernels_run());
+        assert_matches("the clipped norm", &[norm.call(&on_gpu)], &[tensor(1.0)], 1e-6);
+        assert!(driver.kernels_run() - before <= 5);
+    });
+}
+
+#[test]
+fn the_gates_of_a_recurrent_step_are_one_kernel() {
+    alone(|| {
+        let Some(driver) = stand_in() else { return };
+        let (lstm, gru) = (nn::Lstm::new(4, 8).to(gpu()), nn::Gru::new(4, 8).to(gpu()));
+        for layer in [&lstm as &dyn Module, &gru] {
+            let [short, long] = [10, 20].map(|steps| {
+                let (x, before) = (gpu().zeros([steps, 2, 4]), driver.kernels_run());
+                layer.forward(&x);
+                gpu().synchronize();
+                driver.kernels_run() - before
+            });
+            assert!(long - short <= 10, "{short} and {long} kernels");
+        }
+    });
+}

@@ -61,3 +61,18 @@ fn a_cublas_lt_that_is_wrong_is_avoided() {
         std::fs::remove_dir_all(folder).unwrap();
     }
 }
+
+#[test]
+fn tf32_is_used_only_inside_its_scope() {
+    // TF32 rounds this to 1.
+    let (x, fine) = (gpu().ones([256, 256]), 1.0 + 1.0 / 8192.0);
+    let is_rounded = |sums: Tensor| sums.max().item() == 256.0;
+    let (weight, product) = (&x * fine, compile(|(a, b): &(Tensor, Tensor)| a.matmul(b)));
+    for allow in [false, true, false] {
+        let (y, pullback) = furnace::allow_tf32(allow, || vjp(|x: &Tensor| x.matmul(&weight), &x));
+        let compiled = furnace::allow_tf32(allow, || product.call(&(x.clone(), weight.clone())));
+        assert_eq!([y, pullback.call(&x), compiled].map(is_rounded), [allow; 3]);
+        let (image, kernel) = (x.reshape([1, 256, 16, 16]), weight.reshape([256, 256, 1, 1]));
+        assert_eq!(is_rounded(furnace::allow_tf32(allow, || image.conv2d(&kernel, None))), allow);
+    }
+}

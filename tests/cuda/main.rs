@@ -15,10 +15,10 @@ mod launches;
 mod linear;
 #[cfg(unix)]
 mod loading;
-#[allow(dead_code, reason = "the launch benchmark uses the rest")]
 mod memory;
 mod ordering;
 mod packs;
+#[allow(dead_code, reason = "the benchmarks use the rest")]
 mod stand_in;
 mod support;
 mod transformer;

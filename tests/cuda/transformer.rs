@@ -70,7 +70,8 @@ fn a_compiled_step_is_one_graph_launch_and_follows_the_cpu() {
             let mut before = calls();
             losses.push(step.call(&mut on_gpu, &uploaded));
             if stand_in.is_some() && number >= 5 {
-                before[0] += 1;
+                // The tokens and the labels are checked first.
+                [(0, 1), (1, 3), (4, 1)].into_iter().for_each(|(call, more)| before[call] += more);
                 assert_eq!(calls(), before);
             }
         }

@@ -111,6 +111,8 @@ fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
         [x [2, 4], w [4], b [4]] [x.layer_norm(4, w, b, 0.1), x.rms_norm(4, w, 0.1), x.layer_norm(4, None, None, 0.1)];
         [x [3, 2, 2], w [2], b [2]] x.batch_norm(None, w, b, BatchNormOptions::new().training(true).eps(0.1));
         [q [2, 3, 2], k [2, 3, 2], v [2, 3, 1]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().is_causal(true));
+        [q [4, 3, 2], k [2, 3, 2], v [2, 3, 1]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().enable_gqa(true));
+        [q [2, 3, 2], k [2, 4, 2], v [2, 4, 1]] Generator::new(0).scope(|| q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().dropout_p(0.4)));
         [q [2, 2], k [3, 2], v [3, 2], mask [2, 3]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().attn_mask(mask));
         [x [3, 2, 1], w [8, 2], h [2, 2, 2], c [2, 2, 2]] both_ways(w).forward_with(x, &(h.clone(), c.clone()));
         [w [2], lr []] trained(optim::Sgd::new(unit(lr) * 0.1).momentum(0.9).nesterov(true).weight_decay(0.1), w);
@@ -135,8 +137,8 @@ fn every_primitive_is_right_to_third_order() {
             cases.iter().filter_map(|(name, x, f)| Some(format!("{name}: {}", gradcheck(f, x).err()?))).collect();
         assert!(failures.is_empty(), "{failures:#?}");
     });
-    // This one serves only as a part of a definition.
-    seen.lock().unwrap().insert(Elementwise::SigmoidBackward.name());
+    // One serves only as a part of a definition, and the other takes no `f64` and has no rule.
+    seen.lock().unwrap().extend([Elementwise::SigmoidBackward.name(), "SumOfSquares"]);
     let all = Op::NAMES.iter().copied().chain(Elementwise::ALL.iter().map(|function| function.name()));
     let unchecked: Vec<_> = all.filter(|name| !seen.lock().unwrap().contains(name)).collect();
     assert!(unchecked.is_empty(), "add a row that uses each of {unchecked:?}");

@@ -156,6 +156,11 @@ pub trait Fuser: Send + Sync {
         usize::MAX
     }
 
+    /// The size from which a parameter's update is better run by itself. On the CPU, it can then use all cores.
+    fn joins_updates_below(&self) -> usize {
+        16_384
+    }
+
     /// Whether a product or convolution that gives this dtype may be a kernel's [`Producer`].
     fn takes_producer(&self, _op: &Op, dtype: DType) -> bool {
         matches!(dtype, DType::F32 | DType::F64)

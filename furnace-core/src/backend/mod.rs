@@ -78,7 +78,7 @@ pub trait Backend: Send + Sync + 'static {
     /// `compile` fuse the definition of a primitive that has no kernel.
     #[doc(hidden)]
     fn support(&self, op: &Op, _dtype: DType) -> Support {
-        if matches!(op, Op::CrossEntropy(_)) { Support::None } else { Support::Kernel }
+        if op.is_on_request() { Support::None } else { Support::Kernel }
     }
 
     /// How Furnace's own backends replay a compiled function with one launch.

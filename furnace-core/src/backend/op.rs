@@ -108,6 +108,11 @@ primitives! {
         keepdim: bool,
     }
 
+    /// *Fused.* `[x, ..] -> [total]`: the sum of the squares of all elements of any number of tensors, computed and given in `f64`.
+    ///
+    /// They are floats of one dtype, with at most 32 bits, and none is empty. Only Furnace's own GPU backend is offered this.
+    SumOfSquares {}
+
     /// A running reduction along a dimension, on floats or `i64`. The output has the inputs' shape.
     Scan {
         /// How each result follows from the one before.
@@ -170,7 +175,10 @@ primitives! {
     }
 
     /// `[a, b] -> [product]`: `[.., m, k]` times `[.., k, n]`, with equal leading sizes. Any one dtype but bool.
-    Matmul {}
+    Matmul {
+        /// Whether `f32` operands may first be rounded to ten bits of fraction.
+        tf32: bool,
+    }
 
     /// One of the three bilinear maps of a convolution (a cross-correlation), on floats.
     ///
@@ -184,6 +192,8 @@ primitives! {
         window: Window,
         /// The number of independent groups of channels.
         groups: usize,
+        /// As for [`Matmul`].
+        tf32: bool,
     }
 
     /// `[image] -> [maxima, indices]`, for a float image `[batch, channels, ..]`. Padding is never chosen.
@@ -233,7 +243,10 @@ primitives! {
     /// The logits are a matrix, and `log_total` is `log(sum(exp(logits - largest)))` along each row, which keeps its relative
     /// accuracy near 0. The index is as for [`Gather`]. It and the outputs are `[rows, 1]`, and those have the accumulator
     /// dtype. No size is 0. Only Furnace's own GPU backend is offered this.
-    CrossEntropy {}
+    CrossEntropy {
+        /// As for [`Gather`].
+        in_range: bool,
+    }
 
     /// *Fused.* `[dlosses, logits, index, largest, log_total] -> [dlogits]`: `dlosses * (softmax(logits) - one_hot(index))`.
     CrossEntropyBackward {}
@@ -278,11 +291,18 @@ primitives! {
     /// is often broadcast, or is the number 0. The output `[batch, heads, l, v]` lies in memory as `[batch, l, heads, v]`.
     /// `logsumexp` is `[batch, heads, l, 1]`, in the accumulator dtype. For a query that sees no key, both are 0.
     /// A large `logsumexp` has lost digits, so the backward pass cannot get weights that add up to 1 from it alone.
+    ///
+    /// Only Furnace's own backends are offered a `group` above 1 or a `dropout` above 0.
     Attention {
         /// The factor of the scores.
         scale: f64,
         /// Whether query `i` sees only the keys `0..=i`.
         causal: bool,
+        /// How many neighbouring heads of the query share one head of the key and the value.
+        group: usize,
+        /// The probability of dropping a weight. Above 0, a last input `[batch, heads, l, 1]` has a seed below 2³² for each
+        /// query, in `i64`. A weight is dropped if a hash of its seed plus its key's number is below `dropout * 2³²`.
+        dropout: f64,
     }
 
     /// *Fused.* `[doutput, query, key, value, mask, output, logsumexp] -> [dquery, dkey, dvalue]`.
@@ -293,6 +313,10 @@ primitives! {
         scale: f64,
         /// As in the forward pass.
         causal: bool,
+        /// As in the forward pass. Each output has the query's heads all the same.
+        group: usize,
+        /// As in the forward pass, with its seeds as a last input.
+        dropout: f64,
     }
 
     /// *Fused.* `[projected, weight, hidden, cell] -> [hiddens, last cell, kept]`: an LSTM over a sequence, in `f32` or `f64`.
@@ -373,7 +397,17 @@ impl Op {
             Op::MaxPoolBackward(_) | Op::Softmax(_) | Op::SoftmaxBackward(_) => true,
             Op::LayerNorm(_) | Op::LayerNormBackward(_) | Op::BatchNorm(_) | Op::BatchNormBackward(_) => true,
             Op::Attention(_) | Op::AttentionBackward(_) | Op::Lstm(_) | Op::LstmBackward(_) => true,
+            Op::CrossEntropy(_) | Op::CrossEntropyBackward(_) | Op::SumOfSquares(_) => true,
             Op::SgdStep(_) | Op::AdamStep(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether a backend gets it only if it says that it has a kernel. Operations otherwise take another way.
+    pub(crate) fn is_on_request(&self) -> bool {
+        match *self {
+            Op::CrossEntropy(_) | Op::SumOfSquares(_) => true,
+            Op::Attention(Attention { group, dropout, .. }) => group > 1 || dropout > 0.0,
             _ => false,
         }
     }
@@ -384,6 +418,7 @@ impl Op {
             Op::Map(map) => map.can_fail(),
             Op::Gather(gather) => !gather.in_range,
             Op::Scatter(scatter) => !scatter.in_range,
+            Op::CrossEntropy(loss) => !loss.in_range,
             Op::Eigh(_) | Op::Svd(_) => true,
             Op::Solve(solve) => solve.caller.is_some(),
             Op::Cholesky(cholesky) => !cholesky.lenient,

@@ -15,6 +15,9 @@ use crate::backend::recorder::{Recorder, Recording};
 use crate::backend::{Storage, Support};
 use crate::{Device, ErrorKind, Result, profile};
 
+/// The host is about to wait for these anyway, and launching them itself saves copying their operands to fixed places.
+const FEW_BEFORE_A_WAIT: usize = 8;
+
 pub(super) struct Segment {
     pub(super) nodes: Range<usize>,
     /// The device that can record it, if there is one and that saves any launches.
@@ -66,7 +69,8 @@ pub(super) fn segments(graph: &Graph, plan: &Plan) -> Vec<Segment> {
     let runs = [safe, overwriting].into_iter().flat_map(|devices| devices.chunk_by(|a, b| a == b));
     let mut end = 0;
     runs.map(|run| {
-        let (nodes, device) = (&graph.nodes[end..end + run.len()], run[0].filter(|_| run.len() > 1));
+        let is_few = run.len() <= if end < plan.point_of_no_return { FEW_BEFORE_A_WAIT } else { 1 };
+        let (nodes, device) = (&graph.nodes[end..end + run.len()], run[0].filter(|_| !is_few));
         end += nodes.len();
         Segment { nodes: end - nodes.len()..end, device, uses: device.map_or(Vec::new(), |_| uses(graph, plan, nodes)) }
     })

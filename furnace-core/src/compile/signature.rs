@@ -88,6 +88,8 @@ impl<S: Tree, I: Tree> Signature<S, I> {
     pub(super) fn change_from(&self, earlier: &Self) -> String {
         if self.settings.precision != earlier.settings.precision {
             return "the dtype of `autocast` changed".to_owned();
+        } else if self.settings.tf32 != earlier.settings.tf32 {
+            return "the choice of `allow_tf32` changed".to_owned();
         } else if self.settings != earlier.settings {
             return "the default device changed".to_owned();
         } else if !self.state.tree().same_structure(earlier.state.tree()) {

@@ -96,15 +96,17 @@ pub(crate) struct Settings {
     pub(crate) default_device: Option<Device>,
     /// The dtype of `autocast`.
     pub(crate) precision: Option<DType>,
+    /// The choice of `allow_tf32`.
+    pub(crate) tf32: bool,
 }
 
 impl Settings {
-    pub(crate) const NONE: Settings = Settings { default_device: None, precision: None };
+    pub(crate) const NONE: Settings = Settings { default_device: None, precision: None, tf32: false };
 
     /// Makes these the thread's settings until the result is dropped.
     pub(crate) fn enter(self) -> impl Drop {
-        let mut guards =
-            Some((self.precision.map(|_| observe()), SETTINGS.set(self), CASTS.set(Some(Casts::default()))));
+        let observer = (self.precision.is_some() || self.tf32).then(observe);
+        let mut guards = Some((observer, SETTINGS.set(self), CASTS.set(Some(Casts::default()))));
         Defer(move || drop(guards.take()))
     }
 }
@@ -113,7 +115,8 @@ impl PartialEq for Settings {
     fn eq(&self, other: &Settings) -> bool {
         // Handles to one device are equal whatever their dtypes, but those decide what a constructor makes.
         let with_dtype = |device: Option<Device>| device.map(|device| (device, device.dtype()));
-        self.precision == other.precision && with_dtype(self.default_device) == with_dtype(other.default_device)
+        (self.precision, self.tf32) == (other.precision, other.tf32)
+            && with_dtype(self.default_device) == with_dtype(other.default_device)
     }
 }
 

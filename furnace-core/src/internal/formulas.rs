@@ -2,10 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use crate::Tensor;
+use crate::backend::{Attention, SumOfSquares, Support};
+use crate::dispatch::apply_all;
 use crate::error::ensure;
 pub use crate::primitives::lstm::{lstm_sequence, lstm_step};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
+use crate::{DType, Tensor};
 
 /// Whether all elements can be seen to lie in a range, without waiting for a device or a later call.
 ///
@@ -19,6 +21,16 @@ pub fn is_seen_within(tensor: &Tensor, range: RangeInclusive<f64>) -> bool {
 #[track_caller]
 pub fn norm_times(tensor: &Tensor, order: f64, factor: f64) -> Tensor {
     tensor.norm_times(order, factor)
+}
+
+/// The joint Euclidean norm of tensors that have elements, in `f64`, if their device has one kernel for them all.
+#[track_caller]
+pub fn norm_at_once(tensors: &[Tensor]) -> Option<Tensor> {
+    let (dtype, device) = (tensors.first()?.dtype(), tensors[0].device());
+    let is_possible = dtype.accumulator() == DType::F32
+        && tensors.iter().all(|tensor| (tensor.dtype(), tensor.device()) == (dtype, device))
+        && device.backend().support(&SumOfSquares {}.into(), DType::F64) == Support::Kernel;
+    is_possible.then(|| apply_all(&SumOfSquares {}, tensors)[0].sqrt_flat_at_zero())
 }
 
 /// Cuts a dimension into exactly `N` equal parts. It is for packed weights, which a user may have replaced.
@@ -37,7 +49,7 @@ pub fn equal_parts<const N: usize>(operation: &str, packed: &Tensor, dim: i64) -
 /// The weights of attention, for queries and keys `[.., length, size]`. A query that sees no key gets zeros.
 #[track_caller]
 pub fn attention_weights(query: &Tensor, key: &Tensor, mask: Option<&Tensor>, causal: bool) -> Tensor {
-    let attention = crate::backend::Attention { scale: (query.size(-1).max(1) as f64).sqrt().recip(), causal };
+    let attention = Attention::new((query.size(-1).max(1) as f64).sqrt().recip(), causal);
     attention.weights(query, key, mask.unwrap_or(&Tensor::number(0))).cast(query.dtype())
 }
 

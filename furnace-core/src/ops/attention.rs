@@ -1,9 +1,10 @@
 //! Scaled dot-product attention.
 
 use crate::args::{broadcast_shapes, options};
-use crate::backend::Attention;
-use crate::dispatch::{Arg, apply, unpack};
+use crate::backend::{Attention, Support};
+use crate::dispatch::{Arg, Args, apply, batches_of, unpack};
 use crate::error::ensure;
+use crate::layout::Dims;
 use crate::{DType, Tensor, where_};
 
 options! {
@@ -17,7 +18,7 @@ options! {
         scale: Option<f64> = None, |scale: f64| Some(scale);
         /// Whether keys and values may have fewer heads, in dimension -3, than queries. The default is `false`.
         enable_gqa: bool = false, |enable: bool| enable;
-        /// The probability of dropping each attention weight. Above 0, the default, all weights are held in memory.
+        /// The probability of dropping each attention weight. Above 0, the default, the CPU holds all weights in memory.
         dropout_p: f64 = 0.0, |p: f64| p;
     }
 }
@@ -49,47 +50,94 @@ impl Tensor {
         let operands = [self, key, value].map(Tensor::autocast_low);
         let dtype = operands[0].dtype().promote(operands[1].dtype()).promote(operands[2].dtype()).or_float();
         let mut operands = operands.map(|x| x.cast(dtype));
-        let mut batch = crate::layout::Dims::new();
-        for operand in &mut operands {
-            if options.enable_gqa {
-                let (heads, fewer) = (self.size(-3), operand.size(-3));
-                ensure!(
-                    heads.is_multiple_of(fewer),
-                    Shape,
-                    NAME,
-                    "{fewer} key or value heads do not divide the query's {heads}"
-                );
-                *operand = operand.repeat_interleave(heads / fewer.max(1), -3);
-            } else if self.ndim() > 2 && operand.ndim() > 2 {
-                let (heads, fewer) = (self.size(-3), operand.size(-3));
-                ensure!(
-                    fewer < 2 || heads <= fewer || !heads.is_multiple_of(fewer),
-                    Shape,
-                    NAME,
-                    "the query has {heads} heads, but the key or value has {fewer}; to share them, set `enable_gqa(true)`"
-                );
+        let scale = options.scale.unwrap_or((self.size(-1).max(1) as f64).sqrt().recip());
+        let mut attention = Attention::new(scale, options.is_causal);
+        let has_kernel =
+            |variant: &Attention| self.device().backend().support(&variant.clone().into(), dtype) == Support::Kernel;
+        let groups = [key, value].map(|shared| self.heads_for_each_of(shared, options.enable_gqa));
+        if groups[0] == groups[1] && groups[0] > 1 && has_kernel(&Attention { group: groups[0], ..attention }) {
+            attention.group = groups[0];
+        }
+        let dropping = Attention { dropout: options.dropout_p, ..attention };
+        let holds_weights =
+            dropping.dropout != 0.0 && !((0.0..1.0).contains(&dropping.dropout) && has_kernel(&dropping));
+        attention = if holds_weights { Attention::new(scale, options.is_causal) } else { dropping };
+
+        // The leading dimensions are those of the query's heads.
+        let mut batch = Dims::from_slice(&self.shape()[..self.ndim() - 2]);
+        for (shared, group) in operands[1..].iter_mut().zip(groups) {
+            if group != attention.group {
+                *shared = shared.repeat_interleave(group, -3);
             }
-            batch = broadcast_shapes(NAME, &batch, &operand.shape()[..operand.ndim() - 2]);
+            batch = broadcast_shapes(
+                NAME,
+                &batch,
+                &with_last(&shared.shape()[..shared.ndim() - 2], |heads| heads * attention.group),
+            );
         }
         crate::backend::Layout::check_shape(&batch);
-        let heads = [batch.iter().rev().skip(1).product(), batch.last().copied().unwrap_or(1)];
-        let as_heads = |x: &Tensor| x.with_batch(&batch).reshaped(&[&heads, &x.shape()[x.ndim() - 2..]].concat());
+        let as_heads = |x: &Tensor, group: usize| {
+            let batch = with_last(&batch, |heads| heads / group);
+            let heads = [batch.iter().rev().skip(1).product(), batch.last().copied().unwrap_or(1)];
+            x.with_batch(&batch).reshaped(&[&heads, &x.shape()[x.ndim() - 2..]].concat())
+        };
         let scores = [&batch[..], &[self.size(-2), key.size(-2)]].concat();
         let mask = match &options.attn_mask {
-            Some(mask) => as_heads(&additive(mask, dtype).broadcast_to(NAME, &scores)),
+            Some(mask) => as_heads(&additive(mask, dtype).broadcast_to(NAME, &scores), 1),
             None => Tensor::number(0),
         };
-        let [query, key, value] = operands.each_ref().map(as_heads);
-        let attention = Attention {
-            scale: options.scale.unwrap_or((self.size(-1).max(1) as f64).sqrt().recip()),
-            causal: options.is_causal,
-        };
-        let [output] = match options.dropout_p {
-            0.0 => unpack(apply(&attention, &mut [&query, &key, &value, &mask].map(Arg::Kept))),
-            p => [attention.weights(&query, &key, &mask).dropout(p).matmul(&value).cast(dtype)],
+        let (query, [key, value]) =
+            (as_heads(&operands[0], 1), [1, 2].map(|shared| as_heads(&operands[shared], attention.group)));
+        let output = if holds_weights {
+            attention.weights(&query, &key, &mask).dropout(options.dropout_p).matmul(&value).cast(dtype)
+        } else {
+            attention.by_kernel([&query, &key, &value, &mask])
         };
         output.reshaped(&[&batch[..], &output.shape()[2..]].concat())
     }
+
+    /// How many of this query's heads use each head of a key or a value.
+    #[track_caller]
+    fn heads_for_each_of(&self, shared: &Tensor, enable_gqa: bool) -> usize {
+        if !enable_gqa && (self.ndim() == 2 || shared.ndim() == 2) {
+            return 1;
+        }
+        let (heads, fewer) = (self.size(-3), shared.size(-3));
+        if enable_gqa {
+            ensure!(
+                heads.is_multiple_of(fewer),
+                Shape,
+                NAME,
+                "{fewer} key or value heads do not divide the query's {heads}"
+            );
+            return heads / fewer.max(1);
+        }
+        ensure!(
+            fewer < 2 || heads <= fewer || !heads.is_multiple_of(fewer),
+            Shape,
+            NAME,
+            "the query has {heads} heads, but the key or value has {fewer}; to share them, set `enable_gqa(true)`"
+        );
+        1
+    }
+}
+
+impl Attention {
+    #[track_caller]
+    fn by_kernel(&self, operands: [&Tensor; 4]) -> Tensor {
+        let seeds = (self.dropout > 0.0).then(|| {
+            let (_batches, query) = (batches_of(&operands), operands[0]);
+            query.device().with_dtype(DType::I64).randint(0..1i64 << 32, &[&query.shape()[..3], &[1]].concat()[..])
+        });
+        let [output] = unpack(apply(self, &mut operands.into_iter().chain(&seeds).map(Arg::Kept).collect::<Args>()));
+        output
+    }
+}
+
+fn with_last(sizes: &[usize], change: impl Fn(usize) -> usize) -> Dims {
+    let mut sizes = Dims::from_slice(sizes);
+    sizes.last_mut().into_iter().for_each(|last| *last = change(*last));
+    sizes
 }
 
 #[track_caller]

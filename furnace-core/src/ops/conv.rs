@@ -63,7 +63,8 @@ impl Spatial {
         let dtype = x.dtype().promote(weight.dtype()).or_float();
         // A bias is added before 16-bit results are rounded, unless the user has chosen speed.
         let inner = if bias.is_some() && crate::autocast::active().is_none() { dtype.accumulator() } else { dtype };
-        let mut output = apply_one(&Conv { solve_for, window, groups }, [&x.cast(inner), &weight.cast(inner)]);
+        let conv = Conv { solve_for, window, groups, tf32: crate::autocast::is_tf32_allowed(inner) };
+        let mut output = apply_one(&conv, [&x.cast(inner), &weight.cast(inner)]);
         if let Some(bias) = bias {
             output += bias.expect_shape(name, "bias", &[features]).with_ones_at(1, self.dims);
         }

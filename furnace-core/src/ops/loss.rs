@@ -186,7 +186,8 @@ impl Loss {
     fn has_cross_entropy_kernel(&self) -> bool {
         let logits = &self.prediction;
         let fits = logits.is_floating_point() && logits.ndim() == 2 && logits.numel() > 0;
-        let support = logits.device().backend().support(&CrossEntropy {}.into(), self.dtype.accumulator());
+        let support =
+            logits.device().backend().support(&CrossEntropy { in_range: false }.into(), self.dtype.accumulator());
         fits && self.options.weight.is_none() && support == Support::Kernel
     }
 
@@ -202,7 +203,8 @@ impl Loss {
         if smoothing == 0.0 && !target.is_floating_point() && self.has_cross_entropy_kernel() {
             let targets = self.targets(target);
             let index = targets.index.unsqueeze(1);
-            let [losses] = unpack(apply(&CrossEntropy {}, &mut [&self.prediction, &index].map(Arg::Kept)));
+            let [losses] =
+                unpack(apply(&CrossEntropy { in_range: false }, &mut [&self.prediction, &index].map(Arg::Kept)));
             return self.reduce_over_targets(losses.squeeze(1), targets);
         }
         let log_probabilities = self.input().log_softmax(dim);

@@ -1,8 +1,7 @@
 //! Products of vectors and matrices.
 
-use crate::args::broadcast_shapes;
+use crate::autocast::is_tf32_allowed;
 use crate::backend::Matmul;
-use crate::dispatch::apply_one;
 use crate::error::{ensure, fail};
 use crate::{DType, Tensor};
 
@@ -31,24 +30,12 @@ impl Tensor {
         let (a, b) = (self.autocast_low(), other.autocast_low());
         let dtype = a.dtype().promote(b.dtype());
         ensure!(dtype != DType::Bool, DType, "matmul", "does not take bools; cast with `.to(DType::F32)`");
-        let (a, b) = (a.cast(dtype), b.cast(dtype));
-        match (ours.len(), theirs.len()) {
-            (2, 2) => apply_one(&Matmul {}, [&a, &b]),
-            (_, 1) => a.matmul(&b.unsqueeze(1)).squeeze(-1),
-            (1, _) => a.unsqueeze(0).matmul(&b).squeeze(-2),
-            // One large product beats many small ones.
-            (_, 2) => a.flatten(0, -2).matmul(&b).unflatten(0, &ours[..ours.len() - 1]),
-            (2, _) if b.size(-1) == 1 => b.t().matmul(&a.t()).t(),
-            _ => {
-                let batch = broadcast_shapes("matmul", &ours[..ours.len() - 2], &theirs[..theirs.len() - 2]);
-                apply_one(&Matmul {}, [&a.with_batch(&batch), &b.with_batch(&batch)])
-            }
-        }
+        Matmul { tf32: is_tf32_allowed(dtype) }.broadcasting(&a.cast(dtype), &b.cast(dtype))
     }
 
     /// These matrices, broadcast to the leading sizes `batch`.
     #[track_caller]
-    pub(super) fn with_batch(&self, batch: &[usize]) -> Tensor {
+    pub(crate) fn with_batch(&self, batch: &[usize]) -> Tensor {
         self.broadcast(&batch.iter().chain(&self.shape()[self.ndim() - 2..]).copied().collect::<crate::layout::Dims>())
     }
 

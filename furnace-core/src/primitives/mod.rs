@@ -24,6 +24,7 @@ pub(crate) mod reduce;
 pub(crate) mod scan;
 pub(crate) mod softmax;
 pub(crate) mod solve;
+pub(crate) mod squares;
 pub(crate) mod view;
 
 use smallvec::smallvec;
@@ -105,5 +106,8 @@ pub(crate) fn as_fused(op: &Op) -> Option<&dyn Primitive> {
             }
         };
     }
-    fused!(Map MaxPoolBackward Softmax SoftmaxBackward LayerNorm LayerNormBackward BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep)
+    fused!(
+        Map SumOfSquares MaxPoolBackward Softmax SoftmaxBackward CrossEntropy CrossEntropyBackward LayerNorm LayerNormBackward
+        BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep
+    )
 }

@@ -95,6 +95,7 @@ pub(crate) struct Product {
     pub(crate) columns: usize,
     pub(crate) scale: f64,
     pub(crate) add: bool,
+    pub(crate) tf32: bool,
 }
 
 pub(crate) struct Blas {
@@ -126,7 +127,7 @@ impl Blas {
             call!(functions.cublasSetWorkspace_v2(self.handle.0, self.workspace.0, self.workspace.1))?;
             self.stream = Some(stream);
         }
-        let &Product { output, a, b, batch, rows, inner, columns, scale, add } = product;
+        let &Product { output, a, b, batch, rows, inner, columns, scale, add, tf32 } = product;
         let kind = |matrices: Matrices| match matrices.dtype {
             DType::F16 => Kind::CUDA_R_16F,
             DType::BF16 => Kind::CUDA_R_16BF,
@@ -140,7 +141,14 @@ impl Blas {
         let singles = doubles.map(|factor| factor as f32);
         let (compute, [alpha, beta]): (_, [*const c_void; 2]) = match a.dtype {
             DType::F64 => (Compute::CUBLAS_COMPUTE_64F, doubles.each_ref().map(|factor| ptr::from_ref(factor).cast())),
-            _ => (Compute::CUBLAS_COMPUTE_32F, singles.each_ref().map(|factor| ptr::from_ref(factor).cast())),
+            dtype => {
+                let compute = if tf32 && dtype == DType::F32 {
+                    Compute::CUBLAS_COMPUTE_32F_FAST_TF32
+                } else {
+                    Compute::CUBLAS_COMPUTE_32F
+                };
+                (compute, singles.each_ref().map(|factor| ptr::from_ref(factor).cast()))
+            }
         };
         // cuBLAS is column-major, and so sees the transposed product, `bᵀ aᵀ`.
         macro_rules! multiply {

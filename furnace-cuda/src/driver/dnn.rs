@@ -122,6 +122,8 @@ pub(crate) struct Convolution {
     pub(crate) part: Part,
     /// A float of 16 or 32 bits.
     pub(crate) dtype: DType,
+    /// Whether `f32` operands may be rounded to TF32.
+    pub(crate) tf32: bool,
     /// Each has fewer than 2³¹ elements.
     pub(crate) image: [c_int; 5],
     pub(crate) kernel: [c_int; 5],
@@ -283,7 +285,7 @@ impl Dnn {
         let (kind, math) = match convolution.dtype {
             DType::F16 => (HALF, TENSOR_OP_MATH),
             DType::BF16 => (BFLOAT16, TENSOR_OP_MATH),
-            _ => (FLOAT, FMA_MATH),
+            _ => (FLOAT, if convolution.tf32 { TENSOR_OP_MATH } else { FMA_MATH }),
         };
         let (functions, spatial) = (self.functions, convolution.spatial_rank());
         let rank = 2 + spatial as c_int;

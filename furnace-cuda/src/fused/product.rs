@@ -28,7 +28,7 @@ pub(super) fn run(
     {
         return Ok(true);
     }
-    matmul(queue, &product, &a, &b).map(|()| false)
+    matmul(queue, false, &product, &a, &b).map(|()| false)
 }
 
 /// The epilogue that does what the kernel does, and which of its loads is the bias.

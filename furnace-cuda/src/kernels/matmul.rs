@@ -28,15 +28,17 @@ kernels! {
 pub(super) struct Blend {
     pub(super) scale: f64,
     pub(super) add: bool,
+    /// Whether `f32` operands may be rounded to TF32.
+    pub(super) tf32: bool,
 }
 
 impl Blend {
-    pub(super) const REPLACE: Blend = Blend { scale: 1.0, add: false };
+    pub(super) const REPLACE: Blend = Blend { scale: 1.0, add: false, tf32: false };
 }
 
-pub(crate) fn matmul(queue: &Queue, output: &View, a: &View, b: &View) -> Result<()> {
+pub(crate) fn matmul(queue: &Queue, tf32: bool, output: &View, a: &View, b: &View) -> Result<()> {
     if output.dtype.is_floating_point() {
-        return multiply(queue, output, a, b, Blend::REPLACE);
+        return multiply(queue, output, a, b, Blend { tf32, ..Blend::REPLACE });
     }
     let ([batch, rows, columns], inner) = (sizes(output), sizes(a)[2]);
     let tiles = batch * rows.div_ceil(TILE) * columns.div_ceil(TILE);
@@ -85,7 +87,13 @@ pub(super) fn as_matrices(view: &View) -> Option<Matrices> {
 
 /// The product of float matrices with equal leading sizes. The output's rows are contiguous, and it may be `f32` where the
 /// operands have 16 bits.
-pub(super) fn multiply(queue: &Queue, output: &View, a: &View, b: &View, Blend { scale, add }: Blend) -> Result<()> {
+pub(super) fn multiply(
+    queue: &Queue,
+    output: &View,
+    a: &View,
+    b: &View,
+    Blend { scale, add, tf32 }: Blend,
+) -> Result<()> {
     let ([batch, rows, columns], inner) = (sizes(output), sizes(a)[2]);
     if output.numel() == 0 || inner == 0 {
         return if add { Ok(()) } else { copy(queue, output, &View::zero(output.dtype)) };
@@ -95,7 +103,7 @@ pub(super) fn multiply(queue: &Queue, output: &View, a: &View, b: &View, Blend {
         None => contiguous(queue, view, view.dtype).map(|copy| as_matrices(&copy).expect("it is contiguous")),
     };
     let output = as_matrices(output).filter(|output| !output.transposed).expect("an output's rows are contiguous");
-    let product = Product { output, a: operand(a)?, b: operand(b)?, batch, rows, inner, columns, scale, add };
+    let product = Product { output, a: operand(a)?, b: operand(b)?, batch, rows, inner, columns, scale, add, tf32 };
     let gpu = queue.gpu;
     if lock(&gpu.blas).is_none() {
         // Allocating may wait for a capture, which may wait for the lock.

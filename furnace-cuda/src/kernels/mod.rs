@@ -19,6 +19,7 @@ mod rows;
 mod scan;
 mod softmax;
 mod sort;
+mod squares;
 mod sweep;
 mod team;
 mod transpose;
@@ -142,6 +143,10 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
             with!([seed, stream] => [values], |_| DType::I64, random::random(queue, op.draw, values, seed, stream))
         }
         Op::Reduce(op) => with!([x] => [result], reduce(queue, op.reduction, op.dims, result, x)),
+        Op::SumOfSquares(_) => with!([] => [total], {
+            let tensors = (0..call.input_count()).map(|position| queue.input(call.input(position), total.dtype, &[]));
+            squares::sum_of_squares(queue, total, &tensors.collect::<Result<Vec<View>>>()?)
+        }),
         Op::Scan(op) => with!([first] => [y], {
             scan::scan(queue, op, y, [first, &queue.input(call.input(call.input_count() - 1), y.dtype, &[])?])
         }),
@@ -151,7 +156,7 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
         }
         Op::ArgSort(op) => with!([x] => [order], sort::argsort(queue, op.descending, order, x)),
         Op::Nonzero(_) => with!([mask] => [positions], scan::nonzero(queue, positions, mask)),
-        Op::Matmul(_) => with!([a, b] => [product], matmul::matmul(queue, product, a, b)),
+        Op::Matmul(op) => with!([a, b] => [product], matmul::matmul(queue, op.tf32, product, a, b)),
         Op::Conv(op) => with!([a, b] => [output], conv::conv(queue, op, output, a, b)),
         Op::MaxPool(op) => {
             with!([image] => [maxima, indices], window::max_pool(queue, &op.window, maxima, indices, image))
@@ -184,11 +189,16 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
             batch_norm::backward(queue, op.eps, [dx, dweight, dbias], [dy, x, weight, mean, variance])
         }),
         Op::Attention(op) => with!([query, key, value, mask] => [output, logsumexp], wide, {
-            attention::forward(queue, &attention::Inputs::new([query, key, value, mask], op.scale, op.causal), output, logsumexp)
+            let seeds = if op.dropout > 0.0 { Some(queue.input(call.input(4), DType::I64, &[])?) } else { None };
+            let dropout = seeds.as_ref().map(|seeds| (op.dropout, seeds));
+            let inputs = attention::Inputs::new([query, key, value, mask], op.scale, op.causal, dropout);
+            attention::forward(queue, &inputs, output, logsumexp)
         }),
         Op::AttentionBackward(op) => {
             with!([doutput, query, key, value, mask, output, logsumexp] => [dquery, dkey, dvalue], wide, {
-                let inputs = attention::Inputs::new([query, key, value, mask], op.scale, op.causal);
+                let seeds = if op.dropout > 0.0 { Some(queue.input(call.input(7), DType::I64, &[])?) } else { None };
+                let dropout = seeds.as_ref().map(|seeds| (op.dropout, seeds));
+                let inputs = attention::Inputs::new([query, key, value, mask], op.scale, op.causal, dropout);
                 attention::backward(queue, &inputs, [doutput, output, logsumexp], [dquery, dkey, dvalue])
             })
         }

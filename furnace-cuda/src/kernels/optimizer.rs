@@ -1,4 +1,4 @@
-//! Optimizer updates: one launch for a parameter, or for many small ones.
+//! Optimizer updates: one launch for a parameter, or for many.
 
 use furnace_core::backend::{Call, Input, Op};
 use furnace_core::{DType, Result};
@@ -76,12 +76,10 @@ fn launch<const N: usize>(
         *update = prepare(queue, call)?;
     }
     let largest = arguments.updates.iter().map(|update| update.count as usize).fold(0, usize::max);
-    queue.launch(
-        kernel,
-        &parameters,
-        Grid { layers: calls.len() as u32, ..queue.grid(largest.div_ceil(PER_THREAD)) },
-        &arguments,
-    )
+    let grid = Grid { layers: calls.len() as u32, ..queue.grid(largest.div_ceil(PER_THREAD)) };
+    // The blocks that a smaller parameter has no use for still take time to start.
+    let blocks = if calls.len() > 1 { grid.blocks.min(queue.most_blocks() as u32 / 4) } else { grid.blocks };
+    queue.launch(kernel, &parameters, Grid { blocks, ..grid }, &arguments)
 }
 
 pub(crate) fn update_all(queue: &Queue, calls: &mut [Call<'_>]) -> Result<()> {

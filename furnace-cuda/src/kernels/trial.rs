@@ -74,11 +74,19 @@ pub(super) struct Trial<'a> {
 impl Trial<'_> {
     /// Contiguous numbers between -1 and 1.
     pub(super) fn random(&self, dtype: DType, shape: &[usize]) -> Result<View> {
+        self.filled(dtype, shape, |bits| Scalar::Float(f64::from(bits as i32) / f64::from(i32::MAX)))
+    }
+
+    /// Contiguous numbers of 32 bits, in `i64`.
+    pub(super) fn seeds(&self, shape: &[usize]) -> Result<View> {
+        self.filled(DType::I64, shape, |bits| Scalar::Int(bits.into()))
+    }
+
+    fn filled(&self, dtype: DType, shape: &[usize], number: impl Fn(u32) -> Scalar) -> Result<View> {
         let (view, mut bytes) = (self.queue.scratch(dtype, shape)?, Vec::new());
         for _ in 0..view.numel() {
             self.state.set(self.state.get().wrapping_mul(1_664_525).wrapping_add(1_013_904_223));
-            let number = f64::from(self.state.get() as i32) / f64::from(i32::MAX);
-            bytes.extend(&bits_of(Scalar::Float(number), dtype).to_le_bytes()[..dtype.size()]);
+            bytes.extend(&bits_of(number(self.state.get()), dtype).to_le_bytes()[..dtype.size()]);
         }
         self.queue.gpu.upload(view.address(), &bytes).map(|()| view)
     }

@@ -2,7 +2,7 @@
 
 use furnace_core::internal::arguments::options;
 use furnace_core::internal::errors::ensure;
-use furnace_core::internal::formulas::{is_seen_within, norm_times};
+use furnace_core::internal::formulas::{is_seen_within, norm_at_once, norm_times};
 use furnace_core::internal::gradients::{map_stored_values, stored_values};
 use furnace_core::internal::trees::update_unnamed;
 use furnace_core::{DType, NormOptions, Tensor, Tree, stack};
@@ -45,12 +45,21 @@ pub fn clip_grad_norm_with(gradients: &mut impl Tree, max_norm: f64, options: Cl
     let Some(dtype) = parameters.iter().map(|gradient| gradient.dtype().accumulator()).reduce(DType::promote) else {
         return zeros(());
     };
-    let device = parameters[0].device();
-    let norms =
-        parameters.into_iter().map(|gradient| norm_times(&stored_values(&gradient), norm_type, SHRINK).to(device));
-    let total = stack(norms, 0).norm_with(NormOptions::new().ord(norm_type));
+    let total = shrunken_norm(&parameters.iter().map(stored_values).collect::<Vec<_>>(), norm_type);
     scale(gradients, &((max_norm * SHRINK) / (&total + 1e-6 * SHRINK)).clamp_max(1));
     (total / SHRINK).to(dtype)
+}
+
+/// The joint norm times [`SHRINK`], in `f64`.
+#[track_caller]
+fn shrunken_norm(tensors: &[Tensor], order: f64) -> Tensor {
+    if order == 2.0
+        && let Some(norm) = norm_at_once(tensors)
+    {
+        return norm * SHRINK;
+    }
+    let norms = tensors.iter().map(|tensor| norm_times(tensor, order, SHRINK).to(tensors[0].device()));
+    stack(norms, 0).norm_with(NormOptions::new().ord(order))
 }
 
 /// Multiplies by a factor in `f64`, which may be too small for the gradients' dtype to hold.

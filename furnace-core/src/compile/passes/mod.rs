@@ -3,6 +3,7 @@
 mod build_kernel;
 mod common;
 mod dead;
+mod early_checks;
 mod early_copies;
 mod epilogue;
 mod fuse;
@@ -50,7 +51,11 @@ pub(super) fn optimize(graph: &mut Graph, rule: Rule, observe: Observer) -> Resu
 pub(super) fn make_kernels(graph: &mut Graph, groups: Vec<Vec<usize>>, observe: Observer) -> Result<()> {
     fuse::run(graph, groups)?;
     observe("fuse", graph);
-    in_turn(graph, &[("fuse into products", epilogue::run), ("join updates", updates::run)], observe)
+    in_turn(
+        graph,
+        &[("fuse into products", epilogue::run), ("early checks", early_checks::run), ("join updates", updates::run)],
+        observe,
+    )
 }
 
 fn in_turn(graph: &mut Graph, passes: &[(&'static str, Pass)], observe: Observer) -> Result<()> {

@@ -1,12 +1,10 @@
-//! Joins the optimizer updates of many small parameters into one pass. A large one can use all cores by itself.
+//! Joins the optimizer updates of many parameters into one pass.
 
 use std::collections::HashSet;
 
 use crate::Result;
 use crate::backend::Op;
 use crate::compile::graph::{Graph, Node};
-
-const SMALL: usize = 16_384;
 
 fn is_update(node: &Node) -> bool {
     matches!(node.op(), Some(Op::AdamStep(_) | Op::SgdStep(_)))
@@ -15,7 +13,9 @@ fn is_update(node: &Node) -> bool {
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
     let Graph { nodes, buffers, .. } = graph;
     let device = |node: &Node| buffers[node.outputs[0].buffer].device;
-    let is_small = |node: &Node| node.outputs[0].layout.numel() < SMALL && device(node).backend().fuser().is_some();
+    let size = |node: &Node| node.outputs[0].layout.numel();
+    let is_small =
+        |node: &Node| device(node).backend().fuser().is_some_and(|fuser| size(node) < fuser.joins_updates_below());
     for run in
         nodes.chunk_by_mut(|a, b| is_update(a) && is_update(b) && device(a) == device(b)).filter(|run| run.len() > 1)
     {
@@ -32,7 +32,7 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
         };
         if run.iter().all(&mut own_state) && run.iter().flat_map(shared_reads).all(|buffer| !touched.contains(&buffer))
         {
-            run.sort_by_key(|node| !is_small(node));
+            run.sort_by_key(size);
             run.iter_mut().skip(1).filter(|node| is_small(node)).for_each(|node| node.joins_previous = true);
         }
     }

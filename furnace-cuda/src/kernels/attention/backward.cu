@@ -32,7 +32,7 @@ template <class L> INLINE f32 dot_product(const Matrix& left, int row, const u16
 }
 
 // A block owns queries. It also writes their summaries, so it runs before `keys_gradient`.
-template <class L, bool MASKED, class A> INLINE void queries_gradient(const A& a) {
+template <class L, bool MASKED, bool DROPS, class A> INLINE void queries_gradient(const A& a) {
     Head<L, MASKED, decltype(a.problem)> head(a.problem);
     int first_query = (a.problem.blocks - 1 - head.block) * L::OWNED;
     u16 *second_tile = shared + L::OWNED * L::PITCH, *room = second_tile + L::OWNED * L::PITCH;
@@ -82,6 +82,7 @@ template <class L, bool MASKED, class A> INLINE void queries_gradient(const A& a
         L::times_transposed(scores, queries, keys);
         head.template apply_masks<false>(scores, first_query, first_key);
         L::times_transposed(gradients, doutputs, values);
+        if constexpr (DROPS) head.drop(gradients, first_query, first_key);
         FOR(m, L::TILES) FOR(n, L::STEP / 8) FOR(e, 4) {
             const Summary& row = summary[m][e / 2];
             gradients[m][n][e] = row.weight(scores[m][n][e], head.factor()) * (gradients[m][n][e] - row.mean_gradient);
@@ -93,7 +94,7 @@ template <class L, bool MASKED, class A> INLINE void queries_gradient(const A& a
 
 // A block owns keys, so its scores are the transposed ones. The sums of wide heads do not fit in registers, and then each of two
 // layers of the grid takes half of the columns.
-template <class L, bool MASKED, class A> INLINE void keys_gradient(const A& a) {
+template <class L, bool MASKED, bool DROPS, class A> INLINE void keys_gradient(const A& a) {
     constexpr int TILE = L::STEP * L::PITCH, STAGE = 2 * TILE + 6 * L::STEP, COLUMNS = L::WIDTH > 128 ? L::WIDTH / 2 : L::WIDTH;
     Head<L, MASKED, decltype(a.problem)> head(a.problem);
     int first_key = head.block * L::OWNED, first_column = COLUMNS == L::WIDTH ? 0 : blockIdx.y * COLUMNS;
@@ -112,8 +113,8 @@ template <class L, bool MASKED, class A> INLINE void keys_gradient(const A& a) {
         }
     };
     int begin = a.problem.causal ? first_key / L::STEP * L::STEP : 0;
-    L::template fetch<L::OWNED>(shared, head.matrix(a.problem.key), first_key);
-    L::template fetch<L::OWNED>(second_tile, head.matrix(a.problem.value), first_key);
+    L::template fetch<L::OWNED>(shared, head.matrix(a.problem.key, a.problem.group), first_key);
+    L::template fetch<L::OWNED>(second_tile, head.matrix(a.problem.value, a.problem.group), first_key);
     if (begin < query.rows) fetch(begin);
     await_copies();
     typename L::Rows keys(shared), values(second_tile);
@@ -135,10 +136,13 @@ template <class L, bool MASKED, class A> INLINE void keys_gradient(const A& a) {
         L::times_transposed(gradients, values, doutputs);
         FOR(n, L::STEP / 8) FOR(e, 2) {
             Summary column = summary(n, e);
+            u32 seed = DROPS ? head.seed(first + L::column(n, e)) : 0;
             FOR(m, L::TILES) FOR(half, 2) {
                 f32 &weight = weights[m][n][2 * half + e], &gradient = gradients[m][n][2 * half + e];
+                f32 kept = DROPS ? head.dropped(1, seed, first_key + L::row(m, half)) : 1;
                 weight = column.weight(weight, head.factor());
-                gradient = weight * (gradient - column.mean_gradient);
+                gradient = weight * (gradient * kept - column.mean_gradient);
+                weight *= kept;
             }
         }
         L::add_product(dvalue, weights, doutputs + first_column);

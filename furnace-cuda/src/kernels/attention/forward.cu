@@ -3,7 +3,7 @@ INLINE f32 share_of(f32 total) { return total == 0 ? 0 : 1 / total; }
 INLINE f32 logsumexp_of(f32 most, f32 total, f32 factor) { return total == 0 ? 0 : fmaf(most, factor / LOG2_E, logf(total)); }
 
 // A block owns queries. The layers of the grid, if there are several, each take a part of the keys.
-template <class L, bool MASKED, class A> INLINE void attend(const A& a) {
+template <class L, bool MASKED, bool DROPS, class A> INLINE void attend(const A& a) {
     Head<L, MASKED, decltype(a.problem)> head(a.problem);
     // Under a causal mask the last queries see the most keys, so they start first.
     int first_query = (a.problem.blocks - 1 - head.block) * L::OWNED;
@@ -23,6 +23,7 @@ template <class L, bool MASKED, class A> INLINE void attend(const A& a) {
             f32 fade = softmax[m][half].advance(weights[m], half, head.factor());
             FOR(n, L::WIDTH / 8) FOR(e, 2) output[m][n][2 * half + e] *= fade;
         }
+        if constexpr (DROPS) head.drop(weights, first_query, first_key);
         L::add_product(output, weights, values);
     });
 

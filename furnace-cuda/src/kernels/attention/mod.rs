@@ -13,7 +13,8 @@ use super::trial::{self, Trial};
 use crate::queue::Queue;
 use crate::view::View;
 
-/// Each tensor is `[examples, heads, rows, width]`. A mask that is a number adds nothing.
+/// Each tensor is `[examples, heads, rows, width]`. A mask that is a number adds nothing. The key and the value may
+/// have fewer heads than the query.
 #[derive(Clone, Copy)]
 pub(super) struct Inputs<'a> {
     query: &'a View,
@@ -22,11 +23,23 @@ pub(super) struct Inputs<'a> {
     mask: &'a View,
     scale: f64,
     causal: bool,
+    /// The probability, and each query's seed.
+    dropout: Option<(f64, &'a View)>,
 }
 
 impl<'a> Inputs<'a> {
-    pub(super) fn new([query, key, value, mask]: [&'a View; 4], scale: f64, causal: bool) -> Self {
-        Inputs { query, key, value, mask, scale, causal }
+    pub(super) fn new(
+        [query, key, value, mask]: [&'a View; 4],
+        scale: f64,
+        causal: bool,
+        dropout: Option<(f64, &'a View)>,
+    ) -> Self {
+        Inputs { query, key, value, mask, scale, causal, dropout }
+    }
+
+    /// How many heads of the query share one of the key and the value.
+    fn group(&self) -> usize {
+        self.query.shape[1] / self.key.shape[1].max(1)
     }
 }
 
@@ -50,7 +63,8 @@ fn trusted<'a>(queue: &'a Queue, inputs: &Inputs, pass: Pass) -> Result<Option<T
     let (dtype, tiling) = (inputs.query.dtype, tiled.tiling(pass));
     let what = if pass == Pass::Forward { "attention" } else { "attention's gradient" };
     let mask = if inputs.mask.is_number() { "no mask" } else { "a mask" };
-    let subject = format!("{what} on tensor cores ({dtype}, {mask}, {tiling:?})");
+    let subject =
+        format!("{what} on tensor cores ({dtype}, {mask}, dropout: {}, {tiling:?})", inputs.dropout.is_some());
     // Both lengths reach into a second tile. The forward pass gets enough keys to cut into parts.
     let lengths = if pass == Pass::Forward { [tiling.owned() + 3, 150] } else { [tiling.owned() + 3; 2] };
     let compare = |trial: &Trial| compare(trial, tiled, inputs, pass, lengths);
@@ -65,9 +79,11 @@ fn compare(trial: &Trial, tiled: Tiled, like: &Inputs, pass: Pass, [queries, key
     let (query, key, value) = (random(queries, key_width)?, random(keys, key_width)?, random(keys, value_width)?);
     let mask = if like.mask.is_number() { View::zero(DType::F32) } else { random(queries, keys)? };
     let doutput = random(queries, value_width)?;
+    let seeds = trial.seeds(&[1, 1, queries, 1])?;
+    let dropout = like.dropout.map(|_| (0.25, &seeds));
     let like = |view: &View| queue.scratch(view.dtype, &view.shape);
     for causal in [false, true] {
-        let inputs = Inputs::new([&query, &key, &value, &mask], 3.0 / (key_width as f64).sqrt(), causal);
+        let inputs = Inputs::new([&query, &key, &value, &mask], 3.0 / (key_width as f64).sqrt(), causal, dropout);
         let (output, logsumexp) = (like(&doutput)?, queue.scratch(DType::F32, &[1, 1, queries, 1])?);
         let plain = Plain::new(queue, &inputs)?;
         plain.forward(&output, &logsumexp)?;

@@ -15,3 +15,12 @@ template <class I, class T, bool causal, class A> INLINE void attention_weights(
     });
 }
 
+// [result, weights, seeds]: the dropout of the weights or of their gradient. The constant is its probability.
+template <class I, class T, class A> INLINE void drop_weights(const A& a) {
+    u32 threshold = a.constant * 4294967296.0;
+    T share = 1 - a.constant;
+    for_each_line<I>(a, [&](const Line<I, A>& line) {
+        u32 seed = line.template get<i64>(2, 0);
+        line.for_each([&](I key) { line.template set<T>(0, key, is_kept(seed, key, threshold) ? line.template get<T>(1, key) / share : 0); });
+    });
+}

@@ -15,7 +15,8 @@ use crate::view::View;
 const SCORES_AT_ONCE: usize = 1 << 26;
 
 kernels! {
-    "../lines.cu", "plain.cu";
+    "../lines.cu", "dropout.cu", "plain.cu";
+    DROP_WEIGHTS: Lines<3> = "drop_weights<$0, $1>(a)";
     ATTENTION_WEIGHTS: Lines<4> = "attention_weights<$0, $1, $2>(a)";
 }
 
@@ -28,15 +29,22 @@ pub(super) struct Plain<'a> {
     key: View,
     value: View,
     mask: View,
+    dropout: Option<(f64, View)>,
     /// Room for the weights of one block of queries.
     weights: View,
 }
 
 impl<'a> Plain<'a> {
     pub(super) fn new(queue: &'a Queue, inputs: &Inputs) -> Result<Self> {
-        let Inputs { query, key, value, mask, scale, causal } = *inputs;
+        let Inputs { query, key, value, mask, scale, causal, dropout } = *inputs;
         let dtype = query.dtype.accumulator();
-        let widened = |view| contiguous(queue, view, dtype);
+        let for_each_head = |shared: &View| {
+            let mut repeated = shared.clone();
+            repeated.shape.insert(2, inputs.group());
+            repeated.strides.insert(2, 0);
+            contiguous(queue, &repeated, dtype)
+                .map(|all| all.reshape(&[&query.shape[..2], &shared.shape[2..]].concat()))
+        };
         let (&[batch, heads, queries, _], keys) = (&query.shape[..], key.shape[2]) else {
             unreachable!("a query has four dimensions")
         };
@@ -47,10 +55,11 @@ impl<'a> Plain<'a> {
             queue,
             scale,
             causal,
-            query: widened(query)?,
-            key: widened(key)?,
-            value: widened(value)?,
+            query: contiguous(queue, query, dtype)?,
+            key: for_each_head(key)?,
+            value: for_each_head(value)?,
             mask,
+            dropout: dropout.map(|(probability, seeds)| (probability, seeds.clone())),
             weights,
         })
     }
@@ -74,6 +83,12 @@ impl<'a> Plain<'a> {
         Ok(())
     }
 
+    /// One block's weights, or their gradient, after any dropout. They may be written to `room`.
+    fn dropped<'v>(&self, weights: &'v View, room: &'v View, rows: &dyn Fn(&View) -> View) -> Result<&'v View> {
+        let Some((probability, seeds)) = &self.dropout else { return Ok(weights) };
+        lines::launch(self.queue, &DROP_WEIGHTS, false, *probability, 3, [room, weights, &rows(seeds)]).map(|()| room)
+    }
+
     fn scratch_like(&self, view: &View) -> Result<View> {
         self.queue.scratch(self.query.dtype, &view.shape)
     }
@@ -84,7 +99,7 @@ impl<'a> Plain<'a> {
         }
         let wide = self.scratch_like(output)?;
         self.for_each_block(logsumexp, |weights, rows| {
-            multiply(self.queue, &rows(&wide), weights, &self.value, Blend::REPLACE)
+            multiply(self.queue, &rows(&wide), self.dropped(weights, weights, rows)?, &self.value, Blend::REPLACE)
         })?;
         copy(self.queue, output, &wide)
     }
@@ -96,16 +111,18 @@ impl<'a> Plain<'a> {
         let (room, mut add) = (self.scratch_like(&self.weights)?, false);
         self.for_each_block(&self.scratch_like(logsumexp)?, |weights, rows| {
             let (dscores, scale) = (room.narrow(2, 0, weights.shape[2]), self.scale);
-            multiply(queue, &dvalue, &weights.transposed(), &rows(&doutput), Blend { scale: 1.0, add })?;
+            let kept = self.dropped(weights, &dscores, rows)?;
+            multiply(queue, &dvalue, &kept.transposed(), &rows(&doutput), Blend { add, ..Blend::REPLACE })?;
             multiply(queue, &dscores, &rows(&doutput), &self.value.transposed(), Blend::REPLACE)?;
+            self.dropped(&dscores, &dscores, rows)?;
             softmax::backward(queue, 3, false, &dscores, &dscores, weights)?;
-            multiply(queue, &rows(&dquery), &dscores, &self.key, Blend { scale, add: false })?;
+            multiply(queue, &rows(&dquery), &dscores, &self.key, Blend { scale, ..Blend::REPLACE })?;
             multiply(
                 queue,
                 &dkey,
                 &dscores.transposed(),
                 &rows(&self.query),
-                Blend { scale, add: std::mem::replace(&mut add, true) },
+                Blend { scale, add: std::mem::replace(&mut add, true), tf32: false },
             )
         })?;
         let no_queries = !add;

@@ -18,10 +18,22 @@ template <class L, bool MASKED, class A> struct Head {
     INLINE Head(const A& a)
         : a(a), number(blockIdx.x / a.blocks), block(blockIdx.x % a.blocks), example(number / a.heads), head(number % a.heads) {}
 
-    INLINE Matrix matrix(const Heads& tensor) const {
-        u16* start = (u16*)tensor.start + example * tensor.example + head * tensor.head;
+    INLINE Matrix matrix(const Heads& tensor, u32 group = 1) const {
+        u16* start = (u16*)tensor.start + example * tensor.example + head / group * tensor.head;
         return {start, tensor.row, (int)tensor.rows, (int)tensor.width};
     }
+    INLINE u32 seed(int query) const { return __ldg((const u32*)a.seeds + 2 * ((u64)number * queries() + min(query, queries() - 1))); }
+    // A weight, or its gradient, after dropout.
+    INLINE f32 dropped(f32 value, u32 seed, int key) const { return is_kept(seed, key, a.threshold) ? value * a.boost : 0; }
+
+    // Applies the dropout to a step in which the block's rows are queries.
+    INLINE void drop(Scores& values, int first_query, int first_key) const {
+        FOR(m, L::TILES) FOR(half, 2) {
+            u32 own = seed(first_query + L::row(m, half));
+            FOR(n, L::STEP / 8) FOR(e, 2) values[m][n][2 * half + e] = dropped(values[m][n][2 * half + e], own, first_key + L::column(n, e));
+        }
+    }
+
     INLINE int queries() const { return a.query.rows; }
     INLINE int keys() const { return a.key.rows; }
 
@@ -57,7 +69,7 @@ template <class L, bool MASKED, class A> struct Head {
     // step is fetched. `room` holds four tiles of STEP rows.
     template <class F> INLINE void for_each_step_of_keys(u16* room, int first_query, int begin, int end, F f) const {
         constexpr int TILE = L::STEP * L::PITCH;
-        Matrix key = matrix(a.key), value = matrix(a.value);
+        Matrix key = matrix(a.key, a.group), value = matrix(a.value, a.group);
         auto tiles = [&](int first) { return room + (u32)first / L::STEP % 2 * 2 * TILE; };
         auto fetch = [&](int first) {
             L::template fetch<L::STEP>(tiles(first), key, first);

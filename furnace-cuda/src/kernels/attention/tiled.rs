@@ -30,6 +30,12 @@ arguments! {
         /// The mask's stride from key to key.
         mask_step: u32,
         heads: u32,
+        /// The heads that share one of the key and the value.
+        group: u32,
+        /// For dropout: each query's seed, the hash below which a weight is dropped, and the factor of the others.
+        seeds: u64,
+        threshold: u32,
+        boost: f32,
         /// The blocks that share a head.
         blocks: u32,
         causal: u32,
@@ -54,11 +60,11 @@ arguments! {
 }
 
 kernels! {
-    "tiles.cu", "scores.cu", "forward.cu", "backward.cu";
-    ATTEND: Forward = "attend<Tiling<$0, $1, $2, $3, $4, $5>, $6>(a)";
+    "tiles.cu", "dropout.cu", "scores.cu", "forward.cu", "backward.cu";
+    ATTEND: Forward = "attend<Tiling<$0, $1, $2, $3, $4, $5>, $6, $7>(a)";
     JOIN_PARTS: Parts = "join_parts<$0>(a)";
-    QUERIES_GRADIENT: Backward = "queries_gradient<Tiling<$0, $1, $2, $3, $4, $5>, $6>(a)";
-    KEYS_GRADIENT: Backward = "keys_gradient<Tiling<$0, $1, $2, $3, $4, $5>, $6>(a)";
+    QUERIES_GRADIENT: Backward = "queries_gradient<Tiling<$0, $1, $2, $3, $4, $5>, $6, $7>(a)";
+    KEYS_GRADIENT: Backward = "keys_gradient<Tiling<$0, $1, $2, $3, $4, $5>, $6, $7>(a)";
 }
 
 /// The source of the kernels.
@@ -80,6 +86,7 @@ pub(super) struct Tiled<'a> {
     queue: &'a Queue,
     dtype: DType,
     masked: bool,
+    drops: bool,
     width: usize,
     /// The number of queries that the forward kernel is chosen for.
     queries: usize,
@@ -87,9 +94,9 @@ pub(super) struct Tiled<'a> {
 
 impl<'a> Tiled<'a> {
     pub(super) fn suiting(queue: &'a Queue, inputs: &Inputs) -> Option<Self> {
-        let Inputs { query, key, value, mask, scale, .. } = *inputs;
+        let Inputs { query, key, value, mask, scale, dropout, .. } = *inputs;
         let (dtype, width, masked) = (query.dtype, query.shape[3].max(value.shape[3]), !mask.is_number());
-        let has_size = |view: &View| view.numel() > 0 && view.numel() / view.shape[3] <= MOST_ROWS;
+        let has_size = |view: &View| view.numel() > 0 && view.numel() / view.shape[3] * inputs.group() <= MOST_ROWS;
         let has_mask = || mask.dtype == dtype && mask.narrow(0, 0, 1).narrow(1, 0, 1).extent() <= u32::MAX as usize;
         let suits = queue.gpu.context.architecture >= 80
             && matches!(dtype, DType::F16 | DType::BF16)
@@ -97,12 +104,14 @@ impl<'a> Tiled<'a> {
             && [query, key, value].into_iter().all(has_size)
             // The kernels find the largest score before they scale it.
             && (1e-30..1e30).contains(&scale)
+            // The weights that are kept must fit in `f16`.
+            && dropout.is_none_or(|(probability, _)| probability <= 0.999)
             && (!masked || has_mask());
-        suits.then_some(Tiled { queue, dtype, masked, width, queries: query.shape[2] })
+        suits.then_some(Tiled { queue, dtype, masked, drops: dropout.is_some(), width, queries: query.shape[2] })
     }
 
     pub(super) fn tiling(&self, pass: Pass) -> Tiling {
-        let tiling = Tiling::new(pass, self.width, self.masked, self.queue.gpu.context.most_shared_bytes);
+        let tiling = Tiling::new(pass, self.width, self.masked || self.drops, self.queue.gpu.context.most_shared_bytes);
         if pass == Pass::Forward { tiling.for_few_queries(self.queries) } else { tiling }
     }
 
@@ -159,8 +168,8 @@ impl<'a> Tiled<'a> {
             padded_queries: padded_queries as u64,
         };
         self.launch(&QUERIES_GRADIENT, Pass::QueriesGradient, inputs.query, 1, &arguments)?;
-        arguments.problem = problem.shared_by(inputs.key, by_keys);
-        self.launch(&KEYS_GRADIENT, Pass::KeysGradient, inputs.key, by_keys.width.div_ceil(128), &arguments)?;
+        arguments.problem = problem.shared_by(gradients[1], by_keys);
+        self.launch(&KEYS_GRADIENT, Pass::KeysGradient, gradients[1], by_keys.width.div_ceil(128), &arguments)?;
         gradients.into_iter().zip(&rooms).try_for_each(|(gradient, room)| self.deliver(gradient, room))
     }
 
@@ -176,11 +185,16 @@ impl<'a> Tiled<'a> {
         let (queue, tiling) = (self.queue, self.tiling(pass));
         let grid =
             Grid { blocks: blocks(owned, tiling) as u32, layers: layers as u32, threads: tiling.threads() as u32 };
-        let function = kernel.function(queue.gpu, queue.current, &tiling.parameters(self.dtype, self.masked))?;
+        let function =
+            kernel.function(queue.gpu, queue.current, &tiling.parameters(self.dtype, [self.masked, self.drops]))?;
         queue.current.launch_sharing(queue.stream, function, grid, tiling.shared_bytes(pass), arguments)
     }
 
     fn problem(&self, inputs: &Inputs) -> Result<Problem> {
+        let (probability, seeds) = match inputs.dropout {
+            Some((probability, seeds)) => (probability, contiguous(self.queue, seeds, DType::I64)?.address()),
+            None => (0.0, 0),
+        };
         Ok(Problem {
             query: self.readable(inputs.query)?,
             key: self.readable(inputs.key)?,
@@ -188,6 +202,10 @@ impl<'a> Tiled<'a> {
             mask: if self.masked { Heads::new(inputs.mask) } else { Heads::ZERO },
             mask_step: inputs.mask.broadcast_stride(4, 3) as u32,
             heads: inputs.query.shape[1] as u32,
+            group: inputs.group() as u32,
+            seeds,
+            threshold: (probability * 2f64.powi(32)) as u32,
+            boost: (1.0 - probability).recip() as f32,
             blocks: 0,
             causal: inputs.causal.into(),
             scale: inputs.scale as f32,

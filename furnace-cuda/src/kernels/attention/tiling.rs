@@ -31,10 +31,10 @@ pub(super) struct Tiling {
 }
 
 impl Tiling {
-    /// The largest tiles that spill no register, and that fit in `most_shared` bytes.
-    pub(super) fn new(pass: Pass, width: usize, masked: bool, most_shared: usize) -> Tiling {
+    /// The largest tiles that spill no register, and that fit in `most_shared` bytes. A mask or dropout makes a kernel `busy`.
+    pub(super) fn new(pass: Pass, width: usize, busy: bool, most_shared: usize) -> Tiling {
         let width = width.next_multiple_of(if width > 128 { 2 * TILE } else { TILE });
-        let (tiles, step, in_registers) = match (pass, width, masked) {
+        let (tiles, step, in_registers) = match (pass, width, busy) {
             (Pass::Forward, ..=64, false) => (2, 64, true),
             (Pass::Forward, ..=128, false) => (2, 32, false),
             (Pass::Forward, ..=128, true) => (1, 64, true),
@@ -77,7 +77,7 @@ impl Tiling {
         (own_rows + 4 * self.step) * (self.width + 8) * size_of::<u16>() + summaries
     }
 
-    pub(super) fn parameters(self, dtype: DType, masked: bool) -> [Parameter; 7] {
+    pub(super) fn parameters(self, dtype: DType, [masked, drops]: [bool; 2]) -> [Parameter; 8] {
         let number = |value: usize| Parameter::Number(value as u8);
         [
             Parameter::Type(dtype),
@@ -87,6 +87,7 @@ impl Tiling {
             number(self.step),
             Parameter::flag(self.in_registers),
             Parameter::flag(masked),
+            Parameter::flag(drops),
         ]
     }
 }

@@ -75,7 +75,7 @@ fn describe(op: &Conv, tensors: &[View; 3]) -> Option<Convolution> {
         ConvPart::Image => Part::Image,
         _ => Part::Kernel,
     };
-    suits.then_some(Convolution { part, dtype, image, kernel, features, padding, stride, dilation })
+    suits.then_some(Convolution { part, dtype, tf32: op.tf32, image, kernel, features, padding, stride, dilation })
 }
 
 /// The result's place among the image, the kernel and the features.
@@ -114,7 +114,7 @@ fn run(queue: &Queue, dnn: &Mutex<Dnn>, convolution: &Convolution, tensors: &[Vi
 fn compare(trial: &Trial, dnn: &Mutex<Dnn>, op: &Conv, like: &Convolution) -> Result<()> {
     let (queue, mut op) = (trial.queue, op.clone());
     let depth = like.spatial_rank() - 1;
-    op.groups = op.groups.min(2);
+    (op.groups, op.tf32) = (op.groups.min(2), false);
     (op.window.image, op.window.kernel) = ([2 * depth - 1, 6, 9], [depth, 2, 3]);
     (op.window.padding, op.window.stride, op.window.dilation) = ([0, 0, 1], [1, 1, 2], [1; 3]);
     op.window.count = [depth, 5, 5];

@@ -31,6 +31,7 @@ pub(super) fn convolve(queue: &Queue, op: &Conv, [image, kernel, features]: &[Vi
     let feature_matrices = features.reshape(&[batch * windows, groups, filters]).permute(&[1, 0, 2]);
     let at_once = (PATCH_ELEMENTS / (groups * windows).saturating_mul(width)).clamp(1, batch);
     let room = patches_of(queue, op, dtype_if(ConvPart::Image), at_once, channels)?;
+    let blend = Blend { tf32: op.tf32, ..Blend::REPLACE };
 
     for first in (0..batch).step_by(at_once) {
         let examples = at_once.min(batch - first);
@@ -38,7 +39,7 @@ pub(super) fn convolve(queue: &Queue, op: &Conv, [image, kernel, features]: &[Vi
         let patch_matrices = room.reshape(&[groups, at_once * windows, width]).narrow(1, 0, examples * windows);
         let features = feature_matrices.narrow(1, first * windows, examples * windows);
         if op.solve_for == ConvPart::Image {
-            multiply(queue, &patch_matrices, &features, &weight_matrices, Blend::REPLACE)?;
+            multiply(queue, &patch_matrices, &features, &weight_matrices, blend)?;
             fold(queue, window, &image, &patches)?;
             continue;
         }
@@ -49,9 +50,9 @@ pub(super) fn convolve(queue: &Queue, op: &Conv, [image, kernel, features]: &[Vi
                 &weight_matrices,
                 &features.transposed(),
                 &patch_matrices,
-                Blend { scale: 1.0, add: first > 0 },
+                Blend { add: first > 0, ..blend },
             ),
-            _ => multiply(queue, &features, &patch_matrices, &weight_matrices.transposed(), Blend::REPLACE),
+            _ => multiply(queue, &features, &patch_matrices, &weight_matrices.transposed(), blend),
         }?;
     }
     if op.solve_for == ConvPart::Kernel { copy(queue, &kernel, &weights) } else { Ok(()) }
