@@ -166,6 +166,23 @@ pub trait Fuser: Send + Sync {
         matches!(dtype, DType::F32 | DType::F64)
     }
 
+    /// The width of the panels into which it packs the right operand of a product of `[m, k]` and `[k, n]`, if it does.
+    ///
+    /// It then also takes that operand as contiguous panels, `[n / width, k, width]`, for a left one with two dimensions.
+    fn panel_width(&self, _dtype: DType, _sizes: [usize; 3]) -> Option<usize> {
+        None
+    }
+
+    /// How many threads [`for_each`](Self::for_each) has, if it runs kernels on threads of the host.
+    fn threads(&self) -> Option<usize> {
+        None
+    }
+
+    /// Does numbered tasks side by side. The kernels that each runs stay on its thread.
+    fn for_each(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        (0..tasks).for_each(task);
+    }
+
     /// Whether it runs routines. Its buffers are then in host memory.
     fn takes_routines(&self) -> bool {
         false

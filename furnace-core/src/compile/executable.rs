@@ -25,17 +25,19 @@ pub(super) struct Options {
     pub(super) is_state: bool,
     /// Whether its results must be contiguous.
     pub(super) contiguous: bool,
+    /// See [`Graph::steady_from`].
+    pub(super) steady_from: Option<usize>,
     pub(super) objective: Objective,
 }
 
 impl Options {
     pub(super) fn keeping_inputs(objective: Objective) -> Options {
-        Options { spare: Vec::new(), is_state: false, contiguous: false, objective }
+        Options { spare: Vec::new(), is_state: false, contiguous: false, steady_from: None, objective }
     }
 
     pub(super) fn lower(&self, specialized: &Program) -> Graph {
         let mut graph = lower(specialized, &|input| self.spare.binary_search(&input).is_ok(), self.objective);
-        graph.has_state = self.is_state;
+        (graph.has_state, graph.steady_from) = (self.is_state, self.steady_from);
         graph
     }
 }
@@ -52,6 +54,8 @@ pub(super) struct Frame {
     pub(super) slots: Vec<Slot>,
     /// The values of the graph's symbols.
     pub(super) numbers: Vec<Scalar>,
+    /// Whether the slots hold the results of the graph's steady nodes. Whoever changes a steady argument must clear it.
+    pub(super) is_primed: bool,
     /// One for each segment.
     histories: Vec<History>,
     /// For each node up to the last that has graphs inside it, their frames.
@@ -114,7 +118,7 @@ impl Executable {
         let mut replay = Replay { graph: &self.graph, plan: &self.plan, frame, is_recording: false, undo: Vec::new() };
         let results = replay.all_steps(&self.segments, &mut histories, arguments);
         replay.let_go();
-        frame.histories = histories;
+        (frame.histories, frame.is_primed) = (histories, results.is_ok());
         results
     }
 }

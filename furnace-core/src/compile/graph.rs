@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::host::HostWork;
 use super::kernel::PreparedKernel;
-use crate::backend::{Layout, Op, Storage};
+use crate::backend::{Convert, Layout, Op, Storage};
 use crate::dispatch::{Effects, Origin};
 use crate::primitives::number::Fold;
 use crate::profile::Task;
@@ -23,6 +23,10 @@ pub(crate) struct Graph {
     pub(crate) symbols: Vec<Formula>,
     /// Whether the spare arguments are the user's state, which a failure must leave as it was.
     pub(crate) has_state: bool,
+    /// The arguments from this position on stay the same through many replays, as a loop's constants do.
+    pub(crate) steady_from: Option<usize>,
+    /// The first so many nodes read only those and constants, so their results are kept from one replay to the next.
+    pub(crate) steady_nodes: usize,
     pub(crate) results: Vec<Value>,
 }
 
@@ -175,6 +179,23 @@ impl Graph {
     pub(crate) fn add_buffer(&mut self, info: BufferInfo) -> BufferId {
         self.buffers.push(info);
         self.buffers.len() - 1
+    }
+
+    /// A node that gives a new buffer, of the dtype and device of its first input.
+    pub(crate) fn new_node(&mut self, op: Op, inputs: &[&Access], layout: Layout, origin: Origin) -> Node {
+        let info = BufferInfo { numel: layout.numel(), source: Source::Computed, ..self.buffers[inputs[0].buffer] };
+        Node {
+            work: Work::Primitive(Arc::new(op)),
+            inputs: inputs.iter().map(|&input| Value::Tensor(input.clone())).collect(),
+            outputs: [Access { buffer: self.add_buffer(info), layout }].into(),
+            donors: SmallVec::new(),
+            joins_previous: false,
+            origin,
+        }
+    }
+
+    pub(crate) fn copy_node(&mut self, view: &Access, layout: Layout, origin: Origin) -> Node {
+        self.new_node(Convert {}.into(), &[view], layout, origin)
     }
 
     pub(crate) fn bytes(&self, buffer: BufferId) -> usize {

@@ -1,4 +1,4 @@
-//! The nodes of a graph that no backend runs: loops, branches, checks, transfers and effects.
+//! The nodes of a graph that no backend runs: loops, branches, the parts of a batch, checks, transfers and effects.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use super::Objective;
 use super::executable::{Executable, Frame, Options};
 use super::graph::Value;
 use super::loops::{CompiledLoop, run_sweep};
+use super::parts::Parts;
 use super::routine::CompiledRoutine;
 use crate::dispatch::context::ORIGIN;
 use crate::dispatch::{Arg, Args, Effects, KeptPrimitive, Origin, Primitive};
@@ -30,6 +31,7 @@ pub(super) enum Task {
     /// The two loops of a sweep.
     Sweep([(Loop, Arc<CompiledLoop>); 2]),
     Switch(Switch, Vec<Arc<Executable>>),
+    Parts(Box<Parts>),
     /// A loop or a sweep over tiny tensors. It is compiled as one of the above too if the routine ever fails.
     Routine(KeptPrimitive, Arc<CompiledRoutine>, Objective),
 }
@@ -70,7 +72,7 @@ impl Task {
             Some(Nested::Switch(switch)) => {
                 let mut spare: Vec<usize> = updated_operands(switch).into_iter().map(|(_, operand)| operand).collect();
                 spare.sort_unstable();
-                let options = Options { spare, is_state: false, contiguous: true, objective };
+                let options = Options { spare, contiguous: true, ..Options::keeping_inputs(objective) };
                 let compile = |branch: &Arc<Program>| Executable::for_types(branch, &types[1..], &options);
                 Task::Switch(switch.clone(), switch.branches.iter().map(compile).collect())
             }
@@ -82,6 +84,7 @@ impl Task {
             Task::Primitive(primitive) | Task::Routine(primitive, ..) => primitive.name(),
             Task::Loop(repeat, _) | Task::Sweep([(repeat, _), _]) => repeat.name,
             Task::Switch(switch, _) => switch.name,
+            Task::Parts(_) => "for each part of the batch",
         }
     }
 
@@ -92,6 +95,7 @@ impl Task {
             Task::Loop(_, compiled) => compiled.executables().collect(),
             Task::Sweep(loops) => loops.iter().flat_map(|(_, compiled)| compiled.executables()).collect(),
             Task::Switch(_, branches) => branches.iter().map(|branch| &**branch).collect(),
+            Task::Parts(parts) => vec![&parts.body],
         }
     }
 
@@ -114,6 +118,7 @@ impl Task {
                 let index = crate::catch(|| inputs[0].item_as::<i64>())? as usize;
                 branches[index].run(&mut frames[index], &mut inputs[1..])
             }
+            Task::Parts(parts) => parts.run(&inputs, frames),
             Task::Routine(primitive, routine, objective) => {
                 let steps = primitive.downcast().and_then(|repeat: &Loop| repeat.length());
                 if let Some(outputs) = routine.run(origin, primitive.name(), &inputs, steps)? {

@@ -45,7 +45,8 @@ impl CompiledLoop {
                 let program = whole.between(constants, hoisted.iter().copied().map(Atom::Value).collect());
                 Executable::new(&program, &Options::keeping_inputs(objective))
             });
-            let options = Options { spare: (0..repeat.carries).collect(), ..Options::keeping_inputs(objective) };
+            let (spare, steady_from) = ((0..repeat.carries).collect(), Some(repeat.first_constant()));
+            let options = Options { spare, steady_from, ..Options::keeping_inputs(objective) };
             CompiledLoop {
                 prologue,
                 body: Executable::new(&body, &options),
@@ -137,6 +138,7 @@ impl<'a> Stepper<'a> {
         for carry in arguments[..repeat.carries].iter_mut().filter(|carry| !carry.is_contiguous()) {
             *carry = crate::catch(|| carry.contiguous())?;
         }
+        frames[1].is_primed = false;
         Ok(Stepper { compiled, repeat, arguments, has_begun: false, frames })
     }
 

@@ -13,6 +13,7 @@ pub(crate) mod kernel;
 mod loops;
 mod lower;
 mod nodes;
+mod parts;
 pub(crate) mod passes;
 mod plan;
 mod routine;

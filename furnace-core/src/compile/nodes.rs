@@ -27,8 +27,9 @@ pub(super) struct Undo {
 
 impl Replay<'_> {
     pub(super) fn run_nodes(&mut self, range: Range<usize>) -> Result<()> {
-        let mut position = range.start;
-        for pass in self.graph.nodes[range].chunk_by(|_, next| next.joins_previous) {
+        let mut position =
+            if self.frame.is_primed { self.graph.steady_nodes.clamp(range.start, range.end) } else { range.start };
+        for pass in self.graph.nodes[position..range.end].chunk_by(|_, next| next.joins_previous) {
             self.run_pass(position, pass).map_err(|error| error.at(pass[0].origin.location))?;
             position += pass.len();
         }

@@ -178,6 +178,8 @@ fn assign_outputs(graph: &Graph, chains: &[Chain], plan: &mut Plan) {
                 plan.slot_of[chain.first]
             } else if matches!(node.work, Work::Host(_)) {
                 plan.add_slot(SlotKind::FromHost)
+            } else if position < graph.steady_nodes {
+                plan.add_slot(SlotKind::Scratch(device, bytes))
             } else if end == graph.nodes.len() || chain.passes_host {
                 plan.add_slot(SlotKind::Fresh(device, bytes))
             } else {

@@ -4,6 +4,7 @@
 //! once. `schedule` chooses the steps and `machine` runs them. A step is the native code of many instructions (`pass`), or else the
 //! tile function that eager mode has for one. Both give the same bits.
 
+mod deferred;
 mod gather;
 mod loads;
 mod machine;
@@ -18,12 +19,13 @@ mod vectors;
 
 use std::sync::OnceLock;
 
-use furnace_core::Result;
 use furnace_core::backend::{Backend, Call, Input, Op, RawTensor};
 use furnace_core::internal::backends::{Across, Fuser, Kernel, Operands, Runnable};
 use furnace_core::internal::routine::{Routine, RunnableRoutine};
+use furnace_core::{DType, Result};
 use smallvec::SmallVec;
 
+use self::deferred::Deferred;
 use self::machine::{Loaded, Machine};
 use self::schedule::Schedule;
 pub(crate) use self::single::{map_strided, operand_dtype};
@@ -37,7 +39,26 @@ use crate::{Cpu, matmul, parallel, routine, window};
 
 impl Fuser for Cpu {
     fn prepare(&self, kernel: &Kernel) -> Result<Box<dyn Runnable>> {
-        Ok(Box::new(Schedule::new(kernel, Target::chosen())?))
+        match Target::chosen() {
+            Some(target) if Deferred::suits(kernel) => Ok(Box::new(Deferred::new(kernel, target)?)),
+            target => Ok(Box::new(Schedule::new(kernel, target)?)),
+        }
+    }
+
+    fn panel_width(&self, dtype: DType, sizes: [usize; 3]) -> Option<usize> {
+        match dtype {
+            DType::F32 => matmul::panel_width_for::<f32>(sizes),
+            DType::F64 => matmul::panel_width_for::<f64>(sizes),
+            _ => None,
+        }
+    }
+
+    fn threads(&self) -> Option<usize> {
+        Some(parallel::num_threads())
+    }
+
+    fn for_each(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        parallel::for_each(tasks, task);
     }
 
     fn takes_routines(&self) -> bool {

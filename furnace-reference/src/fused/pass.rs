@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use furnace_core::DType;
 use furnace_core::backend::ReduceKind;
-use furnace_core::internal::backends::{Kernel, Register};
+use furnace_core::internal::backends::{Instruction, Kernel, Register};
 
 use super::vectors;
 use crate::native::{self, Address, Builder, Bundle, Code, Format, Kind, Shape, Target, Value};
@@ -69,6 +69,13 @@ pub(super) struct Round<'a> {
     pub(super) vectors: Range<usize>,
 }
 
+/// The first few of their functions.
+pub(super) fn name_of(instructions: &[Instruction]) -> String {
+    const SHOWN: usize = 4;
+    let names: Vec<_> = instructions.iter().take(SHOWN).map(|instruction| instruction.name()).collect();
+    names.join("+") + if instructions.len() > SHOWN { "+…" } else { "" }
+}
+
 impl Operand {
     /// The bytes from one row to the next.
     pub(super) fn row_bytes(&self, row: usize, shape: Shape) -> usize {
@@ -95,12 +102,8 @@ impl Pass {
         self.shape.lanes * if self.reductions().next().is_some() { TOTALS } else { self.chains }
     }
 
-    /// The first few of its functions.
     pub(super) fn name(&self, kernel: &Kernel) -> String {
-        const SHOWN: usize = 4;
-        let instructions = &kernel.instructions[self.instructions.clone()];
-        let names: Vec<_> = instructions.iter().take(SHOWN).map(|instruction| instruction.name()).collect();
-        names.join("+") + if instructions.len() > SHOWN { "+…" } else { "" }
+        name_of(&kernel.instructions[self.instructions.clone()])
     }
 
     pub(super) fn code(&self, kernel: &Kernel, target: Target) -> Code {

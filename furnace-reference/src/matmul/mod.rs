@@ -13,7 +13,7 @@ use bytemuck::Pod;
 use furnace_core::backend::{Call, RawTensor};
 use furnace_core::{DType, Result};
 
-pub(crate) use panels::{PANEL_MULTIPLE, Packed};
+pub(crate) use panels::{PANEL_MULTIPLE, Packed, Panels, lanes_and_width};
 pub(crate) use product::{multiply, multiply_panels};
 pub(crate) use tile::TILE_ROWS;
 pub(crate) use transpose::{copy, copy_rows};
@@ -23,7 +23,7 @@ use crate::matrix::{Mat, MatMut};
 use crate::operand::Operand;
 use crate::parallel;
 use crate::simd::Real;
-use crate::view::Widened;
+use crate::view::{Widened, with_real};
 
 /// Goes on with a finished run of a product's result, while that is still in the cache.
 pub(crate) type Epilogue<'a> = &'a (dyn Fn(&mut [u8]) -> Result<()> + Sync);
@@ -69,8 +69,19 @@ pub(crate) fn task_count(batch: usize, m: usize, k: usize, n: usize) -> usize {
     }
 }
 
+/// The width of the panels for a product of `[m, k]` and `[k, n]`, if packing is a noticeable part of its time.
+pub(crate) fn panel_width_for<T: Real>([m, k, n]: [usize; 3]) -> Option<usize> {
+    const MOST_ROWS: usize = 256;
+    ((TILE_ROWS + 1..=MOST_ROWS).contains(&m) && k > 1 && n > 1).then(|| lanes_and_width(T::zero()).1)
+}
+
 pub(crate) fn matmul(call: &mut Call) -> Result<()> {
+    fn by_panels<T: Real>(call: &mut Call) -> Result<()> {
+        let (a, b, [out]) = (call.tensor(0), call.tensor(1), call.outputs());
+        multiply_then::<T>(a, b, out.into_slice(), None).map(drop)
+    }
     match call.tensor(0).dtype() {
+        dtype if is_in_panels(call.tensor(0), call.tensor(1)) => with_real!(dtype, by_panels(call)),
         DType::U8 | DType::I8 => batched(call, integer::multiply::<u8>),
         DType::I16 => batched(call, integer::multiply::<u16>),
         DType::I32 => batched(call, integer::multiply::<u32>),
@@ -79,6 +90,11 @@ pub(crate) fn matmul(call: &mut Call) -> Result<()> {
         DType::F16 | DType::BF16 | DType::F32 => batched(call, float::<f32>),
         dtype => unreachable!("there is no product of {dtype}"),
     }
+}
+
+/// Whether the compiler has packed the right operand.
+fn is_in_panels(a: RawTensor, b: RawTensor) -> bool {
+    b.layout().shape().len() > a.layout().shape().len()
 }
 
 fn float<T: Real>(out: MatMut<T>, a: Mat<T>, b: Mat<T>) -> Result<()> {
@@ -99,9 +115,14 @@ pub(crate) fn multiply_then<T: Real>(
 ) -> Result<bool> {
     // A block of the result should stay in the second cache, beside the packed right operand.
     const BLOCK_BYTES: usize = 96 << 10;
-    let (a, b) = (Operand::<T>::new(a)?, Operand::new(b)?);
+    let (in_panels, a, b) = (is_in_panels(a, b), Operand::<T>::new(a)?, Operand::new(b)?);
     let (left, right) = (a.matrix(0), b.matrix(0));
     let (m, k, n) = (left.rows(), left.cols(), right.cols());
+    if in_panels {
+        let n = b.shape[0] * n;
+        multiply_panels(MatMut::new(out, m, n), left, Panels::packed(b.data(), k, n), Update::Set);
+        return Ok(false);
+    }
     // Only a tall product is cut by rows anyway. Any other is faster whole, and its result is small beside its work.
     let tall = out.len() == m * n && m >= n.max(8 * TILE_ROWS) && n >= PANEL_MULTIPLE / 2 && (1..=m).contains(&k);
     let Some(epilogue) = epilogue.filter(|_| tall) else { return multiply_batch(out, &a, &b, float).map(|()| false) };

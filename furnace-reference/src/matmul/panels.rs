@@ -19,7 +19,7 @@ pub(super) const fn panel_width<V: Vector>() -> usize {
 
 vectorized!(
     /// The lanes of a vector and the width of a panel, in the chosen tier.
-    pub(super) fn lanes_and_width<T: Real>(_elem: T) -> (usize, usize)
+    pub(crate) fn lanes_and_width<T: Real>(_elem: T) -> (usize, usize)
     where
         V: Vector<Elem = T>,
     {
@@ -52,7 +52,8 @@ impl<'a, T: Real> Panels<'a, T> {
         Self::packed(buffer, b.rows(), b.cols())
     }
 
-    fn packed(buffer: &'a [T], rows: usize, cols: usize) -> Self {
+    /// A matrix whose panels lie one after another.
+    pub(crate) fn packed(buffer: &'a [T], rows: usize, cols: usize) -> Self {
         let (_, width) = lanes_and_width(T::zero());
         Self::new(Mat::new(buffer, rows * cols.div_ceil(width), width), rows, cols, rows * width)
     }

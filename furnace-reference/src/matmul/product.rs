@@ -3,6 +3,7 @@
 //! Only the result is ever cut among threads, so each element's sum runs in one order whatever their number.
 
 use std::cell::Cell;
+use std::sync::LazyLock;
 
 use super::panels::{PANEL_MULTIPLE, Panels, lanes_and_width};
 use super::tile::{MAX_DEPTH, TILE_ROWS, multiply_block};
@@ -10,10 +11,11 @@ use super::vector::{combine_rows, dot_rows};
 use super::{Update, gemm, task_count};
 use crate::matrix::{Mat, MatMut, blocks};
 use crate::parallel;
-use crate::simd::Real;
+use crate::simd::{Real, second_cache_bytes};
 
-/// The size of the part of the right operand that is read over and over. It must stay in the second-level cache.
-const BLOCK_BYTES: usize = 256 << 10;
+/// The size of the part of the right operand that is read over and over. It must stay in the second-level cache, and past
+/// the upper limit a larger one has nothing left to save.
+static BLOCK_BYTES: LazyLock<usize> = LazyLock::new(|| (second_cache_bytes() / 2).clamp(128 << 10, 512 << 10));
 /// Up to this many multiplications, plain loops finish before a kernel has started.
 const TINY: usize = 64;
 
@@ -87,14 +89,17 @@ fn multiply_serial<T: Real>(mut out: MatMut<T>, a: Mat<T>, b: Mat<T>, update: Up
 pub(crate) fn multiply_panels<T: Real>(out: MatMut<T>, a: Mat<T>, b: Panels<T>, update: Update) {
     match task_count(1, a.rows(), b.rows(), b.cols()) {
         1 => multiply_panels_serial(out, a, b, update),
-        tasks => out.for_each_tile(a.rows().div_ceil(tasks).next_multiple_of(TILE_ROWS), b.cols(), |out, rows, _| {
-            multiply_panels_serial(out, a.block(rows, ..), b, update);
-        }),
+        tasks => {
+            let (height, width) = tile_shape::<T>(a.rows(), b.cols(), tasks);
+            out.for_each_tile(height, width, |out, rows, cols| {
+                multiply_panels_serial(out, a.block(rows, ..), b.block(0..b.rows(), cols), update);
+            });
+        }
     }
 }
 
 fn multiply_panels_serial<T: Real>(mut out: MatMut<T>, a: Mat<T>, b: Panels<T>, update: Update) {
-    if b.rows() <= MAX_DEPTH && b.rows() * b.cols() * size_of::<T>() <= BLOCK_BYTES {
+    if b.rows() <= MAX_DEPTH && b.rows() * b.cols() * size_of::<T>() <= *BLOCK_BYTES {
         return multiply_block(out, a, b, update);
     }
     let (depth, width) = block_shape::<T>(b.rows(), b.cols());
@@ -109,17 +114,17 @@ fn multiply_panels_serial<T: Real>(mut out: MatMut<T>, a: Mat<T>, b: Panels<T>, 
 /// The rows and columns of the blocks, all of about one size, into which a `k` by `n` right operand is cut.
 fn block_shape<T>(k: usize, n: usize) -> (usize, usize) {
     let depth = k.div_ceil(k.div_ceil(MAX_DEPTH));
-    let widest = BLOCK_BYTES / size_of::<T>() / depth / PANEL_MULTIPLE * PANEL_MULTIPLE;
+    let widest = (*BLOCK_BYTES / size_of::<T>() / depth / PANEL_MULTIPLE).max(1) * PANEL_MULTIPLE;
     (depth, n.div_ceil(n.div_ceil(widest).max(1)).max(1).next_multiple_of(PANEL_MULTIPLE))
 }
 
-/// Lends this thread's buffer of `BLOCK_BYTES`. Keeping one, instead of asking the pool, keeps it in this core's cache.
+/// Lends this thread's buffer for one block. Keeping one, instead of asking the pool, keeps it in this core's cache.
 fn with_pack_buffer<T: Real>(f: impl FnOnce(&mut [T])) {
     const LINE: usize = 64;
     thread_local!(static BUFFER: Cell<Vec<u64>> = const { Cell::new(Vec::new()) });
     // `try_with` fails only while the thread is ending.
     let mut buffer = BUFFER.try_with(Cell::take).unwrap_or_default();
-    buffer.resize((BLOCK_BYTES + LINE) / size_of::<u64>(), 0);
+    buffer.resize((BLOCK_BYTES.max(MAX_DEPTH * PANEL_MULTIPLE * size_of::<f64>()) + LINE) / size_of::<u64>(), 0);
     let skip = buffer.as_ptr().addr().wrapping_neg() % LINE / size_of::<u64>();
     f(bytemuck::cast_slice_mut(&mut buffer[skip..]));
     let _ = BUFFER.try_with(|slot| slot.set(buffer));

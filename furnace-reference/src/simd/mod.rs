@@ -22,7 +22,7 @@ pub(crate) use portable::inline_methods;
 pub(crate) use prefetch::prefetch;
 pub(crate) use span::{Span, for_each_span, sum_spans};
 pub use tier::instruction_set;
-pub(crate) use tier::{choose_tier, dispatch};
+pub(crate) use tier::{choose_tier, dispatch, second_cache_bytes};
 pub(crate) use vector::{Mask, Real, Vector, derived_operators, patch_lanes};
 
 /// Defines a function that runs in the chosen tier. In its body, the name in the `where` clause is that tier's vector.

@@ -26,6 +26,20 @@ fn best_available() -> usize {
     0
 }
 
+/// The size of a core's second-level cache, as the processor reports it, or else a common one.
+pub(crate) fn second_cache_bytes() -> usize {
+    #[cfg(x86_kernels)]
+    {
+        #[allow(unused_unsafe, reason = "the function is safe only in recent versions of Rust")]
+        // SAFETY: every x86-64 processor has the instruction.
+        let kibibytes = unsafe { std::arch::x86_64::__cpuid(0x8000_0006) }.ecx as usize >> 16;
+        if kibibytes > 0 {
+            return kibibytes << 10;
+        }
+    }
+    512 << 10
+}
+
 /// Finds the tier that `request` names among those up to `best`.
 fn resolve(request: &str, best: usize) -> Result<usize, String> {
     let wanted = request.trim().to_ascii_lowercase();

@@ -7,6 +7,7 @@ use furnace_core::backend::{Call, Conv, ConvPart, RawTensor};
 use smallvec::SmallVec;
 
 use super::runs::{Rows, Slide, add_rows};
+use super::winograd::{Winograd, is_moderate};
 use super::{channels_last, depthwise};
 use crate::matmul::Epilogue;
 use crate::matmul::{Packed, TILE_ROWS, Update, copy, copy_rows, multiply, multiply_panels, task_count};
@@ -55,6 +56,17 @@ pub(crate) fn convolve_then<T: Real>(
         Sizes { slide, batch: first_shape[0], groups, channels: channels / groups, features: features / groups };
     let first = channels_last(first)?;
     let first = first.get::<T>();
+    if let Some(winograd) = Winograd::new(op, sizes.batch, channels, features).filter(|_| is_moderate(first)) {
+        if op.solve_for == ConvPart::Kernel {
+            let second = channels_last(second)?;
+            if is_moderate::<T>(second.get()) {
+                sizes.write_kernel(&winograd.kernel(first, second.get())?, out);
+                return Ok(false);
+            }
+        } else if winograd.convolve(first, second, out, epilogue)? {
+            return Ok(epilogue.is_some());
+        }
+    }
     match op.solve_for {
         ConvPart::Features if sizes.is_depthwise() => depthwise::features(&sizes, first, widened(second)?.get(), out),
         ConvPart::Image if sizes.is_depthwise() => depthwise::image(&sizes, first, widened(second)?.get(), out),
@@ -262,14 +274,18 @@ impl Sizes<'_> {
         let (total, rest) = sums.split_at_mut(out.len());
         let (to, from) = (Rows { start: 0, step: 0 }, Rows { start: 0, step: out.len() });
         add_rows(total, to, rest, from, rest.len() / out.len(), out.len());
-        // From `[taps, channels, features]` to `[features, channels, taps]`.
+        self.write_kernel(total, out);
+        Ok(())
+    }
+
+    /// Copies from `[taps, channels, features]` to `[features, channels, taps]`.
+    fn write_kernel<T: Real>(&self, total: &[T], out: &mut [T]) {
         let (taps, width) = (self.slide.taps, self.feature_width());
-        let mut out = MatMut::new(out, width, len);
+        let mut out = MatMut::new(out, width, self.patch_len());
         for channel in 0..self.channels {
             let source = Mat::strided(total, channel * width, [taps, width], [self.channels * width, 1]);
             copy(out.block(.., channel * taps..(channel + 1) * taps), source.t());
         }
-        Ok(())
     }
 }
 

@@ -7,6 +7,7 @@ mod conv;
 mod depthwise;
 mod pool;
 mod runs;
+mod winograd;
 
 pub(crate) use conv::{conv, convolve_then};
 pub(crate) use pool::{max_pool, max_pool_backward, sum_pool};

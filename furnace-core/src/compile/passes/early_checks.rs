@@ -6,12 +6,11 @@
 
 use std::sync::Arc;
 
-use smallvec::smallvec;
-
+use crate::Result;
 use crate::backend::{Gather, Layout, Op};
-use crate::compile::graph::{Access, BufferInfo, Graph, Node, Source, Value, Work};
+use crate::compile::graph::{Access, Graph, Node, Work};
+use crate::dispatch::Origin;
 use crate::layout::Dims;
-use crate::{DType, Result};
 
 /// Indices that take more kernels than this to compute are checked where they are used.
 const MOST_PREPARATIONS: usize = 4;
@@ -48,15 +47,7 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
         let is_known = checked.iter().any(|known| known.index == demand.index && known.size <= demand.size);
         if !is_known && demand.index.layout.numel() > 0 {
             checked.push(demand);
-            let (work, inputs, output) = demand.check(graph);
-            nodes.push(Node {
-                work,
-                inputs: inputs.into(),
-                outputs: smallvec![output],
-                donors: smallvec![],
-                joins_previous: false,
-                origin,
-            });
+            nodes.push(demand.check(graph, origin));
         }
     }
     nodes.append(&mut later);
@@ -111,19 +102,11 @@ fn trust_index(node: &mut Node) {
 
 impl Demand {
     /// A look-up in a table of the right size, which is only the index's first element, repeated.
-    fn check(&self, graph: &mut Graph) -> (Work, [Value; 2], Access) {
+    fn check(&self, graph: &mut Graph, origin: Origin) -> Node {
         let Access { buffer, layout } = &self.index;
         let mut shape = Dims::from_slice(layout.shape());
         shape[self.gather.dim] = self.size;
         let table = Access { buffer: *buffer, layout: Layout::new(&shape, &vec![0; shape.len()], layout.offset()) };
-        let device = graph.buffers[*buffer].device;
-        let picked =
-            graph.add_buffer(BufferInfo { dtype: DType::I64, device, numel: layout.numel(), source: Source::Computed });
-        let work = Work::Primitive(Arc::new(self.gather.clone().into()));
-        (
-            work,
-            [table, self.index.clone()].map(Value::Tensor),
-            Access { buffer: picked, layout: Layout::contiguous(layout.shape()) },
-        )
+        graph.new_node(self.gather.clone().into(), &[&table, &self.index], Layout::contiguous(layout.shape()), origin)
     }
 }

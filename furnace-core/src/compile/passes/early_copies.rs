@@ -4,14 +4,10 @@
 //! all of it. This pass copies the view before the update instead.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-
-use smallvec::smallvec;
 
 use super::readers;
 use crate::Result;
-use crate::backend::Convert;
-use crate::compile::graph::{Access, BufferInfo, Graph, Node, Source, Value, Work};
+use crate::compile::graph::{Access, Graph, Node, Source, Value};
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
     if graph.nodes.iter().all(|node| node.overwritten_inputs().next().is_none()) {
@@ -28,7 +24,7 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
             let Some(views) = small_views(graph, &nodes, later, position, &base) else { continue };
             let mut copy_of = HashMap::new();
             for view in views {
-                let copy = copy_node(graph, &view, &nodes[position]);
+                let copy = graph.copy_node(&view, view.layout.packed(), nodes[position].origin);
                 copy_of.insert(view, copy.outputs[0].clone());
                 copies.push((position, copy));
             }
@@ -69,17 +65,4 @@ fn small_views(graph: &Graph, nodes: &[Node], later: &[usize], position: usize, 
         }
     }
     Some(views)
-}
-
-fn copy_node(graph: &mut Graph, view: &Access, update: &Node) -> Node {
-    let info =
-        BufferInfo { numel: view.layout.numel(), source: Source::Computed, ..graph.buffers[view.buffer].clone() };
-    Node {
-        work: Work::Primitive(Arc::new(Convert {}.into())),
-        inputs: smallvec![Value::Tensor(view.clone())],
-        outputs: smallvec![Access { buffer: graph.add_buffer(info), layout: view.layout.packed() }],
-        donors: smallvec![],
-        joins_previous: false,
-        origin: update.origin,
-    }
 }

@@ -7,6 +7,7 @@ mod early_checks;
 mod early_copies;
 mod epilogue;
 mod fuse;
+mod panels;
 pub(crate) mod recompute;
 mod simplify;
 mod updates;
@@ -23,6 +24,8 @@ type Observer<'a> = &'a mut dyn FnMut(&'static str, &Graph);
 /// Runs all the passes.
 pub(super) fn run(graph: &mut Graph, rule: Rule, observe: Observer) -> Result<()> {
     tidy(graph, observe)?;
+    super::parts::split(graph)?;
+    observe("split the batch", graph);
     optimize(graph, rule, observe)
 }
 
@@ -53,7 +56,12 @@ pub(super) fn make_kernels(graph: &mut Graph, groups: Vec<Vec<usize>>, observe: 
     observe("fuse", graph);
     in_turn(
         graph,
-        &[("fuse into products", epilogue::run), ("early checks", early_checks::run), ("join updates", updates::run)],
+        &[
+            ("fuse into products", epilogue::run),
+            ("early checks", early_checks::run),
+            ("pack", panels::run),
+            ("join updates", updates::run),
+        ],
         observe,
     )
 }
