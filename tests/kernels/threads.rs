@@ -20,6 +20,14 @@ fn digest() -> u64 {
     }
     let (y, pullback) = vjp(|x| x.scaled_dot_product_attention(x, x), &randn([1, 2, 300, 16]));
     results.extend([pullback.call(&y), y, linalg::svd(&a).0, linalg::eigh(&b.t().matmul(&b)).1]);
+    for channels in [16, 96] {
+        let (y, pullback) =
+            vjp(|(x, w)| x.conv2d(w, None), &(randn([6, channels, 22, 22]), randn([96, channels, 3, 3])));
+        results.extend(<[Tensor; 2]>::from(pullback.call(&y)).into_iter().chain([y]));
+    }
+    let (points, weight) = (randn([4096, 16]), randn([16, 16]));
+    let deep = |weight: &Tensor| (0..4).fold(points.clone(), |x, _| x.matmul(weight).sin()).sum();
+    results.push(compile(|weight: &Tensor| grad(deep, weight)).call(&weight));
     results.extend(crate::reductions::shared_results());
     let mut hasher = DefaultHasher::new();
     results.iter().flat_map(|result| Array::of(result).values).for_each(|value| value.to_bits().hash(&mut hasher));

@@ -125,6 +125,35 @@ fn check_convolution(
     check(&got_dw, &dw, &format!("weight gradient of {case}"));
 }
 
+/// These take Winograd's method: in one part and in several, with odd sizes, and with every padding.
+#[test]
+fn convolutions_of_three_by_three_taps_and_many_channels_are_right() {
+    let mut cases = Cases(6);
+    for (image, padding, [batch, channels, features], dtype) in [
+        ([14, 14], [1, 1], [1, 16, 16], DType::F32),
+        ([9, 31], [0, 2], [2, 16, 48], DType::F64),
+        ([7, 7], [1, 1], [3, 96, 96], DType::F32),
+        ([18, 17], [2, 0], [14, 32, 16], DType::F32),
+        ([2, 102], [1, 0], [1, 16, 32], DType::F16),
+    ] {
+        let (image, padding) = (image.to_vec(), padding.to_vec());
+        let geometry = Geometry { image, kernel: vec![3; 2], stride: vec![1; 2], padding, dilation: vec![1; 2] };
+        check_convolution(&mut cases, &geometry, [batch, 1, channels, features], dtype);
+    }
+}
+
+#[test]
+fn an_infinite_or_huge_pixel_reaches_only_its_own_windows() {
+    for value in [f64::INFINITY, 3e38] {
+        let mut image = zeros([1, 16, 18, 18]);
+        image.set((0, 3, 8..10, 8), value);
+        let convolved = image.conv2d(&full([16, 16, 3, 3], 0.25), None);
+        let mut expected = zeros([16, 16]);
+        expected.set((6..10, 6..9), tensor([[0.25], [0.5], [0.5], [0.25]]) * value);
+        assert_eq!(convolved.i((0, 5)), expected);
+    }
+}
+
 #[test]
 fn convolutions_of_any_geometry_are_right() {
     let mut cases = Cases(5);

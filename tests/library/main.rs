@@ -13,6 +13,7 @@ mod masking;
 mod nests;
 mod numbers;
 mod optimizers;
+mod parts;
 mod pitfalls;
 mod printing;
 mod process;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::rules::{Cuts, cuts, outermost};
-use crate::backend::{ConvPart, Op};
+use crate::backend::{ConvPart, Elementwise, Op};
 use crate::compile::graph::{BufferId, Graph, Node, Value, Work};
 
 /// Fewer parts would leave threads idle, and more would spend too long on starting kernels.
@@ -11,7 +11,7 @@ const COUNTS: std::ops::RangeInclusive<usize> = 8..=64;
 /// A part's largest value should be about this large, for a few dozen to fit in the second cache.
 const PART_BYTES: usize = 16 << 10;
 /// What the chain's nodes write must be this many times what splitting it adds.
-const LEAST_GAIN: usize = 8;
+const LEAST_GAIN: usize = 16;
 
 pub(super) enum Place {
     /// It needs nothing from the chain.
@@ -47,19 +47,26 @@ impl Chain {
         let (batch, device) = (batch_of(largest), graph.buffers[largest.outputs[0].buffer].device);
         device.backend().fuser()?.threads()?;
 
-        let (mut is_cut, mut is_late) = (vec![false; graph.buffers.len()], vec![false; graph.buffers.len()]);
+        // For each buffer: whether a part has some of it, a term of it, or no way to read it whole.
+        let [mut is_cut, mut is_sum, mut is_late] = [(); 3].map(|()| vec![false; graph.buffers.len()]);
         let (mut places, mut has_begun, mut has_ended) = (Vec::new(), false, false);
         for node in &graph.nodes {
             // Work on the host has effects, so nothing may move past it.
             has_ended |= has_begun && matches!(node.work, Work::Host(_));
             let may_begin = batch_of(node) == batch && graph.buffers[node.outputs[0].buffer].device == device;
-            let place = match has_ended || node.reads().any(|read| is_late[read.buffer]) {
-                true => Place::After,
-                false => place_of(graph, node, &is_cut, may_begin),
+            let place = if !has_ended && adds_sums(node, &is_sum) {
+                Place::Inside(Cuts { inputs: [None; 2][..].into(), outputs: [None][..].into() })
+            } else if has_ended || node.reads().any(|read| is_late[read.buffer]) {
+                Place::After
+            } else {
+                place_of(graph, node, &is_cut, may_begin)
             };
             for (position, output) in node.outputs.iter().enumerate() {
-                is_cut[output.buffer] = matches!(&place, Place::Inside(cuts) if cuts.outputs[position].is_some());
-                is_late[output.buffer] = !is_cut[output.buffer] && !matches!(place, Place::Before);
+                if let Place::Inside(cuts) = &place {
+                    is_cut[output.buffer] = cuts.outputs[position].is_some();
+                    is_sum[output.buffer] = cuts.outputs[position].is_none();
+                }
+                is_late[output.buffer] = is_sum[output.buffer] || matches!(place, Place::After);
             }
             has_begun |= matches!(place, Place::Inside(_));
             places.push(place);
@@ -99,11 +106,17 @@ impl Chain {
                     graph.bytes(output.buffer);
             }
         }
-        let wanted = std::env::var("PARTS").map_or(self.widest_bytes / PART_BYTES, |t| t.parse().unwrap()); // TUNING
+        let wanted = self.widest_bytes / PART_BYTES;
         let divides = |count: &usize| sizes.iter().all(|size| size.is_multiple_of(*count));
         let pays = |count: &usize| LEAST_GAIN * (joined + count * repeated) <= saved;
         COUNTS.rev().filter(|&count| count <= wanted).filter(divides).find(pays)
     }
+}
+
+/// Each part can add its own terms of two sums, as of a weight's gradients from two uses.
+fn adds_sums(node: &Node, is_sum: &[bool]) -> bool {
+    matches!(node.op(), Some(Op::Map(map)) if map.function == Elementwise::Add)
+        && node.inputs.iter().all(|input| input.access().is_some_and(|read| is_sum[read.buffer]))
 }
 
 /// The place of a node that reads nothing from after the chain.

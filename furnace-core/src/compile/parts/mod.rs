@@ -15,7 +15,7 @@ use self::chain::Chain;
 use super::executable::{Executable, Frame};
 use super::graph::Graph;
 use crate::backend::Layout;
-use crate::{Device, Result, Tensor, cat, lock, profile, stack};
+use crate::{Device, Result, Tensor, cat, lock, profile};
 
 /// Threads do not share a kernel on less than this to any effect.
 const WORTH_SHARING: usize = 64 << 10;
@@ -58,12 +58,12 @@ impl Parts {
             (0..self.count).for_each(run_part);
         }
         let results = results.into_iter().map(|result| result.into_inner().expect("each part has run"));
-        let results = results.collect::<Result<Vec<Vec<Tensor>>>>()?;
-        let combine = |(output, &is_summed): (usize, &bool)| {
-            let parts = results.iter().map(|results| &results[output]);
-            if is_summed { stack(parts, 0).sum_dim(0) } else { cat(parts, 0) }
+        let mut results = results.map(|result| result.map(Vec::into_iter)).collect::<Result<Vec<_>>>()?;
+        let combine = |&is_summed: &bool| {
+            let parts = results.iter_mut().map(|results| results.next().expect("each part gives every output"));
+            if is_summed { parts.reduce(|sum, part| sum + part).expect("there are parts") } else { cat(parts, 0) }
         };
-        crate::catch(|| self.is_summed.iter().enumerate().map(combine).collect())
+        crate::catch(|| self.is_summed.iter().map(combine).collect())
     }
 
     /// Whether a part for each thread keeps them busier than sharing each kernel would.

@@ -45,11 +45,6 @@ impl Tiling {
             _ => (1, 16, false),
         };
         let mut tiling = Tiling { width, tiles, warps: 4, step, in_registers };
-        if let Ok(text) = std::env::var(format!("TUNE{}", pass as u8)) {
-            // TUNING
-            let n: Vec<usize> = text.split(',').map(|n| n.parse().unwrap()).collect(); // TUNING
-            tiling = Tiling { width, tiles: n[0], warps: n[1], step: n[2], in_registers: n[3] == 1 }; // TUNING
-        } // TUNING
         if tiling.shared_bytes(pass) > most_shared {
             tiling.warps /= 2;
         }
