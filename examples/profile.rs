@@ -31,7 +31,8 @@ fn main() -> furnace::Result<()> {
     let step = (nn::Linear::new(64 + 128, 4 * 128), randn([32, 64 + 128]), randn([32, 128]));
     let (eager, compiled) = (repeated(|| gradient(&step)), compile(gradient));
     println!("100 eager steps: {eager}");
-    println!("{}\n", compiled.explain(&step));
+    let explanation = compiled.explain(&step);
+    println!("{explanation}\n\n{}", explanation.machine_code());
     println!("100 compiled steps: {}", repeated(|| compiled.call(&step)));
     let path = std::env::temp_dir().join("furnace-lstm.json");
     eager.write_chrome_trace(&path)?;
