@@ -6,7 +6,7 @@ use std::cell::Cell;
 
 use furnace::prelude::*;
 
-use crate::support::{alone, gpu, stand_in};
+use crate::support::{alone, assert_matches, gpu, stand_in};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
