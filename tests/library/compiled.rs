@@ -236,8 +236,8 @@ fn the_passes_do_their_work() {
     assert_eq!(count(&|x| ((x.i((.., ..16)) * x.i((.., 0..1))).to(DType::F64).exp() + 1).sum_dim(1)), 1);
     assert_eq!(
         count(&|x| layer.forward(&layer.forward(x).relu()).tanh()),
-        2,
-        "each product takes its bias and activation"
+        3,
+        "the weight is packed once, and each product takes its bias and activation"
     );
     assert_eq!(count(&|x| x.reshape([8, 4, 8, 8]).conv2d(&ones([2, 4, 3, 3]), &ones([2])).relu()), 1);
 

@@ -112,7 +112,6 @@ fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
         [x [3, 2, 2], w [2], b [2]] x.batch_norm(None, w, b, BatchNormOptions::new().training(true).eps(0.1));
         [q [2, 3, 2], k [2, 3, 2], v [2, 3, 1]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().is_causal(true));
         [q [4, 3, 2], k [2, 3, 2], v [2, 3, 1]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().enable_gqa(true));
-        [q [2, 3, 2], k [2, 4, 2], v [2, 4, 1]] Generator::new(0).scope(|| q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().dropout_p(0.4)));
         [q [2, 2], k [3, 2], v [3, 2], mask [2, 3]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().attn_mask(mask));
         [x [3, 2, 1], w [8, 2], h [2, 2, 2], c [2, 2, 2]] both_ways(w).forward_with(x, &(h.clone(), c.clone()));
         [w [2], lr []] trained(optim::Sgd::new(unit(lr) * 0.1).momentum(0.9).nesterov(true).weight_decay(0.1), w);

@@ -51,9 +51,9 @@ fn random_networks_and_their_gradients_are_those_of_eager_mode() {
     let (random, mut split) = (&mut Generator::new(1), 0);
     for round in 0..24 {
         let mut layers = vec![APART[0], APART[round % APART.len()]];
-        layers.extend((0..4).map(|_| APART[random.random_range(0..APART.len())]));
+        layers.extend((0..8).map(|_| APART[random.random_range(0..APART.len())]));
         if round % 2 == 1 {
-            layers.insert(random.random_range(5..=6), TOGETHER[round / 2 % TOGETHER.len()]);
+            layers.insert(random.random_range(8..=10), TOGETHER[round / 2 % TOGETHER.len()]);
         }
         let loss = |x: &Vec<Tensor>| layers.iter().fold(x[0].clone(), |h, layer| layer(&h, &x[1], &x[2])).sin().mean();
         let f = |x: &Vec<Tensor>| {
