@@ -110,7 +110,9 @@ impl Gpu {
             let host = Pinned::new(&self.context, PARCEL_BYTES)?;
             return Ok(Parcel { host, landing: None, delivered: Event::new(&self.context)? });
         };
-        parcel.delivered.wait()?;
+        if !is_delivered {
+            parcel.delivered.wait()?;
+        }
         parcel.host.clear();
         Ok(parcel)
     }

@@ -43,7 +43,7 @@ impl Backend for Cpu {
 
     fn support(&self, op: &Op, _: DType) -> Support {
         match op {
-            Op::CrossEntropy(_) | Op::SumOfSquares(_) => Support::None,
+            Op::CrossEntropy(_) | Op::SumOfSquares(_) | Op::Scale(_) => Support::None,
             Op::Attention(op) if op.dropout > 0.0 => Support::None,
             _ => Support::Kernel,
         }

@@ -84,7 +84,7 @@ fn each_device_keeps_its_own_tensors() {
 }
 
 #[test]
-fn the_norm_of_many_gradients_takes_a_few_launches() {
+fn clipping_many_gradients_takes_a_few_launches() {
     alone(|| {
         manual_seed(0);
         let sizes = (0..250).map(|number| if number == 7 { 9001 } else { 1 + number % 13 });
@@ -93,11 +93,13 @@ fn the_norm_of_many_gradients_takes_a_few_launches() {
         let mut on_gpu = gradients.to(gpu());
         let norm = optim::clip_grad_norm(&mut on_gpu, 1.0);
         assert_matches("the norm", &[norm], &[expected.to(DType::F32)], 1e-6);
+        let clipped: Vec<Tensor> = gradients.iter().map(|x| (x.to(DType::F64) / &expected).to(DType::F32)).collect();
+        assert_matches("the gradients", &on_gpu, &clipped, 1e-6);
         let Some(driver) = stand_in() else { return };
-        let (norm, before) =
-            (compile(|x: &Vec<Tensor>| optim::clip_grad_norm(&mut x.clone(), 1.0)), driver.kernels_run());
-        assert_matches("the clipped norm", &[norm.call(&on_gpu)], &[tensor(1.0)], 1e-6);
-        assert!(driver.kernels_run() - before <= 5);
+        let (clip, before) = (compile_mut(|x: &mut Vec<Tensor>, (): &()| optim::clip_grad_norm(x, 0.5)), driver.kernels_run());
+        assert_matches("the clipped norm", &[clip.call(&mut on_gpu, &())], &[tensor(1f32)], 1e-6);
+        assert!(driver.kernels_run() - before <= 6 + 250_u64.div_ceil(30));
+        assert_matches("the halves", &on_gpu, &clipped.map_tensors(|x| x / 2), 1e-6);
     });
 }
 
@@ -106,14 +108,15 @@ fn the_gates_of_a_recurrent_step_are_one_kernel() {
     alone(|| {
         let Some(driver) = stand_in() else { return };
         let (lstm, gru) = (nn::Lstm::new(4, 8).to(gpu()), nn::Gru::new(4, 8).to(gpu()));
-        for layer in [&lstm as &dyn Module, &gru] {
+        // A GRU's step also adds a bias to its product, and copies its result into the sequence.
+        for (layer, per_step) in [(&lstm as &dyn Module, 1), (&gru, 3)] {
             let [short, long] = [10, 20].map(|steps| {
                 let (x, before) = (gpu().zeros([steps, 2, 4]), driver.kernels_run());
                 layer.forward(&x);
                 gpu().synchronize();
                 driver.kernels_run() - before
             });
-            assert!(long - short <= 10, "{short} and {long} kernels");
+            assert!(long - short <= 10 * per_step, "{short} and {long} kernels");
         }
     });
 }

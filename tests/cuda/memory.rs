@@ -15,13 +15,13 @@ fn bytes(count: usize, value: u8) -> Tensor {
 #[test]
 fn small_tensors_share_a_segment_and_free_neighbours_merge() {
     alone(|| {
-        let held: Vec<Tensor> = (0..200).map(|number| bytes(5000, number)).collect();
+        let held: Vec<Tensor> = (0..200).map(|number| bytes(6000, number)).collect();
         let stats = gpu().memory_stats();
         assert_eq!(
             (stats.system_allocations, stats.used_bytes, stats.used_bytes + stats.cached_bytes),
-            (1, 200 * 5120, 2 * MB)
+            (1, 200 * 6144, 2 * MB)
         );
-        assert!((0..200).all(|number| held[number].to_vec::<u8>() == [number as u8; 5000]));
+        assert!((0..200).all(|number| held[number].to_vec::<u8>() == [number as u8; 6000]));
         drop(held);
         let halves = [(); 2].map(|()| gpu().rand([MB / 4]));
         assert_eq!(gpu().memory_stats().system_allocations, 1);

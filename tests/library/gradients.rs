@@ -136,8 +136,8 @@ fn every_primitive_is_right_to_third_order() {
             cases.iter().filter_map(|(name, x, f)| Some(format!("{name}: {}", gradcheck(f, x).err()?))).collect();
         assert!(failures.is_empty(), "{failures:#?}");
     });
-    // One serves only as a part of a definition, and the other takes no `f64` and has no rule.
-    seen.lock().unwrap().extend([Elementwise::SigmoidBackward.name(), "SumOfSquares"]);
+    // One serves only as a part of a definition, and the others have no rules of their own.
+    seen.lock().unwrap().extend([Elementwise::SigmoidBackward.name(), "SumOfSquares", "Scale"]);
     let all = Op::NAMES.iter().copied().chain(Elementwise::ALL.iter().map(|function| function.name()));
     let unchecked: Vec<_> = all.filter(|name| !seen.lock().unwrap().contains(name)).collect();
     assert!(unchecked.is_empty(), "add a row that uses each of {unchecked:?}");

@@ -113,6 +113,14 @@ primitives! {
     /// They are floats of one dtype, with at most 32 bits, and none is empty. Only Furnace's own GPU backend is offered this.
     SumOfSquares {}
 
+    /// *Fused.* `[x, factor] -> [scaled]`: floats times one `f64`, computed in `f64`. `x` may be the output, which is contiguous.
+    ///
+    /// A compiled function runs many of these in one launch. Only Furnace's own GPU backend is offered this.
+    Scale {
+        /// That of `x`.
+        dtype: crate::DType,
+    }
+
     /// A running reduction along a dimension, on floats or `i64`. The output has the inputs' shape.
     Scan {
         /// How each result follows from the one before.
@@ -397,7 +405,7 @@ impl Op {
             Op::MaxPoolBackward(_) | Op::Softmax(_) | Op::SoftmaxBackward(_) => true,
             Op::LayerNorm(_) | Op::LayerNormBackward(_) | Op::BatchNorm(_) | Op::BatchNormBackward(_) => true,
             Op::Attention(_) | Op::AttentionBackward(_) | Op::Lstm(_) | Op::LstmBackward(_) => true,
-            Op::CrossEntropy(_) | Op::CrossEntropyBackward(_) | Op::SumOfSquares(_) => true,
+            Op::CrossEntropy(_) | Op::CrossEntropyBackward(_) | Op::SumOfSquares(_) | Op::Scale(_) => true,
             Op::SgdStep(_) | Op::AdamStep(_) => true,
             _ => false,
         }
@@ -406,7 +414,7 @@ impl Op {
     /// Whether a backend gets it only if it says that it has a kernel. Operations otherwise take another way.
     pub(crate) fn is_on_request(&self) -> bool {
         match *self {
-            Op::CrossEntropy(_) | Op::SumOfSquares(_) => true,
+            Op::CrossEntropy(_) | Op::SumOfSquares(_) | Op::Scale(_) => true,
             Op::Attention(Attention { group, dropout, .. }) => group > 1 || dropout > 0.0,
             _ => false,
         }

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use crate::backend::{Attention, SumOfSquares, Support};
-use crate::dispatch::apply_all;
+use crate::backend::{Attention, Scale, SumOfSquares, Support};
+use crate::dispatch::{Arg, apply, apply_all, unpack};
 use crate::error::ensure;
 pub use crate::primitives::lstm::{lstm_sequence, lstm_step};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
@@ -31,6 +31,21 @@ pub fn norm_at_once(tensors: &[Tensor]) -> Option<Tensor> {
         && tensors.iter().all(|tensor| (tensor.dtype(), tensor.device()) == (dtype, device))
         && device.backend().support(&SumOfSquares {}.into(), DType::F64) == Support::Kernel;
     is_possible.then(|| apply_all(&SumOfSquares {}, tensors)[0].sqrt_flat_at_zero())
+}
+
+/// Multiplies a dense gradient by an `f64` without dimensions, if its device has a kernel for that. It says whether it has.
+#[track_caller]
+pub fn scale_at_once(gradient: &mut Tensor, factor: &Tensor) -> bool {
+    let scale = Scale { dtype: gradient.dtype() };
+    let is_possible = gradient.device().backend().support(&scale.clone().into(), scale.dtype) == Support::Kernel
+        && gradient.is_floating_point()
+        && !super::gradients::is_sparse(gradient)
+        && !gradient.is_unused();
+    if is_possible {
+        let factor = factor.to(gradient.device());
+        [*gradient] = unpack(apply(&scale, &mut [Arg::Spare(gradient), Arg::Kept(&factor)]));
+    }
+    is_possible
 }
 
 /// Cuts a dimension into exactly `N` equal parts. It is for packed weights, which a user may have replaced.

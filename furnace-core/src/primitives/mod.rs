@@ -4,6 +4,7 @@
 
 pub(crate) mod attention;
 pub(crate) mod check;
+pub(crate) mod clipping;
 pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod create;
@@ -24,7 +25,6 @@ pub(crate) mod reduce;
 pub(crate) mod scan;
 pub(crate) mod softmax;
 pub(crate) mod solve;
-pub(crate) mod squares;
 pub(crate) mod view;
 
 use smallvec::smallvec;
@@ -107,7 +107,7 @@ pub(crate) fn as_fused(op: &Op) -> Option<&dyn Primitive> {
         };
     }
     fused!(
-        Map SumOfSquares MaxPoolBackward Softmax SoftmaxBackward CrossEntropy CrossEntropyBackward LayerNorm LayerNormBackward
+        Map SumOfSquares Scale MaxPoolBackward Softmax SoftmaxBackward CrossEntropy CrossEntropyBackward LayerNorm LayerNormBackward
         BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep
     )
 }

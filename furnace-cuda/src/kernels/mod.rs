@@ -210,7 +210,7 @@ fn run_other(queue: &Queue, call: &mut Call<'_>) -> Result<()> {
                 lstm::backward(queue, op.reverse, [dprojected, dhidden, dcell], [dhiddens, dlast_cell, weight, cell, kept])
             })
         }
-        Op::SgdStep(_) | Op::AdamStep(_) => update_all(queue, std::slice::from_mut(call)),
+        Op::SgdStep(_) | Op::AdamStep(_) | Op::Scale(_) => update_all(queue, std::slice::from_mut(call)),
         other => Err(no_kernel(other)),
     }
 }

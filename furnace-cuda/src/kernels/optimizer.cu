@@ -60,3 +60,9 @@ template <class T, bool decoupled, class Update> INLINE void adam(const Update& 
     });
 }
 
+// [factor]
+template <class T, class Update> INLINE void scale(const Update& update) {
+    typedef Wide<T> F;
+    f64 factor = fetch<f64>(update.settings[0], 0);
+    update_each<T>(update, [&](F& value, F, F&, F&) { value *= factor; });
+}

@@ -1,4 +1,4 @@
-//! Optimizer updates: one launch for a parameter, or for many.
+//! Optimizer updates, and the scaling of gradients: one launch for a parameter, or for many.
 
 use furnace_core::backend::{Call, Input, Op};
 use furnace_core::{DType, Result};
@@ -30,16 +30,23 @@ kernels! {
     "optimizer.cu";
     SGD: Updates<1> = "sgd<$0, $1>(a.updates[0])";
     ADAM: Updates<1> = "adam<$0, $1>(a.updates[0])";
+    SCALE: Updates<1> = "scale<$0>(a.updates[0])";
+    SCALE_TOGETHER: Updates<TOGETHER> = "scale<$0>(a.updates[blockIdx.y])";
     SGD_TOGETHER: Updates<TOGETHER> = "sgd<$0, $1>(a.updates[blockIdx.y])";
     ADAM_TOGETHER: Updates<TOGETHER> = "adam<$0, $1>(a.updates[blockIdx.y])";
 }
 
+fn dtype_of(call: &Call<'_>) -> DType {
+    if let Op::Scale(op) = call.op() { op.dtype } else { call.tensor(1).dtype() }
+}
+
 /// Brings the state into the outputs, where the kernel updates it.
 fn prepare(queue: &Queue, call: &mut Call<'_>) -> Result<Update> {
-    let (moments, first_setting) = match (call.op(), call.input(2)) {
-        (Op::AdamStep(_), _) => (2, 4),
-        (_, Input::Tensor(_) | Input::Output(_)) => (1, 3),
-        _ => (0, 3),
+    // A gradient that is scaled stands in for the parameter too.
+    let (moments, gradient, first_setting) = match call.op() {
+        Op::Scale(_) => (0, 0, 1),
+        Op::AdamStep(_) => (2, 1, 4),
+        _ => (usize::from(matches!(call.input(2), Input::Tensor(_) | Input::Output(_))), 1, 3),
     };
     let outputs: smallvec::SmallVec<[View; 3]> = match moments {
         0 => super::outputs::<1>(queue, call)?.into_iter().collect(),
@@ -52,7 +59,7 @@ fn prepare(queue: &Queue, call: &mut Call<'_>) -> Result<Update> {
         *address = output.address();
     }
     let dtype = outputs[0].dtype;
-    update.gradient = contiguous(queue, &queue.input(call.input(1), dtype, &[])?, dtype)?.address();
+    update.gradient = contiguous(queue, &queue.input(call.input(gradient), dtype, &outputs)?, dtype)?.address();
     for (setting, input) in update.settings.iter_mut().zip(first_setting..call.input_count()) {
         *setting = contiguous(queue, &queue.input(call.input(input), DType::F64, &[])?, DType::F64)?.start;
     }
@@ -62,16 +69,17 @@ fn prepare(queue: &Queue, call: &mut Call<'_>) -> Result<Update> {
 /// Runs up to `N` calls of one primitive and dtype.
 fn launch<const N: usize>(
     queue: &Queue,
-    [sgd, adam]: [&'static Kernel<Updates<N>>; 2],
+    [sgd, adam, scale]: [&'static Kernel<Updates<N>>; 3],
     calls: &mut [Call<'_>],
 ) -> Result<()> {
     let (kernel, flag) = match calls[0].op() {
         Op::SgdStep(op) => (sgd, op.nesterov),
         Op::AdamStep(op) => (adam, op.decoupled),
+        Op::Scale(_) => (scale, false),
         other => return Err(super::no_kernel(other)),
     };
     let (mut arguments, parameters) =
-        (Updates::ZERO, [Parameter::Type(calls[0].tensor(1).dtype()), Parameter::flag(flag)]);
+        (Updates::ZERO, [Parameter::Type(dtype_of(&calls[0])), Parameter::flag(flag)]);
     for (update, call) in arguments.updates.iter_mut().zip(&mut *calls) {
         *update = prepare(queue, call)?;
     }
@@ -83,9 +91,9 @@ fn launch<const N: usize>(
 }
 
 pub(crate) fn update_all(queue: &Queue, calls: &mut [Call<'_>]) -> Result<()> {
-    let alike = |a: &Call<'_>, b: &Call<'_>| a.op() == b.op() && a.tensor(1).dtype() == b.tensor(1).dtype();
+    let alike = |a: &Call<'_>, b: &Call<'_>| a.op() == b.op() && dtype_of(a) == dtype_of(b);
     calls.chunk_by_mut(alike).flat_map(|calls| calls.chunks_mut(TOGETHER)).try_for_each(|calls| match calls.len() {
-        1 => launch(queue, [&SGD, &ADAM], calls),
-        _ => launch(queue, [&SGD_TOGETHER, &ADAM_TOGETHER], calls),
+        1 => launch(queue, [&SGD, &ADAM, &SCALE], calls),
+        _ => launch(queue, [&SGD_TOGETHER, &ADAM_TOGETHER, &SCALE_TOGETHER], calls),
     })
 }

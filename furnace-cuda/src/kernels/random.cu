@@ -53,8 +53,8 @@ template <class T, class A> INLINE void normal(const A& a) {
             counter += NEXT_TRY;
         } while (square >= 1);
         F factor = sqrt(-2 * log(square) / square);
-        ((T*)a.output)[2 * pair] = cast<T>(u * factor);
-        if (2 * pair + 1 < a.count) ((T*)a.output)[2 * pair + 1] = cast<T>(v * factor);
+        if (2 * pair + 1 < a.count) store(global<T>(a.output) + 2 * pair, Pack<T, 2>{{cast<T>(u * factor), cast<T>(v * factor)}});
+        else global<T>(a.output)[2 * pair] = cast<T>(u * factor);
     }
 }
 

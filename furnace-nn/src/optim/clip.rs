@@ -1,8 +1,10 @@
 //! Limiting gradients.
 
+use std::cell::LazyCell;
+
 use furnace_core::internal::arguments::options;
 use furnace_core::internal::errors::ensure;
-use furnace_core::internal::formulas::{is_seen_within, norm_at_once, norm_times};
+use furnace_core::internal::formulas::{is_seen_within, norm_at_once, norm_times, scale_at_once};
 use furnace_core::internal::gradients::{map_stored_values, stored_values};
 use furnace_core::internal::trees::update_unnamed;
 use furnace_core::{DType, NormOptions, Tensor, Tree, stack};
@@ -66,15 +68,17 @@ fn shrunken_norm(tensors: &[Tensor], order: f64) -> Tensor {
 #[track_caller]
 fn scale(gradients: &mut impl Tree, factor: &Tensor) {
     const TINY: f64 = SHRINK * SHRINK;
-    let mut steps = vec![factor.clone()];
-    if !is_seen_within(factor, TINY..=1.0) {
+    let steps = LazyCell::new(|| {
+        if is_seen_within(factor, TINY..=1.0) {
+            return vec![factor.clone()];
+        }
         let first = factor.ones_like().masked_fill(&factor.lt(TINY), TINY);
-        steps = vec![factor / &first, first];
-    }
+        vec![factor / &first, first]
+    });
     update_unnamed(gradients, &mut |leaf, gradient| {
-        if leaf.is_trained() {
+        if leaf.is_trained() && !scale_at_once(gradient, factor) {
             let mut scaled = gradient.to(gradient.dtype().accumulator());
-            for step in &steps {
+            for step in &*steps {
                 scaled *= step.to(gradient.device());
             }
             *gradient = scaled.to(gradient.dtype());

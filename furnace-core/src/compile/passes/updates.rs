@@ -6,8 +6,10 @@ use crate::Result;
 use crate::backend::Op;
 use crate::compile::graph::{Graph, Node};
 
-fn is_update(node: &Node) -> bool {
-    matches!(node.op(), Some(Op::AdamStep(_) | Op::SgdStep(_)))
+/// Whether both update parameters, or both scale gradients.
+fn are_alike(a: &Node, b: &Node) -> bool {
+    use Op::{AdamStep, Scale, SgdStep};
+    matches!((a.op(), b.op()), (Some(AdamStep(_) | SgdStep(_)), Some(AdamStep(_) | SgdStep(_))) | (Some(Scale(_)), Some(Scale(_))))
 }
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
@@ -17,7 +19,7 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
     let is_small =
         |node: &Node| device(node).backend().fuser().is_some_and(|fuser| size(node) < fuser.joins_updates_below());
     for run in
-        nodes.chunk_by_mut(|a, b| is_update(a) && is_update(b) && device(a) == device(b)).filter(|run| run.len() > 1)
+        nodes.chunk_by_mut(|a, b| are_alike(a, b) && device(a) == device(b)).filter(|run| run.len() > 1)
     {
         // Updates can be reordered and run at once if none touches what another writes, or may overwrite.
         let mut touched = HashSet::new();
