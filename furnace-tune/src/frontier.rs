@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use furnace::prelude::*;
-use furnace_core::internal::tuning::{Rule, Variant, Weights};
+use furnace_core::internal::tuning::{Variant, Weights};
 
 use crate::{corpus, measure};
 
@@ -44,9 +44,10 @@ pub fn pareto(mut points: Vec<[f64; 2]>) -> Vec<[f64; 2]> {
 pub fn measure(weights: &Weights) -> Trade {
     let unrelated = furnace::memory::stats().used_bytes;
     let (study, mut arguments) = corpus::gpt_step().trace();
-    let mut variants = Vec::from([Objective::Speed, Objective::Memory].map(|o| study.under_rule(Rule::Shipped(o))));
-    let shifted = SHIFTS.map(|shift| Weights { stop: weights.stop + shift, ..weights.clone() });
-    variants.extend(shifted.iter().map(|weights| study.under_rule(Rule::Learned(Objective::Memory, weights))));
+    let under = |shift: f64| {
+        study.under_mask(&Weights { stop: weights.stop + shift, ..weights.clone() }.choose(&study.candidates))
+    };
+    let variants: Vec<Variant> = [study.keeping_all(), under(0.0)].into_iter().chain(SHIFTS.map(under)).collect();
 
     let peaks: Vec<usize> = variants.iter().map(|variant| peak_bytes(variant, &mut arguments) - unrelated).collect();
     let turns = measure::time_distinct(&variants, &mut arguments, Duration::from_secs(15));

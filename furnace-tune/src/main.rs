@@ -7,7 +7,6 @@ mod measure;
 mod policy;
 mod report;
 mod score;
-mod search;
 mod statistics;
 mod table;
 #[cfg(test)]
@@ -20,7 +19,7 @@ use std::process::ExitCode;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-/// The corpus, the masks that are timed, the search and the training all follow from this.
+/// The corpus, the masks that are timed and the training all follow from this.
 const SEED: u64 = 2026;
 
 const TIMINGS: &str = "furnace-tune/timings.csv";
@@ -30,9 +29,8 @@ const FRONTIER: &str = "docs/frontier.svg";
 const USAGE: &str = "usage: cargo run --release -p furnace-tune -- COMMAND
 
   measure  time the training graphs, and write the table of timings
-  train    fit the cost score to the table, train the policies, and write the library's weights
-  check    fail unless the library's weights are what `train` would write
-  report   time the held-out graphs, print the figures, and draw the frontier
+  train    fit the cost score to the table, train the policy, and write the library's weights
+  report   time the held-out graphs with the library's weights, print the figures, and draw the frontier
   ablate   train without each feature in turn, and print what that costs";
 
 /// The path of a file of the repository.
@@ -55,7 +53,6 @@ fn main() -> ExitCode {
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["measure"] => measure::run(),
         ["train"] => train::weights_file().and_then(|text| write(WEIGHTS, &text)),
-        ["check"] => train::check(),
         ["report"] => report::run(),
         ["ablate"] => train::ablate(),
         _ => Err(USAGE.into()),

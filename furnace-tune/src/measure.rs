@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use furnace::{Generator, Objective, Tensor};
-use furnace_core::internal::tuning::{Rule, Variant};
+use furnace::{Generator, Tensor};
+use furnace_core::internal::tuning::Variant;
 use rand::RngExt;
 
 use crate::corpus::{self, Split};
@@ -41,27 +41,18 @@ pub fn time_distinct(variants: &[Variant], arguments: &mut [Tensor], budget: Dur
 }
 
 pub fn run() -> crate::Outcome {
-    const MASKS: [(&str, Objective, f64); 6] = [
-        ("none", Objective::Speed, 0.0),
-        ("fifth", Objective::Speed, 0.2),
-        ("third", Objective::Speed, 0.33),
-        ("half", Objective::Speed, 0.5),
-        ("all", Objective::Speed, 1.0),
-        ("memory", Objective::Memory, 0.5),
-    ];
+    const MASKS: [(&str, f64); 5] = [("tenth", 0.1), ("fifth", 0.2), ("third", 0.33), ("half", 0.5), ("all", 1.0)];
     let mut rows = Vec::new();
     for problem in corpus::problems(Split::Training) {
         let ((study, mut arguments), random) = (problem.trace(), &mut problem.random());
-        let mut variants = vec![study.under_rule(Rule::ByHand)];
-        for (_, objective, share) in MASKS {
-            let candidates = study.candidates(objective);
-            variants.push(study.under_mask(&candidates, &random_mask(candidates.count(), share, random)));
-        }
+        let mut variants = vec![study.keeping_all()];
+        variants
+            .extend(MASKS.map(|(_, share)| study.under_mask(&random_mask(study.candidates.count(), share, random))));
         let Some(turns) = time_distinct(&variants, &mut arguments, BUDGET_PER_GRAPH) else { continue };
         for (which, _) in firsts(&variants).into_iter().enumerate().filter(|(which, first)| which == first) {
             rows.push(Row {
                 graph: problem.name(),
-                variant: which.checked_sub(1).map_or("by hand", |mask| MASKS[mask].0).to_owned(),
+                variant: which.checked_sub(1).map_or("none", |mask| MASKS[mask].0).to_owned(),
                 nanoseconds: turns[which].seconds() * 1e9,
                 counts: counts(&variants[which]),
             });

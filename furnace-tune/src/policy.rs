@@ -17,7 +17,7 @@ pub trait Game {
     fn features(&self, candidate: usize, mask: &[bool]) -> Features;
     /// The mask that the policy makes in use.
     fn greedy(&self, weights: &Weights) -> Vec<bool>;
-    /// A logarithm, which is 0 for the hand-written rule. Less is better.
+    /// A logarithm, which is 0 for the empty mask. Less is better.
     fn cost(&self, mask: &[bool]) -> f64;
 }
 

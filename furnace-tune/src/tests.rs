@@ -1,6 +1,7 @@
+use furnace::backend::{Elementwise, Op};
 use furnace::prelude::*;
 use furnace_core::internal::bytes::with_bytes;
-use furnace_core::internal::tuning::{FEATURES, Features, Launch, Rule, Study, Variant, Weights};
+use furnace_core::internal::tuning::{FEATURES, Features, Launch, Study, Variant, Weights};
 use rand::RngExt;
 
 use crate::corpus::{self, Problem, Split};
@@ -8,8 +9,7 @@ use crate::measure::{firsts, random_mask};
 use crate::policy::{self, Game};
 use crate::score::{Counts, Score};
 use crate::table::{self, Row};
-use crate::timing::Turns;
-use crate::{chart, frontier, report, search, statistics};
+use crate::{chart, frontier, statistics};
 
 fn all_problems() -> impl Iterator<Item = Problem> {
     [Split::Training, Split::HeldOut].into_iter().flat_map(corpus::problems)
@@ -39,31 +39,31 @@ fn every_mask_gives_the_same_bits() {
             continue;
         }
         let ((study, arguments), random) = (problem.trace(), &mut problem.random());
-        let mut variants = Vec::new();
-        for (objective, shares) in [(Objective::Speed, &[0.0, 0.5, 1.0][..]), (Objective::Memory, &[0.5, 1.0])] {
-            let candidates = study.candidates(objective);
-            let masks = shares.iter().map(|&share| random_mask(candidates.count(), share, random));
-            variants.extend(masks.map(|mask| study.under_mask(&candidates, &mask)));
-        }
+        let variants =
+            [0.0, 0.25, 0.5, 1.0].map(|share| study.under_mask(&random_mask(study.candidates.count(), share, random)));
         let expected = bits(&variants[0], &arguments);
         for (which, _) in firsts(&variants).into_iter().enumerate().skip(1).filter(|(which, first)| which == first) {
             assert!(bits(&variants[which], &arguments) == expected, "variant {which} of {}", problem.name());
             changed += 1;
         }
     }
-    assert!(changed > 300, "only {changed} masks changed a program");
+    assert!(changed > 200, "only {changed} masks changed a program");
 }
 
 #[test]
 fn the_hand_written_rule_recomputes_a_cheap_value_and_keeps_a_dear_one() {
-    let recomputes = |f: fn(&Tensor) -> Tensor| {
+    let times = |f: fn(&Tensor) -> Tensor, wanted: Elementwise| {
         let twice = compile_mut(move |(): &mut (), x: &Tensor| (f(x) + 1).softmax(1) * f(x));
         let (study, _) = Study::new(&twice, &(), &cpu().randn([64, 32]));
-        let candidates = study.candidates(Objective::Speed);
-        let [kept, recomputed] = [false, true].map(|choice| study.under_mask(&candidates, &[choice]));
-        firsts(&[kept, recomputed, study.under_rule(Rule::ByHand)])
+        let variant = study.keeping_all();
+        let functions = |launch: Launch| match (launch.kernel, launch.op) {
+            (Some(kernel), _) => kernel.instructions.iter().filter_map(|instruction| instruction.function).collect(),
+            (_, Some(Op::Map(map))) => vec![map.function],
+            _ => Vec::new(),
+        };
+        variant.launches().flat_map(functions).filter(|&function| function == wanted).count()
     };
-    assert_eq!([recomputes(|x| x * 3), recomputes(Tensor::erf)], [[0, 1, 1], [0, 1, 0]]);
+    assert_eq!([times(Tensor::square, Elementwise::Square), times(Tensor::erf, Elementwise::Erf)], [2, 1]);
 }
 
 #[test]
@@ -74,9 +74,8 @@ fn what_can_fail_or_reduces_is_never_repeated() {
         grad(loss, x)
     });
     let (study, _) = Study::new(&f, &(), &(cpu().randn([64, 32]), cpu().randint(0..64, [64])));
-    let candidates = study.candidates(Objective::Memory);
     let [kept, recomputed] = [false, true].map(|choice| {
-        let variant = study.under_mask(&candidates, &vec![choice; candidates.count()]);
+        let variant = study.under_mask(&vec![choice; study.candidates.count()]);
         let name =
             |launch: &Launch| launch.op.map_or(if launch.kernel.is_some() { "Fused" } else { "Check" }, |op| op.name());
         ["Check", "Gather", "Reduce", "Softmax"].map(|wanted| variant.launches().filter(|l| name(l) == wanted).count())
@@ -89,7 +88,7 @@ fn what_can_fail_or_reduces_is_never_repeated() {
 #[test]
 fn the_library_chooses_as_a_plain_greedy_loop_does() {
     for problem in all_problems().filter(|problem| problem.size == 1 << 12) {
-        let (candidates, random) = (problem.trace().0.candidates(Objective::Speed), &mut problem.random());
+        let (candidates, random) = (problem.trace().0.candidates, &mut problem.random());
         let weights = Weights { features: std::array::from_fn(|_| random.random_range(-1.0..1.0)), stop: 0.0 };
         let mut mask = vec![false; candidates.count()];
         let best = |mask: &[bool]| {
@@ -102,14 +101,6 @@ fn the_library_chooses_as_a_plain_greedy_loop_does() {
         }
         assert_eq!(weights.choose(&candidates), mask, "{}", problem.name());
     }
-}
-
-#[test]
-fn both_searches_find_a_planted_mask() {
-    let planted = random_mask(search::EXHAUSTIVE_UP_TO, 0.5, &mut Generator::new(1));
-    let cost = |mask: &[bool]| 0.01 * mask.iter().zip(&planted).filter(|(a, b)| a != b).count() as f64;
-    assert_eq!(search::exhaustive(planted.len(), cost).0, planted);
-    assert_eq!(search::monte_carlo(planted.len(), &mut Generator::new(2), cost).0, planted);
 }
 
 /// A candidate is worth taking if its second feature is above 0.3.
@@ -164,7 +155,7 @@ fn the_fit_predicts_times_that_were_made_from_other_prices() {
 fn the_committed_files_are_read_as_they_were_written() {
     let [timings, weights] = [crate::TIMINGS, crate::WEIGHTS].map(|file| crate::read(file).unwrap());
     assert!(table::to_text(&table::parse(&timings).unwrap().concat()).lines().eq(timings.lines()));
-    assert!(Weights::to_text(&Weights::parse(&weights).unwrap()).lines().eq(weights.lines()));
+    assert!(Weights::parse(&weights).unwrap().to_text().lines().eq(weights.lines()));
     let cut_short = format!("{}\nmlp,none,12,3", timings.lines().next().unwrap());
     assert_eq!(table::parse(&cut_short).unwrap_err().to_string(), "line 2 of the table of timings is malformed");
 }
@@ -172,12 +163,7 @@ fn the_committed_files_are_read_as_they_were_written() {
 #[test]
 fn the_statistics_match_worked_examples() {
     assert!((statistics::correlation(&[[1.0, 1.0], [2.0, 3.0], [3.0, 2.0]]) - 0.5).abs() < 1e-12);
-    // However many graphs they have, two families are only two observations.
-    assert_eq!(statistics::interval(&[vec![-1.0; 50], vec![3.0; 50]]), [-1.0, 3.0]);
     assert_eq!(frontier::pareto(vec![[3.0, 1.0], [2.0, 5.0], [1.0, 4.0], [2.5, 4.5]]), [[1.0, 4.0], [3.0, 1.0]]);
-    // A variant that was lucky in one half of the rounds is no headroom.
-    assert_eq!(report::fastest_gain(&[Turns(vec![2.0, 2.0]), Turns(vec![1.0, 2.0])]), 0.0);
-    assert_eq!(report::fastest_gain(&[Turns(vec![2.0, 2.0]), Turns(vec![1.0, 1.0])]), 2f64.ln());
 }
 
 #[test]

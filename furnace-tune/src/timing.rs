@@ -26,11 +26,6 @@ impl Turns {
         sorted.sort_by(f64::total_cmp);
         crate::statistics::mean(&sorted[..sorted.len().div_ceil(4)])
     }
-
-    /// The even or the odd rounds. One half can choose a variant, and the other then time it without bias.
-    pub fn half(&self, parity: usize) -> Turns {
-        Turns(self.0.iter().copied().skip(parity).step_by(2).collect())
-    }
 }
 
 /// Runs rounds until the budget is spent.

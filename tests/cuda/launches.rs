@@ -96,7 +96,8 @@ fn clipping_many_gradients_takes_a_few_launches() {
         let clipped: Vec<Tensor> = gradients.iter().map(|x| (x.to(DType::F64) / &expected).to(DType::F32)).collect();
         assert_matches("the gradients", &on_gpu, &clipped, 1e-6);
         let Some(driver) = stand_in() else { return };
-        let (clip, before) = (compile_mut(|x: &mut Vec<Tensor>, (): &()| optim::clip_grad_norm(x, 0.5)), driver.kernels_run());
+        let (clip, before) =
+            (compile_mut(|x: &mut Vec<Tensor>, (): &()| optim::clip_grad_norm(x, 0.5)), driver.kernels_run());
         assert_matches("the clipped norm", &[clip.call(&mut on_gpu, &())], &[tensor(1f32)], 1e-6);
         assert!(driver.kernels_run() - before <= 6 + 250_u64.div_ceil(30));
         assert_matches("the halves", &on_gpu, &clipped.map_tensors(|x| x / 2), 1e-6);

@@ -7,7 +7,7 @@ use super::Objective;
 use super::graph::{Access, Formula, Graph, Value};
 use super::lower::{lower, specialize, strided_inputs, types_for};
 use super::nodes::Undo;
-use super::passes::{self, recompute::Rule};
+use super::passes;
 use super::plan::{Plan, SlotKind, plan};
 use super::segment::{History, Segment, segments};
 use crate::backend::Storage;
@@ -87,7 +87,7 @@ impl Executable {
     /// Compiles a program that has been specialized.
     pub(super) fn new(specialized: &Program, options: &Options) -> Executable {
         let mut graph = options.lower(specialized);
-        passes::run(&mut graph, Rule::Shipped(options.objective), &mut |_, _| {}).or_raise();
+        passes::run(&mut graph, options.objective, &mut |_, _| {}).or_raise();
         Executable::from_graph(graph)
     }
 

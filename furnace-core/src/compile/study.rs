@@ -7,19 +7,21 @@ use smallvec::SmallVec;
 use super::executable::{Executable, Frame};
 use super::graph::{Access, Graph, Value, Work};
 use super::lower::{specialize, strided_inputs, types_for};
-use super::passes::recompute::Rule;
+use super::passes::recompute::by_hand;
 use super::passes::recompute::candidates::Candidates;
 use super::passes::recompute::features::product_flops;
 use super::plan::SlotKind;
-use super::{CompiledMut, Objective, passes};
+use super::{CompiledMut, passes};
 use crate::backend::Op;
 use crate::backend::fuser::Kernel;
 use crate::error::OrRaise;
 use crate::{Tensor, Tree, lock};
 
-/// A function's graph, just before the choice of what to recompute.
+/// A function's graph, just before the policy's choice of what to recompute.
 pub struct Study {
     graph: Graph,
+    /// The values that are open to a decision.
+    pub candidates: Candidates,
     state_len: usize,
 }
 
@@ -52,25 +54,19 @@ impl Study {
         let types = types_for(&program, &strided_inputs(&program, &arguments));
         let mut graph = options.lower(&specialize(&program, &types, false));
         passes::tidy(&mut graph, &mut |_, _| {}).or_raise();
-        (Study { graph, state_len: crate::tree::flatten(state).len() }, arguments)
+        by_hand::run(&mut graph).or_raise();
+        (Study { candidates: Candidates::find(&graph), graph, state_len: crate::tree::flatten(state).len() }, arguments)
     }
 
-    /// The values that are open to a decision.
-    pub fn candidates(&self, objective: Objective) -> Candidates {
-        Candidates::find(&self.graph, objective)
+    /// Compiles it as for speed.
+    pub fn keeping_all(&self) -> Variant {
+        self.under_mask(&vec![false; self.candidates.count()])
     }
 
-    /// Compiles it under a rule.
-    pub fn under_rule(&self, rule: Rule) -> Variant {
+    /// Compiles it so that the candidates that are in the mask are recomputed.
+    pub fn under_mask(&self, mask: &[bool]) -> Variant {
         let mut graph = self.graph.clone();
-        passes::optimize(&mut graph, rule, &mut |_, _| {}).or_raise();
-        Variant { executable: Executable::from_graph(graph), frame: Mutex::default(), state_len: self.state_len }
-    }
-
-    /// Compiles it so that those of its own candidates that are in the mask are recomputed.
-    pub fn under_mask(&self, candidates: &Candidates, mask: &[bool]) -> Variant {
-        let mut graph = self.graph.clone();
-        let groups = candidates.apply(&mut graph, mask).or_raise();
+        let groups = self.candidates.apply(&mut graph, mask).or_raise();
         passes::make_kernels(&mut graph, groups, &mut |_, _| {}).or_raise();
         Variant { executable: Executable::from_graph(graph), frame: Mutex::default(), state_len: self.state_len }
     }

@@ -21,6 +21,5 @@ pub mod tuning {
     pub use crate::compile::passes::recompute::candidates::Candidates;
     pub use crate::compile::passes::recompute::features::{FEATURES, Features};
     pub use crate::compile::passes::recompute::policy::Weights;
-    pub use crate::compile::passes::recompute::{LEARNED_BY_DEFAULT, Rule};
     pub use crate::compile::study::{Launch, Study, Variant};
 }

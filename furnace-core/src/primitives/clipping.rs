@@ -28,7 +28,8 @@ impl Primitive for Scale {
     }
 
     fn plan(&self, inputs: &[Arg]) -> Plan {
-        Plan::fused(self.name(), self.clone(), inputs, [inputs[0].spec().with_shape(inputs[0].shape())]).in_place_of(&[0])
+        Plan::fused(self.name(), self.clone(), inputs, [inputs[0].spec().with_shape(inputs[0].shape())])
+            .in_place_of(&[0])
     }
 
     fn has_rule(&self, _: Transform) -> bool {

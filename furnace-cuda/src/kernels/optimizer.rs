@@ -78,8 +78,7 @@ fn launch<const N: usize>(
         Op::Scale(_) => (scale, false),
         other => return Err(super::no_kernel(other)),
     };
-    let (mut arguments, parameters) =
-        (Updates::ZERO, [Parameter::Type(dtype_of(&calls[0])), Parameter::flag(flag)]);
+    let (mut arguments, parameters) = (Updates::ZERO, [Parameter::Type(dtype_of(&calls[0])), Parameter::flag(flag)]);
     for (update, call) in arguments.updates.iter_mut().zip(&mut *calls) {
         *update = prepare(queue, call)?;
     }

@@ -12,7 +12,7 @@ use crate::compile::Objective;
 use crate::compile::executable::Executable;
 use crate::compile::graph::{Access, BufferId, BufferInfo, Formula, Graph, Node, Number, Source, Value, Work};
 use crate::compile::host::{HostWork, Task};
-use crate::compile::passes::{self, recompute::Rule};
+use crate::compile::passes;
 use crate::dispatch::Effects;
 
 struct Outliner<'a> {
@@ -43,7 +43,7 @@ pub(super) fn replace(graph: &mut Graph, chain: &Chain, count: usize) -> Result<
         }
     }
     let Outliner { inputs, mut body, .. } = outliner;
-    passes::optimize(&mut body, Rule::Shipped(Objective::Speed), &mut |_, _| {})?;
+    passes::optimize(&mut body, Objective::Speed, &mut |_, _| {})?;
 
     let (first, _) = chain.nodes(graph).next().expect("a chain has nodes");
     let parts = Parts {

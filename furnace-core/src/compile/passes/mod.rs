@@ -12,8 +12,7 @@ pub(crate) mod recompute;
 mod simplify;
 mod updates;
 
-use recompute::Rule;
-
+use super::Objective;
 use super::graph::{BufferId, Graph, Node, Value};
 use crate::Result;
 
@@ -22,11 +21,11 @@ type Pass = fn(&mut Graph) -> Result<()>;
 type Observer<'a> = &'a mut dyn FnMut(&'static str, &Graph);
 
 /// Runs all the passes.
-pub(super) fn run(graph: &mut Graph, rule: Rule, observe: Observer) -> Result<()> {
+pub(super) fn run(graph: &mut Graph, objective: Objective, observe: Observer) -> Result<()> {
     tidy(graph, observe)?;
     super::parts::split(graph)?;
     observe("split the batch", graph);
-    optimize(graph, rule, observe)
+    optimize(graph, objective, observe)
 }
 
 /// The passes that need no decision.
@@ -44,8 +43,8 @@ pub(super) fn tidy(graph: &mut Graph, observe: Observer) -> Result<()> {
 }
 
 /// The passes after [`tidy`].
-pub(super) fn optimize(graph: &mut Graph, rule: Rule, observe: Observer) -> Result<()> {
-    let groups = recompute::run(graph, rule)?;
+pub(super) fn optimize(graph: &mut Graph, objective: Objective, observe: Observer) -> Result<()> {
+    let groups = recompute::run(graph, objective)?;
     observe("keep or recompute", graph);
     make_kernels(graph, groups, observe)
 }

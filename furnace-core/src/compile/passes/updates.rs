@@ -9,7 +9,10 @@ use crate::compile::graph::{Graph, Node};
 /// Whether both update parameters, or both scale gradients.
 fn are_alike(a: &Node, b: &Node) -> bool {
     use Op::{AdamStep, Scale, SgdStep};
-    matches!((a.op(), b.op()), (Some(AdamStep(_) | SgdStep(_)), Some(AdamStep(_) | SgdStep(_))) | (Some(Scale(_)), Some(Scale(_))))
+    matches!(
+        (a.op(), b.op()),
+        (Some(AdamStep(_) | SgdStep(_)), Some(AdamStep(_) | SgdStep(_))) | (Some(Scale(_)), Some(Scale(_)))
+    )
 }
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
@@ -18,9 +21,7 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
     let size = |node: &Node| node.outputs[0].layout.numel();
     let is_small =
         |node: &Node| device(node).backend().fuser().is_some_and(|fuser| size(node) < fuser.joins_updates_below());
-    for run in
-        nodes.chunk_by_mut(|a, b| are_alike(a, b) && device(a) == device(b)).filter(|run| run.len() > 1)
-    {
+    for run in nodes.chunk_by_mut(|a, b| are_alike(a, b) && device(a) == device(b)).filter(|run| run.len() > 1) {
         // Updates can be reordered and run at once if none touches what another writes, or may overwrite.
         let mut touched = HashSet::new();
         let mut own_state = |node: &Node| {

@@ -40,7 +40,7 @@ impl Rewriter<'_> {
         let mut node = self.graph.nodes[position].clone();
         for input in &mut node.inputs {
             let Value::Tensor(read) = input else { continue };
-            let is_late = self.recomputed[read.buffer] && self.now > self.schedule.last_early(read.buffer);
+            let is_late = self.recomputed[read.buffer] && self.now > self.schedule.peak;
             if is_late || (is_copy && !self.schedule.is_anchor[read.buffer]) {
                 read.buffer = self.copy_of(read.buffer, position, step);
             }

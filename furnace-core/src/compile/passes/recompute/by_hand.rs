@@ -44,7 +44,7 @@ pub(super) fn cost_per_element(node: &Node) -> usize {
     }
 }
 
-pub(super) fn run(graph: &mut Graph) -> Result<()> {
+pub(crate) fn run(graph: &mut Graph) -> Result<()> {
     let readers = readers(graph);
     // Nodes between the same two that cannot fuse are taken to end up in one kernel.
     let elementwise: Vec<bool> = graph.nodes.iter().map(|node| is_elementwise(graph, node)).chain([false]).collect();

@@ -7,7 +7,6 @@ use smallvec::{SmallVec, smallvec};
 
 use super::features::{Features, Survey};
 use crate::backend::Op;
-use crate::compile::Objective;
 use crate::compile::graph::{BufferId, Graph, Node, Work};
 use crate::compile::passes::fuse::{self, is_elementwise};
 use crate::compile::passes::readers;
@@ -52,8 +51,9 @@ pub(super) struct Schedule {
     pub(super) readers: Vec<SmallVec<[usize; 2]>>,
     pub(super) reading_steps: Vec<SmallVec<[usize; 2]>>,
     pub(super) is_anchor: Vec<bool>,
-    /// For the memory objective, the step at which the most bytes are alive, and those bytes.
-    pub(super) peak: Option<(usize, usize)>,
+    /// The step at which the most bytes are alive. A candidate's readers after it are *late*.
+    pub(super) peak: usize,
+    pub(super) peak_bytes: usize,
 }
 
 /// A reduction may add in another order outside its kernel.
@@ -62,7 +62,7 @@ fn can_repeat(graph: &Graph, node: &Node) -> bool {
 }
 
 impl Schedule {
-    fn new(graph: &Graph, objective: Objective) -> Schedule {
+    fn new(graph: &Graph) -> Schedule {
         let (steps, buffers) = (fuse::groups(graph), graph.buffers.len());
         let (mut step_of, mut maker) = (vec![steps.len(); graph.nodes.len() + 1], vec![None; buffers]);
         for (step, members) in steps.iter().enumerate() {
@@ -80,11 +80,20 @@ impl Schedule {
         };
         let reading_steps = readers.iter().map(in_order).collect();
         let elementwise = graph.nodes.iter().map(|node| is_elementwise(graph, node)).chain([false]).collect();
-        let mut schedule =
-            Schedule { steps, step_of, elementwise, maker, readers, reading_steps, is_anchor: Vec::new(), peak: None };
-        schedule.peak = (objective == Objective::Memory).then(|| schedule.find_peak(graph));
+        let mut schedule = Schedule {
+            steps,
+            step_of,
+            elementwise,
+            maker,
+            readers,
+            reading_steps,
+            is_anchor: Vec::new(),
+            peak: 0,
+            peak_bytes: 0,
+        };
+        (schedule.peak, schedule.peak_bytes) = schedule.find_peak(graph);
         let is_anchor = |buffer| {
-            let in_memory = schedule.peak.is_none_or(|(peak, _)| schedule.last_read(buffer) >= peak);
+            let in_memory = schedule.last_read(buffer) >= schedule.peak;
             schedule.maker[buffer].is_none_or(|maker| {
                 (in_memory && schedule.is_stored(buffer)) || !can_repeat(graph, &graph.nodes[maker])
             })
@@ -105,11 +114,6 @@ impl Schedule {
     /// Whether a computed value leaves its kernel.
     pub(super) fn is_stored(&self, buffer: BufferId) -> bool {
         self.maker[buffer].is_some() && self.last_read(buffer) > self.made(buffer)
-    }
-
-    /// The last step that reads the original of a candidate that is recomputed. Those after it are *late*.
-    pub(super) fn last_early(&self, buffer: BufferId) -> usize {
-        self.peak.map_or(self.made(buffer), |(peak, _)| peak)
     }
 
     fn find_peak(&self, graph: &Graph) -> (usize, usize) {
@@ -141,18 +145,11 @@ impl Schedule {
     /// The cone of a buffer, if that is a candidate.
     fn cone(&self, graph: &Graph, buffer: BufferId) -> Option<Cone> {
         let maker = self.maker[buffer].filter(|_| self.is_anchor[buffer])?;
-        let worth_deciding = match self.peak {
-            Some((peak, bytes)) => {
-                self.made(buffer) < peak
-                    && (peak + 1..self.steps.len()).contains(&self.last_read(buffer))
-                    && self.reading_steps[buffer].binary_search(&peak).is_err()
-                    && graph.bytes(buffer) >= bytes / LEAST_SHARE
-                    && graph.nodes[maker].outputs[0].buffer == buffer
-            }
-            None => self.readers[buffer]
-                .iter()
-                .all(|&reader| self.step_of[reader] == self.made(buffer) || self.can_inline(graph, buffer, reader)),
-        };
+        let worth_deciding = self.made(buffer) < self.peak
+            && (self.peak + 1..self.steps.len()).contains(&self.last_read(buffer))
+            && self.reading_steps[buffer].binary_search(&self.peak).is_err()
+            && graph.bytes(buffer) >= self.peak_bytes / LEAST_SHARE
+            && graph.nodes[maker].outputs[0].buffer == buffer;
         if !worth_deciding || !can_repeat(graph, &graph.nodes[maker]) {
             return None;
         }
@@ -176,8 +173,8 @@ impl Schedule {
 }
 
 impl Candidates {
-    pub(crate) fn find(graph: &Graph, objective: Objective) -> Candidates {
-        let schedule = Schedule::new(graph, objective);
+    pub(crate) fn find(graph: &Graph) -> Candidates {
+        let schedule = Schedule::new(graph);
         let (survey, mut list) = (Survey::new(graph, &schedule), Vec::<Candidate>::new());
         let mut number_of = vec![None; graph.buffers.len()];
         for buffer in graph.nodes.iter().flat_map(|node| &node.outputs).map(|output| output.buffer) {

@@ -89,8 +89,8 @@ impl<'a> Survey<'a> {
     pub(super) fn features(&self, buffer: BufferId, cone: &Cone) -> Features {
         let Survey { graph, schedule, .. } = *self;
         let (bytes, made) = (graph.bytes(buffer).max(1) as f64, schedule.made(buffer));
-        let (steps, last_early) = (&schedule.reading_steps[buffer], schedule.last_early(buffer));
-        let (early, late) = steps.split_at(steps.partition_point(|&step| step <= last_early));
+        let steps = &schedule.reading_steps[buffer];
+        let (early, late) = steps.split_at(steps.partition_point(|&step| step <= schedule.peak));
         let (uses, last_late) = (late.len() as f64, late[late.len() - 1]);
 
         // A node that only the late readers need is moved, not repeated.
@@ -141,7 +141,7 @@ impl<'a> Survey<'a> {
             cache_level * (1.0 + uses - new_reads).clamp(-4.0, 4.0) / 2.0,
             compress(longer_lives),
             f64::from(early.is_empty() && self.stores[made] == 1),
-            schedule.peak.map_or(0.0, |(_, peak)| (bytes / peak.max(1) as f64).sqrt()),
+            (bytes / schedule.peak_bytes.max(1) as f64).sqrt(),
             0.0,
             0.0,
         ]

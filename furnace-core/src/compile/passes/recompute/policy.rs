@@ -6,9 +6,8 @@ use std::sync::LazyLock;
 
 use super::candidates::Candidates;
 use super::features::{FEATURES, Features};
-use crate::compile::Objective;
 
-/// The parameters of the policy for one objective.
+/// The parameters of the policy.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Weights {
     /// A candidate's score is the dot product of these with its features.
@@ -18,32 +17,28 @@ pub struct Weights {
 }
 
 impl Weights {
-    pub(super) fn shipped(objective: Objective) -> &'static Weights {
-        static SHIPPED: LazyLock<[Weights; 2]> =
+    /// Those that `compile` uses.
+    pub fn shipped() -> &'static Weights {
+        static SHIPPED: LazyLock<Weights> =
             LazyLock::new(|| Weights::parse(include_str!("weights.txt")).expect("the file has every weight"));
-        &SHIPPED[usize::from(objective == Objective::Memory)]
+        &SHIPPED
     }
 
-    /// Reads the weights for speed and for memory, as [`to_text`](Self::to_text) writes them.
-    pub fn parse(text: &str) -> Option<[Weights; 2]> {
-        let mut lines = text.lines().filter(|line| !line.starts_with('#')).map(str::split_whitespace);
-        let mut both = <[Weights; 2]>::default();
-        for (row, name) in FEATURES.into_iter().chain(["stop"]).enumerate() {
-            let mut words = lines.next()?;
-            words.next().filter(|&word| word == name)?;
-            for weights in &mut both {
-                *weights.features.get_mut(row).unwrap_or(&mut weights.stop) = words.next()?.parse().ok()?;
-            }
+    /// Reads what [`to_text`](Self::to_text) writes.
+    pub fn parse(text: &str) -> Option<Weights> {
+        let mut lines = text.lines().filter(|line| !line.starts_with('#'));
+        let mut weights = Weights::default();
+        for (name, weight) in FEATURES.into_iter().zip(&mut weights.features).chain([("stop", &mut weights.stop)]) {
+            *weight = lines.next()?.strip_prefix(name)?.trim().parse().ok()?;
         }
-        Some(both)
+        Some(weights)
     }
 
-    /// The file of the weights for speed and for memory.
-    pub fn to_text(both: &[Weights; 2]) -> String {
-        let mut text = "# Written by `furnace-tune train`. The columns are for speed and for memory.\n".to_owned();
-        for (row, name) in FEATURES.into_iter().chain(["stop"]).enumerate() {
-            let [speed, memory] = both.each_ref().map(|weights| *weights.features.get(row).unwrap_or(&weights.stop));
-            writeln!(text, "{name:20} {speed:8.3} {memory:8.3}").expect("a string takes any text");
+    /// The file of the weights.
+    pub fn to_text(&self) -> String {
+        let mut text = "# Written by `furnace-tune train`.\n".to_owned();
+        for (name, weight) in FEATURES.into_iter().zip(self.features).chain([("stop", self.stop)]) {
+            writeln!(text, "{name:20} {weight:8.3}").expect("a string takes any text");
         }
         text
     }
