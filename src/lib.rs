@@ -8,7 +8,7 @@ pub use furnace_core::{
     Result, Scalar, ScanOptions, ScatterOptions, ScatterReduce, Selector, SoftplusOptions, Subscript, Target, Tensor,
     Tree, VarOptions, VmapOptions, autocast, backend, bf16, cat, catch, checkpoint, clear_kernel_cache, compile,
     compile_mut, cond, curl, custom_jvp, custom_vjp, detect_nan, diff, diff_n, divergence, einsum, f16, finite, grad,
-    gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jvp,
+    gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian, jacrev, jet, jvp,
     kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid, profile, scan, scan_with, stack, switch,
     tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_with, where_, while_loop, while_loop_with,
 };

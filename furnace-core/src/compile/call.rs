@@ -14,7 +14,8 @@ use crate::program::{Program, Trace, select};
 use crate::tape::{Attachment, Backward, Flow, Parts};
 use crate::tensor::Type;
 use crate::tensor::sparse::Rows;
-use crate::transforms::flat::{Dual, Tracking, batch_size, tracked_by, unwrap_all, wrap_batched};
+use crate::transforms::flat::{Tracking, batch_size, tracked_by, unwrap_all, wrap_batched};
+use crate::transforms::taylor::Operands;
 use crate::{Result, Tensor, lock};
 
 /// The most frames that are kept for one signature: enough for a function and a few derivatives.
@@ -105,11 +106,13 @@ impl Primitive for Call {
     fn transform(&self, transform: Transform, level: &Level, inputs: &mut [Arg]) -> Outputs {
         let tracked = tracked_by(inputs, level);
         match transform {
-            Transform::Forward => {
-                let pushed = self.program.with_tangents(&tracked, &[]);
-                let operands = Dual::interleave(inputs.iter().map(|input| Dual::of(input, level)), &tracked);
-                let outputs = Dual::gather(self.runner.call(&pushed.program, &operands), &pushed.reached);
-                outputs.into_iter().map(|output| output.wrap(level)).collect()
+            Transform::Forward | Transform::Taylor => {
+                let operands = Operands::of(inputs, level);
+                let pushed = self.program.with_tangents(operands.order, &tracked, &[]);
+                operands.wrap_interleaved(
+                    self.runner.call(&pushed.program, &operands.interleaved(&tracked)),
+                    &pushed.reached,
+                )
             }
             Transform::Batch => {
                 let batched = self.program.for_batch(batch_size(inputs, level), &tracked, &[]);

@@ -18,7 +18,7 @@ use crate::tensor::{Spec, Type};
 
 /// The program for inputs of these types, strides included, with only the work that it needs and no primitive to expand. The
 /// outputs that are to be `contiguous` are made so.
-pub(super) fn specialize(program: &Program, types: &[Type], contiguous: bool) -> Arc<Program> {
+pub(crate) fn specialize(program: &Program, types: &[Type], contiguous: bool) -> Arc<Program> {
     let pruned = program.pruned(program.inputs.clone(), program.outputs.clone());
     let is_packed = |kind: &Type| kind.spec().is_none_or(|spec| spec.layout.is_contiguous());
     let is_ready =

@@ -11,7 +11,7 @@ pub(crate) mod host;
 pub(crate) mod interface;
 pub(crate) mod kernel;
 mod loops;
-mod lower;
+pub(crate) mod lower;
 mod nodes;
 pub(crate) mod passes;
 mod plan;

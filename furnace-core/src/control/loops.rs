@@ -15,8 +15,9 @@ use crate::program::derive::Transformed;
 use crate::program::nested::{Loop, Steps};
 use crate::tensor::Type;
 use crate::transforms::batch::replicate;
-use crate::transforms::flat::{Dual, batch_size, tracked_by, unwrap_all, wrap_batched};
+use crate::transforms::flat::{batch_size, tracked_by, unwrap_all, wrap_batched};
 use crate::transforms::nan;
+use crate::transforms::taylor::Operands;
 use crate::{Tensor, stack};
 
 impl Primitive for Loop {
@@ -47,14 +48,11 @@ impl Primitive for Loop {
 
     fn transform(&self, transform: Transform, level: &Level, inputs: &mut [Arg]) -> Outputs {
         match transform {
-            Transform::Forward => {
+            Transform::Forward | Transform::Taylor => {
+                let operands = Operands::of(inputs, level);
                 let mut tracked = tracked_by(inputs, level);
-                let (pushed, reached) = self.with_tangents(&mut tracked);
-                let operands = Dual::interleave(inputs.iter().map(|input| Dual::of(input, level)), &tracked);
-                Dual::gather(apply_all(&pushed, &operands), &reached)
-                    .into_iter()
-                    .map(|output| output.wrap(level))
-                    .collect()
+                let (pushed, reached) = self.with_tangents(operands.order, &mut tracked);
+                operands.wrap_interleaved(apply_all(&pushed, &operands.interleaved(&tracked)), &reached)
             }
             Transform::Batch => self.map(level, inputs),
             Transform::Reverse => super::reverse::record(self, level, inputs),
@@ -111,10 +109,12 @@ impl Loop {
         }
     }
 
-    /// The loop in which each `tracked` input is followed by its tangent, and which outputs are. Carries may become tracked.
-    pub(super) fn with_tangents(&self, tracked: &mut [bool]) -> (Loop, Vec<bool>) {
-        let pushed = self.to_fixed_point(tracked, |tracked| self.body.with_tangents(tracked, &tracked[..self.carries]));
-        let with_tangents = |flags: &[bool]| flags.len() + flags.iter().filter(|flag| **flag).count();
+    /// The loop in which each `tracked` input is followed by its derivatives up to `order`, and which outputs are. Carries
+    /// may become tracked.
+    pub(super) fn with_tangents(&self, order: usize, tracked: &mut [bool]) -> (Loop, Vec<bool>) {
+        let pushed =
+            self.to_fixed_point(tracked, |tracked| self.body.with_tangents(order, tracked, &tracked[..self.carries]));
+        let with_tangents = |flags: &[bool]| flags.len() + order * flags.iter().filter(|flag| **flag).count();
         let carries = with_tangents(&tracked[..self.carries]);
         let xs = with_tangents(&tracked[self.carries..self.first_constant()]);
         (Loop { body: pushed.program.clone(), carries, xs, ..*self }, pushed.reached.clone())

@@ -12,7 +12,8 @@ use crate::error::OrRaise;
 use crate::program::Trace;
 use crate::program::nested::{Loop, Steps, Sweep};
 use crate::tensor::{Mark, Type};
-use crate::transforms::flat::{Dual, batch_size, tracked_by, unwrap_all, wrap_batched};
+use crate::transforms::flat::{batch_size, tracked_by, unwrap_all, wrap_batched};
+use crate::transforms::taylor::Operands;
 use crate::{DType, Tensor};
 
 impl Primitive for Sweep {
@@ -34,14 +35,12 @@ impl Primitive for Sweep {
 
     fn transform(&self, transform: Transform, level: &Level, inputs: &mut [Arg]) -> Outputs {
         match transform {
-            Transform::Forward => {
+            Transform::Forward | Transform::Taylor => {
+                let operands = Operands::of(inputs, level);
                 let mut tracked = tracked_by(inputs, level);
-                let (pushed, reached) = self.transformed(&mut tracked, Loop::with_tangents);
-                let operands = Dual::interleave(inputs.iter().map(|input| Dual::of(input, level)), &tracked);
-                Dual::gather(apply_all(&pushed, &operands), &reached)
-                    .into_iter()
-                    .map(|output| output.wrap(level))
-                    .collect()
+                let (pushed, reached) =
+                    self.transformed(&mut tracked, |repeat, tracked| repeat.with_tangents(operands.order, tracked));
+                operands.wrap_interleaved(apply_all(&pushed, &operands.interleaved(&tracked)), &reached)
             }
             Transform::Batch => self.map(level, inputs),
             // That would take four passes, with stacks of unknown length between them. Once the length is known, they are scans.

@@ -15,7 +15,8 @@ use crate::program::{Atom, Program, Trace, select};
 use crate::tape::{Attachment, Backward, Flow, Parts};
 use crate::tensor::{Mark, Type};
 use crate::transforms::batch::replicate;
-use crate::transforms::flat::{Dual, Tracking, batch_size, tracked_by, unwrap_all, wrap_batched};
+use crate::transforms::flat::{Tracking, batch_size, tracked_by, unwrap_all, wrap_batched};
+use crate::transforms::taylor::Operands;
 use crate::{Tensor, where_};
 
 /// The value of an index or a flag, if it has one now, and the same for all examples.
@@ -52,10 +53,11 @@ impl Primitive for Switch {
         }
         let tracked = tracked_by(inputs, level);
         match transform {
-            Transform::Forward => {
-                let (pushed, reached) = self.transformed(|branch, forced| branch.with_tangents(&tracked[1..], forced));
-                let operands = Dual::interleave(inputs.iter().map(|input| Dual::of(input, level)), &tracked);
-                Dual::gather(pushed.call(operands), &reached).into_iter().map(|output| output.wrap(level)).collect()
+            Transform::Forward | Transform::Taylor => {
+                let operands = Operands::of(inputs, level);
+                let (pushed, reached) =
+                    self.transformed(|branch, forced| branch.with_tangents(operands.order, &tracked[1..], forced));
+                operands.wrap_interleaved(pushed.call(operands.interleaved(&tracked)), &reached)
             }
             Transform::Batch if tracked[0] => self.map_unevenly(level, inputs),
             Transform::Batch => {

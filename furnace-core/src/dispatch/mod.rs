@@ -33,7 +33,7 @@ pub(crate) use tracer::{Tracer, untraced, with_tracer};
 use crate::Tensor;
 use crate::tape;
 use crate::tensor::{Content, Mark};
-use crate::transforms::{batch, forward, nan};
+use crate::transforms::{batch, forward, nan, taylor};
 
 pub(crate) type Outputs = SmallVec<[Tensor; 1]>;
 /// A derivative for each input or output. `None` is zero.
@@ -180,6 +180,7 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
     let level = &owned;
     let transform = match top.mark {
         Mark::Tangent(_) => Transform::Forward,
+        Mark::Series(_) => Transform::Taylor,
         Mark::Edge(_) => Transform::Reverse,
         Mark::Batch => Transform::Batch,
     };
@@ -199,6 +200,7 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
     match transform {
         _ if !primitive.has_rule(transform) => primitive.transform(transform, level, inputs),
         Transform::Forward => forward::push(primitive, level, inputs),
+        Transform::Taylor => taylor::push(primitive, level, inputs),
         Transform::Reverse => tape::record(primitive, owned, inputs),
         Transform::Batch => batch::map(primitive, level, inputs),
     }

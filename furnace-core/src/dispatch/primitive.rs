@@ -13,6 +13,8 @@ use crate::transforms::batch::Batch;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Transform {
     Forward,
+    /// Forward mode of an order above 1. Its rules are in `transforms/taylor`, and build on `jvp` and `linearity`.
+    Taylor,
     Reverse,
     Batch,
 }

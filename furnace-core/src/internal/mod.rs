@@ -8,6 +8,7 @@ pub mod errors;
 pub mod formulas;
 pub mod gradients;
 pub mod numbers;
+pub mod solvers;
 pub mod trees;
 pub mod variables;
 

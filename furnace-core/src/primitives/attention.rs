@@ -61,7 +61,7 @@ impl Primitive for Attention {
     }
 
     fn has_rule(&self, transform: Transform) -> bool {
-        transform != Transform::Forward
+        matches!(transform, Transform::Reverse | Transform::Batch)
     }
 
     fn definition(&self, inputs: &[Arg]) -> Outputs {

@@ -12,7 +12,7 @@ use crate::{DType, Tensor, linalg};
 
 impl Solve {
     /// The same system for use in a rule, where a singular matrix gives infinities instead of an error.
-    fn lenient(&self, transposed: bool) -> Solve {
+    pub(crate) fn lenient(&self, transposed: bool) -> Solve {
         let structure = match self.structure {
             Structure::Triangular { upper, unit } => Structure::Triangular { upper: upper != transposed, unit },
             general => general,
@@ -21,7 +21,7 @@ impl Solve {
     }
 
     /// `a`, with zeros where the solver does not read it.
-    fn read_part(&self, a: &Tensor) -> Tensor {
+    pub(crate) fn read_part(&self, a: &Tensor) -> Tensor {
         match self.structure {
             Structure::General => a.clone(),
             Structure::Triangular { upper: true, unit } => a.triu(i64::from(unit)),

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::{Program, Trace};
+use crate::dispatch::Scope;
 use crate::dispatch::context::SALT;
 use crate::transforms::batch::replicate;
-use crate::transforms::flat::{Dual, map_examples, push_forward};
+use crate::transforms::flat::map_examples;
+use crate::transforms::taylor::Jet;
 
 /// A transformed program, and which outputs of the original the transformation reaches.
 pub(crate) struct Transformed {
@@ -15,7 +17,7 @@ pub(crate) struct Transformed {
 
 #[derive(PartialEq)]
 enum Key {
-    Forward { tracked: Vec<bool>, forced: Vec<bool> },
+    Forward { order: usize, tracked: Vec<bool>, forced: Vec<bool> },
     Batch { size: usize, batched: Vec<bool>, forced: Vec<bool>, salt: i64 },
 }
 
@@ -29,21 +31,26 @@ fn with_forced(reached: impl IntoIterator<Item = bool>, forced: &[bool]) -> Vec<
 }
 
 impl Program {
-    /// The program in which each `tracked` input is followed by its tangent, and so is each output that gets one. An output that
-    /// is `forced` has one in any case.
-    pub(crate) fn with_tangents(&self, tracked: &[bool], forced: &[bool]) -> Arc<Transformed> {
-        self.derived(Key::Forward { tracked: tracked.to_vec(), forced: forced.to_vec() }, || {
+    /// The program in which each `tracked` input is followed by its derivatives up to `order`, and so is each output that gets
+    /// any. An output that is `forced` has them in any case.
+    pub(crate) fn with_tangents(&self, order: usize, tracked: &[bool], forced: &[bool]) -> Arc<Transformed> {
+        self.derived(Key::Forward { order, tracked: tracked.to_vec(), forced: forced.to_vec() }, || {
             let mut reached = Vec::new();
             let program = Trace::derive(|inputs| {
-                let types = self.input_types().into_iter().zip(tracked);
-                let list = inputs.add(
-                    types
-                        .flat_map(|(kind, &is_tracked)| [Some(kind.clone()), is_tracked.then(|| kind.packed())])
-                        .flatten(),
-                );
-                let outputs = push_forward(Dual::gather(list, tracked), |values| self.evaluate(values));
-                reached = with_forced(outputs.iter().map(|output| output.tangent.is_some()), forced);
-                Dual::interleave(outputs, &reached)
+                let mut list = Vec::new();
+                for (kind, &is_tracked) in self.input_types().into_iter().zip(tracked) {
+                    list.push(inputs.add_one(kind.clone()));
+                    list.extend(inputs.add(vec![kind.packed(); if is_tracked { order } else { 0 }]));
+                }
+                let scope = Scope::enter("jvp");
+                let values = Jet::gather(list, tracked, order).into_iter().map(|jet| jet.wrap(scope.level()));
+                let outputs: Vec<Jet> = self
+                    .evaluate(values.collect())
+                    .iter()
+                    .map(|output| Jet::of(output, scope.level(), order))
+                    .collect();
+                reached = with_forced(outputs.iter().map(Jet::varies), forced);
+                Jet::interleave(&outputs, &reached)
             });
             Transformed { program, reached }
         })

@@ -11,6 +11,7 @@ mod intern;
 pub(crate) mod linearize;
 pub(crate) mod nested;
 mod print;
+mod sparsity;
 mod trace;
 
 use std::any::Any;

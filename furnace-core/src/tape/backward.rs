@@ -218,6 +218,15 @@ impl<'a> Backward<'a> {
         }
     }
 
+    /// Gives each input from `first` on its entry, if it has one.
+    pub(crate) fn give_from(&mut self, first: usize, cotangents: impl IntoIterator<Item = Option<Cotangent>>) {
+        for (input, cotangent) in (first..).zip(cotangents) {
+            if let Some(cotangent) = cotangent {
+                self.give(input, |_| cotangent);
+            }
+        }
+    }
+
     /// Takes the cotangent of each output.
     pub(crate) fn take_all(&mut self) -> Vec<Option<Parts>> {
         (0..self.incoming.len()).map(|output| Parts::of(self.try_take_masked(output))).collect()

@@ -19,6 +19,7 @@ use crate::dispatch::Level;
 use crate::error::fail;
 use crate::memory::Shared;
 use crate::tape::Edge;
+use crate::transforms::taylor::Series;
 use crate::tree::ties::Tie;
 use crate::{DType, Device, Scalar};
 
@@ -118,10 +119,24 @@ pub(crate) struct Tracked {
 pub(crate) enum Mark {
     /// Forward mode: the derivative of `inner`. A tensor whose tangent is zero is simply not tracked.
     Tangent(Tensor),
+    /// Taylor mode: the derivatives of `inner`, up to an order of at least 2.
+    Series(std::sync::Arc<Series>),
     /// Reverse mode: where in the graph `inner` was made.
     Edge(Edge),
     /// `vmap`: dimension 0 of `inner` runs over the examples.
     Batch,
+}
+
+impl Mark {
+    /// The derivatives that forward mode, of any order, carries along.
+    pub(crate) fn derivatives(&self) -> impl Iterator<Item = &Tensor> {
+        let (first, series) = match self {
+            Mark::Tangent(tangent) => (Some(tangent), &[][..]),
+            Mark::Series(series) => (None, &series.terms[..]),
+            Mark::Edge(_) | Mark::Batch => (None, &[][..]),
+        };
+        first.into_iter().chain(series.iter().flatten())
+    }
 }
 
 static NUMBER_LAYOUT: Layout = Layout::SCALAR;

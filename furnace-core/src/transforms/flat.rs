@@ -2,11 +2,17 @@
 //!
 //! Unlike the public ones, they act on chosen inputs only, and say which outputs they reached.
 
+use std::sync::Arc;
+
+use super::batch::replicate;
 use super::without_finished;
 use crate::Tensor;
 use crate::dispatch::{Arg, Level, Outputs, Scope};
 use crate::tape::{Cotangent, Cotangents, Edge, ReleaseOnDrop};
 use crate::tensor::Mark;
+
+/// A function from leaves to leaves.
+pub(crate) type Flat = Arc<dyn Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync>;
 
 /// The tensor as the transformations outside `level` see it, and what `level` knows of it.
 fn unwrap<'a>(tensor: &'a Tensor, level: &Level) -> (Tensor, Option<&'a Mark>) {
@@ -95,6 +101,26 @@ pub(crate) fn map_examples(
     let outputs = f(wrap_batched(inputs, batched, scope.level()).into_vec());
     let unwrapped = outputs.iter().map(|output| unwrap(without_finished(output), scope.level()));
     unwrapped.map(|(value, mark)| (value, mark.is_some())).unzip()
+}
+
+/// `vmap` of `f`, with every output batched.
+pub(crate) fn for_all_examples(f: &Flat, values: &[Tensor], batched: &[bool], size: usize) -> Vec<Tensor> {
+    let batched: Vec<bool> =
+        values.iter().zip(batched).map(|(value, &is_batched)| is_batched && !value.is_number()).collect();
+    let (outputs, has_batch) = map_examples(values.to_vec(), &batched, |values| f(&values));
+    outputs
+        .into_iter()
+        .zip(has_batch)
+        .map(|(output, has_batch)| if has_batch { output } else { replicate(&output, size) })
+        .collect()
+}
+
+/// From each example's cotangents to those of the inputs. One that is not `batched` gets the sum.
+pub(crate) fn sum_shared(cotangents: Vec<Tensor>, batched: &[bool]) -> Vec<Tensor> {
+    let total = |(dx, &is_batched): (Tensor, &bool)| {
+        if is_batched || dx.is_number() { dx } else { dx.sum_dim(0).cast(dx.dtype()) }
+    };
+    cotangents.into_iter().zip(batched).map(total).collect()
 }
 
 /// What reverse mode wants for a value.

@@ -1,10 +1,9 @@
 //! Jacobians, Hessians and the operators of vector calculus, composed from `jvp`, `vjp` and batching.
 
 use super::batch::{self, Examples};
-use super::forward::{diff, jvp};
+use super::forward::jvp;
 use super::replay::Replay;
 use super::reverse::{Pullback, differentiate, linearize};
-use crate::args::{Int, at_least};
 use crate::dispatch::Scope;
 use crate::error::ensure;
 use crate::tree::{self, Point, Skeleton};
@@ -87,13 +86,13 @@ fn trained_sizes(input: &impl Tree) -> Vec<usize> {
 }
 
 /// `count` tensors like `like`, of which number `start + i` is 1 at element `i`. All else is 0.
-fn basis(like: &Tensor, start: usize, count: usize) -> Tensor {
+pub(super) fn basis(like: &Tensor, start: usize, count: usize) -> Tensor {
     let identity = like.device().with_dtype(like.dtype()).eye(like.numel());
     identity.pad([0, 0, start, count - start - like.numel()], 0).unflatten(1, like.shape())
 }
 
 /// `vmap` in which all examples share each random draw, because they are directions at one point.
-fn directions<T: Tree, O: Tree>(name: &'static str, size: usize, f: impl FnOnce(&T) -> O, all: T) -> O {
+pub fn directions<T: Tree, O: Tree>(name: &'static str, size: usize, f: impl FnOnce(&T) -> O, all: T) -> O {
     batch::run(&Scope::enter(name), Examples { size, independent: false }, f, all)
 }
 
@@ -113,31 +112,6 @@ pub fn hessian(f: impl FnOnce(&Tensor) -> Tensor, at: &Tensor) -> Tensor {
 #[track_caller]
 pub fn hvp<T: Tree>(f: impl FnOnce(&T) -> Tensor, at: &impl Point<T>, vector: &impl Point<T>) -> T {
     jvp(|x: &T| differentiate("hvp", f, x).1, at, vector).1
-}
-
-/// Applies [`diff`] `order` times. The cost doubles with each order.
-///
-/// ```
-/// use furnace::{diff_n, tensor};
-///
-/// assert_eq!(diff_n(|x| x.pow(4), &tensor(2.0), 3), tensor(48.0));
-/// ```
-#[track_caller]
-pub fn diff_n<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>, order: impl Int) -> O {
-    fn nest<T: Tree, O: Tree>(f: Box<dyn FnOnce(&T) -> O + '_>, x: &T, order: usize) -> O {
-        if order == 0 { f(x) } else { diff(|x: &T| nest(f, x, order - 1), x) }
-    }
-    let order = at_least("diff_n", "order", 0, order);
-    ensure!(order <= 64, Value, "diff_n", "the order {order} is above the limit of 64");
-    let _scope = Scope::enter("diff_n");
-    nest(Box::new(f), &at.to_tree(), order)
-}
-
-/// Computes the sum of the second derivatives of `f` by each element of the input. The answer has the result's shape.
-#[track_caller]
-pub fn laplacian(f: impl FnOnce(&Tensor) -> Tensor, at: &Tensor) -> Tensor {
-    let size = at.expect_float("laplacian").numel();
-    directions("laplacian", size, |axis: &Tensor| jvp(|x| jvp(f, x, axis).1, at, axis).1, basis(at, 0, size)).sum_dim(0)
 }
 
 /// Computes the trace of the Jacobian of a function whose result has the shape of its input.

@@ -8,10 +8,11 @@ pub mod finite;
 pub(crate) mod flat;
 pub(crate) mod forward;
 pub(crate) mod higher;
-pub(crate) mod implicit;
 pub(crate) mod nan;
 pub(crate) mod replay;
 pub(crate) mod reverse;
+pub(crate) mod solving;
+pub(crate) mod taylor;
 
 use crate::error::{ensure, fail};
 use crate::tensor::Mark;

@@ -9,7 +9,6 @@ use crate::defer::set_for_now;
 use crate::dispatch::{Arg, Args, Origin, Outputs, Primitive, interpret, observe, stop_observing, untraced};
 use crate::error::ensure;
 use crate::tape::Backward;
-use crate::tensor::Mark;
 
 static EVERYWHERE: LazyLock<bool> = LazyLock::new(|| {
     let value = std::env::var("FURNACE_DETECT_NAN").unwrap_or_default().trim().to_ascii_lowercase();
@@ -48,9 +47,8 @@ fn has_nan(tensor: &Tensor) -> bool {
     if !tensor.is_differentiable() {
         return tensor.example().is_some_and(|number| number.to::<f64>().is_nan());
     }
-    let in_tangent = |mark: &Mark| matches!(mark, Mark::Tangent(tangent) if has_nan(tangent));
     tensor.peek().is_some_and(|values| untraced(|| values.isnan().any().item_as()))
-        || tensor.layers().any(|tracked| tracked.level.is_live() && in_tangent(&tracked.mark))
+        || tensor.layers().any(|tracked| tracked.level.is_live() && tracked.mark.derivatives().any(has_nan))
 }
 
 /// A rule may make a NaN and mask it, so only what leaves the rule is checked.

@@ -268,6 +268,7 @@ impl Tensor {
             Some(Tracked { level, inner, mark }) if !level.is_outermost() => {
                 let mark = match mark {
                     Mark::Tangent(tangent) => Mark::Tangent(tangent.with_outermost(false)),
+                    Mark::Series(series) => Mark::Series(series.map(|term| term.with_outermost(false))),
                     other => other.clone(),
                 };
                 Tensor::track(level.clone(), inner.with_outermost(variable), mark)

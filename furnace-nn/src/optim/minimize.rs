@@ -28,7 +28,8 @@ pub struct Minimum<T> {
 /// Finds a local minimum of a smooth function, by up to 1,000 iterations of [`Lbfgs`].
 ///
 /// It stops once no element of the gradient is above 1e-7. If the function is so flat that no minimum is near even then, it goes
-/// on until the gradient has shrunk by that factor again.
+/// on until the gradient has shrunk by that factor again. It backs off from a point where the function is not finite, or fails on
+/// its values, as `cholesky` does on a matrix that is not positive definite. At the start, those are errors.
 ///
 /// ```
 /// use furnace::prelude::*;
@@ -40,7 +41,7 @@ pub struct Minimum<T> {
 #[track_caller]
 pub fn minimize<T: Tree>(f: impl FnMut(&T) -> Tensor, start: &impl Point<T>) -> Minimum<T> {
     let optimizer = Lbfgs::new(1.0).max_iter(1000).history_size(20).tolerance_change(0.0);
-    let mut objective = Objective::new(f, start);
+    let mut objective = Objective::new(f, start).backing_off();
     let mut descent = optimizer.start(&mut objective);
     optimizer.descend(&mut objective, &mut descent);
 
@@ -57,7 +58,7 @@ pub fn minimize<T: Tree>(f: impl FnMut(&T) -> Tensor, start: &impl Point<T>) -> 
 /// [`minimize`] with the limits and tolerances of a given optimizer.
 #[track_caller]
 pub fn minimize_with<T: Tree>(f: impl FnMut(&T) -> Tensor, start: &impl Point<T>, optimizer: Lbfgs) -> Minimum<T> {
-    let mut objective = Objective::new(f, start);
+    let mut objective = Objective::new(f, start).backing_off();
     let mut descent = optimizer.start(&mut objective);
     optimizer.descend(&mut objective, &mut descent);
     conclude(objective, start, descent, optimizer.tolerance_grad)

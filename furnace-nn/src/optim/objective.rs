@@ -2,7 +2,7 @@
 
 use furnace_core::internal::errors::{ensure, fail};
 use furnace_core::internal::{arguments, trees, variables};
-use furnace_core::{Point, Tensor, Tree, cat, custom_jvp, value_and_grad};
+use furnace_core::{ErrorKind, Point, Tensor, Tree, cat, catch, custom_jvp, value_and_grad};
 
 use super::ties::Ties;
 use crate::float_limits::FloatLimits;
@@ -22,6 +22,8 @@ pub(super) struct Objective<'a, T> {
     /// Gives a mirror of the caller's model.
     model: Box<dyn Fn() -> T + 'a>,
     parameters: Parameters,
+    /// Whether a point where the loss fails on its values counts as one where it is NaN.
+    backs_off: bool,
 }
 
 /// Where a model's trained leaves lie in the vector.
@@ -36,18 +38,36 @@ impl<'a, T: Tree> Objective<'a, T> {
     #[track_caller]
     pub(super) fn new(loss: impl FnMut(&T) -> Tensor + 'a, model: &'a impl Point<T>) -> Self {
         let parameters = Parameters::of(&arguments::point(model));
-        Objective { loss: Box::new(loss), model: Box::new(|| arguments::point(model)), parameters }
+        Objective { loss: Box::new(loss), model: Box::new(|| arguments::point(model)), parameters, backs_off: false }
+    }
+
+    /// Makes a search back off from a point where the loss fails on its values, as it does from a NaN.
+    pub(super) fn backing_off(self) -> Self {
+        Objective { backs_off: true, ..self }
     }
 
     #[track_caller]
     pub(super) fn evaluate_start(&mut self) -> Place {
-        let place = self.evaluate(to_vector(&self.parameters.start));
+        let place = self.evaluate_or_raise(to_vector(&self.parameters.start));
         let is_finite = place.loss.item().is_finite() && largest(&place.gradient).is_finite();
         ensure!(is_finite, Numerical, NAME, "the loss or its gradient is not finite at the starting point");
         place
     }
 
     pub(super) fn evaluate(&mut self, position: Tensor) -> Place {
+        if !self.backs_off {
+            return self.evaluate_or_raise(position);
+        }
+        match catch(|| self.evaluate_or_raise(position.clone())) {
+            Ok(place) => place,
+            Err(error) if matches!(error.kind(), ErrorKind::Numerical | ErrorKind::Value) => {
+                Place { loss: position.like().full((), f64::NAN), gradient: position.full_like(f64::NAN), position }
+            }
+            Err(error) => error.raise(),
+        }
+    }
+
+    fn evaluate_or_raise(&mut self, position: Tensor) -> Place {
         let loss_of_parts = |parts: &Vec<Tensor>| {
             // Made inside the transformation, this copy passes its `Buffer` writes on to the caller's model.
             let mut model = (self.model)().detach();

@@ -4,16 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::traced;
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all, is_tracing};
+use crate::dispatch::{Arg, Level, Outputs, Plan, Primitive, Tangents, Transform, apply_all, is_tracing};
 use crate::error::{ensure, fail};
 use crate::tape::{Backward, Edge, Linearity, Masking, Saved};
-use crate::transforms::batch::{Batch, replicate};
-use crate::transforms::flat::{Dual, Recorded, Tracking, map_examples, push_forward};
+use crate::transforms::batch::Batch;
+use crate::transforms::flat::{Dual, Flat, Recorded, Tracking, for_all_examples, push_forward, sum_shared};
+use crate::transforms::taylor::{Operands, by_forward_rule};
 use crate::transforms::zero_like;
 use crate::{Tensor, stack};
-
-/// A function from leaves to leaves.
-pub(super) type Flat = Arc<dyn Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync>;
 
 /// How a function is differentiated. `R` is the form that its rule has.
 #[derive(Clone, Debug)]
@@ -79,6 +77,15 @@ impl Primitive for Custom {
         if is_tracing() { traced::stage(self, owned(inputs)) } else { (self.function)(&owned(inputs)).into() }
     }
 
+    /// Taylor mode would take the trust that `linearity` gives for a fact.
+    fn has_rule(&self, transform: Transform) -> bool {
+        transform != Transform::Taylor
+    }
+
+    fn transform(&self, _: Transform, level: &Level, inputs: &mut [Arg]) -> Outputs {
+        by_forward_rule(self, &Operands::of(inputs, level))
+    }
+
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         let x = owned(inputs);
         let results = match &self.derivative {
@@ -136,11 +143,7 @@ impl Primitive for Custom {
             Derivative::Recompute => Recorded::run(x.to_vec(), &tracking, |x| (self.function)(&x)),
         };
         let given = (0..outputs.len()).map(|output| backward.try_take_masked(output)).collect();
-        for (input, cotangent) in graph.pull(given, Vec::new()).into_iter().enumerate() {
-            if let Some(cotangent) = cotangent {
-                backward.give(input, |_| cotangent);
-            }
-        }
+        backward.give_from(0, graph.pull(given, Vec::new()));
     }
 
     fn masking(&self, _: &[Arg]) -> Masking {
@@ -172,27 +175,11 @@ impl Primitive for Custom {
             }) as Flat),
             Derivative::Vjp(rule) => Derivative::Vjp(Arc::new(move |values: &[Tensor]| {
                 let flags = [&batched[..], &vec![true; values.len() - batched.len()]].concat();
-                // An input that the examples share gets the sum of their cotangents.
-                let total = |(dx, &is_batched): (Tensor, &bool)| {
-                    if is_batched || dx.is_number() { dx } else { dx.sum_dim(0).cast(dx.dtype()) }
-                };
-                for_all_examples(&rule, values, &flags, size).into_iter().zip(batched.iter()).map(total).collect()
+                sum_shared(for_all_examples(&rule, values, &flags, size), &batched)
             }) as Flat),
         };
         apply_all(&Custom { function, derivative, ..self.clone() }, &inputs)
     }
-}
-
-/// `vmap` of `f`, with every output batched.
-fn for_all_examples(f: &Flat, values: &[Tensor], batched: &[bool], size: usize) -> Vec<Tensor> {
-    let batched: Vec<bool> =
-        values.iter().zip(batched).map(|(value, &is_batched)| is_batched && !value.is_number()).collect();
-    let (outputs, has_batch) = map_examples(values.to_vec(), &batched, |values| f(&values));
-    outputs
-        .into_iter()
-        .zip(has_batch)
-        .map(|(output, has_batch)| if has_batch { output } else { replicate(&output, size) })
-        .collect()
 }
 
 fn each_example(f: Flat, batched: Arc<[bool]>, size: usize) -> Flat {

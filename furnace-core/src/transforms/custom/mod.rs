@@ -5,14 +5,14 @@ mod traced;
 
 use std::sync::{Arc, OnceLock};
 
-use closures::{Custom, Derivative, Flat};
+use closures::{Custom, Derivative};
 
+use super::flat::Flat;
 use super::replay::Replay;
 use super::{expect_like, without_finished, zero_like};
 use crate::dispatch::context::{MARKER, ORIGIN, SETTINGS};
 use crate::dispatch::{Level, Scope, apply_all};
 use crate::error::fail;
-use crate::tensor::Mark;
 use crate::tree::{self, Point, Skeleton};
 use crate::{Tensor, Tree};
 
@@ -173,8 +173,8 @@ fn collect_levels(tensor: &Tensor, levels: &mut Vec<Level>) {
         if !levels.contains(&tracked.level) {
             levels.push(tracked.level.clone());
         }
-        if let Mark::Tangent(tangent) = &tracked.mark {
-            collect_levels(tangent, levels);
+        for derivative in tracked.mark.derivatives() {
+            collect_levels(derivative, levels);
         }
     }
 }

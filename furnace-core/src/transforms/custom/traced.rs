@@ -6,7 +6,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::closures::{Custom, Derivative, Flat};
+use super::closures::{Custom, Derivative};
 use crate::Tensor;
 use crate::dispatch::cell::Layer;
 use crate::dispatch::{Arg, Effects, Level, Outputs, Plan, Primitive, Transform, apply, apply_all, with_tracer};
@@ -14,6 +14,7 @@ use crate::error::ensure;
 use crate::program::body::Body;
 use crate::program::{Program, Purpose, Trace};
 use crate::tensor::Type;
+use crate::transforms::flat::Flat;
 use crate::transforms::zero_like;
 
 /// `[inputs.., captures..] -> [outputs.., written cells..]`.

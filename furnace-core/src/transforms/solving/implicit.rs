@@ -1,16 +1,18 @@
 //! Derivatives of a solution, from the equation that it solves instead of from the steps that found it.
 
-use super::custom::{Kept, with_jvp};
-use super::forward::jvp;
-use super::higher::jacfwd;
+use super::closure::Closure;
+use super::root::SMALL_SYSTEM;
+use super::solve_dense;
 use crate::error::ensure;
+use crate::transforms::custom::{Kept, with_jvp};
 use crate::tree::{self, Point, Skeleton};
-use crate::{Tensor, linalg};
+use crate::{Tensor, catch, jacfwd, jvp};
 
 /// Gives `solve(params)`, a root `x` of `residual(x, params)`, with derivatives by the implicit function theorem.
 ///
 /// The solver sees plain tensors, so it can be any code: loops on `item`, or another library. Derivatives of any order
-/// come from `residual` alone, by solving with its dense Jacobian, which takes memory quadratic in the size of `x`.
+/// come from `residual` alone, by solving with its Jacobian. Beyond 256 unknowns that is done by iteration, without forming the
+/// matrix, unless `residual` reads values. If the Jacobian is singular, the derivative is not finite.
 ///
 /// ```
 /// use furnace::{grad, implicit_root, tensor};
@@ -57,8 +59,16 @@ fn implicit<P: Kept>(
             name,
             "the solution has {unknowns} elements, but there are {equations} equations"
         );
-        let slope = jacfwd(|x| residual(x, params), x).reshape([unknowns, unknowns]);
-        -linalg::solve(&slope, &change.ravel()).reshape(x.shape())
+        let of_vector = |vector: &Tensor| residual(&vector.reshaped(x.shape()), params).ravel();
+        let (vector, change) = (x.ravel(), -change.ravel());
+        if unknowns > SMALL_SYSTEM
+            && x.dtype() == x.dtype().accumulator()
+            && let Ok(equation) =
+                catch(|| Closure::trace(name, &[&vector], |at| vec![of_vector(&at[0]).cast(x.dtype())]))
+        {
+            return equation.solve_linearized(name, &vector, &change.cast(x.dtype())).reshaped(x.shape());
+        }
+        solve_dense(&jacfwd(of_vector, &vector), &change).reshaped(x.shape())
     };
     with_jvp(name, true, solve, rule, params)
 }
