@@ -9,13 +9,17 @@ mod support;
 use furnace::prelude::*;
 use support::Runner;
 
-fn function<I: Tree, O: Tree>(runner: &mut Runner, name: &str, input: fn() -> I, f: fn(&I) -> O) {
+/// `make` gives the function anew for each mode, so that each pays for what a first call works out.
+fn function<I: Tree, O: Tree, F>(runner: &mut Runner, name: &str, input: fn() -> I, make: impl Fn() -> F)
+where
+    F: Fn(&I) -> O + Send + Sync,
+{
     let eager = || {
-        let input = input();
+        let (input, f) = (input(), make());
         move || f(&input)
     };
     let compiled = || {
-        let (input, f) = (input(), compile(f));
+        let (input, f) = (input(), compile(make()));
         move || f.call(&input)
     };
     runner.run_checked(name, "eager", eager, |results| Some(science::check(results)));
@@ -24,10 +28,14 @@ fn function<I: Tree, O: Tree>(runner: &mut Runner, name: &str, input: fn() -> I,
 
 fn main() {
     let runner = &mut Runner::from_args(0.05);
-    function(runner, "kalman", science::kalman_inputs, science::kalman);
-    function(runner, "lorenz", science::lorenz_inputs, science::lorenz);
-    function(runner, "cell", science::cell_inputs, science::cell);
-    function(runner, "newton", science::newton_inputs, science::newton);
-    function(runner, "saddle", science::saddle_inputs, science::saddle);
-    function(runner, "small", science::small_inputs, science::small);
+    function(runner, "kalman", science::kalman_inputs, || science::kalman);
+    function(runner, "lorenz", science::lorenz_inputs, || science::lorenz);
+    function(runner, "cell", science::cell_inputs, || science::cell);
+    function(runner, "newton", science::newton_inputs, || science::newton);
+    function(runner, "saddle", science::saddle_inputs, || science::saddle);
+    function(runner, "ode", science::ode_inputs, || science::ode);
+    function(runner, "taylor", science::taylor_inputs, || science::taylor);
+    function(runner, "implicit", science::implicit_inputs, || science::implicit);
+    function(runner, "small", science::small_inputs, || science::small);
+    function(runner, "sparse", science::sparse_inputs, science::sparse);
 }

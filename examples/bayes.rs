@@ -15,15 +15,25 @@ const CHAINS: usize = 64;
 
 /// Moves one chain: it gets a random kick, slides over the surface `-log_density`, and stays or goes back.
 fn hamiltonian_move(log_density: impl Fn(&Tensor) -> Tensor + Copy, start: &Tensor) -> Tensor {
-    let energy = |position: &Tensor, momentum: &Tensor| 0.5 * momentum.square().sum() - log_density(position);
-    let (mut position, mut momentum, stride) = (start.clone(), start.randn_like(), 0.02 + 0.04 * rand(()));
-    let before = energy(&position, &momentum);
-    for _ in 0..10 {
-        position += 0.5 * &stride * &momentum;
-        momentum += &stride * grad(log_density, &position);
-        position += 0.5 * &stride * &momentum;
-    }
-    where_(&rand(()).log().lt(before - energy(&position, &momentum)), position, start)
+    type Phase = (Tensor, Tensor);
+    let energy = |(position, momentum): &Phase| 0.5 * momentum.square().sum() - log_density(position);
+    let (before, stride) = ((start.clone(), start.randn_like()), 0.02 + 0.04 * rand(()));
+    let leapfrog = |_: &Tensor, (position, momentum): &Phase| {
+        let halfway = position + 0.5 * &stride * momentum;
+        let momentum = momentum + &stride * grad(log_density, &halfway);
+        (halfway + 0.5 * &stride * &momentum, momentum)
+    };
+    let after = fori_loop(leapfrog, &before, 0..10);
+    where_(&rand(()).log().lt(energy(&before) - energy(&after)), after.0, start)
+}
+
+/// Every place that one chain visits.
+fn run_chain(log_density: impl Fn(&Tensor) -> Tensor + Copy, start: &Tensor, moves: usize) -> Tensor {
+    let step = |position: &Tensor, (): &()| {
+        let next = hamiltonian_move(log_density, position);
+        (next.clone(), next)
+    };
+    scan_with(step, start, &(), ScanOptions::new().length(moves)).1
 }
 
 /// A normal distribution, in parameters that may take any value.
@@ -65,15 +75,11 @@ fn main() -> Outcome {
 
     // Far from the mode the surface is so steep that nearly every move is rejected.
     let mode = optim::minimize(|line| -log_joint(line), &zeros(2)).point;
-    let (mut chains, mut visited, progress) =
-        (mode.expand([CHAINS, 2]), Vec::new(), Progress::new("Monte Carlo", steps));
-    for _ in 0..steps {
-        chains = vmap(|chain| hamiltonian_move(log_joint, chain), &chains);
-        progress.advance("log density", vmap(log_joint, &chains).mean().item());
-        visited.push(chains.clone());
-    }
+    // All the moves of all the chains are one compiled call.
+    let sample = compile(|starts: &Tensor| vmap(|start| run_chain(log_joint, start, steps), starts));
+    let visited = sample.call(&mode.expand([CHAINS, 2])).transpose(0, 1);
     // The first moves still remember where the chains began.
-    let samples = cat(&visited[steps / 4..], 0);
+    let samples = visited.i(steps / 4..).flatten(0, 1);
     let sampled = MultivariateNormal::new(&samples.mean_dim(0), &samples.t().cov());
 
     let step = compile_mut(|(guess, optimizer): &mut (Guess, optim::Adam), (): &()| {

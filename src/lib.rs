@@ -23,6 +23,8 @@ pub use furnace_distributed as distributed;
 pub use furnace_nn::io::{load, save};
 pub use furnace_nn::{Module, data, distributions, io, nn, optim, tensorboard};
 pub use furnace_reference::{instruction_set, num_threads};
+#[doc(inline)]
+pub use furnace_solve as solve;
 
 /// What nearly every program uses: `use furnace::prelude::*;`.
 pub mod prelude {

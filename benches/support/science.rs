@@ -1,9 +1,12 @@
-//! Scientific programs: loops, tiny matrices and nested derivatives. Each has a function that makes its inputs, and a
+//! Scientific programs: loops, solvers, tiny matrices and nested derivatives. Each has a function that makes its inputs, and a
 //! [`check`] number that JAX and PyTorch agree on.
 
 use std::f64::consts::PI;
+use std::sync::OnceLock;
 
+use furnace::implicit_fixed_point;
 use furnace::prelude::*;
+use furnace::solve::{self, OdeMethod, OdeOptions, Sparsity};
 
 fn f64s() -> Device {
     default_device().with_dtype(DType::F64)
@@ -156,4 +159,74 @@ pub fn small(point: &(Tensor, Tensor, Tensor)) -> (Tensor, (Tensor, Tensor, Tens
         linalg::det(&c).sum() + linalg::solve(&c, v).square().sum()
     };
     value_and_grad(loss, point)
+}
+
+pub fn ode_inputs() -> (Tensor, Tensor) {
+    (f64s().tensor([1.5, 1.0, 3.0, 1.0]), f64s().ones([2]))
+}
+
+/// The gradient through an adaptive solve of the Lotka-Volterra equations.
+pub fn ode((parameters, start): &(Tensor, Tensor)) -> (Tensor, Tensor) {
+    let loss = |parameters: &Tensor| {
+        let [a, b, c, d] = [0, 1, 2, 3].map(|k| parameters.i(k));
+        let slope = |_: &Tensor, u: &Tensor| stack([u.i(0) * (&a - &b * u.i(1)), u.i(1) * (&d * u.i(0) - &c)], 0);
+        let options = OdeOptions::new().method(OdeMethod::DormandPrince).rtol(1e-8).atol(1e-8);
+        solve::ode_with(slope, start, &f64s().tensor([0.0, 10.0]), options).end.square().sum()
+    };
+    value_and_grad(loss, parameters)
+}
+
+pub fn taylor_inputs() -> ([Tensor; 5], Tensor) {
+    let weights = [
+        wave(1.0, &[1, 32]),
+        wave(2.0, &[32]) / 2,
+        wave(3.0, &[32, 32]) / 4,
+        wave(4.0, &[32]) / 2,
+        wave(5.0, &[32, 1]) / 4,
+    ];
+    (weights, f64s().linspace(-1.0, 1.0, 256).unsqueeze(1))
+}
+
+/// The sixth derivative of a small network.
+pub fn taylor(([w1, b1, w2, b2, w3], x): &([Tensor; 5], Tensor)) -> Tensor {
+    diff_n(|x: &Tensor| ((x.matmul(w1) + b1).tanh().matmul(w2) + b2).tanh().matmul(w3), x, 6)
+}
+
+pub fn implicit_inputs() -> (Tensor, Tensor) {
+    (0.35 + 0.1 * wave(1.0, &[10_000]), wave(2.0, &[10_000]) / 2)
+}
+
+/// A fixed point with 10,000 unknowns, and its gradient by the implicit function theorem.
+pub fn implicit(parameters: &(Tensor, Tensor)) -> (Tensor, (Tensor, Tensor)) {
+    let step = |x: &Tensor, (w, b): &(Tensor, Tensor)| (w * (x.roll(1, 0) + x.roll(-1, 0)) + b).tanh();
+    let iterate = move |parameters: &(Tensor, Tensor)| {
+        let with_change = |x: &Tensor| {
+            let next = step(x, parameters);
+            ((&next - x).abs().max(), next)
+        };
+        let is_moving = |(change, _): &(Tensor, Tensor)| change.gt(1e-10);
+        while_loop(is_moving, |(_, x)| with_change(x), &with_change(&parameters.0.zeros_like())).1
+    };
+    value_and_grad(|parameters| implicit_fixed_point(step, iterate, parameters).square().sum(), parameters)
+}
+
+pub fn sparse_inputs() -> Tensor {
+    wave(1.0, &[2000])
+}
+
+fn diffusion_residual(x: &Tensor) -> Tensor {
+    let padded = x.pad([1, 1], 0);
+    let (left, right) = (padded.i(..-1), padded.i(1..));
+    let difference = &right - &left;
+    let flux = &difference * (1 + difference.square()).pow(0.75) * (right + left).sin().exp();
+    flux.i(1..) - flux.i(..-1) + (x / (1 + x.square())).exp()
+}
+
+/// The entries of a tridiagonal Jacobian. The first call finds their pattern and colours.
+pub fn sparse() -> impl Fn(&Tensor) -> Tensor + Send + Sync {
+    let sparsity = OnceLock::new();
+    move |x| {
+        let sparsity = sparsity.get_or_init(|| Sparsity::of_jacobian(diffusion_residual, x));
+        solve::sparse_jacobian(diffusion_residual, x, sparsity).values
+    }
 }
