@@ -161,11 +161,9 @@ const NIST: [Problem; 7] = [
 fn least_squares_reach_nists_certified_values() {
     for Problem { name, model, x, y, starts, certified } in NIST {
         let [x, y, certified] = [x, y, certified].map(|values| tensor(values.to_vec()));
-        // From its far start, MGH10 crawls along a curved valley for thousands of steps.
-        let options = NonlinearOptions::new().max_steps(20_000);
         for start in starts {
             let misfit = |b: &Tensor| model(&b.unbind(0), &x) - &y;
-            let fit = solve::levenberg_marquardt_with(misfit, &tensor(start.to_vec()), options.clone());
+            let fit = solve::levenberg_marquardt(misfit, &tensor(start.to_vec()));
             let error = (&fit.value / &certified - 1).abs().max().item();
             assert!(error < 1e-9, "{name} from {start:?}: {fit:?}");
         }
@@ -178,6 +176,14 @@ fn least_squares_say_which_examples_fail() {
     let found = vmap(fit, &tensor([[1.0, 3.0], [f64::NAN, 1.0], [-1.0, -2.0]]));
     assert_eq!(found.report.succeeded(), tensor([true, false, false]));
     assert_near(&found.value, &tensor([4.0, f64::NAN, f64::NAN]), 1e-9);
+    // Minima where the Jacobian vanishes, or has too few rows, or where the start is.
+    assert_near(&solve::levenberg_marquardt(|b: &Tensor| (b - 1).square() + 1, &tensor(3.3)).value, &tensor(1.0), 1e-9);
+    assert_near(
+        &solve::levenberg_marquardt(|b: &Tensor| b.sum() - 2, &tensor([0.0, 0.0])).value,
+        &tensor([1.0, 1.0]),
+        1e-9,
+    );
+    assert_eq!(solve::levenberg_marquardt(Tensor::sin, &tensor(0.0)).value, tensor(0.0));
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn each_method_has_its_order() {
                 solve::ode_with(slope, &(tensor(1.0), tensor(-1.0)), &tensor([0.0, time, end]), options).values;
             (q.i(1) - 1.0 / (1.0 + time)).hypot(p.i(1) + (1.0 + time).powi(-2)).item()
         };
-        let measured = (error(1.0 / 64.0, 1.0, 1.0) / error(1.0 / 128.0, 1.0, 1.0)).log2();
+        let measured = (error(1.0 / 64.0, 0.5, 0.5) / error(1.0 / 128.0, 0.5, 0.5)).log2();
         assert!((order - 0.2..order + 1.0).contains(&measured), "{method:?} has order {measured}");
         // Within the first step, the error has one power more than the order.
         let [coarse, fine] = [1.0 / 64.0, 1.0 / 128.0].map(|step| error(step, 0.3 * step, step));
@@ -164,6 +164,17 @@ fn second_derivatives_pass_gradcheck_with_an_event() {
 #[test]
 fn the_adjoint_passes_gradcheck() {
     assert_gradcheck(|x| pendulum(x, within(1e-12).gradient(OdeGradient::Adjoint)), &pendulum_point(), 2);
+}
+
+#[test]
+fn a_state_at_rest_has_the_right_derivatives() {
+    // y″ = -y + force * sin 2t from y = 0, y′ = speed gives speed * sin t + force * (2 sin t - sin 2t) / 3.
+    let position = |x: &Tensor| {
+        let slope = |t: &Tensor, (q, p): &Pair| (p.clone(), x.i(1) * (2 * t).sin() - q);
+        solve::ode(slope, &(tensor(0.0), x.i(0)), &tensor([0.0, 20.0])).end.0
+    };
+    let expected = tensor([20f64.sin(), (2.0 * 20f64.sin() - 40f64.sin()) / 3.0]);
+    assert_near(&grad(position, &tensor([0.0, 0.0])), &expected, 1e-6);
 }
 
 #[test]

@@ -78,10 +78,15 @@ fn jets_of_known_series() {
 }
 
 #[test]
-fn a_high_order_goes_through_a_loop() {
+fn a_high_order_goes_through_a_loop_a_checkpoint_and_a_compiled_function() {
     // Nested forward mode would carry 2²⁰ tensors.
     let power = |x: &Tensor| fori_loop(|_, product| product * x, &tensor(1.0), 0..20);
-    assert_near(&diff_n(power, &tensor(0.5), 20), &tensor((1..=20).map(f64::from).product::<f64>()), 1e-13);
+    let compiled = compile(|x: &Tensor| checkpoint(move |(), x| power(x), &(), x));
+    assert_near(
+        &diff_n(|x| compiled.call(x), &tensor(0.5), 20),
+        &tensor((1..=20).map(f64::from).product::<f64>()),
+        1e-13,
+    );
 }
 
 #[test]

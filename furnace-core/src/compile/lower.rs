@@ -10,7 +10,7 @@ use super::graph::{Access, BufferId, BufferInfo, Formula, Graph, Node, Number, S
 use super::host::HostWork;
 use crate::Tensor;
 use crate::backend::Storage;
-use crate::dispatch::{Launch, Plan};
+use crate::dispatch::{Arg, Args, Launch, Plan};
 use crate::error::OrRaise;
 use crate::primitives::number::Fold;
 use crate::program::{Atom, Equation, Program, Purpose, Trace};
@@ -36,6 +36,20 @@ pub(crate) fn specialize(program: &Program, types: &[Type], contiguous: bool) ->
         outputs
     });
     expanded.pruned(expanded.inputs.clone(), expanded.outputs.clone())
+}
+
+/// A fused primitive in plain operations.
+pub(crate) fn definition(equation: &Equation, types: &[Type]) -> Arc<Program> {
+    Trace::closed(Purpose::Lowering, |inputs| {
+        let mut operands = inputs.add(types.iter().cloned());
+        // A definition may look at a number that is known.
+        for (operand, atom) in operands.iter_mut().zip(&equation.inputs) {
+            if let Atom::Constant(constant) = atom {
+                *operand = constant.clone();
+            }
+        }
+        equation.primitive.expand(&mut operands.iter().map(Arg::Kept).collect::<Args>()).into_vec()
+    })
 }
 
 /// Whether it could be computed while lowering.

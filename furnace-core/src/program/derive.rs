@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use super::{Program, Trace};
-use crate::dispatch::Scope;
 use crate::dispatch::context::SALT;
 use crate::transforms::batch::replicate;
 use crate::transforms::flat::map_examples;
-use crate::transforms::taylor::Jet;
+use crate::transforms::taylor::{Jet, push_jets};
 
 /// A transformed program, and which outputs of the original the transformation reaches.
 pub(crate) struct Transformed {
@@ -42,13 +41,7 @@ impl Program {
                     list.push(inputs.add_one(kind.clone()));
                     list.extend(inputs.add(vec![kind.packed(); if is_tracked { order } else { 0 }]));
                 }
-                let scope = Scope::enter("jvp");
-                let values = Jet::gather(list, tracked, order).into_iter().map(|jet| jet.wrap(scope.level()));
-                let outputs: Vec<Jet> = self
-                    .evaluate(values.collect())
-                    .iter()
-                    .map(|output| Jet::of(output, scope.level(), order))
-                    .collect();
+                let outputs = push_jets(Jet::gather(list, tracked, order), order, |values| self.evaluate(values));
                 reached = with_forced(outputs.iter().map(Jet::varies), forced);
                 Jet::interleave(&outputs, &reached)
             });

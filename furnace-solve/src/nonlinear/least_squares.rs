@@ -1,18 +1,17 @@
-//! The Levenberg-Marquardt method, with Moré's scaling and Nielsen's update of the damping.
+//! The Levenberg-Marquardt method, as a trust region whose scales come from the Jacobian (Moré, 1978).
 
-use furnace_core::internal::solvers::{Closure, full_precision, solve_dense};
-use furnace_core::{Point, Tensor, Tree, cat, grad, jacfwd, linalg, where_};
+use furnace_core::internal::solvers::{Closure, full_precision};
+use furnace_core::{LoopOptions, Point, Tensor, Tree, grad, jacfwd, linalg, where_, while_loop_with};
 
 use super::{NonlinearOptions, Tolerance, iterate};
 use crate::report::{Report, Solution, Status};
 use crate::unknowns::{Unknowns, all_finite};
 
 const NAME: &str = "levenberg_marquardt";
-const FIRST_DAMPING: f64 = 1e-3;
 /// The share of the promised decrease that a step must deliver.
 const DECREASE: f64 = 1e-4;
-/// A long step may not shrink a column of the Jacobian by more than this.
-const LEAST_KEPT_SLOPE: f64 = 1e-3;
+/// A step may be longer than the radius by this factor.
+const SLACK: f64 = 1.1;
 
 /// Finds a local minimum of the sum of the squares of `residual`, which is any tree.
 ///
@@ -66,28 +65,40 @@ impl Place {
         all_finite(&self.residual) & all_finite(&self.slopes)
     }
 
-    /// The step that minimises `|residual + J step|² + damping * |scales * step|²`.
-    fn step(&self, scales: &Tensor, damping: &Tensor) -> Tensor {
-        let scales = scales.masked_fill(&scales.eq(0), 1);
-        let ridge = self.x.like().eye(self.x.numel()) * damping.sqrt();
-        let (q, r) = linalg::qr(&cat([&self.jacobian / &scales, ridge], 0));
-        -solve_dense(&r, &self.residual.matmul(&q.narrow(0, 0, self.residual.numel()))) / scales
+    fn gradient(&self) -> Tensor {
+        self.residual.matmul(&self.jacobian)
     }
 
-    /// Whether the gradient is no more than rounding and the tolerance explain.
-    fn is_stationary(&self, tolerance: &Tolerance) -> Tensor {
+    /// The step that minimises `|residual + J step|`, with `|scales * step|` within the radius. Also whether it is inside that.
+    fn step(&self, scales: &Tensor, radius: &Tensor, epsilon: f64) -> (Tensor, Tensor) {
+        let (u, singular, vh) = linalg::svd(&(&self.jacobian / scales));
+        let (squares, downhill) = (singular.square(), -&singular * self.residual.matmul(&u));
+        let damped = |damping: &Tensor| &downhill / (&squares + damping);
+        let is_too_long = |damping: &Tensor| damped(damping).norm().gt(SLACK * radius);
+        // Newton's method on the reciprocal of the length, which is nearly linear in the damping.
+        let raise = |damping: &Tensor| {
+            let (step, length) = (damped(damping), damped(damping).norm());
+            damping + (&length / radius - 1) / ((step / &length).square() / (&squares + damping)).sum()
+        };
+        let least = (epsilon * singular.i(0)).square().clamp_min(f32::MIN_POSITIVE);
+        let damping = while_loop_with(is_too_long, raise, &least, LoopOptions::new().max_steps(50));
+        (damped(&damping).matmul(&vh) / scales, !is_too_long(&least))
+    }
+
+    /// Whether each element of the gradient is no more than rounding and the tolerance explain, or changes sign on the way to a
+    /// place nearby.
+    fn is_stationary(&self, nearby: &Place, tolerance: &Tolerance) -> Tensor {
         let slack = tolerance.epsilon.sqrt() * self.residual.norm() + (&self.slopes * tolerance.at(&self.x)).norm();
-        self.residual.matmul(&self.jacobian).abs().le(&self.slopes * slack).all()
+        (self.gradient().abs().le(&self.slopes * slack) | (self.gradient() * nearby.gradient()).lt(0)).all()
     }
 }
 
 #[derive(Tree)]
 struct Iterate {
     here: Place,
+    /// The greatest of the `slopes` so far.
     scales: Tensor,
-    damping: Tensor,
-    /// What the next rejection multiplies the damping by.
-    growth: Tensor,
+    radius: Tensor,
 }
 
 /// The decrease of half the sum of squares, as a share of what the linear model promised.
@@ -105,33 +116,29 @@ fn gain(here: &Place, there: &Place, step: &Tensor, epsilon: f64) -> Tensor {
 fn search(f: &Closure, x: Tensor, options: &NonlinearOptions) -> (Tensor, Report) {
     let _precision = full_precision();
     let tolerance = Tolerance::new(options, &x);
-    let (damping, growth) = (x.like().full((), FIRST_DAMPING), x.like().full((), 2.0));
     let here = Place::at(f, x);
     let report = Report::running(&here.x).end_if(&!here.is_finite(), Status::NotFinite);
-    let start = Iterate { scales: here.slopes.clone(), here, damping, growth };
+    let scales = here.slopes.masked_fill(&here.slopes.eq(0), 1);
+    // The first step may be about as long as the start is, or, from near zero, as the residual calls for.
+    let radius = (&scales * &here.x).norm().maximum(here.residual.norm() / 100);
 
-    let (end, report) = iterate((start, report), options.max_steps, |now, report| {
-        let there = Place::at(f, &now.here.x + now.here.step(&now.scales, &now.damping));
+    let (end, report) = iterate((Iterate { here, scales, radius }, report), options.max_steps, |now, report| {
+        let (step, is_inside) = now.here.step(&now.scales, &now.radius, tolerance.epsilon);
+        let length = (&step * &now.scales).norm();
+        let there = Place::at(f, &now.here.x + step);
         let step = &there.x - &now.here.x;
         let gain = gain(&now.here, &there, &step, tolerance.epsilon);
-        // A parameter that jumps to where it no longer matters would never come back.
-        let is_lost = there.slopes.lt(LEAST_KEPT_SLOPE * &now.here.slopes) & step.abs().gt(now.here.x.abs());
-        let accepts = gain.gt(DECREASE) & there.is_finite() & !is_lost.any();
-        let here = there.zip_tensors(&now.here, |there, here| where_(&accepts, there, here));
+        let accepts = gain.gt(DECREASE) & there.is_finite();
 
-        // A step that is short only because of the damping ends nothing while the damping can still fall.
-        let is_settled = tolerance.is_small(&step, &now.here.x) & (!&accepts | now.damping.lt(tolerance.epsilon));
+        // A step that is short only because of the radius ends nothing while the radius can still grow.
+        let is_settled = tolerance.is_small(&step, &now.here.x) & (!&accepts | is_inside);
         let report = report
-            .end_if(&(&is_settled & here.is_stationary(&tolerance)), Status::Success)
-            .end_if(&((is_settled & !&accepts) | !now.damping.isfinite()), Status::Stalled);
-        let relief = (1 - (2 * gain - 1).pow(3)).clamp_min(1.0 / 3.0);
-        let next = Iterate {
-            scales: now.scales.maximum(&here.slopes),
-            here,
-            damping: (&now.damping * where_(&accepts, relief, &now.growth)).clamp_min(tolerance.epsilon.powi(2)),
-            growth: where_(&accepts, 2, 2 * &now.growth),
-        };
-        (next, report)
+            .end_if(&(&is_settled & now.here.is_stationary(&there, &tolerance)), Status::Success)
+            .end_if(&((is_settled & !&accepts) | !length.isfinite()), Status::Stalled);
+        let kept = where_(&gain.gt(0.75), now.radius.maximum(2 * &length), &now.radius);
+        let radius = where_(&accepts, where_(&gain.lt(0.25), &length / 2, kept), &length / 4);
+        let here = there.zip_tensors(&now.here, |there, here| where_(&accepts, there, here));
+        (Iterate { scales: now.scales.maximum(&here.slopes), here, radius }, report)
     });
     (end.here.x, report)
 }

@@ -16,6 +16,9 @@ const GREATEST_FACTOR: f64 = 10.0;
 /// A step is stretched by up to this much to reach the end, so that rounding leaves no sliver.
 const STRETCH: f64 = 1.0 + 1e-6;
 
+/// While the state is at rest, steps are at most this share of the whole interval.
+const RESTING_SHARE: f64 = 1.0 / 256.0;
+
 /// The results of a solve, to whose derivatives the time of an event is a constant.
 pub(super) struct Path {
     /// The state at each time, or `end` at a time that was not reached.
@@ -56,6 +59,7 @@ struct Solver<'a> {
     trial: Closure,
     event: Option<Closure>,
     last_time: Tensor,
+    resting_size: Tensor,
     /// 1 or -1.
     direction: Tensor,
 }
@@ -65,8 +69,18 @@ pub(super) fn integrate(f: &Closure, event: Option<&Closure>, y: &Tensor, times:
     let direction = where_(&last_time.lt(&t), -1, t.ones_like());
     let step =
         Closure::trace(NAME, &[&t, y, y, &t], |at| settings.method.step(f, &at[0], &at[1], &at[2], &at[3]).into_list());
-    let solver =
-        Solver { settings, trial: step.detached(), step, event: event.map(Closure::detached), last_time, direction };
+    let resting_size = (RESTING_SHARE * (&last_time - &t).abs())
+        .maximum(shortest_size(&last_time).maximum(shortest_size(&t)))
+        .detach();
+    let solver = Solver {
+        settings,
+        trial: step.detached(),
+        step,
+        event: event.map(Closure::detached),
+        last_time,
+        resting_size,
+        direction,
+    };
 
     let to_output = |before: &State, time: &Tensor| {
         let goes_on = |now: &State| {
@@ -89,6 +103,11 @@ pub(super) fn integrate(f: &Closure, event: Option<&Closure>, y: &Tensor, times:
     let is_reached = solver.has_reached(&end_time, times);
     let rows = where_(&is_reached.unsqueeze(1), cat([y.unsqueeze(0), rows], 0), &end);
     Path { rows, is_reached, end, end_time, report: last.report }
+}
+
+/// The shortest step that the solver chooses without being forced to by an error.
+fn shortest_size(t: &Tensor) -> Tensor {
+    100.0 * epsilon(t.dtype()) * t.abs()
 }
 
 fn mean_square(x: Tensor) -> Tensor {
@@ -131,7 +150,7 @@ impl Solver<'_> {
         let guess =
             (0.01 / speed.maximum(curvature)).pow(1.0 / self.settings.method.error_power()).minimum(100 * &probe);
         // The guess is cautious, and must not be so small that it cannot change the time.
-        where_(&guess.gt(0), guess, probe).maximum(100.0 * epsilon(t.dtype()) * t.abs())
+        where_(&guess.gt(0), guess, probe).maximum(shortest_size(t))
     }
 
     fn bounded(&self, size: Tensor) -> Tensor {
@@ -182,9 +201,13 @@ impl Solver<'_> {
 
     /// Whether a trial is accurate enough, and the size of the next.
     fn control(&self, y: &Tensor, trial: &Step, h: &Tensor, is_finite: &Tensor) -> (Tensor, Tensor) {
-        let squared_error = mean_square(&trial.error / self.settings.tolerance(&y.abs().maximum(trial.y.abs())));
+        let tolerance = self.settings.tolerance(&y.abs().maximum(trial.y.abs()));
+        let squared_error = mean_square(&trial.error / &tolerance);
         let squared_error = where_(&(is_finite & !squared_error.isnan()), squared_error, f64::INFINITY);
         let factor = SAFETY * (squared_error.log() * (-0.5 / self.settings.method.error_power())).exp();
-        (squared_error.le(1), self.bounded(h.abs() * factor.clamp(LEAST_FACTOR, GREATEST_FACTOR)))
+        // A state at rest has no error, however long the step. Its derivatives do, and a force that starts later would be missed.
+        let is_at_rest = (&trial.y - y).abs().le(tolerance).all();
+        let longest = where_(&is_at_rest, &self.resting_size, f64::INFINITY);
+        (squared_error.le(1), self.bounded((h.abs() * factor.clamp(LEAST_FACTOR, GREATEST_FACTOR)).minimum(longest)))
     }
 }

@@ -1,19 +1,17 @@
 //! Going through a program's equations, and choosing for each how it is written out.
 
-use std::sync::Arc;
-
 use super::tensors::{Item, SMALL, dtype_of, numel_of};
 use super::{HostTask, MOST_VARIABLES, Writer};
 use crate::DType;
 use crate::backend::Elementwise as E;
 use crate::backend::routine::{Statement, Variable};
-use crate::compile::lower::specialize;
-use crate::dispatch::{Arg, Args, Effects, Launch, Plan};
+use crate::compile::lower::{definition, specialize};
+use crate::dispatch::{Effects, Launch, Plan};
 use crate::primitives::as_fused;
 use crate::primitives::check::Check;
 use crate::primitives::number::Fold;
 use crate::program::nested::Nested;
-use crate::program::{Atom, Equation, Program, Purpose, Trace};
+use crate::program::{Atom, Equation, Program};
 use crate::tensor::Type;
 
 impl Writer {
@@ -128,18 +126,4 @@ impl Writer {
         self.tasks.push(HostTask { primitive: equation.primitive.boxed(), input_types, has_effect });
         Some(outputs)
     }
-}
-
-/// A fused primitive in plain operations.
-fn definition(equation: &Equation, types: &[Type]) -> Arc<Program> {
-    Trace::closed(Purpose::Lowering, |inputs| {
-        let mut operands = inputs.add(types.iter().cloned());
-        // A definition may look at a number that is known.
-        for (operand, atom) in operands.iter_mut().zip(&equation.inputs) {
-            if let Atom::Constant(constant) = atom {
-                *operand = constant.clone();
-            }
-        }
-        equation.primitive.expand(&mut operands.iter().map(Arg::Kept).collect::<Args>()).into_vec()
-    })
 }

@@ -12,9 +12,9 @@ use std::rc::Rc;
 use super::nested::{Loop, Nested, Steps, Switch};
 use super::{Atom, Equation, Program};
 use crate::backend::Layout;
-use crate::compile::lower::specialize;
+use crate::compile::lower::{definition, specialize};
 use crate::dispatch::{Effects, Plan, untraced};
-use crate::tensor::Type;
+use crate::tensor::{Type, ValueId};
 use crate::transforms::solving::closure::Closure;
 use crate::{Tensor, catch};
 
@@ -109,7 +109,7 @@ impl Buffers<'_> {
         Value { sets, known: known.clone() }
     }
 
-    fn write(&mut self, ids: &[crate::tensor::ValueId], values: Vec<Value>) {
+    fn write(&mut self, ids: &[ValueId], values: Vec<Value>) {
         for (&id, Value { sets, known }) in ids.iter().zip(values) {
             let layout = layout(self.program.type_of(id));
             let sets = sets.map(|sets| {
@@ -162,9 +162,13 @@ fn propagate(program: &Program, equation: &Equation, operands: Vec<Value>) -> Ve
         (Some(Nested::Loop(repeat)), _) => return through_loop(repeat, operands),
         (Some(Nested::Switch(switch)), _) => return through_branches(switch, operands),
         (_, Plan::Kernel(launch)) => {
-            let shapes: Vec<Layout> = program.operand_types(equation).iter().map(layout).collect();
+            let types = program.operand_types(equation);
+            let shapes: Vec<Layout> = types.iter().map(layout).collect();
             if let Some(sets) = kernels::propagate(launch, &operands, &shapes) {
                 return vec![Value::of(sets)];
+            }
+            if launch.op.is_fused() {
+                return evaluate(&definition(equation, &types), operands);
             }
         }
         _ => {}

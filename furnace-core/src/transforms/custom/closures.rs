@@ -8,8 +8,8 @@ use crate::dispatch::{Arg, Level, Outputs, Plan, Primitive, Tangents, Transform,
 use crate::error::{ensure, fail};
 use crate::tape::{Backward, Edge, Linearity, Masking, Saved};
 use crate::transforms::batch::Batch;
-use crate::transforms::flat::{Dual, Flat, Recorded, Tracking, for_all_examples, push_forward, sum_shared};
-use crate::transforms::taylor::{Operands, by_forward_rule};
+use crate::transforms::flat::{Dual, Flat, Recorded, Tracking, for_all_examples, sum_shared, tracked_by};
+use crate::transforms::taylor::{Jet, Operands, by_forward_rule, push_jets};
 use crate::transforms::zero_like;
 use crate::{Tensor, stack};
 
@@ -40,6 +40,18 @@ impl fmt::Debug for Custom {
 }
 
 impl Custom {
+    /// The derivatives of each output up to `order`, for inputs of which the `tracked` ones are followed by theirs.
+    ///
+    /// They are a checkpoint of their own, so an outer `grad` still keeps only the inputs.
+    fn derivatives(&self, order: usize, tracked: &[bool], operands: &[Tensor]) -> Vec<Tensor> {
+        let (f, tracked) = (self.function.clone(), tracked.to_vec());
+        let function: Flat = Arc::new(move |values| {
+            let outputs = push_jets(Jet::gather(values.iter().cloned(), &tracked, order), order, |x| f(&x));
+            outputs.iter().flat_map(|jet| (1..=order).map(|term| jet.term_or_zeros(term))).collect()
+        });
+        apply_all(&Custom { function, ..self.clone() }, operands).into_vec()
+    }
+
     /// Only a linear rule has a transpose. `at_zero` is what it gives for tangents of zero.
     fn expect_linear(&self, graph: &Recorded, at_zero: &[Tensor]) {
         const PROBLEM: &str = "the rule must be linear in its tangent";
@@ -83,7 +95,14 @@ impl Primitive for Custom {
     }
 
     fn transform(&self, _: Transform, level: &Level, inputs: &mut [Arg]) -> Outputs {
-        by_forward_rule(self, &Operands::of(inputs, level))
+        let operands = Operands::of(inputs, level);
+        let Derivative::Recompute = self.derivative else { return by_forward_rule(self, &operands) };
+        let (values, order) = (apply_all(self, &operands.values()), operands.order);
+        let tracked = tracked_by(inputs, level);
+        let derivatives = self.derivatives(order, &tracked, &operands.interleaved(&tracked));
+        let all =
+            values.iter().zip(derivatives.chunks(order)).flat_map(|(value, terms)| [value].into_iter().chain(terms));
+        operands.wrap_interleaved(all.cloned(), &vec![true; values.len()])
     }
 
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
@@ -97,21 +116,11 @@ impl Primitive for Custom {
             Derivative::Vjp(_) => {
                 fail!(Transform, self.name, "has no forward derivative; use `custom_jvp`, whose rule serves both modes")
             }
-            // The tangents are a checkpoint of their own, so an outer `grad` still keeps only the inputs.
             Derivative::Recompute => {
                 let tracked: Vec<bool> = tangents.iter().map(Option::is_some).collect();
                 let duals =
                     x.into_iter().zip(tangents).map(|(value, tangent)| Dual { value, tangent: tangent.clone() });
-                let operands = Dual::interleave(duals, &tracked);
-                let f = self.function.clone();
-                let function: Flat = Arc::new(move |values| {
-                    let outputs = push_forward(Dual::gather(values.iter().cloned(), &tracked), |x| f(&x));
-                    outputs
-                        .into_iter()
-                        .map(|output| output.tangent.unwrap_or_else(|| zero_like(&output.value)))
-                        .collect()
-                });
-                apply_all(&Custom { function, ..self.clone() }, &operands).into_vec()
+                self.derivatives(1, &tracked, &Dual::interleave(duals, &tracked))
             }
         };
         results.into_iter().map(Some).collect()

@@ -27,9 +27,11 @@ struct Known {
 struct Pullback {
     /// A text that no rule which computes something else for the same function has.
     content: String,
-    /// For the inputs that are wanted, the rule from the results, the inputs and the results' cotangents to the inputs' cotangents.
-    rule: Arc<dyn Fn(&[bool]) -> Flat + Send + Sync>,
+    rule: RuleForWanted,
 }
+
+/// For the inputs that are wanted, the rule from the results, the inputs and the results' cotangents to the inputs' cotangents.
+type RuleForWanted = Arc<dyn Fn(&[bool]) -> Flat + Send + Sync>;
 
 impl Closure {
     /// Gives `results`, which are what [`call`](Self::call) would give, with the derivatives that it would give them.

@@ -4,7 +4,7 @@
 //! computed, and the method starts again from there for as long as that helps. So only the true residual decides on success.
 
 use super::solve_dense;
-use crate::{DType, Tensor, Tree, where_, while_loop};
+use crate::{DType, Tensor, Tree, cond, where_, while_loop};
 
 /// A linear function of a vector.
 pub type Operator<'a> = &'a dyn Fn(&Tensor) -> Tensor;
@@ -48,7 +48,7 @@ pub struct Outcome {
     pub x: Tensor,
     /// Whether that is small enough.
     pub converged: Tensor,
-    /// Whether it is finite.
+    /// Whether the right side and the operator are finite.
     pub is_finite: Tensor,
     /// The steps that were taken.
     pub steps: Tensor,
@@ -85,8 +85,13 @@ impl Krylov {
         let target = self.rtol * &b_length + self.atol / &scale;
         let limit = i64::try_from(self.max_steps).unwrap_or(i64::MAX);
 
-        let x = guess.map_or_else(|| b.zeros_like(), |guess| where_(&largest.eq(0), 0, guess / &scale));
-        let residual = &b - operator(&x);
+        let (x, residual) = match guess {
+            None => (b.zeros_like(), b.clone()),
+            Some(guess) => {
+                let x = where_(&largest.eq(0), 0, guess / &scale);
+                (x.clone(), &b - operator(&x))
+            }
+        };
         let has_improved = b.device().with_dtype(DType::Bool).ones(());
         let start = Progress { x, length: length(&residual), residual, steps: no_steps(&b), has_improved };
         let goes_on = |now: &Progress| now.length.gt(&target) & now.steps.lt(limit) & &now.has_improved;
@@ -113,10 +118,14 @@ impl Krylov {
 
         // Rounding leaves a residual of about `ε |A| |x|`, which is above the target if the matrix is ill-conditioned. The cap
         // keeps the huge `x` of a singular matrix from passing.
-        let operator_size = length(&operator(&(&end.residual / end.length.nonzero_or_one())));
-        let floor = (16.0 * self.epsilon * operator_size * length(&end.x)).minimum(self.epsilon.sqrt() * b_length);
-        let is_finite = end.length.isfinite();
-        let converged = (end.length.le(target) | end.length.le(floor)) & &is_finite;
+        let look_closer = |_: &Tensor| {
+            let operator_size = length(&operator(&(&end.residual / &end.length)));
+            let floor =
+                (16.0 * self.epsilon * &operator_size * length(&end.x)).minimum(self.epsilon.sqrt() * &b_length);
+            (end.length.le(floor) & operator_size.isfinite(), operator_size.isfinite())
+        };
+        let is_met = end.length.le(target) & end.length.isfinite();
+        let (converged, is_finite) = cond(&is_met, |is_met| (is_met.clone(), is_met.clone()), look_closer, &is_met);
         Outcome { x: end.x * scale, converged, is_finite, steps: end.steps }
     }
 }
@@ -153,6 +162,7 @@ struct Cycle<'a> {
 struct Search {
     x: Tensor,
     residual: Tensor,
+    length: Tensor,
     direction: Tensor,
     rho: Tensor,
     /// The factor of the last direction in the next. It is 0 after a breakdown.
@@ -176,9 +186,9 @@ impl Cycle<'_> {
     fn search(&self, direction: Tensor, step: impl Fn(&Search) -> Search) -> (Tensor, Tensor) {
         let rho = dot(self.b, &direction);
         let (x, beta, steps) = (self.b.zeros_like(), rho.ones_like(), no_steps(self.b));
-        let goes_on =
-            |now: &Search| length(&now.residual).gt(self.target) & now.beta.ne(0) & now.steps.lt(&self.budget);
-        let end = while_loop(goes_on, step, &Search { x, residual: self.b.clone(), direction, rho, beta, steps });
+        let start = Search { x, residual: self.b.clone(), length: length(self.b), direction, rho, beta, steps };
+        let goes_on = |now: &Search| now.length.gt(self.target) & now.beta.ne(0) & now.steps.lt(&self.budget);
+        let end = while_loop(goes_on, step, &start);
         (end.x, end.steps)
     }
 
@@ -189,9 +199,10 @@ impl Cycle<'_> {
             let x = &now.x + &alpha * &now.direction;
             let residual = &now.residual - &alpha * image;
             let preconditioned = (self.precondition)(&residual);
-            let rho = dot(&residual, &preconditioned);
+            let (rho, squares) = (dot(&residual, &preconditioned), dot(&residual, &residual));
             let beta = where_(&alpha.eq(0), 0, ratio(&rho, &now.rho));
-            Search { x, residual, direction: preconditioned + &beta * &now.direction, rho, beta, steps: &now.steps + 1 }
+            let direction = preconditioned + &beta * &now.direction;
+            Search { x, residual, length: squares.sqrt(), direction, rho, beta, steps: &now.steps + 1 }
         })
     }
 
@@ -206,10 +217,10 @@ impl Cycle<'_> {
             let omega = ratio(&dot(&second_image, &halfway), &dot(&second_image, &second_image));
             let x = &now.x + &alpha * first + &omega * second;
             let residual = halfway - &omega * second_image;
-            let rho = dot(self.b, &residual);
+            let (rho, squares) = (dot(self.b, &residual), dot(&residual, &residual));
             let beta = ratio(&rho, &now.rho) * ratio(&alpha, &omega);
             let direction = &residual + &beta * (&now.direction - omega * first_image);
-            Search { x, residual, direction, rho, beta, steps: &now.steps + 1 }
+            Search { x, residual, length: squares.sqrt(), direction, rho, beta, steps: &now.steps + 1 }
         })
     }
 

@@ -97,10 +97,15 @@ fn of_vector<'a>(f: &'a Flat, values: &'a [Tensor]) -> impl Fn(&Tensor) -> Tenso
     move |x| f(&[std::slice::from_ref(x), &values[1..]].concat()).remove(0)
 }
 
-/// The product of `v` and the Jacobian of `f` at `values`, or its transpose.
-fn product(f: &Flat, values: &[Tensor], v: &Tensor, transposed: bool) -> Tensor {
+/// The product with the Jacobian of `f` at `values`, or with its transpose.
+fn jacobian<'a>(f: &'a Flat, values: &'a [Tensor], transposed: bool) -> Box<dyn Fn(&Tensor) -> Tensor + 'a> {
     let f = of_vector(f, values);
-    if transposed { vjp(f, &values[0]).1.call(v) } else { jvp(f, &values[0], v).1 }
+    if transposed {
+        let (_, pullback) = vjp(f, &values[0]);
+        Box::new(move |v| pullback.call(v))
+    } else {
+        Box::new(move |v| jvp(&f, &values[0], v).1)
+    }
 }
 
 impl Equation {
@@ -122,13 +127,13 @@ impl Equation {
         let residual = self.residual.clone();
         let linear = move |values: &[Tensor]| {
             let (b, values) = values.split_last().expect("there is a right side");
-            vec![product(&residual, &values[1..], &values[0], transposed) - b]
+            vec![jacobian(&residual, &values[1..], transposed)(&values[0]) - b]
         };
         let is_symmetric = self.krylov.as_ref().is_some_and(|krylov| krylov.method == Method::ConjugateGradients);
         let preconditioner = self.preconditioner.clone().map(|f| -> Flat {
             Arc::new(move |values| {
                 let own = [&values[..1], &values[2..values.len() - 1]].concat();
-                if transposed && !is_symmetric { vec![product(&f, &own, &own[0], true)] } else { f(&own) }
+                if transposed && !is_symmetric { vec![jacobian(&f, &own, true)(&own[0])] } else { f(&own) }
             })
         });
         Equation {
@@ -150,7 +155,7 @@ impl Equation {
         let params = [values, std::slice::from_ref(b)].concat();
         let constants = detached(&[std::slice::from_ref(b), &params].concat());
         let (fixed_b, fixed) = (&constants[0], &constants[1..constants.len() - 1]);
-        let operator = |v: &Tensor| product(&self.residual, fixed, v, transposed);
+        let operator = jacobian(&self.residual, fixed, transposed);
         let precondition = |v: &Tensor| match &linear.preconditioner {
             Some(f) => of_vector(f, &constants)(v),
             None => v.clone(),
@@ -164,8 +169,8 @@ impl Equation {
     }
 
     fn solve_densely(&self, values: &[Tensor], b: &Tensor, transposed: bool) -> Tensor {
-        let jacobian = jacfwd(of_vector(&self.residual, values), &values[0]);
-        solve_dense(&if transposed { jacobian.t() } else { jacobian }, b)
+        let matrix = jacfwd(of_vector(&self.residual, values), &values[0]);
+        solve_dense(&if transposed { matrix.t() } else { matrix }, b)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::Tensor;
-use crate::dispatch::{Arg, Level, Outputs};
+use crate::dispatch::{Arg, Level, Outputs, Scope};
 use crate::tensor::Mark;
 use crate::transforms::{without_finished, zero_like};
 
@@ -68,7 +68,7 @@ impl Jet {
         self.0[1..].iter().any(Option::is_some)
     }
 
-    pub(super) fn term_or_zeros(&self, order: usize) -> Tensor {
+    pub(crate) fn term_or_zeros(&self, order: usize) -> Tensor {
         self.0[order].clone().unwrap_or_else(|| zero_like(self.value()))
     }
 
@@ -119,6 +119,13 @@ impl Jet {
     }
 }
 
+/// Forward mode of this order, on a plain list of tensors.
+pub(crate) fn push_jets(inputs: Vec<Jet>, order: usize, f: impl FnOnce(Vec<Tensor>) -> Vec<Tensor>) -> Vec<Jet> {
+    let scope = Scope::enter("jvp");
+    let outputs = f(inputs.into_iter().map(|input| input.wrap(scope.level())).collect());
+    outputs.iter().map(|output| Jet::of(output, scope.level(), order)).collect()
+}
+
 /// The inputs of a primitive, as forward mode of any order sees them.
 pub(crate) struct Operands<'a> {
     pub(super) level: &'a Level,
@@ -149,7 +156,7 @@ impl<'a> Operands<'a> {
         Operands { level, order, jets: inputs.iter().map(|input| Jet::of(input, level, order)).collect(), directions }
     }
 
-    pub(super) fn values(&self) -> Vec<Tensor> {
+    pub(crate) fn values(&self) -> Vec<Tensor> {
         self.jets.iter().map(|jet| jet.value().clone()).collect()
     }
 

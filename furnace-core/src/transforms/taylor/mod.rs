@@ -5,7 +5,7 @@
 mod jets;
 mod rules;
 
-pub(crate) use jets::{Jet, Operands, Series};
+pub(crate) use jets::{Jet, Operands, Series, push_jets};
 pub(crate) use rules::{by_forward_rule, push};
 
 use self::jets::Directions;
