@@ -9,8 +9,9 @@ pub use furnace_core::{
     Tree, VarOptions, VmapOptions, allow_tf32, autocast, backend, bf16, cat, catch, checkpoint, clear_kernel_cache,
     compile, compile_mut, cond, curl, custom_jvp, custom_vjp, detect_nan, diff, diff_n, divergence, einsum, f16,
     finite, grad, gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian,
-    jacrev, jvp, kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid, profile, scan, scan_with, stack,
-    switch, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_with, where_, while_loop, while_loop_with,
+    jacrev, jet, jvp, kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid, profile, scan, scan_with,
+    stack, switch, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_with, where_, while_loop,
+    while_loop_with,
 };
 #[cfg(feature = "ndarray")]
 pub use furnace_device::from_ndarray;
@@ -23,6 +24,8 @@ pub use furnace_distributed as distributed;
 pub use furnace_nn::io::{load, save};
 pub use furnace_nn::{Module, data, distributions, io, nn, optim, tensorboard};
 pub use furnace_reference::{instruction_set, num_threads};
+#[doc(inline)]
+pub use furnace_solve as solve;
 
 /// What nearly every program uses: `use furnace::prelude::*;`.
 pub mod prelude {

@@ -4,16 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::traced;
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all, is_tracing};
+use crate::dispatch::{Arg, Level, Outputs, Plan, Primitive, Tangents, Transform, apply_all, is_tracing};
 use crate::error::{ensure, fail};
 use crate::tape::{Backward, Edge, Linearity, Masking, Saved};
-use crate::transforms::batch::{Batch, replicate};
-use crate::transforms::flat::{Dual, Recorded, Tracking, map_examples, push_forward};
+use crate::transforms::batch::Batch;
+use crate::transforms::flat::{Dual, Flat, Recorded, Tracking, for_all_examples, sum_shared, tracked_by};
+use crate::transforms::taylor::{Jet, Operands, by_forward_rule, push_jets};
 use crate::transforms::zero_like;
 use crate::{Tensor, stack};
-
-/// A function from leaves to leaves.
-pub(super) type Flat = Arc<dyn Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync>;
 
 /// How a function is differentiated. `R` is the form that its rule has.
 #[derive(Clone, Debug)]
@@ -42,6 +40,18 @@ impl fmt::Debug for Custom {
 }
 
 impl Custom {
+    /// The derivatives of each output up to `order`, for inputs of which the `tracked` ones are followed by theirs.
+    ///
+    /// They are a checkpoint of their own, so an outer `grad` still keeps only the inputs.
+    fn derivatives(&self, order: usize, tracked: &[bool], operands: &[Tensor]) -> Vec<Tensor> {
+        let (f, tracked) = (self.function.clone(), tracked.to_vec());
+        let function: Flat = Arc::new(move |values| {
+            let outputs = push_jets(Jet::gather(values.iter().cloned(), &tracked, order), order, |x| f(&x));
+            outputs.iter().flat_map(|jet| (1..=order).map(|term| jet.term_or_zeros(term))).collect()
+        });
+        apply_all(&Custom { function, ..self.clone() }, operands).into_vec()
+    }
+
     /// Only a linear rule has a transpose. `at_zero` is what it gives for tangents of zero.
     fn expect_linear(&self, graph: &Recorded, at_zero: &[Tensor]) {
         const PROBLEM: &str = "the rule must be linear in its tangent";
@@ -79,6 +89,22 @@ impl Primitive for Custom {
         if is_tracing() { traced::stage(self, owned(inputs)) } else { (self.function)(&owned(inputs)).into() }
     }
 
+    /// Taylor mode would take the trust that `linearity` gives for a fact.
+    fn has_rule(&self, transform: Transform) -> bool {
+        transform != Transform::Taylor
+    }
+
+    fn transform(&self, _: Transform, level: &Level, inputs: &mut [Arg]) -> Outputs {
+        let operands = Operands::of(inputs, level);
+        let Derivative::Recompute = self.derivative else { return by_forward_rule(self, &operands) };
+        let (values, order) = (apply_all(self, &operands.values()), operands.order);
+        let tracked = tracked_by(inputs, level);
+        let derivatives = self.derivatives(order, &tracked, &operands.interleaved(&tracked));
+        let all =
+            values.iter().zip(derivatives.chunks(order)).flat_map(|(value, terms)| [value].into_iter().chain(terms));
+        operands.wrap_interleaved(all.cloned(), &vec![true; values.len()])
+    }
+
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
         let x = owned(inputs);
         let results = match &self.derivative {
@@ -90,21 +116,11 @@ impl Primitive for Custom {
             Derivative::Vjp(_) => {
                 fail!(Transform, self.name, "has no forward derivative; use `custom_jvp`, whose rule serves both modes")
             }
-            // The tangents are a checkpoint of their own, so an outer `grad` still keeps only the inputs.
             Derivative::Recompute => {
                 let tracked: Vec<bool> = tangents.iter().map(Option::is_some).collect();
                 let duals =
                     x.into_iter().zip(tangents).map(|(value, tangent)| Dual { value, tangent: tangent.clone() });
-                let operands = Dual::interleave(duals, &tracked);
-                let f = self.function.clone();
-                let function: Flat = Arc::new(move |values| {
-                    let outputs = push_forward(Dual::gather(values.iter().cloned(), &tracked), |x| f(&x));
-                    outputs
-                        .into_iter()
-                        .map(|output| output.tangent.unwrap_or_else(|| zero_like(&output.value)))
-                        .collect()
-                });
-                apply_all(&Custom { function, ..self.clone() }, &operands).into_vec()
+                self.derivatives(1, &tracked, &Dual::interleave(duals, &tracked))
             }
         };
         results.into_iter().map(Some).collect()
@@ -136,11 +152,7 @@ impl Primitive for Custom {
             Derivative::Recompute => Recorded::run(x.to_vec(), &tracking, |x| (self.function)(&x)),
         };
         let given = (0..outputs.len()).map(|output| backward.try_take_masked(output)).collect();
-        for (input, cotangent) in graph.pull(given, Vec::new()).into_iter().enumerate() {
-            if let Some(cotangent) = cotangent {
-                backward.give(input, |_| cotangent);
-            }
-        }
+        backward.give_from(0, graph.pull(given, Vec::new()));
     }
 
     fn masking(&self, _: &[Arg]) -> Masking {
@@ -172,27 +184,11 @@ impl Primitive for Custom {
             }) as Flat),
             Derivative::Vjp(rule) => Derivative::Vjp(Arc::new(move |values: &[Tensor]| {
                 let flags = [&batched[..], &vec![true; values.len() - batched.len()]].concat();
-                // An input that the examples share gets the sum of their cotangents.
-                let total = |(dx, &is_batched): (Tensor, &bool)| {
-                    if is_batched || dx.is_number() { dx } else { dx.sum_dim(0).cast(dx.dtype()) }
-                };
-                for_all_examples(&rule, values, &flags, size).into_iter().zip(batched.iter()).map(total).collect()
+                sum_shared(for_all_examples(&rule, values, &flags, size), &batched)
             }) as Flat),
         };
         apply_all(&Custom { function, derivative, ..self.clone() }, &inputs)
     }
-}
-
-/// `vmap` of `f`, with every output batched.
-fn for_all_examples(f: &Flat, values: &[Tensor], batched: &[bool], size: usize) -> Vec<Tensor> {
-    let batched: Vec<bool> =
-        values.iter().zip(batched).map(|(value, &is_batched)| is_batched && !value.is_number()).collect();
-    let (outputs, has_batch) = map_examples(values.to_vec(), &batched, |values| f(&values));
-    outputs
-        .into_iter()
-        .zip(has_batch)
-        .map(|(output, has_batch)| if has_batch { output } else { replicate(&output, size) })
-        .collect()
 }
 
 fn each_example(f: Flat, batched: Arc<[bool]>, size: usize) -> Flat {
