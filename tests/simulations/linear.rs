@@ -58,7 +58,7 @@ fn a_preconditioner_saves_steps() {
 #[test]
 fn an_ill_conditioned_system_succeeds_at_the_rounding_error() {
     // -u″ = 2 has the solution x(1 - x), which central differences give exactly.
-    let x = f64s().linspace(0.0, 1.0, 2002).i(1..-1);
+    let x = f64s().linspace(0.0, 1.0, 2002).i(1..2001);
     let second_difference = |u: &Tensor| {
         let padded = u.pad([1, 1], 0);
         (2 * u - padded.i(2..) - padded.i(..-2)) * 2001f64.powi(2)

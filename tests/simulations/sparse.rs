@@ -37,7 +37,7 @@ fn patterns_are_exact_through_every_kind_of_kernel() {
         },
         |x| grad(|x| x.reshape([1, 1, 3, 4]).conv2d(&wave(1.0, &[1, 1, 2, 2]), None).exp().sum(), x),
         |x| x.reshape([1, 1, 12]).avg_pool1d(3),
-        |x| x.i(..4).index_add(0, &tensor([1, 1, 3]), &x.i(9..)),
+        |x| x.i(..4).index_add(0, &tensor([1, 1, 3]), x.i(9..)),
         |x| x.scatter(0, &tensor([2, 0]), x.i(5..7).exp()),
         |x| x * x.sum().detach() + x.roll(1, 0).floor() + custom_jvp(|x| x.round(), |_, _, dx| dx.flip(0), x),
         |x| scan(|before, x| (x.clone(), before * x), &tensor(1.0), x).1,

@@ -126,6 +126,7 @@ impl Adjoint<'_> {
         let path = integrate(&augmented, None, &start, &stack([t, &earlier.0], 0), &settings);
 
         let parts = path.end.split_with_sizes(&sizes, 0);
+        // An element that passes through 0 is judged by its later size, but growth in between excuses no drift.
         let tolerance = settings.tolerance(&earlier.1.abs().maximum(y.abs()).minimum(earlier.1.abs().max()));
         let has_arrived = (&parts[0] - &earlier.1).abs().le(GREATEST_DRIFT * tolerance).all() & path.report.succeeded();
         let terms = parts[2..].iter().zip(&parameters).map(|(part, like)| part.reshape(like.shape()).to(like.dtype()));
