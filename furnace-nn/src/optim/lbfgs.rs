@@ -160,6 +160,8 @@ fn gain(here: &Place, next: &Place, moved: &Tensor) -> f64 {
     if seen.abs() > noise(&here.loss) {
         return seen;
     }
-    let short = FloatLimits::of(moved.dtype()).epsilon.sqrt() * largest(&here.position).max(1.0);
-    if largest(moved) <= short { seen } else { -0.5 * (&here.gradient + &next.gradient).dot(moved).item() }
+    // Each coordinate is measured by its own size, so that a large one does not end the search for the small ones.
+    let is_short =
+        largest(&(moved / here.position.abs().clamp_min(1))) <= FloatLimits::of(moved.dtype()).epsilon.sqrt();
+    if is_short { seen } else { -0.5 * (&here.gradient + &next.gradient).dot(moved).item() }
 }
