@@ -86,7 +86,7 @@ fn an_eager_call_is_counted_and_explained() {
 fn a_captured_generator_goes_on() {
     let (generator, mut twin) = (Arc::new(Mutex::new(Generator::new(1))), Generator::new(1));
     let noise = move || generator.lock().unwrap().scope(|| randn([3]));
-    let compiled = compile(|(): &()| noise() + Generator::split().scope(|| rand(())) * 0);
+    let compiled = compile(|(): &()| noise() + Generator::split().scope(|| rand(())) * 0.0);
     for _ in 0..3 {
         assert_eq!(compiled.call(&()), twin.scope(|| randn([3])));
     }

@@ -34,11 +34,13 @@ pub(super) struct Function<'f, S, I, O> {
     location: &'static Location<'static>,
     pub(super) objective: Objective,
     /// Keyed by the order of compilation, because signatures can only be compared.
-    entries: Mutex<Cache<usize, Arc<Entry<S, I, O>>>>,
+    entries: Mutex<Entries<S, I, O>>,
     /// The addresses of all the tensors that it has been seen to capture. It is held while tracing, so that threads that miss
     /// together compile once.
     ever_captured: Mutex<HashSet<usize>>,
 }
+
+type Entries<S, I, O> = Cache<usize, Arc<Entry<S, I, O>>>;
 
 struct Entry<S, I, O> {
     signature: Signature<S, I>,

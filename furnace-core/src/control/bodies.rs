@@ -133,7 +133,7 @@ pub(super) fn conditional(
     flag: Tensor,
     carries: Vec<Tensor>,
     options: &LoopOptions,
-    step: &mut dyn FnMut(&[Tensor]) -> (Tensor, Vec<Tensor>),
+    step: &mut FlaggedStep,
 ) -> Vec<Tensor> {
     let device = flag.device();
     let with_flag = &mut |carries: &[Tensor], _: &[Tensor]| {
@@ -235,3 +235,6 @@ pub(super) fn only_if(
         }),
     }
 }
+
+/// From the carries to the flag that says whether to go on, and the next carries.
+type FlaggedStep<'a> = dyn FnMut(&[Tensor]) -> (Tensor, Vec<Tensor>) + 'a;

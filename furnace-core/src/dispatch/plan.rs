@@ -8,6 +8,7 @@ use crate::backend::{Layout, Op, Support};
 use crate::tensor::{NumberType, Spec, Type};
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost each eager operation an allocation")]
 pub(crate) enum Plan {
     /// A backend's kernel writes them.
     Kernel(Launch),

@@ -130,7 +130,12 @@ template <int W, class T> INLINE void store(T* first, Pack<T, W> pack) {
 }
 
 // An address that is known to be in global memory cannot alias shared memory, and has cheaper instructions.
+#if __CUDACC_VER_MAJOR__ >= 13
 template <class T> INLINE T* global(u64 address) { return (T*)__cvta_global_to_generic(address); }
+#else
+// NVRTC 12.0 never ends on many kernels that say so.
+template <class T> INLINE T* global(u64 address) { return (T*)address; }
+#endif
 template <class T> INLINE T* elements(Operand tensor) { return global<T>(tensor.value); }
 
 // An operand that is not a tensor: the bits themselves, or in a graph the address of a run-time number.

@@ -81,7 +81,8 @@ impl Chain {
     }
 
     pub(super) fn nodes<'a>(&'a self, graph: &'a Graph) -> impl Iterator<Item = (&'a Node, &'a Cuts)> {
-        let inside = |(node, place)| if let &Place::Inside(ref cuts) = place { Some((node, cuts)) } else { None };
+        let inside =
+            |(node, place): (_, &'a Place)| if let Place::Inside(cuts) = place { Some((node, cuts)) } else { None };
         graph.nodes.iter().zip(&self.places).filter_map(inside)
     }
 

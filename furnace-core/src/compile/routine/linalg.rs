@@ -135,8 +135,8 @@ impl Writer {
         for row in 0..matrix.len() {
             for column in 0..=row {
                 let mut rest = [matrix[row][column]];
-                for earlier in 0..column {
-                    self.subtract_multiple(&mut rest, lower[row][earlier], &[lower[column][earlier]]);
+                for (&ours, &theirs) in lower[row][..column].iter().zip(&lower[column]) {
+                    self.subtract_multiple(&mut rest, ours, &[theirs]);
                 }
                 lower[row][column] = if column < row {
                     self.builder.apply(E::Div, [rest[0], lower[column][column]])

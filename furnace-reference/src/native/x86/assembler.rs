@@ -339,7 +339,7 @@ impl Assembler {
         bytes.resize(bytes.len().next_multiple_of(32), 0xcc);
     }
 
-    fn to_label(&mut self, name: [&str; 2], opcode: &[u8], label: Label) {
+    fn jump_to_label(&mut self, name: [&str; 2], opcode: &[u8], label: Label) {
         self.put(opcode);
         self.put(&[0; 4]);
         self.jumps.push((self.here(), label));
@@ -347,15 +347,15 @@ impl Assembler {
     }
 
     pub(super) fn jump(&mut self, label: Label) {
-        self.to_label(["jmp", ""], &[0xe9], label);
+        self.jump_to_label(["jmp", ""], &[0xe9], label);
     }
 
     pub(super) fn jump_if(&mut self, condition: Condition, label: Label) {
-        self.to_label(["j", condition.name()], &[0x0f, 0x80 | condition.0], label);
+        self.jump_to_label(["j", condition.name()], &[0x0f, 0x80 | condition.0], label);
     }
 
     pub(super) fn call(&mut self, label: Label) {
-        self.to_label(["call", ""], &[0xe8], label);
+        self.jump_to_label(["call", ""], &[0xe8], label);
     }
 
     /// Goes on in a new section, and gives the present one to [`resume`](Self::resume).
