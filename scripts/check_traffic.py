@@ -6,6 +6,7 @@ It fails if a count has risen, or if a case that memory bounds misses its target
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 BASELINE = Path(__file__).resolve().parent.parent / "benches" / "traffic.json"
 COUNTS = ["bytes", "launches", "bank_conflicts"]
@@ -25,7 +26,7 @@ MEMORY_BOUND = (
 MOST_OVER_LEAST = 1.15
 
 
-def missed_targets(case: dict) -> list[str]:
+def missed_targets(case: dict[str, Any]) -> list[str]:
     if not case["name"].removeprefix("op/").startswith(MEMORY_BOUND):
         return []
     ratio = case["bytes"] / case["least_bytes"]

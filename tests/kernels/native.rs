@@ -166,7 +166,7 @@ fn matrix_work(a: &Tensor) -> Vec<Tensor> {
         linalg::solve(a, &column),
         linalg::inv(a),
         linalg::det(a),
-        linalg::det(&(a * 0)),
+        linalg::det(&(a * 0.0)),
         linalg::det(&(a.to(DType::F64) * 1e-200)) * 1e200,
         sign * log,
         linalg::cholesky(&positive),
@@ -203,7 +203,8 @@ fn matrix_loop(seed: u64) -> Vec<Tensor> {
 /// One line for each case, which depends on every bit of its results. `FURNACE_KERNELS` sets how many of each kind are tried.
 fn digests() -> Vec<String> {
     let count: u64 = std::env::var("FURNACE_KERNELS").map_or(60, |count| count.parse().unwrap());
-    let kinds: [(&str, fn(u64) -> Vec<Tensor>, u64); 3] =
+    type Program = fn(u64) -> Vec<Tensor>;
+    let kinds: [(&str, Program, u64); 3] =
         [("kernel", random_kernel, count), ("loop", random_loop, count), ("matrices", matrix_loop, count / 20)];
     let mut lines = Vec::new();
     for (kind, case, count) in kinds {

@@ -15,7 +15,9 @@ def product(a, b, c, n, k):
     total = tl.zeros((64, 64), tl.float32)
     for start in range(0, k, 32):
         inner = start + tl.arange(0, 32)
-        total += tl.dot(tl.load(a + rows[:, None] * k + inner[None, :]), tl.load(b + inner[:, None] * n + columns[None, :]))
+        total += tl.dot(
+            tl.load(a + rows[:, None] * k + inner[None, :]), tl.load(b + inner[:, None] * n + columns[None, :])
+        )
     tl.store(c + rows[:, None] * n + columns[None, :], total)
 
 
