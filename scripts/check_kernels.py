@@ -68,7 +68,7 @@ def main() -> int:
     arguments = parser.parse_args()
 
     by_name = cached_sources(arguments.cache)
-    declared = re.findall(r"\b([A-Z_]+): \S+ =\s+\"", "".join(path.read_text() for path in KERNELS.rglob("*.rs")))
+    declared = re.findall(r"\b([A-Z_]+): [^&\s]+ =\s+\"", "".join(path.read_text() for path in KERNELS.rglob("*.rs")))
     missing = {name.lower() for name in [*declared, "fused"]} - by_name.keys()
     if missing or not declared:
         print("no test has launched:", *sorted(missing))

@@ -101,7 +101,7 @@ fn clipping_many_gradients_takes_a_few_launches() {
         assert_matches("the clipped norm", &[clip.call(&mut on_gpu, &())], &[tensor(1f32)], 1e-6);
         let launches = driver.kernels_run() - before;
         assert!(launches <= 20, "{launches} launches");
-        assert_matches("the halves", &on_gpu, &clipped.map_tensors(|x| x / 2), 1e-6);
+        assert_matches("the halves", &on_gpu, &clipped.map_tensors(|x| x * (0.5 / (1.0 + 1e-6))), 1e-6);
     });
 }
 

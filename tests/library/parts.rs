@@ -49,7 +49,7 @@ fn is_split<I: Tree, O: Tree>(f: &Compiled<I, O>, input: &I) -> bool {
 #[test]
 fn random_networks_and_their_gradients_are_those_of_eager_mode() {
     let (random, mut split) = (&mut Generator::new(1), 0);
-    for round in 0..24 {
+    for round in 0..40 {
         let mut layers = vec![APART[0], APART[round % APART.len()]];
         layers.extend((0..8).map(|_| APART[random.random_range(0..APART.len())]));
         if round % 2 == 1 {
