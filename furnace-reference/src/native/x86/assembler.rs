@@ -261,6 +261,12 @@ impl Assembler {
         self.note_instruction([name, ""], &[operand], "");
     }
 
+    /// An instruction whose register is a part of its opcode. Valgrind knows `pop` only in this form.
+    pub(super) fn short(&mut self, name: &str, opcode: u8, register: General) {
+        self.put(&[0x40 | register.0 >> 3, opcode | register.0 & 7]);
+        self.note_instruction([name, ""], &[Operand::General(register)], "");
+    }
+
     /// As [`unary`](Self::unary), with a number for a second operand.
     pub(super) fn with_number(&mut self, name: &str, opcode: u8, digit: u8, register: General, number: i32) {
         self.general(true, &[opcode], Operand::Digit(digit), Operand::General(register));

@@ -117,13 +117,13 @@ impl Emitter<'_> {
 
     fn push(&mut self, registers: &[u8]) {
         for &register in registers {
-            self.assembler.unary("push", &[0xff], 6, Operand::General(General(register)));
+            self.assembler.short("push", 0x50, General(register));
         }
     }
 
     fn pop(&mut self, registers: &[u8]) {
         for &register in registers.iter().rev() {
-            self.assembler.unary("pop", &[0x8f], 0, Operand::General(General(register)));
+            self.assembler.short("pop", 0x58, General(register));
         }
     }
 
