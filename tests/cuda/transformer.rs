@@ -39,7 +39,7 @@ impl Gpt {
         let qkv = self.qkv.forward(&self.norms[0].forward(&x)).split(WIDTH, 2);
         let [q, k, v] = [0, 1, 2].map(|part| qkv[part].reshape([batch, LENGTH, HEADS, WIDTH / HEADS]).transpose(1, 2));
         let mixed = q.scaled_dot_product_attention_with(&k, &v, AttentionOptions::new().is_causal(true));
-        x = x + self.out.forward(&mixed.transpose(1, 2).reshape([batch, LENGTH, WIDTH]));
+        x += self.out.forward(&mixed.transpose(1, 2).reshape([batch, LENGTH, WIDTH]));
         x = &x + self.down.forward(&self.up.forward(&self.norms[1].forward(&x)).gelu_tanh());
         self.norms[2].forward(&x).linear(&self.words, None)
     }
