@@ -37,5 +37,6 @@ fn main() {
     function(runner, "taylor", science::taylor_inputs, || science::taylor);
     function(runner, "implicit", science::implicit_inputs, || science::implicit);
     function(runner, "small", science::small_inputs, || science::small);
+    function(runner, "spectral", science::spectral_inputs, || science::spectral);
     function(runner, "sparse", science::sparse_inputs, science::sparse);
 }

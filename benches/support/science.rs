@@ -210,6 +210,26 @@ pub fn implicit(parameters: &(Tensor, Tensor)) -> (Tensor, (Tensor, Tensor)) {
     value_and_grad(|parameters| implicit_fixed_point(step, iterate, parameters).square().sum(), parameters)
 }
 
+pub fn spectral_inputs() -> (Tensor, Tensor) {
+    let x = spectral_grid();
+    (x.sin() + 0.5 * (3 * &x).cos(), f64s().tensor(0.02))
+}
+
+fn spectral_grid() -> Tensor {
+    f64s().arange(0, 1024, 1) * (std::f64::consts::TAU / 1024.0)
+}
+
+/// Burgers' equation, by steps in the spectrum.
+pub fn spectral(inputs: &(Tensor, Tensor)) -> (Tensor, (Tensor, Tensor)) {
+    let loss = |(u, viscosity): &(Tensor, Tensor)| {
+        let (k, dt) = (f64s().arange(0, 513, 1), 0.002);
+        let (decay, advection) = ((-viscosity * k.square() * dt).exp(), furnace::Complex::new(0.0, 0.5 * dt) * k);
+        let step = |_: &Tensor, v: &Tensor| &decay * (v - &advection * fft::rfft(&fft::irfft(v).square()));
+        (fft::irfft(&fori_loop(step, &fft::rfft(u), 0..100)) - spectral_grid().sin()).square().sum()
+    };
+    value_and_grad(loss, inputs)
+}
+
 pub fn sparse_inputs() -> Tensor {
     wave(1.0, &[2000])
 }

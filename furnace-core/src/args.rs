@@ -182,6 +182,7 @@ macro_rules! numbers {
     )*};
 }
 numbers!(bool, u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, half::f16, half::bf16, f32, f64, Scalar);
+numbers!(crate::Complex<f32>, crate::Complex<f64>);
 
 /// Checks that the argument called `role` is at least `least`.
 #[track_caller]

@@ -31,6 +31,10 @@ pub enum DType {
     F32,
     /// `f64`
     F64,
+    /// [`Complex<f32>`](crate::Complex). No backend sees it: its parts are tensors of `F32`.
+    C64,
+    /// [`Complex<f64>`](crate::Complex), whose parts are tensors of `F64`.
+    C128,
 }
 
 /// The families of dtypes, in the order in which they promote.
@@ -39,6 +43,7 @@ pub(crate) enum Kind {
     Bool,
     Integer,
     Float,
+    Complex,
 }
 
 const COUNT: usize = DType::ALL.len();
@@ -52,6 +57,7 @@ static PROMOTED: [[DType; COUNT]; COUNT] = {
             // Neither of these holds the other's values.
             (DType::U8, DType::I8) | (DType::I8, DType::U8) => DType::I16,
             (DType::F16, DType::BF16) | (DType::BF16, DType::F16) => DType::F32,
+            (DType::F64, DType::C64) | (DType::C64, DType::F64) => DType::C128,
             _ => DType::ALL[if row > column { row } else { column }],
         };
         cell += 1;
@@ -61,8 +67,23 @@ static PROMOTED: [[DType; COUNT]; COUNT] = {
 
 impl DType {
     /// Every dtype.
-    pub const ALL: &'static [DType] =
-        &[Self::Bool, Self::U8, Self::I8, Self::I16, Self::I32, Self::I64, Self::F16, Self::BF16, Self::F32, Self::F64];
+    pub const ALL: &'static [DType] = &[
+        Self::Bool,
+        Self::U8,
+        Self::I8,
+        Self::I16,
+        Self::I32,
+        Self::I64,
+        Self::F16,
+        Self::BF16,
+        Self::F32,
+        Self::F64,
+        Self::C64,
+        Self::C128,
+    ];
+
+    /// Every dtype that is not complex, and so every dtype that a backend can meet.
+    pub const REAL: &'static [DType] = Self::ALL.split_at(Self::C64 as usize).0;
 
     /// The size of one element in bytes.
     #[inline]
@@ -71,7 +92,8 @@ impl DType {
             Self::Bool | Self::U8 | Self::I8 => 1,
             Self::I16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::F32 => 4,
-            Self::I64 | Self::F64 => 8,
+            Self::I64 | Self::F64 | Self::C64 => 8,
+            Self::C128 => 16,
         }
     }
 
@@ -79,6 +101,26 @@ impl DType {
     #[inline]
     pub const fn is_floating_point(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is one of the two complex types.
+    #[inline]
+    pub const fn is_complex(self) -> bool {
+        matches!(self, Self::C64 | Self::C128)
+    }
+
+    /// The dtype of a complex type's parts. Any other stays as it is.
+    pub const fn to_real(self) -> DType {
+        match self {
+            Self::C64 => Self::F32,
+            Self::C128 => Self::F64,
+            other => other,
+        }
+    }
+
+    /// `C128` for itself and for `F64`, and `C64` for all others.
+    pub const fn to_complex(self) -> DType {
+        if matches!(self, Self::F64 | Self::C128) { Self::C128 } else { Self::C64 }
     }
 
     /// Whether this is an integer type. `Bool` is not.
@@ -104,7 +146,7 @@ impl DType {
 
     /// The name of the Rust type, such as `"f32"`.
     pub const fn name(self) -> &'static str {
-        ["bool", "u8", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"][self as usize]
+        ["bool", "u8", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64", "c64", "c128"][self as usize]
     }
 
     #[inline]
@@ -113,18 +155,19 @@ impl DType {
             Self::Bool => Kind::Bool,
             Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => Kind::Integer,
             Self::F16 | Self::BF16 | Self::F32 | Self::F64 => Kind::Float,
+            Self::C64 | Self::C128 => Kind::Complex,
         }
     }
 
     /// The dtype that functions such as `exp` give for this one.
     #[inline]
     pub(crate) const fn or_float(self) -> DType {
-        if self.is_floating_point() { self } else { Self::F32 }
+        if self.is_floating_point() || self.is_complex() { self } else { Self::F32 }
     }
 
     /// The dtype that sums and products give for this one.
     pub(crate) const fn or_i64(self) -> DType {
-        if self.is_floating_point() { self } else { Self::I64 }
+        if self.is_floating_point() || self.is_complex() { self } else { Self::I64 }
     }
 
     /// The largest finite value of a float type.
@@ -132,8 +175,8 @@ impl DType {
         match self {
             Self::F16 => f16::MAX.to_f64_const(),
             Self::BF16 => bf16::MAX.to_f64_const(),
-            Self::F32 => f32::MAX as f64,
-            Self::F64 | Self::Bool | Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => f64::MAX,
+            Self::F32 | Self::C64 => f32::MAX as f64,
+            Self::F64 | Self::C128 | Self::Bool | Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => f64::MAX,
         }
     }
 
@@ -141,8 +184,10 @@ impl DType {
     pub(crate) const fn smallest_normal(self) -> f64 {
         match self {
             Self::F16 => f16::MIN_POSITIVE.to_f64_const(),
-            Self::BF16 | Self::F32 => f32::MIN_POSITIVE as f64,
-            Self::F64 | Self::Bool | Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => f64::MIN_POSITIVE,
+            Self::BF16 | Self::F32 | Self::C64 => f32::MIN_POSITIVE as f64,
+            Self::F64 | Self::C128 | Self::Bool | Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => {
+                f64::MIN_POSITIVE
+            }
         }
     }
 
@@ -151,8 +196,10 @@ impl DType {
         match self {
             Self::F16 => f16::EPSILON.to_f64_const(),
             Self::BF16 => bf16::EPSILON.to_f64_const(),
-            Self::F32 => f32::EPSILON as f64,
-            Self::F64 | Self::Bool | Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => f64::EPSILON,
+            Self::F32 | Self::C64 => f32::EPSILON as f64,
+            Self::F64 | Self::C128 | Self::Bool | Self::U8 | Self::I8 | Self::I16 | Self::I32 | Self::I64 => {
+                f64::EPSILON
+            }
         }
     }
 
@@ -164,14 +211,14 @@ impl DType {
             Self::I8 => i8::MIN as i64..=i8::MAX as i64,
             Self::I16 => i16::MIN as i64..=i16::MAX as i64,
             Self::I32 => i32::MIN as i64..=i32::MAX as i64,
-            Self::I64 | Self::F16 | Self::BF16 | Self::F32 | Self::F64 => i64::MIN..=i64::MAX,
+            Self::I64 | Self::F16 | Self::BF16 | Self::F32 | Self::F64 | Self::C64 | Self::C128 => i64::MIN..=i64::MAX,
         }
     }
 
     /// The range in which it holds every integer.
     pub(crate) fn exact_integers(self) -> std::ops::RangeInclusive<i64> {
         let limit = (2.0 / self.epsilon()) as i64;
-        if self.is_floating_point() { -limit..=limit } else { self.integer_range() }
+        if self.to_real().is_floating_point() { -limit..=limit } else { self.integer_range() }
     }
 
     /// Refuses a number that would wrap around in this dtype.

@@ -5,7 +5,7 @@ use std::fmt;
 use half::{bf16, f16};
 use num_traits::AsPrimitive;
 
-use crate::DType;
+use crate::{Complex, DType};
 
 /// A number that is not a tensor, such as the `2.0` of `x * 2.0`. Every Rust number type converts into it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,10 +17,13 @@ pub enum Scalar {
     Int(i64),
     /// A float.
     Float(f64),
+    /// A complex number. No backend gets one.
+    Complex(Complex<f64>),
 }
 
 impl Scalar {
-    /// Converts as a cast of a tensor does: integers wrap, floats round, and float to integer truncates.
+    /// Converts as a cast of a tensor does: integers wrap, floats round, float to integer truncates, and a real type
+    /// takes the real part.
     #[inline]
     pub fn to<T: Element>(self) -> T {
         T::from_scalar(self)
@@ -32,13 +35,18 @@ impl Scalar {
             Self::Bool(value) => (0, value.into()),
             Self::Int(value) => (1, value.cast_unsigned()),
             Self::Float(value) => (2, value.to_bits()),
+            Self::Complex(_) => unreachable!("a program has only the parts of a complex number"),
         }
     }
 
     /// The dtype that holds it exactly.
     #[inline]
     pub(crate) fn dtype(self) -> DType {
-        if let Self::Float(_) = self { DType::F64 } else { self.default_dtype() }
+        match self {
+            Self::Float(_) => DType::F64,
+            Self::Complex(_) => DType::C128,
+            Self::Bool(_) | Self::Int(_) => self.default_dtype(),
+        }
     }
 
     /// The element of `dtype` at the start of `bytes`.
@@ -57,6 +65,8 @@ impl Scalar {
             first::<bf16>,
             first::<f32>,
             first::<f64>,
+            first::<Complex<f32>>,
+            first::<Complex<f64>>,
         ][dtype as usize](bytes)
     }
 
@@ -73,6 +83,8 @@ impl Scalar {
             DType::BF16 => self.to::<bf16>().into(),
             DType::F32 => self.to::<f32>().into(),
             DType::F64 => self.to::<f64>().into(),
+            DType::C64 => self.to::<Complex<f32>>().into(),
+            DType::C128 => self.to::<Complex<f64>>().into(),
         }
     }
 
@@ -83,6 +95,7 @@ impl Scalar {
             Self::Bool(_) => DType::Bool,
             Self::Int(_) => DType::I64,
             Self::Float(_) => DType::F32,
+            Self::Complex(_) => DType::C64,
         }
     }
 }
@@ -93,6 +106,7 @@ impl fmt::Display for Scalar {
             Self::Bool(value) => value.fmt(f),
             Self::Int(value) => value.fmt(f),
             Self::Float(value) => fmt::Debug::fmt(value, f),
+            Self::Complex(value) => value.fmt(f),
         }
     }
 }
@@ -165,6 +179,7 @@ macro_rules! elements {
                     Scalar::Bool(value) => u8::from(value).as_(),
                     Scalar::Int(value) => value.as_(),
                     Scalar::Float(value) => value.as_(),
+                    Scalar::Complex(value) => value.re.as_(),
                 }
             }
         }
@@ -186,6 +201,37 @@ impl sealed::Element for bool {
 
     #[inline]
     fn from_scalar(scalar: Scalar) -> Self {
-        scalar.to::<f64>() != 0.0
+        scalar.to::<Complex<f64>>() != Complex::ZERO
     }
 }
+
+macro_rules! complex_elements {
+    ($($part:ty => $dtype:ident),*) => {$(
+        impl From<Complex<$part>> for Scalar {
+            #[inline]
+            fn from(value: Complex<$part>) -> Self {
+                Self::Complex(Complex::new(value.re.into(), value.im.into()))
+            }
+        }
+
+        impl Element for Complex<$part> {
+            const DTYPE: DType = DType::$dtype;
+        }
+
+        impl sealed::Element for Complex<$part> {
+            type Stored = Self;
+
+            #[inline]
+            fn from_stored(stored: Self) -> Self {
+                stored
+            }
+
+            #[inline]
+            fn from_scalar(scalar: Scalar) -> Self {
+                let imag = if let Scalar::Complex(value) = scalar { value.im.as_() } else { 0.0 };
+                Complex::new(scalar.to(), imag)
+            }
+        }
+    )*};
+}
+complex_elements!(f32 => C64, f64 => C128);

@@ -77,7 +77,12 @@ impl Backend for Cuda {
     }
 
     fn support(&self, op: &Op, _: DType) -> Support {
-        if uses_host(op) { Support::OnHost } else { Support::Kernel }
+        match op {
+            // Its definition is made of large products, which suit a GPU.
+            Op::Fourier(_) => Support::None,
+            _ if uses_host(op) => Support::OnHost,
+            _ => Support::Kernel,
+        }
     }
 
     fn fuser(&self) -> Option<&dyn Fuser> {
@@ -117,7 +122,10 @@ impl Fuser for Cuda {
 }
 
 fn uses_host(op: &Op) -> bool {
-    matches!(op, Op::Solve(_) | Op::Det(_) | Op::Cholesky(_) | Op::Qr(_) | Op::Eigh(_) | Op::Svd(_))
+    matches!(
+        op,
+        Op::Solve(_) | Op::Det(_) | Op::Cholesky(_) | Op::Qr(_) | Op::Eigh(_) | Op::Svd(_) | Op::ComplexFactor(_)
+    )
 }
 
 impl Recorder for Cuda {

@@ -24,7 +24,7 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) fn address_of(self, symbol: usize, dtype: DType) -> u64 {
-        self.symbols + (8 * (1 + symbol * DType::ALL.len() + dtype as usize)) as u64
+        self.symbols + (8 * (1 + symbol * DType::REAL.len() + dtype as usize)) as u64
     }
 
     /// The table starts with the address of the launching thread's note, if a kernel asks for that.
@@ -84,7 +84,7 @@ impl Recorded {
                 TARGET.set(None);
             }
         }
-        let symbols = gpu.allocate(8 * (1 + symbols * DType::ALL.len()))?;
+        let symbols = gpu.allocate(8 * (1 + symbols * DType::REAL.len()))?;
         let graph = {
             let (stream, _stop) = (lock(&gpu.capture_stream), Stop);
             TARGET.set(Some(Target { stream: *stream, symbols: symbols.address }));
@@ -103,7 +103,7 @@ impl Recording for Recorded {
             let note = if self.can_fault { gpu.faults.watch_own(*current, gpu.stream)? } else { 0 };
             self.table.extend(note.to_le_bytes());
             for &symbol in symbols {
-                self.table.extend(DType::ALL.iter().flat_map(|&dtype| bits_of(symbol, dtype).to_le_bytes()));
+                self.table.extend(DType::REAL.iter().flat_map(|&dtype| bits_of(symbol, dtype).to_le_bytes()));
             }
             gpu.upload(self.symbols.address, &self.table)?;
         }

@@ -205,4 +205,18 @@ on_default_device! {
     randint [I: Int] (range: Range<I>, shape: impl Ints) => false;
     /// Draws a permutation of `0..n`.
     randperm [] (n: impl Int) => false;
+    /// Makes the frequencies of the transform of `n` samples that are `spacing` apart.
+    fftfreq [] (n: impl Int, spacing: f64) => true;
+    /// Makes the frequencies of the real transform of `n` samples that are `spacing` apart.
+    rfftfreq [] (n: impl Int, spacing: f64) => true;
+    /// Makes a Hann window. Spectra want a `periodic` one.
+    hann_window [] (len: impl Int, periodic: bool) => true;
+    /// Makes a Hamming window.
+    hamming_window [] (len: impl Int, periodic: bool) => true;
+    /// Makes the window `alpha - beta * cos(2πt)`, where `t` runs from 0 to 1.
+    hamming_window_with [] (len: impl Int, periodic: bool, alpha: f64, beta: f64) => true;
+    /// Makes a Blackman window.
+    blackman_window [] (len: impl Int, periodic: bool) => true;
+    /// Makes a triangular window.
+    bartlett_window [] (len: impl Int, periodic: bool) => true;
 }

@@ -34,7 +34,7 @@ const BF16: usize = DType::BF16 as usize;
 const F32: usize = DType::F32 as usize;
 
 /// Indexed by the source's dtype, then the target's.
-static CASTS: [[Cast; DType::ALL.len()]; DType::ALL.len()] = {
+static CASTS: [[Cast; DType::REAL.len()]; DType::REAL.len()] = {
     let mut table: [[Cast; _]; _] = [
         casts_from!(u8),
         casts_from!(u8),
@@ -134,7 +134,7 @@ fn through_f32<const FROM: usize, const TO: usize>(target: &mut [u8], source: &[
             caster(DType::F32, to)(target, singles);
         }
     }
-    in_two_steps(target, DType::ALL[TO], source, DType::ALL[FROM]);
+    in_two_steps(target, DType::REAL[TO], source, DType::REAL[FROM]);
 }
 
 // The `half` crate converts these one at a time.

@@ -4,8 +4,8 @@ use furnace_core::backend::{Backend, Call, Op, Outcome, Storage, Support};
 use furnace_core::{DType, Error, ErrorKind, Result};
 
 use crate::{
-    attention, batch_norm, index, layer_norm, linalg, lstm, map, matmul, movement, native, optimizer, parallel, random,
-    reduce, scan, simd, softmax, sort, window,
+    attention, batch_norm, complex_linalg, fourier, index, layer_norm, linalg, lstm, map, matmul, movement, native,
+    optimizer, parallel, random, reduce, scan, simd, softmax, sort, window,
 };
 
 /// The CPU backend.
@@ -97,6 +97,8 @@ impl Cpu {
             Op::Qr(_) => linalg::qr(call),
             Op::Eigh(op) => linalg::eigh(op.vectors, call),
             Op::Svd(op) => linalg::svd(op.vectors, call),
+            Op::ComplexFactor(op) => complex_linalg::factor(op, call),
+            Op::Fourier(op) => fourier::fourier(op, call),
             _ => return Ok(Outcome::Unsupported),
         }?;
         Ok(Outcome::Done)

@@ -3,7 +3,9 @@
 mod attention;
 mod batch_norm;
 mod cast;
+mod complex_linalg;
 mod cpu;
+mod fourier;
 mod fused;
 mod index;
 mod layer_norm;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use furnace::{DType, Scalar, Tensor};
 use serde_json::Value;
 
-use crate::case::{dtype, float, int, list};
+use crate::case::{complex, dtype, float, int, list};
 
 pub struct Arguments<'a> {
     pub json: &'a Value,
@@ -54,6 +54,7 @@ impl<'a> Arguments<'a> {
         match kind.as_str() {
             Some("float") => float(value).into(),
             Some("int") => int(value).into(),
+            Some("complex") => complex(value).into(),
             Some("bool") => (value == true).into(),
             _ => panic!("`{name}` is not a scalar"),
         }

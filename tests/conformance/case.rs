@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use furnace::{DType, Tensor, from_slice};
+use furnace::{Complex, DType, Tensor, from_slice};
 use serde_json::Value;
 
 pub struct Case {
@@ -39,6 +39,10 @@ pub fn float(value: &Value) -> f64 {
     value.as_f64().or_else(|| value.as_str()?.parse().ok()).unwrap_or_else(|| panic!("{value} is not a float"))
 }
 
+pub fn complex(value: &Value) -> Complex<f64> {
+    Complex::new(float(&value[0]), float(&value[1]))
+}
+
 pub fn dtype(value: &Value) -> DType {
     *DType::ALL.iter().find(|dtype| value == dtype.name()).unwrap_or_else(|| panic!("{value} is not a dtype"))
 }
@@ -54,7 +58,9 @@ pub fn int(value: &Value) -> i64 {
 fn tensor(value: &Value) -> Tensor {
     let (dtype, data) = (dtype(&value["dtype"]), list(&value["data"]).iter());
     let shape: Vec<i64> = list(&value["shape"]).iter().map(int).collect();
-    if dtype.is_floating_point() {
+    if dtype.is_complex() {
+        from_slice(&data.map(complex).collect::<Vec<_>>(), shape).to(dtype)
+    } else if dtype.is_floating_point() {
         from_slice(&data.map(float).collect::<Vec<_>>(), shape).to(dtype)
     } else {
         from_slice(&data.map(int).collect::<Vec<_>>(), shape).to(dtype)
@@ -128,6 +134,14 @@ impl Tolerance {
         }
     }
 
+    fn accepts_complex(self, actual: Complex<f64>, expected: Complex<f64>) -> bool {
+        if expected.is_finite() {
+            (actual - expected).norm() <= self.atol + self.rtol * expected.norm()
+        } else {
+            self.accepts(actual.re, expected.re) && self.accepts(actual.im, expected.im)
+        }
+    }
+
     pub fn compare(self, what: &str, actual: &[Tensor], expected: &[Tensor]) -> Result<(), String> {
         let kinds =
             |tensors: &[Tensor]| tensors.iter().map(|x| format!("{}{:?}", x.dtype(), x.shape())).collect::<Vec<_>>();
@@ -135,7 +149,9 @@ impl Tolerance {
             return Err(format!("{what}: got {:?}, expected {:?}", kinds(actual), kinds(expected)));
         }
         for (position, (actual, expected)) in actual.iter().zip(expected).enumerate() {
-            let wrong = if expected.is_floating_point() {
+            let wrong = if expected.is_complex() {
+                first_wrong(actual, expected, |a, e| self.accepts_complex(a, e))
+            } else if expected.is_floating_point() {
                 first_wrong(actual, expected, |a, e| self.accepts(a, e))
             } else {
                 first_wrong(actual, expected, |a: i64, e| a == e)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use furnace::prelude::*;
-use furnace::{Error, ErrorKind, Point};
+use furnace::{Complex, Error, ErrorKind, Point};
 
 use crate::arguments::Arguments;
 use crate::case::{Case, Derivatives};
@@ -47,7 +47,7 @@ fn check_all_ways(case: &Case) -> Outcome {
 
 /// The call must fail as a user's mistake does: with an error that names the cause, not for a lack in the library.
 fn check_refusal(case: &Case) -> Outcome {
-    let read = |outputs: Vec<Tensor>| outputs.iter().for_each(|output| drop(output.to_vec::<f64>()));
+    let read = |outputs: Vec<Tensor>| outputs.iter().for_each(|output| drop(output.to_vec::<Complex<f64>>()));
     let eager = catch(|| read(call(case, &case.tensors))).err().ok_or("was not refused")?;
     let compiled = catch(|| read(compile(|tensors| call(case, tensors)).call(&case.tensors)));
     let compiled = compiled.err().ok_or("was not refused when compiled")?;
@@ -105,11 +105,11 @@ struct Variation {
 impl Variation {
     /// Takes the greatest change that the operation accepts, and that leaves its results finite where they were.
     fn of(case: &Case, paths: &[String]) -> Variation {
-        let shrunk = |x: &Tensor| if x.is_floating_point() { x * 0.875 } else { x.clone() };
+        let shrunk = |x: &Tensor| if x.is_floating_point() || x.is_complex() { x * 0.875 } else { x.clone() };
         let reversed = |x: &Tensor| x.flip((0..x.ndim()).collect::<Vec<_>>());
         let changes: [&dyn Fn(&Tensor) -> Tensor; 3] = [&|x| reversed(&shrunk(x)), &reversed, &shrunk];
         let not_finite = |results: &Results| {
-            let all = results.values().flatten().flat_map(Tensor::to_vec::<f64>);
+            let all = results.values().flatten().flat_map(Tensor::to_vec::<Complex<f64>>);
             all.filter(|value| !value.is_finite()).count()
         };
         let unchanged = Variation { tensors: case.tensors.clone(), results: evaluate(case, &case.tensors) };

@@ -7,7 +7,9 @@
 mod arguments;
 mod case;
 mod check;
+mod complex;
 mod distributions;
+mod fourier;
 mod layers;
 mod networks;
 mod optimizers;
@@ -30,7 +32,16 @@ use furnace::Tensor;
 
 /// Runs an operation, or gives `None` if the name is not known.
 fn run(op: &str, arguments: &Arguments) -> Option<Vec<Tensor>> {
-    let families = [layers::run, optimizers::run, schedules::run, distributions::run, tensors::run, networks::run];
+    let families = [
+        complex::run,
+        fourier::run,
+        layers::run,
+        optimizers::run,
+        schedules::run,
+        distributions::run,
+        tensors::run,
+        networks::run,
+    ];
     families.iter().find_map(|family| family(op, arguments))
 }
 

@@ -47,17 +47,21 @@ fn receiver(a: &Arguments) -> Tensor {
         let (number, other) = (a.scalar("input"), a.tensor("other"));
         let dtype = where_(&tensor(true), number, other).dtype();
         // Next to a tensor with dimensions, a wider float does not change the result's dtype, and keeps the number's digits.
-        let dtype = if other.ndim() > 0 && other.is_floating_point() { DType::F64 } else { dtype };
+        let dtype = match (other.ndim() > 0 && other.dtype().to_real().is_floating_point(), dtype.is_complex()) {
+            (true, true) => DType::C128,
+            (true, false) => DType::F64,
+            (false, _) => dtype,
+        };
         other.device().with_dtype(dtype).full((), number)
     })
 }
 
 fn binary(op: &str, a: &Arguments) -> Option<Tensor> {
     macro_rules! operator {
-        ($symbol:tt $(, $float:ident)?) => {
+        ($symbol:tt $(, $kind:ident)*) => {
             match a.maybe_tensor("input").ok_or_else(|| a.scalar("input")) {
                 Err(Scalar::Int(number)) => number $symbol a.tensor("other"),
-                $(Err(Scalar::$float(number)) => number $symbol a.tensor("other"),)?
+                $(Err(Scalar::$kind(number)) => number $symbol a.tensor("other"),)*
                 _ => with_operands!(a, [other] receiver(a) $symbol other),
             }
         };
@@ -73,9 +77,9 @@ fn binary(op: &str, a: &Arguments) -> Option<Tensor> {
     methods!(floor_divide pow fmod xlogy maximum minimum logical_and logical_or logical_xor atan2 hypot logaddexp eq ne lt le gt ge);
     let x = || a.tensor("input");
     Some(match op {
-        "add" => operator!(+, Float),
-        "sub" => operator!(-, Float),
-        "mul" => operator!(*, Float),
+        "add" => operator!(+, Float, Complex),
+        "sub" => operator!(-, Float, Complex),
+        "mul" => operator!(*, Float, Complex),
         "remainder" => operator!(%, Float),
         "bitwise_and" => operator!(&),
         "bitwise_or" => operator!(|),
@@ -83,7 +87,7 @@ fn binary(op: &str, a: &Arguments) -> Option<Tensor> {
         "div" => match a.text("rounding_mode") {
             "floor" => return binary("floor_divide", a),
             "trunc" => with_operands!(a, [other] receiver(a).trunc_divide(other)),
-            _ => operator!(/, Float),
+            _ => operator!(/, Float, Complex),
         },
         "where" => with_operands!(a, [input other] where_(a.tensor("condition"), input, other)),
         "clamp" if a.get("max").is_null() && a.get("min").is_null() => {
@@ -219,7 +223,7 @@ fn create(op: &str, a: &Arguments) -> Option<Tensor> {
 
 /// Leaves a shape that the operation must refuse for it to refuse.
 pub fn symmetric(x: &Tensor) -> Tensor {
-    if x.shape() == x.t().shape() { (x + x.t()) / 2 } else { x.clone() }
+    if x.shape() == x.t().shape() { (x + x.t().conj()) / 2 } else { x.clone() }
 }
 
 fn products(op: &str, a: &Arguments) -> Option<Tensor> {
@@ -237,7 +241,7 @@ fn products(op: &str, a: &Arguments) -> Option<Tensor> {
         "linalg.inv" => linalg::inv(x()),
         "linalg.eigvalsh" => linalg::eigvalsh(&symmetric(x())),
         "linalg.svdvals" => linalg::svdvals(x()),
-        "linalg.cholesky" if a.flag("upper") => linalg::cholesky(&symmetric(x())).t(),
+        "linalg.cholesky" if a.flag("upper") => linalg::cholesky(&symmetric(x())).adjoint(),
         "linalg.cholesky" => linalg::cholesky(&symmetric(x())),
         "linalg.solve_triangular" => {
             let options = TriangularOptions::new()
@@ -251,12 +255,12 @@ fn products(op: &str, a: &Arguments) -> Option<Tensor> {
     })
 }
 
-/// -1 where `x` is negative and 1 elsewhere, to remove a factorisation's freedom of sign.
+/// -1 where `x` is negative and 1 elsewhere, to remove a factorisation's freedom of sign. For a complex `x`, its phase.
 fn signs(x: &Tensor) -> Tensor {
-    where_(&x.lt(0), -1, 1)
+    if x.is_complex() { x.sgn() } else { where_(&x.lt(0), -1, 1) }
 }
 
-fn first_row(x: &Tensor) -> Tensor {
+pub fn first_row(x: &Tensor) -> Tensor {
     x.narrow(-2, 0, x.size(-2).min(1)).sum_keepdim(-2)
 }
 
@@ -278,16 +282,16 @@ fn several(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
         "linalg.qr" => {
             let (q, r) = linalg::qr(x);
             let signs = signs(&r.diagonal(0, -2, -1)).unsqueeze(-2);
-            (q * &signs, r * signs.t())
+            (q * &signs, r * signs.adjoint())
         }
         "linalg.eigh" => {
             let (values, vectors) = linalg::eigh(&symmetric(x));
-            (values, signs(&first_row(&vectors)) * vectors)
+            (values, signs(&first_row(&vectors)).conj() * vectors)
         }
         "linalg.svd" => {
             let (u, s, vh) = linalg::svd(x);
             let signs = signs(&first_row(&u));
-            return Some(vec![u * &signs, s, vh * signs.t()]);
+            return Some(vec![u * signs.conj(), s, vh * signs.t()]);
         }
         _ => return None,
     };

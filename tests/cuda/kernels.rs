@@ -41,7 +41,7 @@ pub const FLOATS: [DType; 4] = [DType::F16, DType::BF16, DType::F32, DType::F64]
 #[test]
 fn elementwise_in_packs_with_offsets_and_broadcasts() {
     manual_seed(0);
-    for &dtype in DType::ALL {
+    for &dtype in DType::REAL {
         let inputs = [&[41, 64][..], &[64], &[41, 1]].map(|shape| (normal(shape) * 5).round().to(dtype));
         agrees("arithmetic", &inputs, 0.0, |x| {
             let shifted = x[0].ravel().narrow(0, 1, 2048);
@@ -126,7 +126,7 @@ fn scans_sorts_and_nonzero() {
 #[test]
 fn indices_that_meet() {
     manual_seed(0);
-    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::Bool) {
+    for &dtype in DType::REAL.iter().filter(|&&dtype| dtype != DType::Bool) {
         let [table, source] = [[9, 40], [300, 40]].map(|shape| normal(&shape).round().to(dtype));
         agrees("scatter", &[table, cpu().randint(0..9, [300, 40]), source], 0.0, |x| {
             vec![x[0].scatter(0, &x[1], &x[2]), x[0].scatter_add(0, &x[1], &x[2]), x[0].gather(0, &x[1])]
@@ -142,7 +142,7 @@ fn indices_that_meet() {
 #[test]
 fn products_of_any_layout() {
     manual_seed(0);
-    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::Bool) {
+    for &dtype in DType::REAL.iter().filter(|&&dtype| dtype != DType::Bool) {
         let inputs = [&[2, 3, 37, 21][..], &[3, 19, 21]].map(|shape| (normal(shape) * 2).round().to(dtype));
         agrees("matmul", &inputs, 0.0, |x| {
             let (a, b) = (&x[0], x[1].t());

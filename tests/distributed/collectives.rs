@@ -15,7 +15,7 @@ pub fn every_dtype(group: &ProcessGroup) {
     let (rank, last) = (group.rank(), group.size() - 1);
     // Small whole numbers, whose sums are exact in any order. The 7 of each rank do not divide among them.
     let numbers = from_fn([group.size(), 7], |at| ((at[0] * 3 + at[1]) % 5 * (at[1] % 3)) as i64);
-    for &dtype in DType::ALL {
+    for &dtype in DType::REAL {
         let scale = if dtype == DType::I16 { -300 } else { 1 };
         let all = (&numbers * scale).to(dtype);
         let (own, sum) = (all.i(rank), all.to(DType::F64).sum_dim(0));

@@ -37,7 +37,7 @@ fn zip(a: &Array, b: &Array, f: impl Fn(f64, f64) -> f64) -> Array {
 fn operands_broadcast_in_every_layout_and_dtype() {
     let mut cases = Cases(1);
     for round in 0..144 {
-        let (shape, dtype) = (shape(&mut cases, round), DType::ALL[1 + round % 9]);
+        let (shape, dtype) = (shape(&mut cases, round), DType::REAL[1 + round % 9]);
         let ((a, x), (b, y)) = (operand(&mut cases, &shape, 11, dtype), operand(&mut cases, &shape, 11, dtype));
         let (a, case) =
             (a.expand(&shape[..]), format!("{shape:?} with strides {:?} and {:?}", a.strides(), b.strides()));
@@ -52,8 +52,8 @@ fn operands_broadcast_in_every_layout_and_dtype() {
 #[test]
 fn casts_and_joins_keep_every_value() {
     let mut cases = Cases(2);
-    for round in 0..DType::ALL.len().pow(2) {
-        let (from, to, shape) = (DType::ALL[round / 10], DType::ALL[round % 10], shape(&mut cases, round));
+    for round in 0..DType::REAL.len().pow(2) {
+        let (from, to, shape) = (DType::REAL[round / 10], DType::REAL[round % 10], shape(&mut cases, round));
         let (tensor, values) = operand(&mut cases, &shape, if from == DType::Bool { 2 } else { 100 }, from);
         let (tensor, case) = (tensor.expand(&shape[..]), format!("{shape:?} from {from}"));
         let expected = zip(&values, &values, |x, _| if to == DType::Bool { x.min(1.0) } else { x });
@@ -106,7 +106,7 @@ fn integers_wrap_and_divide_as_in_python() {
 fn the_gradient_of_a_view_lands_in_its_region() {
     let mut cases = Cases(8);
     for round in 0..48 {
-        let (shape, dtype) = (shape(&mut cases, round), DType::ALL[6 + round % 4]);
+        let (shape, dtype) = (shape(&mut cases, round), DType::REAL[6 + round % 4]);
         // Windows overlap where the step is less than their width, and leave gaps where it is more.
         let (dim, step) = (cases.below(shape.len()), 1 + cases.below(4));
         let width = shape[dim].min(1 + cases.below(3));

@@ -9,7 +9,7 @@ use crate::naive::{Array, Cases, check, for_each_index};
 fn gather_and_scatter_are_right_in_every_dtype() {
     let mut cases = Cases(9);
     for round in 0..100 {
-        let dtype = DType::ALL[round % DType::ALL.len()];
+        let dtype = DType::REAL[round % DType::REAL.len()];
         let shape =
             if round < 4 { vec![150, 130] } else { (0..=cases.below(3)).map(|_| cases.pick(&[1, 3, 12])).collect() };
         let (dim, mut picked_shape) = (cases.below(shape.len()), shape.clone());
@@ -55,7 +55,7 @@ fn the_first_bad_index_is_named() {
 #[test]
 fn sorts_are_stable_and_put_nan_last() {
     let mut cases = Cases(10);
-    for &dtype in DType::ALL {
+    for &dtype in DType::REAL {
         let options: &[f64] = match dtype {
             DType::Bool => &[0.0, 1.0],
             DType::U8 => &[0.0, 1.0, 127.0, 128.0, 255.0],

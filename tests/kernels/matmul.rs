@@ -57,7 +57,7 @@ fn a_large_product_maps_vectors_as_its_factors_do() {
 #[test]
 fn batches_are_right_in_every_dtype() {
     let mut cases = Cases(4);
-    for &dtype in DType::ALL.iter().filter(|&&dtype| dtype != DType::Bool) {
+    for &dtype in DType::REAL.iter().filter(|&&dtype| dtype != DType::Bool) {
         for [batch, m, k, n] in [[2, 3, 4, 5], [3, 9, 30, 19], [2, 1, 50, 20], [2, 20, 50, 1], [12, 30, 24, 33]] {
             let shared = cases.below(2) == 0;
             let right = if shared { vec![k, n] } else { vec![2, batch, k, n] };

@@ -22,7 +22,7 @@ pub fn fold(x: &Array, dims: &[usize], start: f64, mut step: impl FnMut(f64, f64
 fn any_dimensions_reduce_in_every_layout_and_dtype() {
     let mut cases = Cases(3);
     for round in 0..144 {
-        let (shape, dtype) = (shape(&mut cases, round), DType::ALL[1 + round % 9]);
+        let (shape, dtype) = (shape(&mut cases, round), DType::REAL[1 + round % 9]);
         let mask = 1 + cases.below((1 << shape.len()) - 1);
         let dims: Vec<usize> = (0..shape.len()).filter(|dim| mask >> dim & 1 == 1).collect();
         let x = if dtype.is_floating_point() { cases.floats(&shape) } else { cases.integers(&shape, 120) };

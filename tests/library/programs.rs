@@ -86,7 +86,7 @@ fn fused_elementwise_work_gives_eager_bits_in_every_dtype() {
         let mixed = where_(&a.gt(b), a * b + 3, (a - c).maximum(b));
         [(&mixed / 7).tanh().to(a.dtype()), mixed.eq(c) | b.lt(2), mixed]
     };
-    for &dtype in &DType::ALL[1..] {
+    for &dtype in &DType::REAL[1..] {
         for (rows, columns) in [(3, 5), (301, 129)] {
             let draw = |shape: [usize; 2]| (rand(shape) * 20).to(dtype);
             let operands = (draw([rows, columns]), draw([1, columns]), draw([rows, 1]));

@@ -395,6 +395,25 @@ primitives! {
         /// If not set, the values are the only output.
         vectors: bool,
     }
+
+    /// A factorisation of complex matrices `[.., m, n, 2]`, whose parts lie in the last dimension, as do those of complex outputs.
+    ComplexFactor {
+        /// Which one.
+        factors: Factors,
+    }
+
+    /// *Fused.* The discrete Fourier transform along the last dimension, times a factor, in `f32` or `f64`.
+    ///
+    /// A complex operand is two tensors of one shape: the real parts, and then the imaginary ones. Only Furnace's own backends
+    /// are offered this.
+    Fourier {
+        /// Which transform.
+        kind: FourierKind,
+        /// The length of the signal, which is not 0.
+        len: usize,
+        /// The factor.
+        scale: f64,
+    }
 }
 
 impl Op {
@@ -406,7 +425,7 @@ impl Op {
             Op::LayerNorm(_) | Op::LayerNormBackward(_) | Op::BatchNorm(_) | Op::BatchNormBackward(_) => true,
             Op::Attention(_) | Op::AttentionBackward(_) | Op::Lstm(_) | Op::LstmBackward(_) => true,
             Op::CrossEntropy(_) | Op::CrossEntropyBackward(_) | Op::SumOfSquares(_) | Op::Scale(_) => true,
-            Op::SgdStep(_) | Op::AdamStep(_) => true,
+            Op::SgdStep(_) | Op::AdamStep(_) | Op::Fourier(_) => true,
             _ => false,
         }
     }
@@ -414,7 +433,7 @@ impl Op {
     /// Whether a backend gets it only if it says that it has a kernel. Operations otherwise take another way.
     pub(crate) fn is_on_request(&self) -> bool {
         match *self {
-            Op::CrossEntropy(_) | Op::SumOfSquares(_) | Op::Scale(_) => true,
+            Op::CrossEntropy(_) | Op::SumOfSquares(_) | Op::Scale(_) | Op::Fourier(_) => true,
             Op::Attention(Attention { group, dropout, .. }) => group > 1 || dropout > 0.0,
             _ => false,
         }
@@ -428,6 +447,7 @@ impl Op {
             Op::Scatter(scatter) => !scatter.in_range,
             Op::CrossEntropy(loss) => !loss.in_range,
             Op::Eigh(_) | Op::Svd(_) => true,
+            Op::ComplexFactor(op) => matches!(op.factors, Factors::Eig { .. }),
             Op::Solve(solve) => solve.caller.is_some(),
             Op::Cholesky(cholesky) => !cholesky.lenient,
             _ => false,
@@ -541,4 +561,37 @@ pub enum Structure {
         /// Whether the diagonal is taken to be ones, and not read.
         unit: bool,
     },
+}
+
+/// The outputs of a [`ComplexFactor`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Factors {
+    /// As for [`Det`]. The determinant and its sign are complex.
+    Det,
+    /// As for [`Qr`]. The diagonal of `r` is real.
+    Qr,
+    /// `[t, q]` with `a = q t qᴴ`, from the lower triangle of a Hermitian `a`. `t` is real, and its lower triangle is tridiagonal.
+    Tridiagonal,
+    /// `[b, u, v]` with `a = u b vᴴ`, where `m >= n`. `b` is a real bidiagonal `[.., n, n]`, and `u` is `[.., m, n, 2]`.
+    Bidiagonal,
+    /// `[values, vectors]` of any square matrix. The vectors are columns of length 1, whose largest element is real.
+    Eig {
+        /// If not set, the values are the only output.
+        vectors: bool,
+    },
+}
+
+/// What a [`Fourier`] transform takes and gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FourierKind {
+    /// Complex to complex, with `exp(-2πi jk / len)`.
+    Forward,
+    /// Complex to complex, with `exp(2πi jk / len)`.
+    Inverse,
+    /// The first `len / 2 + 1` results of `Forward` on a real signal.
+    FromReal,
+    /// `Inverse` on the symmetric spectrum that starts with those. The imaginary parts at 0 and at exactly `len / 2` are ignored.
+    ToReal,
 }

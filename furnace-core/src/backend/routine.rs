@@ -188,7 +188,7 @@ pub fn to_bits(number: Scalar, dtype: DType) -> u64 {
         DType::F32 => number.to::<f32>().to_bits().into(),
         DType::F64 => number.to::<f64>().to_bits(),
         DType::I64 => number.to::<i64>().cast_unsigned(),
-        DType::U8 | DType::I8 | DType::I16 | DType::F16 | DType::BF16 => unreachable!("no variable has this dtype"),
+        _ => unreachable!("no variable has this dtype"),
     }
 }
 
@@ -199,7 +199,7 @@ pub fn from_bits(bits: u64, dtype: DType) -> Scalar {
         DType::F32 => Scalar::Float(f32::from_bits(bits as u32).into()),
         DType::F64 => Scalar::Float(f64::from_bits(bits)),
         DType::I32 | DType::I64 => Scalar::Int(bits.cast_signed()),
-        DType::U8 | DType::I8 | DType::I16 | DType::F16 | DType::BF16 => unreachable!("no variable has this dtype"),
+        _ => unreachable!("no variable has this dtype"),
     }
 }
 
@@ -211,7 +211,7 @@ pub fn read_bits(bytes: &[u8], dtype: DType, position: usize) -> u64 {
         DType::I32 => i64::from(i32::from_ne_bytes(bytes.as_chunks().0[position])).cast_unsigned(),
         DType::F32 => u32::from_ne_bytes(bytes.as_chunks().0[position]).into(),
         DType::I64 | DType::F64 => u64::from_ne_bytes(bytes.as_chunks().0[position]),
-        DType::U8 | DType::I8 | DType::I16 | DType::F16 | DType::BF16 => unreachable!("no variable has this dtype"),
+        _ => unreachable!("no variable has this dtype"),
     }
 }
 

@@ -5,7 +5,7 @@ use std::mem;
 use smallvec::SmallVec;
 
 use super::context::ORIGIN;
-use super::{Arg, Launch, Origin, Outputs, Plan, Primitive, single};
+use super::{Arg, Launch, Origin, Outputs, Plan, Primitive, list_of, single};
 use crate::backend::{Call, Input, Op, Outcome, unsupported};
 use crate::error::{OrRaise, ensure, fail};
 use crate::tensor::{Content, Node, Spec};
@@ -68,7 +68,28 @@ pub(crate) fn run(primitive: &dyn Primitive, plan: &Plan, inputs: &mut [Arg]) ->
 fn run_kernel<const N: usize>(launch: &Launch, inputs: &mut [Arg]) -> Option<Outputs> {
     let specs: [Like; N] = std::array::from_fn(|output| Like::Spec(&launch.outputs[output]));
     let donors = std::array::from_fn(|output| launch.donors[output]);
-    Some(try_launch(&launch.op, &mut inputs[..launch.operands], specs, donors)?.into_iter().collect())
+    try_launch(&launch.op, &mut inputs[..launch.operands], specs, donors).map(list_of)
+}
+
+/// Runs a fused primitive whose outputs replace the inputs at `positions`, without building its plan where those are row-major.
+#[inline(always)]
+#[track_caller]
+pub(crate) fn run_in_place<const N: usize, P>(primitive: &P, inputs: &mut [Arg], positions: [usize; N]) -> Outputs
+where
+    P: Primitive + Clone + Into<Op>,
+{
+    if !positions.iter().all(|&position| inputs[position].layout().is_packed()) {
+        return run(primitive, &primitive.plan(inputs), inputs);
+    }
+    device_of(primitive.name(), inputs);
+    let (mut specs, mut donors) = ([Like::Input(0); N], [0; N]);
+    for (output, position) in positions.into_iter().enumerate() {
+        (specs[output], donors[output]) = (Like::Input(position), 1 << position);
+    }
+    match try_launch(&primitive.clone().into(), inputs, specs, donors) {
+        Some(outputs) => list_of(outputs),
+        None => primitive.expand(inputs),
+    }
 }
 
 /// Runs `op`, or gives `None` if the backend declines it.

@@ -32,7 +32,7 @@ pub(crate) use tracer::{Tracer, untraced, with_tracer};
 
 use crate::Tensor;
 use crate::tape;
-use crate::tensor::{Content, Mark};
+use crate::tensor::{Content, Mark, Tracked};
 use crate::transforms::{batch, forward, nan, taylor};
 
 pub(crate) type Outputs = SmallVec<[Tensor; 1]>;
@@ -133,7 +133,23 @@ pub(crate) fn apply_one<const N: usize>(primitive: &impl Primitive, inputs: [&Te
 
 #[track_caller]
 pub(crate) fn apply_all<P: Primitive + ?Sized>(primitive: &P, inputs: &[Tensor]) -> Outputs {
-    apply(primitive, &mut inputs.iter().map(Arg::Kept).collect::<Args>())
+    apply(primitive, &mut kept(inputs))
+}
+
+pub(crate) fn kept(tensors: &[Tensor]) -> Args<'_> {
+    let mut arguments = Args::new();
+    tensors.iter().for_each(|tensor| arguments.push(Arg::Kept(tensor)));
+    arguments
+}
+
+/// The inputs as the transformations outside `level` see them.
+#[inline]
+pub(crate) fn unwrapped<'a>(inputs: &'a mut [Arg], level: &Level, spare: bool) -> Args<'a> {
+    let mut arguments = Args::new();
+    for input in inputs {
+        arguments.push(input.unwrapped(level, spare));
+    }
+    arguments
 }
 
 #[inline(always)]
@@ -151,6 +167,16 @@ pub(crate) fn single(output: Tensor) -> Outputs {
     Outputs::from_buf([output])
 }
 
+/// Collecting would cost a small operation a tenth of its time.
+#[inline(always)]
+fn list_of<T, const N: usize>(items: [T; N]) -> SmallVec<[T; 1]> {
+    if N == 1 {
+        SmallVec::from_buf([items.into_iter().next().expect("there is one item")])
+    } else {
+        SmallVec::from_vec(items.into())
+    }
+}
+
 /// The first `N` outputs.
 pub(crate) fn unpack<const N: usize>(outputs: Outputs) -> [Tensor; N] {
     let mut outputs = outputs.into_iter();
@@ -160,10 +186,16 @@ pub(crate) fn unpack<const N: usize>(outputs: Outputs) -> [Tensor; N] {
 /// Hands the primitive to the transformation with the highest level among the inputs, or to a trace inside that.
 #[track_caller]
 pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
-    if inputs.iter().any(|input| input.pieces().is_some()) {
-        return sparse::apply(primitive, inputs);
+    let mut top: Option<&Tracked> = None;
+    for input in inputs.iter() {
+        if let Some(tracked) = input.tracked() {
+            top = top.filter(|top| top.level.id() > tracked.level.id()).or(Some(tracked));
+        } else if input.is_complex() {
+            return crate::complex::rules::apply_on_parts(primitive, inputs);
+        } else if input.pieces().is_some() {
+            return sparse::apply(primitive, inputs);
+        }
     }
-    let top = inputs.iter().filter_map(|input| input.tracked()).max_by_key(|tracked| tracked.level.id());
     if is_observed()
         && let Some(tracer) = context::TRACER.get()
         && top.is_none_or(|top| tracer.is_inside(&top.level, inputs))
@@ -188,10 +220,7 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
         level.expect_live(primitive.name());
     } else if !level.is_live() {
         // The tensor outlived its `grad` or `jvp`, and is a constant to it now.
-        return interpret(
-            primitive,
-            &mut inputs.iter_mut().map(|input| input.unwrapped(level, true)).collect::<Args>(),
-        );
+        return interpret(primitive, &mut unwrapped(inputs, level, true));
     }
     if level.is_outermost() && inputs.iter().any(|input| input.is_frozen() && input.is_variable()) {
         let constant = |input: &Arg| if input.is_frozen() { input.unchanged() } else { Tensor::clone(input) };

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Arg, device_of};
+use super::{Arg, device_of, list_of};
 use crate::Scalar;
 use crate::backend::{Layout, Op, Support};
 use crate::tensor::{NumberType, Spec, Type};
@@ -88,6 +88,6 @@ impl Plan {
 impl Launch {
     #[inline]
     pub(crate) fn new<const N: usize>(op: Op, operands: usize, outputs: [Spec; N]) -> Launch {
-        Launch { op, operands, outputs: outputs.into_iter().collect(), donors: [0; 3] }
+        Launch { op, operands, outputs: list_of(outputs), donors: [0; 3] }
     }
 }

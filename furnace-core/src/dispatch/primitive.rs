@@ -132,4 +132,8 @@ impl dyn Primitive {
     pub(crate) fn downcast<P: Primitive>(&self) -> Option<&P> {
         (self as &dyn Any).downcast_ref()
     }
+
+    pub(crate) fn is<P: Primitive>(&self) -> bool {
+        self.downcast::<P>().is_some()
+    }
 }

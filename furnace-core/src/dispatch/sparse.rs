@@ -10,7 +10,9 @@ use crate::tensor::sparse::Rows;
 #[cold]
 #[track_caller]
 pub(super) fn apply(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
-    if let Some(result) = keeping_sparse(primitive, inputs) {
+    if inputs.iter().any(|input| input.is_complex()) {
+        return crate::complex::rules::apply_on_parts(primitive, inputs);
+    } else if let Some(result) = keeping_sparse(primitive, inputs) {
         return single(result);
     }
     let mut dense: Vec<Option<Tensor>> = inputs.iter().map(|input| input.pieces().map(|_| input.to_dense())).collect();

@@ -37,6 +37,7 @@ impl Tensor {
     /// Casts to a dtype, or moves to a device. A handle with a dtype casts floats to it as well.
     ///
     /// If nothing changes, the result shares this tensor's buffer. Integers wrap, and floats are truncated to integers.
+    /// A real dtype takes the real parts of complex numbers, and `Bool` tests both.
     #[must_use]
     #[track_caller]
     pub fn to(&self, target: impl Target) -> Tensor {
@@ -46,6 +47,8 @@ impl Tensor {
             _ => self.unchanged(),
         };
         match dtype {
+            Some(dtype) if self.is_complex() && device.is_some() => moved.with_precision_of(dtype),
+            Some(dtype) if self.is_complex() && !dtype.is_complex() && dtype != DType::Bool => moved.real().cast(dtype),
             Some(dtype) if device.is_none() || (self.is_floating_point() && dtype.is_floating_point()) => {
                 moved.cast(dtype)
             }
@@ -53,10 +56,23 @@ impl Tensor {
         }
     }
 
+    /// A complex tensor as precise as `dtype`, if there is a complex type like that.
+    #[track_caller]
+    pub(crate) fn with_precision_of(&self, dtype: DType) -> Tensor {
+        if matches!(dtype.to_real(), DType::F32 | DType::F64) {
+            self.cast(dtype.to_complex())
+        } else {
+            self.unchanged()
+        }
+    }
+
     /// Gives the tensor in row-major order without gaps, copying only if it is not.
     #[must_use]
     #[track_caller]
     pub fn contiguous(&self) -> Tensor {
+        if let Some(parts) = self.parts() {
+            return parts.map(Tensor::contiguous);
+        }
         // A program may later run on inputs with other strides, so it records the wish whatever they are now.
         if self.is_contiguous() && self.base().staged().is_none() {
             return self.unchanged();

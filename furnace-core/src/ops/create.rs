@@ -9,6 +9,13 @@ use crate::primitives::view::{View, Write};
 use crate::tensor::Spec;
 use crate::{DType, Device, Scalar, Tensor, where_};
 
+#[track_caller]
+fn real_numbers<const N: usize>(operation: &str, numbers: [Scalar; N]) -> [f64; N] {
+    let is_real = !numbers.iter().any(|number| number.dtype().is_complex());
+    ensure!(is_real, DType, operation, "takes real numbers; multiply its result by a complex one");
+    numbers.map(Scalar::to)
+}
+
 impl Device {
     /// Makes a tensor of zeros.
     #[track_caller]
@@ -49,7 +56,7 @@ impl Device {
     #[track_caller]
     pub fn arange(&self, start: impl Into<Scalar>, end: impl Into<Scalar>, step: impl Into<Scalar>) -> Tensor {
         let (start, end, step) = (start.into(), end.into(), step.into());
-        let [from, to, by] = [start, end, step].map(Scalar::to::<f64>);
+        let [from, to, by] = real_numbers("arange", [start, end, step]);
         // Large integers that differ can be one float.
         let distance = match (start, end) {
             (Scalar::Int(start), Scalar::Int(end)) => (i128::from(end) - i128::from(start)) as f64,
@@ -78,6 +85,9 @@ impl Device {
 
     #[track_caller]
     fn progression(&self, default: DType, len: usize, start: Scalar, step: Scalar) -> Tensor {
+        if let Some(dtype) = self.dtype().filter(|dtype| dtype.is_complex()) {
+            return self.with_dtype(dtype.to_real()).progression(default, len, start, step).cast(dtype);
+        }
         // The distance from the start may overflow where no value does. Halving and doubling are exact.
         if (step.to::<f64>() * len.saturating_sub(1) as f64).is_infinite() && step.to::<f64>().is_finite() {
             let [start, step] = [start, step].map(|number| Tensor::number(number.to::<f64>() / 2.0));
@@ -105,7 +115,7 @@ impl Device {
     /// Makes a vector of `steps` evenly spaced values from `start` to `end`, both included.
     #[track_caller]
     pub fn linspace(&self, start: impl Into<Scalar>, end: impl Into<Scalar>, steps: impl Int) -> Tensor {
-        let [start, end] = [start.into(), end.into()].map(Scalar::to::<f64>);
+        let [start, end] = real_numbers("linspace", [start.into(), end.into()]);
         let steps = at_least("linspace", "number of steps", 0, steps);
         self.expect_holds("linspace", [start.into(), end.into()]);
         let step = match (steps.saturating_sub(1) as f64, end - start) {

@@ -1,7 +1,7 @@
 //! Dense linear algebra, as in `torch.linalg`.
 //!
 //! Every function takes matrices in the last two dimensions, with any leading ones. Integers are cast to `f32`, and 16-bit
-//! floats are computed in it. A function that can fail on its values panics, and has a `try_` form that returns the error.
+//! floats are computed in it. For complex matrices, read "Hermitian" for "symmetric", and "adjoint" for "transpose". A function that can fail on its values panics, and has a `try_` form that returns the error.
 //! Its `_ex` form reports on each matrix of a batch instead, and so works inside `vmap` and `compile` too.
 //!
 //! ```
@@ -16,6 +16,7 @@ use crate::args::{Int, broadcast_shapes, options};
 use crate::backend::{Cholesky, Eigh, Qr, Solve, Structure, Svd};
 use crate::dispatch::{Arg, Primitive, apply, apply_one, unpack};
 use crate::error::ensure;
+use crate::primitives::complex_factor::OfComplex;
 use crate::primitives::solve::Determinant;
 use crate::{DType, ErrorKind, Result, Tensor, catch, stack, where_};
 
@@ -46,7 +47,8 @@ fn square<'a>(operation: &str, a: &'a Tensor) -> &'a Tensor {
 #[track_caller]
 fn factor<const N: usize>(primitive: &impl Primitive, a: &Tensor) -> [Tensor; N] {
     let wide = a.expect_rank(primitive.name(), 2.., "matrices").widened();
-    unpack(apply(primitive, &mut [Arg::Kept(&wide)])).map(|factor| factor.cast(a.dtype().or_float()))
+    unpack(apply(primitive, &mut [Arg::Kept(&wide)]))
+        .map(|factor| if a.is_complex() { factor } else { factor.cast(a.dtype().or_float()) })
 }
 
 #[track_caller]
@@ -110,7 +112,7 @@ pub fn det(a: &Tensor) -> Tensor {
 #[track_caller]
 pub fn slogdet(a: &Tensor) -> (Tensor, Tensor) {
     let [log, sign] = factor(&Determinant { log: true }, square("slogdet", a));
-    (sign.detach(), log)
+    (if a.is_complex() { sign } else { sign.detach() }, log)
 }
 
 /// Gives the lower triangular `l` with `l lᵀ = a`, from the lower triangle of a positive definite `a`.
@@ -136,6 +138,27 @@ pub fn eigh(a: &Tensor) -> (Tensor, Tensor) {
 #[track_caller]
 pub fn eigvalsh(a: &Tensor) -> Tensor {
     let [values] = factor(&Eigh { vectors: false }, square("eigvalsh", a));
+    values
+}
+
+/// Gives the eigenvalues of any square matrix, in no special order, and its eigenvectors as columns of length 1. Both are complex.
+///
+/// ```
+/// use furnace::{linalg, tensor};
+///
+/// let quarter_turn = tensor([[0.0, -1.0], [1.0, 0.0]]);
+/// let (values, vectors) = linalg::eig(&quarter_turn);
+/// assert!(values.imag().abs().allclose(1) && quarter_turn.matmul(&vectors).allclose(vectors * values));
+/// ```
+#[track_caller]
+pub fn eig(a: &Tensor) -> (Tensor, Tensor) {
+    unpack::<2>(OfComplex::Eig { vectors: true }.of(&square("eig", a).widened())).into()
+}
+
+/// Gives the eigenvalues of [`eig`].
+#[track_caller]
+pub fn eigvals(a: &Tensor) -> Tensor {
+    let [values] = unpack(OfComplex::Eig { vectors: false }.of(&square("eigvals", a).widened()));
     values
 }
 
@@ -181,6 +204,7 @@ try_forms! {
     try_solve = solve(a, b) -> Tensor, "a matrix is singular";
     try_inv = inv(a) -> Tensor, "a matrix is singular";
     try_cholesky = cholesky(a) -> Tensor, "a matrix is not positive definite";
+    try_eig = eig(a) -> (Tensor, Tensor), "the iteration does not converge";
     try_eigh = eigh(a) -> (Tensor, Tensor), "the iteration does not converge";
     try_svd = svd(a) -> (Tensor, Tensor, Tensor), "the iteration does not converge";
 }
@@ -200,7 +224,7 @@ impl Members {
     #[track_caller]
     fn nonsingular(operation: &str, a: &Tensor) -> Members {
         let (sign, _) = slogdet(&square(operation, a).detach());
-        Members::failing(sign.abs().ne(1) | !a.isfinite().all_dim([-2, -1]))
+        Members::failing(!sign.abs().gt(0.5) | !a.isfinite().all_dim([-2, -1]))
     }
 
     #[track_caller]
@@ -242,7 +266,7 @@ impl Members {
 pub fn cholesky_ex(a: &Tensor) -> (Tensor, Tensor) {
     let lenient = Cholesky { lenient: true };
     let [trial] = factor(&lenient, &square("cholesky_ex", a).detach().widened());
-    let good_pivots = trial.diagonal(0, -2, -1).gt(0).sum_dim(-1);
+    let good_pivots = trial.diagonal(0, -2, -1).real().gt(0).sum_dim(-1);
     let members = Members { info: where_(&good_pivots.eq(a.size(-1)), 0, &good_pivots + 1).cast(DType::I32) };
     let [lower] = factor(&lenient, &members.sound(a));
     (members.marked(lower, 2), members.info)

@@ -2,10 +2,12 @@
 
 pub(crate) mod activation;
 pub(crate) mod attention;
+pub(crate) mod complex;
 pub(crate) mod conv;
 pub(crate) mod convert;
 mod create;
 pub(crate) mod einsum;
+pub mod fft;
 pub(crate) mod gather;
 mod in_place;
 pub(crate) mod interpolate;
@@ -25,5 +27,7 @@ pub(crate) mod segment;
 pub(crate) mod shape;
 mod sort;
 pub(crate) mod statistics;
+pub(crate) mod stft;
 pub(crate) mod subscript;
+mod tapers;
 mod window;

@@ -5,9 +5,10 @@ use std::{iter, ops};
 use crate::args::sealed::Operand as _;
 use crate::backend::Elementwise as E;
 use crate::dispatch::Arg;
+use crate::dtype::Kind;
 use crate::error::{ensure, fail};
 use crate::primitives::map::{binary, map_two, result_type, unary};
-use crate::{Operand, Tensor};
+use crate::{Complex, Operand, Tensor};
 
 macro_rules! operators {
     ($($(#[doc = $doc:literal])* $trait:ident $method:ident, $assign_trait:ident $assign:ident => $function:ident, $left:tt;)*) => {$(
@@ -64,11 +65,11 @@ macro_rules! number_on_the_left {
 }
 
 operators! {
-    Add add, AddAssign add_assign => Add, [f64, i64];
-    Sub sub, SubAssign sub_assign => Sub, [f64, i64];
-    Mul mul, MulAssign mul_assign => Mul, [f64, i64];
+    Add add, AddAssign add_assign => Add, [f64, i64, Complex<f64>];
+    Sub sub, SubAssign sub_assign => Sub, [f64, i64, Complex<f64>];
+    Mul mul, MulAssign mul_assign => Mul, [f64, i64, Complex<f64>];
     /// True division: integers give `f32`.
-    Div div, DivAssign div_assign => Div, [f64, i64];
+    Div div, DivAssign div_assign => Div, [f64, i64, Complex<f64>];
     /// As in PyTorch, and unlike Rust's numbers, the result has the sign of the divisor. See [`Tensor::fmod`].
     Rem rem, RemAssign rem_assign => Remainder, [f64, i64];
     BitAnd bitand, BitAndAssign bitand_assign => And, [i64];
@@ -80,7 +81,7 @@ operators! {
 #[track_caller]
 fn assign(function: E, target: &mut Tensor, other: &Tensor) {
     let (name, dtype) = (function.name(), target.dtype());
-    if !dtype.is_floating_point() && (function == E::Div || other.dtype().kind() > dtype.kind()) {
+    if other.dtype().kind() > dtype.kind() || (function == E::Div && dtype.kind() < Kind::Float) {
         let result = if function == E::Div { other.dtype().or_float() } else { result_type([&*target, other]) };
         fail!(DType, name, "cannot store {result} in {dtype}; assign the result instead, as in `x = x + y`");
     }

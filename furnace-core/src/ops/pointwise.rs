@@ -137,7 +137,7 @@ methods! {
 
 #[track_caller]
 fn round(function: E, x: &Tensor) -> Tensor {
-    if x.is_floating_point() { unary(function, x) } else { x.unchanged() }
+    if x.is_floating_point() || x.is_complex() { unary(function, x) } else { x.unchanged() }
 }
 
 #[track_caller]
@@ -221,12 +221,18 @@ impl Tensor {
     /// Gives `true` for each infinity.
     #[track_caller]
     pub fn isinf(&self) -> Tensor {
+        if let Some(parts) = self.parts() {
+            return parts.real.isinf() | parts.imag.isinf();
+        }
         if self.is_floating_point() { self.detach().abs().eq(f64::INFINITY) } else { self.ne(self) }
     }
 
     /// Gives `true` for each element that is neither infinite nor NaN.
     #[track_caller]
     pub fn isfinite(&self) -> Tensor {
+        if let Some(parts) = self.parts() {
+            return parts.real.isfinite() & parts.imag.isfinite();
+        }
         if self.is_floating_point() { self.detach().abs().lt(f64::INFINITY) } else { self.eq(self) }
     }
 
@@ -281,11 +287,14 @@ impl Tensor {
     /// Replaces NaN and infinities with the given values. `None` is the largest or lowest finite value.
     #[track_caller]
     pub fn nan_to_num_with(&self, nan: f64, posinf: impl Into<Option<f64>>, neginf: impl Into<Option<f64>>) -> Tensor {
-        if !self.is_floating_point() {
+        let (posinf, neginf) = (posinf.into(), neginf.into());
+        if let Some(parts) = self.parts() {
+            return parts.map(|part| part.nan_to_num_with(nan, posinf, neginf));
+        } else if !self.is_floating_point() {
             return self.unchanged();
         }
         let largest = self.dtype().largest();
-        let finite = ternary(E::ReplaceInf, self, posinf.into().unwrap_or(largest), neginf.into().unwrap_or(-largest));
+        let finite = ternary(E::ReplaceInf, self, posinf.unwrap_or(largest), neginf.unwrap_or(-largest));
         where_(&self.isnan(), nan, finite)
     }
 
@@ -354,6 +363,7 @@ impl Tensor {
     pub fn masked_fill(&self, mask: &Tensor, value: impl Operand) -> Tensor {
         let value = value.into_operand();
         let value = match self.dtype() {
+            dtype if value.is_complex() && !dtype.is_complex() => crate::primitives::copy::lost_imaginary_parts(dtype),
             DType::Bool if value.is_number() => Tensor::number(value.item_as::<bool>()),
             dtype if dtype.is_integer() && value.is_number() => {
                 Tensor::number(value.narrowed("masked_fill", dtype).item_as::<i64>())
@@ -380,7 +390,7 @@ impl Tensor {
             "the tolerances must not be negative, but are {rtol} and {atol}"
         );
         let dtype = result_type([self, other]);
-        let wide = if dtype.is_floating_point() { dtype.accumulator() } else { DType::F64 };
+        let wide = if dtype.to_real().is_floating_point() { dtype.accumulator() } else { DType::F64 };
         let (a, b) = (self.detach().cast(wide), other.as_tensor(self.device(), wide).detach().cast(wide));
         let distance = (&a - &b).abs();
         let close = self.eq(other) | (distance.isfinite() & distance.le(b.abs() * rtol + atol));

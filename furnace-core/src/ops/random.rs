@@ -1,5 +1,6 @@
 //! Operations that draw from the thread's default generator.
 
+use std::f64::consts::FRAC_1_SQRT_2;
 use std::ops::Range;
 
 use crate::args::{Int, Ints, at_least, sizes};
@@ -10,23 +11,28 @@ use crate::random::draw;
 use crate::{DType, Device, Tensor, where_};
 
 impl Device {
-    /// Draws floats uniformly from `[0, 1)`.
+    /// Draws floats uniformly from `[0, 1)`. Of complex numbers, each part is drawn so.
     #[track_caller]
     pub fn rand(&self, shape: impl Ints) -> Tensor {
-        draw(Draw::Uniform, self, self.float_dtype("rand"), &sizes("rand", shape))
+        self.draw_floats("rand", Draw::Uniform, &sizes("rand", shape))
     }
 
-    /// Draws floats from the standard normal distribution.
+    /// Draws floats from the standard normal distribution. Of complex numbers, each part has half of the variance.
     #[track_caller]
     pub fn randn(&self, shape: impl Ints) -> Tensor {
-        draw(Draw::Normal, self, self.float_dtype("randn"), &sizes("randn", shape))
+        self.draw_floats("randn", Draw::Normal, &sizes("randn", shape))
     }
 
     #[track_caller]
-    fn float_dtype(&self, operation: &str) -> DType {
+    fn draw_floats(&self, operation: &str, kind: Draw, shape: &[usize]) -> Tensor {
         let dtype = self.dtype().unwrap_or(DType::F32);
+        if dtype.is_complex() {
+            let scale = if kind == Draw::Normal { FRAC_1_SQRT_2 } else { 1.0 };
+            let part = || draw(kind, self, dtype.to_real(), shape) * scale;
+            return Tensor::complex(part(), part());
+        }
         ensure!(dtype.is_floating_point(), DType, operation, "draws floats, not {dtype}; use `randint` for integers");
-        dtype
+        draw(kind, self, dtype, shape)
     }
 
     /// Draws integers uniformly from a range. They are `i64` unless this handle has a dtype.
@@ -62,21 +68,21 @@ impl Tensor {
     /// Draws uniform floats with this tensor's shape, dtype and device.
     #[track_caller]
     pub fn rand_like(&self) -> Tensor {
-        let _batches = batches_of(&[self]);
+        let _batches = batches_of(&[&self.real()]);
         self.like().rand(self.shape())
     }
 
     /// Draws standard normal floats with this tensor's shape, dtype and device.
     #[track_caller]
     pub fn randn_like(&self) -> Tensor {
-        let _batches = batches_of(&[self]);
+        let _batches = batches_of(&[&self.real()]);
         self.like().randn(self.shape())
     }
 
     /// Draws integers from a range, with this tensor's shape, dtype and device.
     #[track_caller]
     pub fn randint_like<I: Int>(&self, range: Range<I>) -> Tensor {
-        let _batches = batches_of(&[self]);
+        let _batches = batches_of(&[&self.real()]);
         self.like().randint(range, self.shape())
     }
 

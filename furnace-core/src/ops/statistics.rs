@@ -52,19 +52,20 @@ pub(crate) struct Squares {
 }
 
 impl Over {
-    /// The sum of the squares of floats of at least 32 bits. Small terms are scaled up by at most `largest_scale`.
+    /// The sum of the squared magnitudes of floats of at least 32 bits, or of complex numbers. Small terms are scaled up by at most `largest_scale`.
     #[track_caller]
     pub(crate) fn squares(self, x: &Tensor, largest_scale: f64) -> Squares {
         let (over, epsilon) = (self.keeping(), x.dtype().epsilon());
+        let square = |x: &Tensor| if x.is_complex() { x.real().square() + x.imag().square() } else { x.square() };
         // The range is narrow enough for the powers in higher derivatives too.
         let least = if largest_scale < epsilon.recip() { 0.0 } else { epsilon.powi(2) };
-        let sum = over.sum(&x.square());
+        let sum = over.sum(&square(x));
         if x.numel() == 0 || sum.is_seen_to(|sum| (least..epsilon.powi(-2)).contains(&sum)) {
             return Squares { terms: x.clone(), sum, scale: Tensor::number(1) };
         }
         let scale = Over::scale_to_one(&over.amax(&x.detach().abs())).clamp_max(largest_scale.max(1.0));
         let terms = x * &scale;
-        Squares { sum: over.sum(&terms.square()), terms, scale }
+        Squares { sum: over.sum(&square(&terms)), terms, scale }
     }
 
     /// A finite factor that brings a magnitude near 1. It is exactly 1 for one that is moderate.
@@ -92,7 +93,7 @@ impl Over {
         }
         // Differences and their sum can overflow too. A power of two shrinks them exactly.
         let is_huge = self.keeping().amax(&x.detach().abs()).gt(x.dtype().largest().sqrt());
-        let shrink = where_(&is_huge, x.like().full((), 0.5f64.powi(50)), 1);
+        let shrink = where_(&is_huge, x.real().like().full((), 0.5f64.powi(50)), 1);
         x = x * &shrink - first * &shrink;
         let squares = self.squares(&(&x - self.keeping().mean(&x)), largest_scale);
         let floor = x.dtype().smallest_normal() / 2.0;
@@ -122,7 +123,7 @@ impl Over {
     /// Gives a result that kept its dimensions the shape and the dtype that it is to have.
     #[track_caller]
     fn finish(self, result: Tensor, x: &Tensor) -> Tensor {
-        result.reshaped(&self.result_shape(x)).cast(x.dtype().or_float())
+        result.reshaped(&self.result_shape(x)).cast(x.dtype().or_float().to_real())
     }
 
     #[track_caller]
@@ -269,7 +270,7 @@ impl Tensor {
     pub fn cov_with(&self, options: CovOptions) -> Tensor {
         let x = self.expect_rank("cov", ..=2, "[variables, observations]").widened().with_ones_at(0, 2 - self.ndim());
         let observations = x.shape()[1];
-        let mut weights = x.like().ones([observations]);
+        let mut weights = x.real().like().ones([observations]);
         for (role, given) in [("fweights", &options.fweights), ("aweights", &options.aweights)] {
             let Some(given) = given else { continue };
             let counts = role == "aweights" || given.dtype().is_integer();
@@ -290,7 +291,7 @@ impl Tensor {
         // Dividing first keeps the sum of the products from overflowing where their mean does not.
         let divisor = (total - lost * options.correction).clamp_min(0);
         let shrink = divisor.detach().clamp_min(1);
-        let covariance = centered.matmul(&(&centered * (weights / &shrink)).t()) / (divisor / shrink);
+        let covariance = centered.matmul(&(&centered * (weights / &shrink)).adjoint()) / (divisor / shrink);
         covariance.squeeze_all().cast(self.dtype().or_float())
     }
 

@@ -4,8 +4,9 @@ use super::create::Fill;
 use super::view::Span;
 use super::{moves_elements, one_tangent, tangent};
 use crate::backend::{Cat, Convert, Layout};
+use crate::complex::Parts;
 use crate::dispatch::{Arg, Effects, Host, Launch, Outputs, Plan, Primitive, Tangents, apply_all, apply_one, single};
-use crate::error::OrRaise;
+use crate::error::{OrRaise, fail};
 use crate::layout::Dims;
 use crate::tape::Backward;
 use crate::tensor::{Content, Spec, Type};
@@ -136,15 +137,35 @@ impl Primitive for Join {
     }
 }
 
+#[cold]
+#[track_caller]
+pub(crate) fn lost_imaginary_parts(dtype: DType) -> ! {
+    fail!(
+        DType,
+        "cast",
+        "this needs {dtype}, but got complex numbers; take `.real()` or `.abs()`, or make all operands complex"
+    )
+}
+
 impl Tensor {
     /// The tensor in `dtype`, sharing its buffer if it has that already. A number stays as it is.
     #[inline]
     #[track_caller]
     pub(crate) fn cast(&self, dtype: DType) -> Tensor {
-        if self.dtype() == dtype || self.is_number() {
-            self.unchanged()
-        } else {
-            apply_one(&Cast { dtype, order: Order::AsInput }, [self])
+        if self.dtype() == dtype || self.is_number() { self.unchanged() } else { self.cast_to_other(dtype) }
+    }
+
+    /// Only [`to`](Self::to) drops imaginary parts, so that no operation can lose them in silence.
+    #[track_caller]
+    fn cast_to_other(&self, dtype: DType) -> Tensor {
+        match (self.parts(), dtype) {
+            (None, DType::C64 | DType::C128) => {
+                let Parts { real, imag } = Parts::of(&self.cast(dtype.to_real()));
+                Tensor::complex(real, imag)
+            }
+            (Some(_), DType::Bool) => self.ne(0),
+            (Some(_), dtype) if !dtype.is_complex() => lost_imaginary_parts(dtype),
+            _ => apply_one(&Cast { dtype, order: Order::AsInput }, [self]),
         }
     }
 
@@ -170,7 +191,21 @@ impl Tensor {
     #[inline]
     #[track_caller]
     pub(crate) fn copy_into(&self, spec: Spec) -> Tensor {
+        if spec.dtype.is_complex() || self.is_complex() {
+            return self.copy_parts_into(spec);
+        }
         apply_one(&Fill(spec), [self])
+    }
+
+    #[cold]
+    #[track_caller]
+    fn copy_parts_into(&self, spec: Spec) -> Tensor {
+        let (dtype, Parts { real, imag }) = (spec.dtype, Parts::of(self));
+        if !dtype.is_complex() {
+            lost_imaginary_parts(dtype);
+        }
+        let spec = spec.with_dtype(dtype.to_real());
+        Tensor::complex(real.copy_into(spec.clone()), imag.copy_into(spec))
     }
 
     /// An untracked tensor with the strides of `layout`, copied only if it has others.

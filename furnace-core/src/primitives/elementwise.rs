@@ -24,6 +24,7 @@ macro_rules! derivatives {
     ($($variant:ident [$(|$d:ident $(, $value:tt)*| $rule:expr),*])*) => {
         impl E {
             /// A rule for each input. An input without one has a derivative of zero.
+            #[inline]
             pub(crate) fn partials(self) -> &'static [Partial] {
                 match self {
                     $(E::$variant => const { &[$(Partial {
@@ -139,6 +140,12 @@ impl E {
         })
     }
 
+    /// Whether it has elements that are not [`taken`](Self::taken).
+    #[inline]
+    pub(crate) fn chooses(self) -> bool {
+        self.only_chooses() || matches!(self, E::Maximum | E::Minimum)
+    }
+
     /// Whether its rules do nothing but put zeros where an input is not [`taken`](Self::taken).
     pub(crate) fn only_chooses(self) -> bool {
         matches!(self, E::Where | E::Relu | E::ReluBackward | E::Clamp | E::ReplaceInf)
@@ -146,7 +153,7 @@ impl E {
 
     /// Whether its slopes are finite whatever its inputs are.
     pub(crate) fn has_bounded_slopes(self) -> bool {
-        self.only_chooses() || matches!(self, E::Neg | E::Abs | E::Add | E::Sub | E::Maximum | E::Minimum)
+        self.chooses() || matches!(self, E::Neg | E::Abs | E::Add | E::Sub)
     }
 
     /// Whether its rules can work in 16 bits: none has an intermediate result that could overflow or lose its digits.

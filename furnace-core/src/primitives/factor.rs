@@ -1,15 +1,17 @@
 //! Matrix factorisations. Each has a forward rule, and its reverse rule is that rule's transpose.
 //!
+//! The rules of all but `cholesky` serve complex matrices too.
+//!
 //! As in PyTorch, the derivatives of `cholesky` and `eigh` take the input to stay symmetric.
 
 use smallvec::smallvec;
 
-use super::{one_tangent, tangent};
+use super::one_tangent;
 use crate::backend::{Cholesky, Eigh, Qr, Solve, Structure, Svd};
 use crate::dispatch::{Arg, Plan, Primitive, Tangents, apply, apply_one, unpack};
-use crate::tape::{Backward, Saved};
+use crate::tape::Backward;
 use crate::tensor::Spec;
-use crate::{DType, Tensor, vjp, where_};
+use crate::{Complex, DType, Tensor, vjp, where_};
 
 /// The spec of `a` with its last two sizes replaced.
 fn with_tail(a: &Tensor, tail: &[usize]) -> Spec {
@@ -21,7 +23,12 @@ fn matrix_size(a: &Tensor) -> (usize, usize) {
 }
 
 fn symmetric_part(a: &Tensor) -> Tensor {
-    (a + a.t()) * 0.5
+    (a + a.adjoint()) * 0.5
+}
+
+/// The imaginary part of the diagonal, as complex matrices. It turns the phases of the factors, which real ones do not have.
+fn phase_changes(projected: &Tensor) -> Option<Tensor> {
+    projected.is_complex().then(|| projected.imag().masked_fill(&!projected.diagonal_mask(), 0) * Complex::<f64>::I)
 }
 
 fn solve_lower(lower: &Tensor, b: &Tensor) -> Tensor {
@@ -29,7 +36,7 @@ fn solve_lower(lower: &Tensor, b: &Tensor) -> Tensor {
 }
 
 /// `1 / (values[j] - values[i])` at `[i, j]`, and 0 on the diagonal and in the columns that are `unused`.
-fn inverse_gaps(values: &Tensor, unused: &Unused) -> Tensor {
+pub(super) fn inverse_gaps(values: &Tensor, unused: &Unused) -> Tensor {
     let gaps = values.unsqueeze(-2) - values.unsqueeze(-1);
     let skipped = gaps.diagonal_mask() | unused.among(&gaps);
     gaps.masked_fill(&skipped, 1).reciprocal().masked_fill(&skipped, 0)
@@ -38,9 +45,11 @@ fn inverse_gaps(values: &Tensor, unused: &Unused) -> Tensor {
 /// Which eigenvectors or singular vectors nothing depends on, as bools `[.., 1, k]`. Forward mode cannot know that.
 ///
 /// A vector whose value ties with another has an infinite derivative, which must not spoil the gradient if it is not used.
-struct Unused(Option<Tensor>);
+pub(super) struct Unused(Option<Tensor>);
 
 impl Unused {
+    pub(super) const NONE: Unused = Unused(None);
+
     /// From the cotangents of some matrices with the vectors as their columns.
     fn of(cotangents: impl IntoIterator<Item = Tensor>) -> Unused {
         Unused(cotangents.into_iter().map(|d| d.eq(0).all_keepdim(-2)).reduce(|a, b| a & b))
@@ -53,17 +62,17 @@ impl Unused {
 }
 
 /// A factorisation, by its forward rule.
-trait Factorization {
+pub(super) trait Factorization {
     /// The outputs' tangents.
     fn tangents(&self, a: &Tensor, outputs: &[Tensor], da: &Tensor, unused: &Unused) -> Tangents;
 
     fn unused(&self, _cotangents: &[Option<Tensor>]) -> Unused {
-        Unused(None)
+        Unused::NONE
     }
 }
 
 /// The reverse rule, as the transpose of the forward rule.
-fn transpose(factorization: &impl Factorization, backward: &mut Backward) {
+pub(super) fn transpose(factorization: &dyn Factorization, backward: &mut Backward) {
     let (a, outputs) = (&backward.inputs()[0], backward.outputs());
     let cotangents: Vec<Option<Tensor>> = (0..outputs.len()).map(|output| backward.try_take(output)).collect();
     let unused = factorization.unused(&cotangents);
@@ -79,18 +88,19 @@ fn transpose(factorization: &impl Factorization, backward: &mut Backward) {
 macro_rules! derivatives_of_a_factorization {
     () => {
         fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
-            self.tangents(&inputs[0], outputs, tangent(tangents, 0), &Unused(None))
+            self.tangents(&inputs[0], outputs, super::tangent(tangents, 0), &crate::primitives::factor::Unused::NONE)
         }
 
-        fn saves(&self, _: usize) -> Saved {
-            Saved::ALL
+        fn saves(&self, _: usize) -> crate::tape::Saved {
+            crate::tape::Saved::ALL
         }
 
-        fn vjp(&self, backward: &mut Backward) {
-            transpose(self, backward);
+        fn vjp(&self, backward: &mut crate::tape::Backward) {
+            super::factor::transpose(self, backward);
         }
     };
 }
+pub(super) use derivatives_of_a_factorization;
 
 impl Primitive for Cholesky {
     fn name(&self) -> &'static str {
@@ -133,10 +143,10 @@ impl Factorization for Qr {
         // `q` depends only on the leading columns.
         let leading = |x: &Tensor| x.narrow(-1, 0, q.size(-1)).t();
         let da_over_r = solve_lower(&leading(r), &leading(da)).t();
-        let projected = q.t().matmul(&da_over_r);
+        let projected = q.adjoint().matmul(&da_over_r);
         let below = projected.tril(-1);
-        let rotation = &below - below.t();
-        let dr = (q.t().matmul(da) - rotation.matmul(r)).triu(0);
+        let rotation: Tensor = phase_changes(&projected).into_iter().chain([&below - below.adjoint()]).sum();
+        let dr = (q.adjoint().matmul(da) - rotation.matmul(r)).triu(0);
         // A square `q` spans everything, so no part of the change lies outside it.
         let dq =
             if q.size(-2) == q.size(-1) { q.matmul(&rotation) } else { q.matmul(&(rotation - projected)) + da_over_r };
@@ -165,9 +175,9 @@ impl Factorization for Eigh {
     fn tangents(&self, a: &Tensor, outputs: &[Tensor], da: &Tensor, unused: &Unused) -> Tangents {
         let full = || apply(&Eigh { vectors: true }, &mut [Arg::Kept(a)]);
         let [values, vectors] = unpack(if self.vectors { outputs.into() } else { full() });
-        let projected = vectors.t().matmul(&symmetric_part(da)).matmul(&vectors);
+        let projected = vectors.adjoint().matmul(&symmetric_part(da)).matmul(&vectors);
         let dvectors = self.vectors.then(|| vectors.matmul(&(inverse_gaps(&values, unused) * &projected)));
-        smallvec![Some(projected.diagonal(0, -2, -1)), dvectors]
+        smallvec![Some(projected.diagonal(0, -2, -1).real()), dvectors]
     }
 
     fn unused(&self, cotangents: &[Option<Tensor>]) -> Unused {
@@ -196,8 +206,8 @@ impl Factorization for Svd {
     fn tangents(&self, a: &Tensor, outputs: &[Tensor], da: &Tensor, unused: &Unused) -> Tangents {
         let full = || apply(&Svd { vectors: true }, &mut [Arg::Kept(a)]);
         let [s, u, vh] = unpack(if self.vectors { outputs.into() } else { full() });
-        let projected = u.t().matmul(da).matmul(&vh.t());
-        let ds = projected.diagonal(0, -2, -1);
+        let projected = u.adjoint().matmul(da).matmul(&vh.adjoint());
+        let ds = projected.diagonal(0, -2, -1).real();
         if !self.vectors {
             return one_tangent(ds);
         }
@@ -208,19 +218,21 @@ impl Factorization for Svd {
         // The rule for the right vectors is that for the left vectors of the transpose.
         let rotate = |left: &Tensor, right: &Tensor, da: &Tensor, projected: &Tensor| {
             let scaled = projected * &share;
-            let within = left.matmul(&(&gaps * (&scaled + scaled.t())));
+            let phases = phase_changes(projected).map(|changes| changes / (&divisor * 2));
+            let within = left.matmul(&phases.into_iter().chain([&gaps * (&scaled + scaled.adjoint())]).sum());
             if left.size(-2) == left.size(-1) {
                 within
             } else {
                 within + (da.matmul(right) - left.matmul(projected)) / &divisor
             }
         };
-        let (du, dv) = (rotate(&u, &vh.t(), da, &projected), rotate(&vh.t(), &u, &da.t(), &projected.t()));
-        smallvec![Some(ds), Some(du), Some(dv.t())]
+        let v = vh.adjoint();
+        let (du, dv) = (rotate(&u, &v, da, &projected), rotate(&v, &u, &da.adjoint(), &projected.adjoint()));
+        smallvec![Some(ds), Some(du), Some(dv.adjoint())]
     }
 
     fn unused(&self, cotangents: &[Option<Tensor>]) -> Unused {
-        let [_, du, dvh] = cotangents else { return Unused(None) };
+        let [_, du, dvh] = cotangents else { return Unused::NONE };
         Unused::of(du.iter().cloned().chain(dvh.iter().map(Tensor::t)))
     }
 }

@@ -47,12 +47,17 @@ pub(crate) fn result_type<'a>(operands: impl IntoIterator<Item = &'a Tensor>) ->
     for operand in operands {
         let (rank, dtype) = match operand.dtype() {
             DType::F64 if operand.is_number() => (2, DType::F32),
+            DType::C128 if operand.is_number() => (2, DType::C64),
             dtype if operand.is_number() => (2, dtype),
             dtype => (usize::from(operand.ndim() == 0), dtype),
         };
         by_rank[rank] = Some(by_rank[rank].map_or(dtype, |other| other.promote(dtype)));
     }
-    let combine = |high: DType, low: DType| if low.kind() > high.kind() { low } else { high };
+    let combine = |high: DType, low: DType| match (high.kind(), low.kind()) {
+        (Kind::Float, Kind::Complex) => high.to_complex(),
+        (high_kind, low_kind) if low_kind > high_kind => low,
+        _ => high,
+    };
     by_rank.into_iter().flatten().reduce(combine).expect("there is an operand")
 }
 
@@ -80,6 +85,7 @@ fn map(function: E, inputs: &mut [Arg]) -> Tensor {
             only(apply(&Map { function, dtype }, inputs))
         }
         Some(_) => promote_and_map(function, inputs),
+        None if inputs.iter().any(|input| input.is_complex()) => promote_and_map(function, inputs),
         None => Fold::Function(function).apply(inputs),
     }
 }
@@ -115,6 +121,9 @@ fn is_widened(function: E, dtype: DType) -> bool {
 #[inline(never)]
 #[track_caller]
 fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
+    if inputs.iter().any(|input| input.is_complex()) {
+        return crate::complex::map(function, inputs);
+    }
     let (name, condition) = (function.name(), usize::from(function == E::Where));
     let mut dtype = result_type(inputs[condition..].iter().map(|input| &**input));
     let mut function = function;
@@ -209,6 +218,27 @@ fn model_operand(inputs: &[Arg]) -> Option<usize> {
     first.layout.is_packed().then_some(position)
 }
 
+/// As [`model_operand`], where the others may be broadcast to it, as a bias is.
+fn widest_operand(inputs: &[Arg]) -> Option<usize> {
+    let mut widest: Option<(usize, &Spec)> = None;
+    for (position, input) in inputs.iter().enumerate() {
+        if let Some(node) = input.node()
+            && widest.is_none_or(|(_, spec)| node.spec.layout.numel() > spec.layout.numel())
+        {
+            widest = Some((position, &node.spec));
+        }
+    }
+    let (position, model) = widest.filter(|(_, spec)| spec.layout.is_packed())?;
+    for other in inputs.iter().filter_map(|input| input.node()) {
+        let trailing = model.shape().get(model.shape().len().checked_sub(other.spec.shape().len())?..)?;
+        let fits = other.spec.shape().iter().zip(trailing).all(|(&size, &wanted)| size == wanted || size == 1);
+        if !fits || other.spec.device != model.device {
+            return None;
+        }
+    }
+    Some(position)
+}
+
 /// The layout of the result: the broadcast shape, lying in memory as the first full operand does.
 #[track_caller]
 fn broadcast_layout(name: &str, inputs: &[Arg]) -> Layout {
@@ -247,7 +277,10 @@ impl Map {
     fn launch<const ARITY: usize>(&self, inputs: &mut [Arg]) -> Tensor {
         let inputs = &mut inputs[..ARITY];
         let spec;
-        let like = match model_operand(inputs).filter(|&position| inputs[position].dtype() == self.result_dtype()) {
+        let like = match model_operand(inputs)
+            .or_else(|| widest_operand(inputs))
+            .filter(|&position| inputs[position].dtype() == self.result_dtype())
+        {
             Some(position) => Like::Input(position),
             None => {
                 spec = self.result_spec(inputs);
@@ -266,7 +299,7 @@ impl Map {
     #[inline]
     fn pull(&self, backward: &mut Backward, input: usize, mut cotangent: Cotangent, values: &[&Tensor]) {
         let wants_mask = backward.wants_mask(input);
-        let taken = if wants_mask { self.function.taken(input, values) } else { None };
+        let taken = if wants_mask && self.function.chooses() { self.function.taken(input, values) } else { None };
         if taken.is_none() || !self.function.only_chooses() {
             cotangent = cotangent.map_value(|d| (self.function.partials()[input].times)(d, values));
         }
@@ -315,9 +348,11 @@ impl Primitive for Map {
     }
 
     fn jvp(&self, inputs: &[Arg], outputs: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {
-        let values: SmallVec<[&Tensor; 4]> = inputs.iter().map(|input| &**input).chain(outputs).collect();
+        let mut values = [&outputs[0]; 4];
+        values.iter_mut().zip(inputs).for_each(|(value, input)| *value = input);
+        let values = &values[..=inputs.len()];
         let rules = self.function.partials().iter().zip(tangents);
-        let mut sum = sum_terms(rules.map(|(rule, tangent)| Some((rule.times)(tangent.clone()?, &values))));
+        let mut sum = sum_terms(rules.map(|(rule, tangent)| Some((rule.times)(tangent.take()?, values))));
         sum[0] = sum[0].take().map(|sum| sum.broadcast(outputs[0].shape()));
         sum
     }
@@ -369,9 +404,11 @@ impl Primitive for Map {
     }
 
     fn batch(&self, batch: &Batch) -> Outputs {
-        let mut shape = Dims::new();
-        for input in 0..batch.len() {
-            shape = broadcast_shapes(self.name(), &shape, batch.example_shape(input));
+        let mut shape = Dims::from_slice(batch.example_shape(0));
+        for other in (1..batch.len()).map(|input| batch.example_shape(input)).filter(|other| !other.is_empty()) {
+            if *other != shape[..] {
+                shape = broadcast_shapes(self.name(), &shape, other);
+            }
         }
         let align = |input: usize| match batch.is_batched(input) {
             true => batch.input(input).with_ones_at(1, shape.len() - batch.example_shape(input).len()),

@@ -5,6 +5,7 @@
 pub(crate) mod attention;
 pub(crate) mod check;
 pub(crate) mod clipping;
+pub(crate) mod complex_factor;
 pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod create;
@@ -12,6 +13,7 @@ pub(crate) mod cross_entropy;
 pub(crate) mod effect;
 pub(crate) mod elementwise;
 pub(crate) mod factor;
+pub(crate) mod fourier;
 pub(crate) mod index;
 pub(crate) mod logsumexp;
 pub(crate) mod lstm;
@@ -108,6 +110,6 @@ pub(crate) fn as_fused(op: &Op) -> Option<&dyn Primitive> {
     }
     fused!(
         Map SumOfSquares Scale MaxPoolBackward Softmax SoftmaxBackward CrossEntropy CrossEntropyBackward LayerNorm LayerNormBackward
-        BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep
+        BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep Fourier
     )
 }

@@ -3,6 +3,7 @@
 use smallvec::smallvec;
 
 use crate::backend::{AdamStep, Op, SgdStep};
+use crate::dispatch::launch::run_in_place;
 use crate::dispatch::{Arg, Outputs, Plan, Primitive, Transform, apply, unpack};
 use crate::{DType, Tensor, where_};
 
@@ -115,6 +116,10 @@ impl Primitive for AdamStep {
 
     fn plan(&self, inputs: &[Arg]) -> Plan {
         plan_update(self, inputs, [0, 2, 3])
+    }
+
+    fn evaluate(&self, inputs: &mut [Arg]) -> Outputs {
+        run_in_place(self, inputs, [0, 2, 3])
     }
 
     fn has_rule(&self, _: Transform) -> bool {

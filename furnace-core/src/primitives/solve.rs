@@ -75,7 +75,7 @@ impl Determinant {
     }
 
     /// The derivative of the first output by each element of `a`.
-    fn partials(&self, a: &Tensor, det: &Tensor) -> Tensor {
+    pub(super) fn partials(&self, a: &Tensor, det: &Tensor) -> Tensor {
         if self.log {
             return inverse_transposed(a);
         }
@@ -124,7 +124,7 @@ fn small_cofactors(a: &Tensor) -> Tensor {
 fn scaled_cofactors(a: &Tensor, threshold: f64) -> Tensor {
     let row_scales = a.detach().abs().amax_keepdim(-1).nan_to_num_with(1.0, 1.0, 1.0).nonzero_or_one();
     let logs = row_scales.cast(DType::F64).log();
-    let root_of_others = ((logs.sum_keepdim(-2) - logs) * 0.5).exp().cast(a.dtype());
+    let root_of_others = ((logs.sum_keepdim(-2) - logs) * 0.5).exp().cast(a.dtype().to_real());
     cofactors(&(a / row_scales), threshold) * &root_of_others * root_of_others
 }
 

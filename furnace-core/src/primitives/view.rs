@@ -61,13 +61,22 @@ impl View {
     /// The view's layout in the same buffer, if there is one.
     #[track_caller]
     pub(crate) fn of(&self, layout: &Layout) -> Option<Layout> {
+        if let View::Reshape(new) = self
+            && layout.is_contiguous()
+        {
+            return Some(Layout::contiguous(new).shifted(layout.offset()));
+        }
         let (mut shape, mut strides) = (Dims::from_slice(layout.shape()), Dims::from_slice(layout.strides()));
         // Wrapping only ever touches the stride of a single element or the offset of none, and neither is used.
         let mut offset = layout.offset();
         let mut skip = |count: usize, stride: usize| offset = offset.wrapping_add(count.wrapping_mul(stride));
         match self {
             View::Reshape(new) => (strides, shape) = (reshaped_strides(layout, new)?, new.clone()),
-            View::Permute(order) => (shape, strides) = order.iter().map(|&dim| (shape[dim], strides[dim])).unzip(),
+            View::Permute(order) => {
+                for (position, &dim) in order.iter().enumerate() {
+                    (shape[position], strides[position]) = (layout.shape()[dim], layout.strides()[dim]);
+                }
+            }
             View::Expand(new) => {
                 (0..new.len()).filter(|&dim| new[dim] != shape[dim]).for_each(|dim| strides[dim] = 0);
                 shape.clone_from(new);
@@ -201,7 +210,7 @@ impl Primitive for View {
 
 /// `[x] -> [y]`: any layout in the buffer of an untracked tensor, counted from its offset. The caller makes sure that it fits.
 #[derive(Clone, Debug)]
-pub(super) struct Restride(pub(super) Layout);
+pub(crate) struct Restride(pub(crate) Layout);
 
 impl Primitive for Restride {
     fn name(&self) -> &'static str {
@@ -345,8 +354,12 @@ impl Tensor {
     /// Inserts `count` dimensions of size 1 before `dim`.
     #[track_caller]
     pub(crate) fn with_ones_at(&self, dim: usize, count: usize) -> Tensor {
-        let (before, after) = self.shape().split_at(dim);
-        self.reshaped(&before.iter().chain(std::iter::repeat_n(&1, count)).chain(after).copied().collect::<Dims>())
+        if count == 0 {
+            return self.unchanged();
+        }
+        let mut shape = Dims::from_slice(self.shape());
+        (0..count).for_each(|_| shape.insert(dim, 1));
+        self.reshaped(&shape)
     }
 
     #[track_caller]

@@ -82,6 +82,7 @@ impl Task<'_> {
             Task::Primitive(Op::AttentionBackward(_)) => 5 * attention(1),
             Task::Primitive(Op::Lstm(_)) => 2 * operand(0).numel() * last(operand(1)),
             Task::Primitive(Op::LstmBackward(_)) => 2 * written * last(operand(3)),
+            Task::Primitive(Op::Fourier(op)) => 5 * written * op.len.ilog2() as usize,
             Task::Primitive(Op::Map(_)) => written,
             Task::Primitive(Op::Reduce(_) | Op::Scan(_)) => operand(0).numel(),
             Task::Primitive(_) | Task::Routine { .. } => 0,

@@ -50,6 +50,7 @@ pub(crate) struct Cotangents {
 }
 
 impl Cotangents {
+    #[inline(always)]
     fn sums_of(&mut self, edge: &Edge) -> &mut Sums {
         let address = edge.vertex.address();
         match self.sums.entry(address) {
@@ -72,10 +73,10 @@ impl Cotangents {
             cotangent = cotangent.into_zeroed().into();
         }
         let sums = self.sums_of(edge);
-        sums.by_output[edge.output] = Some(match sums.take(edge.output) {
-            Some(sum) => sum.plus(cotangent),
-            None => cotangent,
-        });
+        match &mut sums.by_output[edge.output] {
+            first @ None => *first = Some(cotangent),
+            Some(_) => sums.by_output[edge.output] = sums.take(edge.output).map(|sum| sum.plus(cotangent)),
+        }
     }
 
     /// Runs every rule, from the outputs to the leaves. With `release`, each vertex gives up what it saved.
@@ -172,6 +173,7 @@ impl<'a> Backward<'a> {
     }
 
     /// Takes the cotangent of an output, unless that is zero. A long sum of 16-bit floats is still in `f32`.
+    #[inline]
     pub(crate) fn try_take_wide(&mut self, output: usize) -> Option<Cotangent> {
         self.incoming[output].take()
     }

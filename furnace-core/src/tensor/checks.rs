@@ -1,7 +1,7 @@
 //! The checks that operations make of their arguments, with the messages that users see.
 
 use crate::args::Int;
-use crate::error::ensure;
+use crate::error::{ensure, fail};
 use crate::{DType, Tensor};
 
 impl Tensor {
@@ -52,6 +52,13 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn expect_float(&self, operation: &str) -> &Tensor {
         let dtype = self.dtype();
+        if dtype.is_complex() {
+            fail!(
+                DType,
+                operation,
+                "needs real floats, but got {dtype}; take `.real()`, `.abs()` or `.view_as_real()`"
+            );
+        }
         ensure!(
             dtype.is_floating_point(),
             DType,

@@ -2,10 +2,19 @@
 
 use approx::{AbsDiffEq, RelativeEq, UlpsEq};
 
+use crate::complex::Parts;
 use crate::{DType, Tensor};
 
-/// Whether the shapes are equal and `close` holds for each pair of elements.
+/// Whether the shapes are equal and `close` holds for each pair of elements, or for both parts of complex ones.
 fn all_pairs<T: crate::Element>(a: &Tensor, b: &Tensor, close: impl Fn(T, T) -> bool) -> bool {
+    if a.is_complex() || b.is_complex() {
+        let (a, b) = (Parts::of(a), Parts::of(b));
+        return all_real_pairs(&a.real, &b.real, &close) && all_real_pairs(&a.imag, &b.imag, &close);
+    }
+    all_real_pairs(a, b, &close)
+}
+
+fn all_real_pairs<T: crate::Element>(a: &Tensor, b: &Tensor, close: &impl Fn(T, T) -> bool) -> bool {
     a.shape() == b.shape() && a.to_vec().into_iter().zip(b.to_vec()).all(|(a, b)| close(a, b))
 }
 
@@ -13,7 +22,7 @@ fn all_pairs<T: crate::Element>(a: &Tensor, b: &Tensor, close: impl Fn(T, T) -> 
 /// The method [`Tensor::eq`] compares element by element instead.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Tensor) -> bool {
-        if self.is_floating_point() || other.is_floating_point() {
+        if self.dtype().promote(other.dtype()).to_real().is_floating_point() {
             all_pairs::<f64>(self, other, |a, b| a == b)
         } else {
             all_pairs::<i64>(self, other, |a, b| a == b)
@@ -58,8 +67,10 @@ impl UlpsEq for Tensor {
         let bits: fn(f64) -> u64 = match self.dtype().promote(other.dtype()) {
             DType::F16 => |x| half::f16::from_f64(x).to_bits().into(),
             DType::BF16 => |x| half::bf16::from_f64(x).to_bits().into(),
-            DType::F32 => |x| (x as f32).to_bits().into(),
-            DType::F64 | DType::Bool | DType::U8 | DType::I8 | DType::I16 | DType::I32 | DType::I64 => f64::to_bits,
+            DType::F32 | DType::C64 => |x| (x as f32).to_bits().into(),
+            DType::F64 | DType::C128 | DType::Bool | DType::U8 | DType::I8 | DType::I16 | DType::I32 | DType::I64 => {
+                f64::to_bits
+            }
         };
         all_pairs::<f64>(self, other, |a, b| {
             a.abs_diff_eq(&b, epsilon) || (a.signum() == b.signum() && bits(a).abs_diff(bits(b)) <= max_ulps.into())

@@ -18,10 +18,11 @@ impl fmt::Display for Tensor {
         if self.is_number() {
             return self.example().map_or_else(|| "<no value>".to_owned(), |number| number.to_string()).fmt(f);
         }
-        let values = self.base().dense();
+        let values = &self.parts().map_or_else(|| shown(self), |parts| parts.map(shown));
+        let real = self.parts().map_or(self, |parts| &parts.real);
         let mut text = PREFIX.to_owned();
         let mut suffixes = Vec::new();
-        let absent = values.peek().is_none();
+        let absent = shown(real).peek().is_none();
         if values.numel() == 0 || absent {
             text.push_str(if absent { "<no values>" } else { "[]" });
             if values.ndim() != 1 || absent {
@@ -34,12 +35,12 @@ impl fmt::Display for Tensor {
         if !self.device().name().starts_with("cpu") {
             suffixes.insert(0, format!("device='{}'", self.device()));
         }
-        let implied =
-            self.dtype() == DType::F32 || (values.numel() > 0 && matches!(self.dtype(), DType::I64 | DType::Bool));
+        let implied = self.dtype().to_real() == DType::F32
+            || (values.numel() > 0 && matches!(self.dtype(), DType::I64 | DType::Bool));
         if !implied {
             suffixes.push(format!("dtype={}", self.dtype()));
         }
-        for tracked in self.layers().filter(|tracked| tracked.level.is_live()) {
+        for tracked in real.layers().filter(|tracked| tracked.level.is_live()) {
             suffixes.push(match tracked.mark {
                 Mark::Batch => "batched".to_owned(),
                 _ if tracked.level.is_outermost() => "requires_grad=True".to_owned(),
@@ -58,6 +59,10 @@ impl fmt::Display for Tensor {
         }
         write!(f, "{text})")
     }
+}
+
+fn shown(x: &Tensor) -> Tensor {
+    x.base().dense().clone()
 }
 
 impl fmt::Debug for Tensor {
@@ -86,6 +91,13 @@ impl Cells {
         }
         let (texts, width) = if tensor.is_floating_point() {
             format_floats(&shown.to_vec(), precision)
+        } else if tensor.is_complex() {
+            let [(real, real_width), (imag, imag_width)] =
+                [shown.real(), shown.imag()].map(|part| format_floats(&part.to_vec(), precision));
+            let join = |(real, imag): (&String, &String)| {
+                format!("{real}{}{imag}j", if imag.starts_with('-') { "" } else { "+" })
+            };
+            (real.iter().zip(&imag).map(join).collect(), real_width + imag_width + 1)
         } else {
             let texts: Vec<String> = match tensor.dtype() {
                 DType::Bool => {

@@ -5,7 +5,7 @@ use crate::backend::{Layout, Storage};
 use crate::dispatch::{untraced, with_tracer};
 use crate::error::{OrRaise, ensure};
 use crate::layout::Dims;
-use crate::{DType, Device, Element, Tensor};
+use crate::{Complex, DType, Device, Element, Tensor};
 
 /// An element, or arrays, slices or `Vec`s of them nested to any depth. `u16`, `u32` and `usize` become `i64`.
 pub trait IntoTensor: sealed::Nested {}
@@ -53,7 +53,7 @@ macro_rules! nested_elements {
         }
     )*};
 }
-nested_elements!(bool, u8, i8, i16, i32, i64, half::f16, half::bf16, f32, f64);
+nested_elements!(bool, u8, i8, i16, i32, i64, half::f16, half::bf16, f32, f64, Complex<f32>, Complex<f64>);
 
 macro_rules! nested_indices {
     ($($index:ty),*) => {$(
@@ -176,7 +176,12 @@ impl Device {
     #[inline]
     #[track_caller]
     fn adopt(&self, dtype: DType, layout: Layout, storage: Storage) -> Tensor {
-        let tensor = Tensor::from_parts(Spec { dtype, device: self.without_dtype(), layout }, Content::Data(storage));
+        let spec = Spec { dtype, device: self.without_dtype(), layout };
+        let tensor = if dtype.is_complex() {
+            Tensor::from_interleaved(&spec, storage)
+        } else {
+            Tensor::from_parts(spec, Content::Data(storage))
+        };
         match self.dtype() {
             Some(wanted) if wanted != dtype => tensor.narrowed("tensor", wanted),
             _ => tensor,
@@ -270,6 +275,15 @@ impl Tensor {
     /// Gives a host buffer in which the elements lie in row-major order, and the position of the first.
     #[track_caller]
     pub(crate) fn download(&self, operation: &str, dtype: DType) -> (Storage, usize) {
+        if dtype.is_complex() {
+            return (self.download_interleaved(operation, dtype), 0);
+        }
+        ensure!(
+            !self.is_complex(),
+            DType,
+            operation,
+            "{dtype} cannot hold complex numbers; ask for `Complex<f64>`, or take `.real()` or `.abs()` first"
+        );
         self.expect_readable(
             operation,
             "so its values cannot be read there; return it, or choose with `where_` or `cond`",

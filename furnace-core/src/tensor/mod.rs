@@ -2,6 +2,7 @@
 
 mod checks;
 mod compare;
+mod complex;
 mod display;
 mod host;
 #[cfg(feature = "ndarray")]
@@ -15,13 +16,14 @@ pub(crate) use staged::{NumberType, Staged, Symbol, Type, ValueId};
 
 use crate::args::Int;
 use crate::backend::{Layout, Output, RawTensor, Storage};
+use crate::complex::Parts;
 use crate::dispatch::Level;
 use crate::error::fail;
 use crate::memory::Shared;
 use crate::tape::Edge;
 use crate::transforms::taylor::Series;
 use crate::tree::ties::Tie;
-use crate::{DType, Device, Scalar};
+use crate::{Complex, DType, Device, Scalar};
 
 /// An array of any number of dimensions, whose dtype, shape and device are run-time values.
 ///
@@ -55,6 +57,8 @@ enum Repr {
     FloatBits(u64),
     /// A number in a program that is being traced.
     Symbol(Shared<Symbol>),
+    /// A complex number, or the place of a complex tensor in a tree without values.
+    Complex(Shared<Parts>),
     /// An empty slot: its tensor was taken, is not needed, or is yet to be made.
     Vacant,
 }
@@ -101,6 +105,7 @@ pub(crate) enum Content {
     Data(Storage),
     /// A gradient that is zero but for some rows. No primitive sees one.
     Sparse(Shared<sparse::Sparse>),
+    Complex(Parts),
     Tracked(Tracked),
     Staged(Staged),
     /// State whose buffer is lent to a compiled function, or was lost when that failed.
@@ -151,6 +156,7 @@ impl Tensor {
             Repr::Int(_) => DType::I64,
             Repr::FloatBits(_) => DType::F64,
             Repr::Symbol(symbol) => symbol.kind.dtype,
+            Repr::Complex(_) => DType::C128,
         }
     }
 
@@ -202,7 +208,7 @@ impl Tensor {
 
     /// Whether both are views of one buffer.
     pub fn shares_buffer(&self, other: &Tensor) -> bool {
-        let (ours, theirs) = (self.base(), other.base());
+        let [ours, theirs] = [self, other].map(|x| x.parts().map_or(x, |parts| &parts.real).base());
         match (ours.staged(), theirs.staged()) {
             (Some(ours), Some(theirs)) => ours.level == theirs.level && ours.buffer == theirs.buffer,
             (None, None) => ours.raw().storage.address() == theirs.raw().storage.address(),
@@ -223,7 +229,13 @@ impl Tensor {
             Scalar::Bool(value) => Repr::Bool(value.into()),
             Scalar::Int(value) => Repr::Int(value.cast_unsigned()),
             Scalar::Float(value) => Repr::FloatBits(value.to_bits()),
+            Scalar::Complex(value) => return Tensor::complex_number(value),
         })
+    }
+
+    #[cold]
+    fn complex_number(value: Complex<f64>) -> Tensor {
+        Tensor::complex(Tensor::number(value.re), Tensor::number(value.im))
     }
 
     #[inline(always)]
@@ -331,14 +343,15 @@ impl Tensor {
             Repr::Int(value) => Some(Scalar::Int(value.cast_signed())),
             Repr::FloatBits(bits) => Some(Scalar::Float(f64::from_bits(bits))),
             Repr::Symbol(ref symbol) => Some(symbol.read()),
+            Repr::Complex(ref parts) => parts.as_number(),
             Repr::Node(_) | Repr::Vacant => None,
         }
     }
 
-    /// The value of a number that is the same in every call.
+    /// The value of a real number that is the same in every call.
     #[inline]
     pub(crate) fn constant(&self) -> Option<Scalar> {
-        if let Repr::Symbol(_) = self.0 { None } else { self.as_number() }
+        if let Repr::Symbol(_) | Repr::Complex(_) = self.0 { None } else { self.as_number() }
     }
 
     #[inline]
@@ -346,10 +359,13 @@ impl Tensor {
         !matches!(self.0, Repr::Node(_))
     }
 
-    /// Whether it is a number, or a tensor that has elements and that nothing tracks.
+    /// Whether it is a real number, or a real tensor that has elements and that nothing tracks.
     #[inline(always)]
     pub(crate) fn is_plain(&self) -> bool {
-        self.node().is_none_or(|node| matches!(node.content, Content::Data(_)))
+        match &self.0 {
+            Repr::Node(node) => matches!(node.content, Content::Data(_)),
+            other => !matches!(other, Repr::Complex(_)),
+        }
     }
 
     /// A number that only this tensor and its clones have, while they live. Numbers that are no symbols have 0.
@@ -357,7 +373,7 @@ impl Tensor {
         match &self.0 {
             Repr::Node(node) => node.address(),
             Repr::Symbol(symbol) => symbol.address(),
-            Repr::Bool(_) | Repr::Int(_) | Repr::FloatBits(_) | Repr::Vacant => 0,
+            Repr::Bool(_) | Repr::Int(_) | Repr::FloatBits(_) | Repr::Complex(_) | Repr::Vacant => 0,
         }
     }
 
@@ -443,6 +459,9 @@ impl Tensor {
     /// A frozen `requires_grad` variable is a constant to the operations that read it.
     #[cold]
     fn thawed(&self) -> Tensor {
+        if let Some(parts) = self.parts() {
+            return parts.map(Tensor::unchanged);
+        }
         let mut result = if self.is_variable() { self.base() } else { self }.clone();
         result.set_frozen(false);
         result
@@ -450,8 +469,20 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn set_frozen(&mut self, frozen: bool) {
-        if let Some(node) = self.node().filter(|node| node.frozen != frozen) {
-            *self = Tensor(Repr::Node(Shared::new(Node { frozen, ..node.clone() })));
+        if self.node().is_some_and(|node| node.frozen != frozen) {
+            self.toggle_frozen();
+        }
+    }
+
+    #[cold]
+    fn toggle_frozen(&mut self) {
+        let frozen = !self.is_frozen();
+        if self.is_complex() {
+            self.change_parts(&mut |parts| {
+                [&mut parts.real, &mut parts.imag].into_iter().for_each(|part| part.set_frozen(frozen))
+            });
+        } else {
+            *self = Tensor(Repr::Node(Shared::new(Node { frozen, ..self.expect_node().clone() })));
         }
     }
 

@@ -81,7 +81,7 @@ impl Type {
             Repr::Node(node) => Type::Tensor(node.spec.with_layout(node.spec.layout.at_start())),
             Repr::Symbol(symbol) => Type::Number(symbol.kind),
             Repr::Vacant => Type::Vacant,
-            Repr::Bool(_) | Repr::Int(_) | Repr::FloatBits(_) => {
+            Repr::Bool(_) | Repr::Int(_) | Repr::FloatBits(_) | Repr::Complex(_) => {
                 Type::Number(NumberType { dtype: value.dtype(), counts_streams: false })
             }
         }

@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::{expect_like, expect_some_float, without_finished, zero_like};
-use crate::dispatch::{Arg, Args, Level, Outputs, Primitive, Scope, Tangents, interpret};
+use crate::dispatch::{Arg, Level, Outputs, Primitive, Scope, Tangents, interpret, unwrapped};
 use crate::tensor::Mark;
 use crate::tree::{self, Point};
 use crate::{Tensor, Tree};
@@ -35,8 +35,7 @@ pub fn jvp<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>, tangen
 pub fn diff<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>) -> O {
     let scope = Scope::enter("diff");
     let input = at.to_tree();
-    let ones =
-        tree::flatten(&input).iter().map(|x| x.node().map_or(Tensor::VACANT, |node| node.spec.constant(1))).collect();
+    let ones = super::ones_like(&input);
     run(&scope, f, input, ones).1
 }
 
@@ -71,9 +70,10 @@ fn tangent_of<'a>(tensor: &'a Tensor, level: &Level) -> Option<&'a Tensor> {
 /// Applies a primitive to inputs of which `level` tracks some, and pushes their tangents through it.
 #[track_caller]
 pub(crate) fn push(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg]) -> Outputs {
-    let mut tangents: Tangents = inputs.iter().map(|input| tangent_of(input, level).cloned()).collect();
+    let mut tangents = Tangents::new();
+    inputs.iter().for_each(|input| tangents.push(tangent_of(input, level).cloned()));
     let is_update = primitive.as_update(1).is_some();
-    let mut primals: Args = inputs.iter_mut().map(|input| input.unwrapped(level, is_update)).collect();
+    let mut primals = unwrapped(inputs, level, is_update);
     let mut outputs = interpret(primitive, &mut primals);
     if is_update {
         // The first input is used up, and its tangent can be overwritten once nothing else has it.
@@ -81,7 +81,7 @@ pub(crate) fn push(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg])
         if let Arg::Spare(base) = &mut inputs[0] {
             **base = Tensor::VACANT;
         }
-        primals = inputs.iter_mut().map(|input| input.unwrapped(level, false)).collect();
+        primals = unwrapped(inputs, level, false);
     }
     if outputs.iter().any(Tensor::is_differentiable) {
         let results = primitive.jvp(&primals, &outputs, &mut tangents);

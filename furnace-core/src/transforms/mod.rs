@@ -34,6 +34,17 @@ fn zero_like(leaf: &Tensor) -> Tensor {
     leaf.node().map_or_else(|| leaf.clone(), |node| node.spec.constant(0))
 }
 
+/// The leaves of a tangent that is 1 everywhere. The imaginary part of that is 0.
+#[track_caller]
+fn ones_like(point: &impl Tree) -> Vec<Tensor> {
+    let mut ones = Vec::new();
+    tree::visit::inspect_whole(point, false, &mut |_, x| match x.node() {
+        Some(node) => tree::flatten_into(&node.spec.constant(1), &mut ones),
+        None => ones.push(Tensor::VACANT),
+    });
+    ones
+}
+
 /// Refuses a point that has only integers or bools, where every derivative would be 0. Beside floats, they are constants.
 #[track_caller]
 fn expect_some_float(operation: &str, point: &impl Tree) {

@@ -205,13 +205,15 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn requires_grad(&self) -> Tensor {
-        self.expect_float("requires_grad").with_outermost(true)
+        self.parts().map_or(self, |parts| &parts.real).expect_float("requires_grad");
+        self.with_outermost(true)
     }
 
     /// Computes the gradients of this one-element tensor by all `requires_grad` tensors that it depends on.
     /// The graph is kept, so this can be repeated. For higher derivatives, nest [`grad`].
     #[track_caller]
     pub fn backward(&self) -> Gradients {
+        let seed = seed("backward", self);
         if let Some(tracked) = self.layers().find(|tracked| !tracked.level.is_outermost() && tracked.level.is_live()) {
             let name = tracked.level.name();
             fail!(
@@ -228,7 +230,7 @@ impl Tensor {
             );
         };
         let mut cotangents = Cotangents::default();
-        cotangents.add(root, seed("backward", self).into());
+        cotangents.add(root, seed.into());
         cotangents.propagate(false);
         Gradients(cotangents)
     }
@@ -237,7 +239,9 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn detach(&self) -> Tensor {
-        if self.base().staged().is_some() && self.is_floating_point() {
+        if let Some(parts) = self.parts() {
+            return parts.map(Tensor::detach);
+        } else if self.base().staged().is_some() && self.is_floating_point() {
             return apply_one(&StopGradient, [self]);
         }
         match self.tracked() {
@@ -257,12 +261,15 @@ impl Tensor {
     /// Whether `backward` could reach this tensor.
     pub(crate) fn has_outermost(&self) -> bool {
         with_tracer(|tracer| tracer.note_use_of_variables());
-        self.layers().any(|tracked| tracked.level.is_outermost())
+        self.parts().map_or(self, |parts| &parts.real).layers().any(|tracked| tracked.level.is_outermost())
     }
 
     /// Cuts the graph of the outermost level, and of no other. With `variable`, the result is a new leaf of it.
     pub(crate) fn with_outermost(&self, variable: bool) -> Tensor {
         with_tracer(|tracer| tracer.note_use_of_variables());
+        if let Some(parts) = self.parts() {
+            return parts.map(|part| part.with_outermost(variable));
+        }
         let tensor = without_finished(self);
         match tensor.tracked() {
             Some(Tracked { level, inner, mark }) if !level.is_outermost() => {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use super::visit::{BufferWrites, Role};
 use super::{Tree, Visitor, VisitorMut};
 use crate::Tensor;
+use crate::complex::Parts;
 use crate::dispatch::cell::Cell;
 use crate::dispatch::{Level, innermost_level};
 
@@ -24,17 +25,27 @@ pub struct Buffer {
     cell: Arc<Cell>,
     /// The buffers that this one mirrors, each for as long as the transformation that made the mirror runs.
     originals: Vec<(Weak<Cell>, Level)>,
+    /// For a complex value, the buffer of its imaginary part. A cell holds only real tensors.
+    imag: Option<Box<Buffer>>,
 }
 
 impl Buffer {
     /// Makes a buffer that holds `value`.
     pub fn new(value: Tensor) -> Buffer {
-        Buffer { cell: Cell::new(value), originals: Vec::new() }
+        match value.parts() {
+            Some(parts) => {
+                Buffer { imag: Some(Box::new(Buffer::new(parts.imag.clone()))), ..Buffer::new(parts.real.clone()) }
+            }
+            None => Buffer { cell: Cell::new(value), originals: Vec::new(), imag: None },
+        }
     }
 
     /// The present value.
     pub fn get(&self) -> Tensor {
-        self.cell.get()
+        match &self.imag {
+            Some(imag) => Tensor::complex(self.cell.get(), imag.get()),
+            None => self.cell.get(),
+        }
     }
 
     /// Replaces the value with `value`, detached, and converted to the buffer's dtype and device.
@@ -43,6 +54,14 @@ impl Buffer {
     /// Inside `vmap`, if the value differs by example.
     #[track_caller]
     pub fn set(&self, value: Tensor) {
+        let Some(imag) = &self.imag else { return self.set_real(&value) };
+        let parts = Parts::of(&value);
+        self.set_real(&parts.real);
+        imag.set_real(&parts.imag);
+    }
+
+    #[track_caller]
+    fn set_real(&self, value: &Tensor) {
         let value = value.detach();
         for target in self.live_originals().filter_map(|(original, _)| original.upgrade()).chain([self.cell.clone()]) {
             // A skeleton's cell has no value, and stays so.
@@ -50,6 +69,32 @@ impl Buffer {
             if !old.is_number() {
                 write_cell(&target, value.to(old.device()).cast(old.dtype()));
             }
+        }
+    }
+
+    /// The value. Nothing else can reach a buffer that is borrowed mutably, so no layer stands before it.
+    fn own_value(&mut self) -> Tensor {
+        let real = self.cell.own_value().clone();
+        match &mut self.imag {
+            Some(imag) => Tensor::complex(real, imag.own_value()),
+            None => real,
+        }
+    }
+
+    /// Takes what a visitor has left in the place of the value.
+    fn store(&mut self, value: Tensor, writes: BufferWrites) {
+        let real = match (&mut self.imag, value.parts()) {
+            (Some(imag), Some(parts)) if !matches!(writes, BufferWrites::Unlinked) => {
+                imag.store(parts.imag.clone(), writes);
+                parts.real.clone()
+            }
+            (None, None) if !matches!(writes, BufferWrites::Unlinked) => value,
+            _ => return *self = Buffer::new(value),
+        };
+        match writes {
+            BufferWrites::PassedOn if real.is_same(&self.cell.get()) => {}
+            BufferWrites::PassedOn => self.set_real(&real),
+            BufferWrites::Own | BufferWrites::Unlinked => *self.cell.own_value() = real,
         }
     }
 
@@ -86,23 +131,18 @@ impl Tree for Buffer {
     }
 
     fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
-        // Nothing else can reach a buffer that is borrowed mutably, so no layer stands before it.
-        let mut value = self.cell.own_value().clone();
+        let mut value = self.own_value();
         visitor.with_role(Role::Buffer, &mut value);
-        match visitor.buffers {
-            BufferWrites::Own => *self.cell.own_value() = value,
-            BufferWrites::Unlinked => *self = Buffer::new(value),
-            BufferWrites::PassedOn if value.is_same(&self.get()) => {}
-            BufferWrites::PassedOn => self.set(value),
-        }
+        self.store(value, visitor.buffers);
     }
 
     fn mirror(&self) -> Buffer {
         let this = innermost_level().map(|level| (Arc::downgrade(&self.cell), level));
-        Buffer { originals: self.live_originals().cloned().chain(this).collect(), ..self.clone() }
+        let originals = self.live_originals().cloned().chain(this).collect();
+        Buffer { cell: Cell::new(self.cell.get()), originals, imag: self.imag.mirror() }
     }
 
-    fn same_structure(&self, _: &Buffer) -> bool {
-        true
+    fn same_structure(&self, other: &Buffer) -> bool {
+        self.imag.is_some() == other.imag.is_some()
     }
 }

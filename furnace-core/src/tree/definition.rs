@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::ties::{Renewed, Tie};
 use super::visit::{self, BufferWrites, Leaf, Visitor, VisitorMut, inspect};
+use crate::dtype::Kind;
 use crate::error::{ensure, fail};
 use crate::{DType, Selector, Target, Tensor};
 
@@ -65,7 +66,7 @@ pub trait Tree: Sized {
     #[must_use]
     fn named_tensors(&self) -> Vec<(String, Tensor)> {
         let mut named = Vec::new();
-        inspect(self, &mut |leaf, tensor| {
+        visit::inspect_whole(self, true, &mut |leaf, tensor| {
             named.extend((!tensor.is_number()).then(|| (leaf.path().into(), tensor.clone())))
         });
         named
@@ -84,12 +85,17 @@ pub trait Tree: Sized {
         }
     }
 
-    /// Gives the tree with its floats cast to `dtype`. Integers and bools stay as they are.
+    /// Gives the tree with its floats cast to `dtype`. Integers and bools stay as they are, and so do complex
+    /// numbers, unless `dtype` is `F32` or `F64`, which gives them parts of that type.
     #[must_use]
     #[track_caller]
     fn cast_floats(&self, dtype: DType) -> Self {
         ensure!(dtype.is_floating_point(), DType, "cast_floats", "{dtype} is not a float type");
-        convert(self, &|tensor| if tensor.is_floating_point() { tensor.cast(dtype) } else { tensor.clone() })
+        convert(self, &|tensor| match tensor.dtype().kind() {
+            Kind::Float => tensor.cast(dtype),
+            Kind::Complex => tensor.with_precision_of(dtype),
+            Kind::Bool | Kind::Integer => tensor.clone(),
+        })
     }
 
     /// Gives the tree with [`Tensor::detach`] applied to each tensor.
@@ -102,10 +108,13 @@ pub trait Tree: Sized {
     /// variable still do afterwards.
     #[must_use]
     fn requires_grad(&self) -> Self {
-        let mut renewed = Renewed::default();
-        map(self, false, &mut |leaf, tensor| {
-            if leaf.is_trained() { renewed.get(tensor, || tensor.requires_grad()) } else { tensor.clone() }
-        })
+        let (mut result, mut renewed) = (self.mirror(), Renewed::default());
+        visit::update_unnamed(&mut result, &mut |leaf, tensor| {
+            if leaf.is_trained() {
+                *tensor = renewed.get(tensor, || tensor.requires_grad());
+            }
+        });
+        result
     }
 
     /// Sets every [`Mode`](crate::Mode) in the tree: `true` for training, `false` for evaluation.
@@ -157,7 +166,7 @@ pub fn zip_with_leaf<T: Tree>(tree: &T, other: &T, mut f: impl FnMut(Leaf, &Tens
 
 fn map<T: Tree>(tree: &T, named: bool, f: &mut dyn FnMut(Leaf, &Tensor) -> Tensor) -> T {
     let mut result = tree.mirror();
-    visit::update_leaves(&mut result, named, &mut |leaf, tensor| {
+    visit::update_whole(&mut result, named, &mut |leaf, tensor| {
         if !tensor.is_number() {
             *tensor = f(leaf, tensor);
         }
@@ -173,13 +182,21 @@ fn zip<T: Tree>(
     named: bool,
     f: &mut dyn FnMut(Leaf, &Tensor, &Tensor) -> Tensor,
 ) -> T {
-    let (mut others, mut result) = (matching_leaves(operation, tree, other).into_iter(), tree.mirror());
-    visit::update_leaves(&mut result, named, &mut |leaf, tensor| {
+    if !tree.same_structure(other) {
+        expect_same_paths(operation, &whole_paths(tree), &whole_paths(other));
+    }
+    let mut others = Vec::new();
+    visit::inspect_whole(other, false, &mut |_, tensor| others.push(tensor.clone()));
+    let (mut others, mut result) = (others.into_iter(), tree.mirror());
+    visit::update_whole(&mut result, named, &mut |leaf, tensor| {
         if let Some(other) = others.next().filter(|other| !other.is_number() && !tensor.is_number()) {
             // Gradients that are added to zeros pass their ties on. Those that update a model's variables do not.
             let tie = Tie::of(&other).filter(|_| !tensor.is_variable());
             *tensor = f(leaf, tensor, &other);
             tensor.set_tie(tie);
+            if let Some(parts) = other.parts().filter(|_| tensor.is_complex()) {
+                Tie::keep_of_parts(parts, tensor);
+            }
         }
     });
     result
@@ -189,19 +206,24 @@ fn zip<T: Tree>(
 /// module do when it is moved.
 fn convert<T: Tree>(tree: &T, f: &dyn Fn(&Tensor) -> Tensor) -> T {
     let mut renewed = Renewed::default();
-    map(tree, false, &mut |_, tensor| {
-        renewed.get(tensor, || {
-            let converted = f(tensor);
-            let changed = converted.dtype() != tensor.dtype() || converted.device() != tensor.device();
-            if !changed {
-                tensor.clone()
-            } else if tensor.is_variable() && crate::dispatch::innermost_level().is_none() {
-                converted.requires_grad()
-            } else {
-                converted
-            }
-        })
+    map(tree, false, &mut |_, tensor| match tensor.parts() {
+        None => renewed.get(tensor, || as_variable_like(tensor, f(tensor))),
+        Some(old) => {
+            let new = f(tensor);
+            let mut part = |old: &Tensor, new: Tensor| renewed.get(old, || as_variable_like(old, new));
+            Tensor::complex(part(&old.real, new.real()), part(&old.imag, new.imag()))
+        }
     })
+}
+
+fn as_variable_like(old: &Tensor, converted: Tensor) -> Tensor {
+    if converted.dtype() == old.dtype() && converted.device() == old.device() {
+        old.clone()
+    } else if old.is_variable() && crate::dispatch::innermost_level().is_none() {
+        converted.requires_grad()
+    } else {
+        converted
+    }
 }
 
 #[track_caller]
@@ -220,6 +242,24 @@ fn paths(tree: &impl Tree) -> Vec<String> {
     paths
 }
 
+fn whole_paths(tree: &impl Tree) -> Vec<String> {
+    let mut paths = Vec::new();
+    visit::inspect_whole(tree, true, &mut |leaf, _| paths.push(leaf.path().to_owned()));
+    paths
+}
+
+#[track_caller]
+fn expect_same_paths(operation: &str, ours: &[String], theirs: &[String]) {
+    let stray = |a: &[String], b: &[String]| {
+        let b: HashSet<&String> = b.iter().collect();
+        a.iter().find(|path| !b.contains(path)).cloned()
+    };
+    if let Some(path) = stray(ours, theirs).or_else(|| stray(theirs, ours)) {
+        fail!(Shape, operation, "only one of the two trees has a tensor at `{path}`; give them one structure");
+    }
+    ensure!(ours == theirs, Shape, operation, "the two trees have their tensors in different orders");
+}
+
 /// Every leaf, in order. Unlike the public methods, this includes the numbers that optimizers and generators hold.
 pub fn flatten(tree: &impl Tree) -> Vec<Tensor> {
     let mut leaves = Vec::new();
@@ -231,15 +271,14 @@ pub fn flatten(tree: &impl Tree) -> Vec<Tensor> {
 #[track_caller]
 pub fn matching_leaves<T: Tree>(operation: &str, tree: &T, other: &T) -> Vec<Tensor> {
     if !tree.same_structure(other) {
-        let (ours, theirs) = (paths(tree), paths(other));
-        let stray = |a: &[String], b: &[String]| {
-            let b: HashSet<&String> = b.iter().collect();
-            a.iter().find(|path| !b.contains(path)).cloned()
-        };
-        if let Some(path) = stray(&ours, &theirs).or_else(|| stray(&theirs, &ours)) {
-            fail!(Shape, operation, "only one of the two trees has a tensor at `{path}`; give them one structure");
-        }
-        ensure!(ours == theirs, Shape, operation, "the two trees have their tensors in different orders");
+        expect_same_paths(operation, &whole_paths(tree), &whole_paths(other));
+        let mend = "cast the real one with `.to(x.dtype())`";
+        ensure!(
+            paths(tree) == paths(other),
+            DType,
+            operation,
+            "a tensor is complex in only one of the two trees; {mend}"
+        );
     }
     flatten(other)
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use super::visit::exchange_leaves;
 use super::{Leaf, Tree};
 use crate::Tensor;
+use crate::complex::Parts;
 use crate::dispatch::with_tracer;
 use crate::tensor::ownership::variable_id;
 
@@ -41,6 +42,23 @@ impl Tie {
     #[inline]
     pub fn of(gradient: &Tensor) -> Option<Tie> {
         gradient.node()?.tie
+    }
+
+    /// Gives a tie to the tensor that has replaced a gradient. What has become a variable is no longer a gradient.
+    #[inline]
+    pub(super) fn keep(tie: Option<Tie>, new: &mut Tensor) {
+        if tie.is_some() {
+            new.set_tie(tie.filter(|_| !new.is_variable()));
+        }
+    }
+
+    /// [`keep`](Self::keep) for each part of a complex gradient.
+    #[cold]
+    pub(super) fn keep_of_parts(old: &Parts, new: &mut Tensor) {
+        new.change_parts(&mut |parts| {
+            Tie::keep(Tie::of(&old.real), &mut parts.real);
+            Tie::keep(Tie::of(&old.imag), &mut parts.imag);
+        });
     }
 }
 

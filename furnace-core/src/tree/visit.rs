@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use super::Tree;
 use super::ties::Tie;
 use crate::Tensor;
+use crate::dtype::Kind;
 
 /// What a tree does with a leaf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +29,7 @@ impl<'a> Leaf<'a> {
         self.path
     }
 
-    /// Whether it is a float tensor that is neither frozen nor in a `Buffer`.
+    /// Whether it is a float or complex tensor that is neither frozen nor in a `Buffer`.
     pub fn is_trained(&self) -> bool {
         self.trained
     }
@@ -71,12 +72,18 @@ struct Place {
     path: String,
     /// If not set, the path stays empty, which makes a walk several times faster.
     named: bool,
+    /// Whether a complex tensor is one leaf, as users and files see it. Transformations and optimizers see its two parts.
+    whole: bool,
     role: Role,
 }
 
 impl Place {
     fn root(named: bool) -> Place {
-        Place { path: String::new(), named, role: Role::Parameter }
+        Place { path: String::new(), named, whole: false, role: Role::Parameter }
+    }
+
+    fn whole_root(named: bool) -> Place {
+        Place { whole: true, ..Place::root(named) }
     }
 
     /// Adds a segment, and gives the length to go back to.
@@ -94,7 +101,8 @@ impl Place {
 
     #[inline]
     fn leaf(&self, tensor: &Tensor) -> Leaf<'_> {
-        let trained = self.role == Role::Parameter && !tensor.is_frozen() && tensor.is_differentiable();
+        let is_float = tensor.node().is_some_and(|node| node.spec.dtype.kind() >= Kind::Float);
+        let trained = self.role == Role::Parameter && !tensor.is_frozen() && is_float;
         Leaf { path: &self.path, role: self.role, trained }
     }
 }
@@ -200,8 +208,8 @@ impl Visitor<'_> {
 }
 
 impl<'a> VisitorMut<'a> {
-    fn new(named: bool, on_leaf: &'a mut dyn FnMut(Leaf, &mut Tensor)) -> Self {
-        VisitorMut { place: Place::root(named), on_leaf, training: None, buffers: BufferWrites::Own, saved: None }
+    fn new(place: Place, on_leaf: &'a mut dyn FnMut(Leaf, &mut Tensor)) -> Self {
+        VisitorMut { place, on_leaf, training: None, buffers: BufferWrites::Own, saved: None }
     }
 
     /// Whether a file is being loaded.
@@ -246,10 +254,22 @@ impl<'a> VisitorMut<'a> {
 
 impl Tree for Tensor {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        (visitor.on_leaf)(visitor.place.leaf(self), self);
+        match self.parts() {
+            Some(parts) if !visitor.place.whole => {
+                visitor.field("real", &parts.real);
+                visitor.field("imag", &parts.imag);
+            }
+            _ => (visitor.on_leaf)(visitor.place.leaf(self), self),
+        }
     }
 
     fn visit_mut(&mut self, visitor: &mut VisitorMut<'_>) {
+        if self.is_complex() && !visitor.place.whole {
+            return self.change_parts(&mut |parts| {
+                visitor.field("real", &mut parts.real);
+                visitor.field("imag", &mut parts.imag);
+            });
+        }
         (visitor.on_leaf)(visitor.place.leaf(self), self);
     }
 
@@ -257,9 +277,15 @@ impl Tree for Tensor {
         self.clone()
     }
 
-    fn same_structure(&self, _: &Self) -> bool {
-        true
+    #[inline]
+    fn same_structure(&self, other: &Self) -> bool {
+        self.is_complex() == other.is_complex()
     }
+}
+
+/// Calls `f` with each tensor, complex or not. It learns the path only if `named` is set.
+pub fn inspect_whole(tree: &impl Tree, named: bool, f: &mut dyn FnMut(Leaf, &Tensor)) {
+    tree.visit(&mut Visitor { place: Place::whole_root(named), on_leaf: f, on_value: None });
 }
 
 /// Calls `f` with each leaf.
@@ -285,23 +311,24 @@ pub(crate) fn flatten_into(tree: &impl Tree, leaves: &mut Vec<Tensor>) {
 
 /// Lets `f` replace each leaf, without telling it the path. A leaf is frozen afterwards exactly if it was before.
 pub fn update_unnamed(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
-    update_leaves(tree, false, f);
+    tree.visit_mut(&mut VisitorMut::new(Place::root(false), &mut keeping_marks(f)));
 }
 
-pub(super) fn update_leaves(tree: &mut impl Tree, named: bool, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
-    tree.visit_mut(&mut VisitorMut::new(named, &mut keeping_marks(f)));
+/// The counterpart of [`inspect_whole`].
+pub(super) fn update_whole(tree: &mut impl Tree, named: bool, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
+    tree.visit_mut(&mut VisitorMut::new(Place::whole_root(named), &mut keeping_marks(f)));
 }
 
 /// Lets `f` replace each leaf. A leaf is frozen afterwards exactly if it was before.
 pub fn update(tree: &mut impl Tree, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
-    update_from(tree, None, f);
+    tree.visit_mut(&mut VisitorMut::new(Place::root(true), &mut keeping_marks(f)));
 }
 
-/// [`update`], telling the tree which paths the file that is being loaded has.
+/// Lets `f` replace each tensor, complex or not, telling the tree which paths the file that is being loaded has.
 pub fn update_from(tree: &mut impl Tree, saved: Option<Saved>, f: &mut dyn FnMut(Leaf, &mut Tensor)) {
     // Putting it together again shortens the borrow of `values` to that of the closure.
     let saved = saved.map(|Saved { values, paths, skipped }| Saved { values, paths, skipped });
-    tree.visit_mut(&mut VisitorMut { saved, ..VisitorMut::new(true, &mut keeping_marks(f)) });
+    tree.visit_mut(&mut VisitorMut { saved, ..VisitorMut::new(Place::whole_root(true), &mut keeping_marks(f)) });
 }
 
 /// Keeps what belongs to the field and not to its value: whether it is frozen, and the [`Tie`] of a gradient.
@@ -309,11 +336,12 @@ fn keeping_marks(f: &mut dyn FnMut(Leaf, &mut Tensor)) -> impl FnMut(Leaf, &mut 
     |leaf, tensor| {
         let frozen = tensor.is_frozen();
         let tie = Tie::of(tensor);
+        let old_parts = tensor.parts().cloned();
         f(leaf, tensor);
         tensor.set_frozen(frozen);
-        if tie.is_some() {
-            // What has become a variable is no longer a gradient.
-            tensor.set_tie(tie.filter(|_| !tensor.is_variable()));
+        Tie::keep(tie, tensor);
+        if let Some(old) = old_parts.filter(|_| tensor.is_complex()) {
+            Tie::keep_of_parts(&old, tensor);
         }
     }
 }
@@ -329,9 +357,9 @@ pub(crate) fn write_buffers(tree: &mut impl Tree, f: &mut dyn FnMut(&mut Tensor)
 }
 
 pub(super) fn exchange(tree: &mut impl Tree, buffers: BufferWrites, f: &mut dyn FnMut(&mut Tensor)) {
-    tree.visit_mut(&mut VisitorMut { buffers, ..VisitorMut::new(false, &mut |_, leaf| f(leaf)) });
+    tree.visit_mut(&mut VisitorMut { buffers, ..VisitorMut::new(Place::root(false), &mut |_, leaf| f(leaf)) });
 }
 
 pub(super) fn set_mode(tree: &mut impl Tree, training: bool) {
-    tree.visit_mut(&mut VisitorMut { training: Some(training), ..VisitorMut::new(false, &mut |_, _| {}) });
+    tree.visit_mut(&mut VisitorMut { training: Some(training), ..VisitorMut::new(Place::root(false), &mut |_, _| {}) });
 }

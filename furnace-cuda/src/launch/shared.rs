@@ -15,6 +15,8 @@ impl Divisor {
         // A larger divisor comes only with 64-bit indices, which use the value itself.
         let small = value.clamp(1, 1 << 31) as u64;
         let shift = small.next_power_of_two().ilog2();
-        Divisor { value: value as u64, multiplier: ((((1 << shift) - small) << 32) / small + 1) as u32, shift }
+        // Most sizes are powers of two, and a launch would notice the division.
+        let multiplier = if small.is_power_of_two() { 1 } else { (((1 << shift) - small) << 32) / small + 1 };
+        Divisor { value: value as u64, multiplier: multiplier as u32, shift }
     }
 }

@@ -38,7 +38,7 @@ impl Stored {
 
     /// Whether it has no dimensions, and can be read.
     pub(super) fn is_number(&self) -> bool {
-        matches!(self, Stored::Ready(tensor) | Stored::Unsigned(tensor) if tensor.shape().is_empty())
+        matches!(self, Stored::Ready(tensor) | Stored::Unsigned(tensor) if tensor.shape().is_empty() && !tensor.is_complex())
     }
 
     /// Unsigned integers are always widened, and eight-bit floats if `cast` is set.

@@ -81,7 +81,7 @@ impl Encoding {
 }
 
 fn swap_order(bytes: &mut [u8], dtype: DType) {
-    bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    bytes.chunks_exact_mut(dtype.to_real().size()).for_each(<[u8]>::reverse);
 }
 
 /// Writes the elements in row-major order, little-endian.

@@ -56,6 +56,9 @@ impl<'a> Matching<'a> {
                 new.shape(),
                 old.shape()
             ));
+        } else if new.is_complex() && !old.is_complex() {
+            self.unreadable
+                .push(format!("{} is complex in the file, and a cast would lose its imaginary parts", leaf.describe()));
         } else if numbers::as_number(old).is_some() {
             *old = if new.is_floating_point() {
                 numbers::operand(new.item())

@@ -16,7 +16,7 @@ use super::values::{self, Values};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
-const CODES: [(&str, Encoding); 12] = [
+const CODES: [(&str, Encoding); 14] = [
     ("b1", Encoding::of(DType::Bool)),
     ("u1", Encoding::of(DType::U8)),
     ("i1", Encoding::of(DType::I8)),
@@ -26,6 +26,8 @@ const CODES: [(&str, Encoding); 12] = [
     ("f2", Encoding::of(DType::F16)),
     ("f4", Encoding::of(DType::F32)),
     ("f8", Encoding::of(DType::F64)),
+    ("c8", Encoding::of(DType::C64)),
+    ("c16", Encoding::of(DType::C128)),
     ("u2", Encoding::unsigned(DType::I16)),
     ("u4", Encoding::unsigned(DType::I32)),
     ("u8", Encoding::unsigned(DType::I64)),
@@ -34,7 +36,7 @@ const CODES: [(&str, Encoding); 12] = [
 /// What NumPy's name for a dtype, such as `<f4`, stands for.
 pub(super) enum Elements {
     Numbers(Encoding),
-    /// Complex numbers, say, or the raw bytes that NumPy makes of `bf16`.
+    /// Extended floats, say, or the raw bytes that NumPy makes of `bf16`.
     UnknownNumbers(String),
     /// Text, dates, records or objects, which make no tensor, and words for them.
     Other(String),

@@ -1,7 +1,7 @@
 //! The safetensors format: the length of a JSON header, the header, and then each tensor's bytes.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Write};
 use std::thread;
@@ -21,6 +21,8 @@ use super::values::{self, Values};
 /// The version of the names and meanings of the leaves that Furnace's own trees save. Every older one stays readable.
 const VERSION: u64 = 1;
 const VERSION_KEY: &str = "furnace_format";
+/// The format has no dtype for `c128`. Such tensors are stored as `view_as_real` gives them, and this lists their names.
+const PAIRS_KEY: &str = "furnace_c128";
 const METADATA_KEY: &str = "__metadata__";
 
 /// A thread is worth starting for this many bytes. Most of the time goes on faulting pages in, which threads share well.
@@ -41,7 +43,8 @@ fn encoding(name: &str) -> Option<Encoding> {
         "F8_E5M2" => Some(Encoding::float8(Float8::E5m2)),
         "F8_E5M2FNUZ" => Some(Encoding::float8(Float8::E5m2fnuz)),
         "F8_E8M0" => Some(Encoding::float8(Float8::E8m0fnu)),
-        _ => DType::ALL.iter().find(|dtype| dtype.name().eq_ignore_ascii_case(name)).copied().map(Encoding::of),
+        "C64" => Some(Encoding::of(DType::C64)),
+        _ => DType::REAL.iter().find(|dtype| dtype.name().eq_ignore_ascii_case(name)).copied().map(Encoding::of),
     }
 }
 
@@ -86,12 +89,29 @@ pub(super) fn read(file: &File) -> Outcome<Contents> {
             memory::push(&mut tensors, (name.to_string(), encoding.stored(part.reshape(&info.shape))))?;
         }
     }
+    if let Some(names) = header.metadata().as_ref().and_then(|metadata| metadata.get(PAIRS_KEY)) {
+        join_pairs(&mut tensors, names)?;
+    }
     for (name, tensor) in unknown {
         memory::push(&mut tensors, (name, tensor))?;
     }
     let values = header.metadata().as_ref().and_then(|metadata| metadata.get(values::KEY));
     let values = values.map(|json| values::from_json(json)).transpose()?.unwrap_or_default();
     Ok(Contents { tensors, values, ..Contents::default() })
+}
+
+fn join_pairs(tensors: &mut [(String, Stored)], names: &str) -> Outcome<()> {
+    let names: HashSet<String> =
+        serde_json::from_str(names).map_err(|error| malformed!("its list of complex tensors is damaged: {error}"))?;
+    for (name, stored) in tensors.iter_mut().filter(|(name, _)| names.contains(name)) {
+        match stored {
+            Stored::Ready(pairs) if pairs.dtype() == DType::F64 && pairs.shape().last() == Some(&2) => {
+                *pairs = pairs.view_as_complex().contiguous();
+            }
+            _ => return Err(malformed!("{} is listed as complex, but does not hold pairs of f64", excerpt(name))),
+        }
+    }
+    Ok(())
 }
 
 /// Gives the header, and its tensors of unknown dtypes. The version is checked first, since a newer file may have anything
@@ -160,12 +180,21 @@ pub(super) fn write(mut tensors: Vec<(String, Tensor)>, values: &Values, out: &m
     if !values.is_empty() {
         metadata[values::KEY] = values::to_json(values).into();
     }
+    let as_pairs: Vec<&String> =
+        tensors.iter().filter(|(_, x)| x.dtype() == DType::C128).map(|(name, _)| name).collect();
+    if !as_pairs.is_empty() {
+        metadata[PAIRS_KEY] = json!(as_pairs).to_string().into();
+    }
     let (mut header, mut end) = (Map::from_iter([(METADATA_KEY.to_owned(), metadata)]), 0);
     for (name, tensor) in &tensors {
         require!(name != METADATA_KEY, "safetensors keeps the name `{METADATA_KEY}` for itself; rename that tensor");
-        let (dtype, start) = (tensor.dtype().name().to_ascii_uppercase(), end);
+        let (dtype, shape) = match tensor.dtype() {
+            DType::C128 => (DType::F64, [tensor.shape(), &[2]].concat()),
+            dtype => (dtype, tensor.shape().to_vec()),
+        };
+        let (dtype, start) = (dtype.name().to_ascii_uppercase(), end);
         end += tensor.numel() * tensor.dtype().size();
-        header.insert(name.clone(), json!({ "dtype": dtype, "shape": tensor.shape(), "data_offsets": [start, end] }));
+        header.insert(name.clone(), json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, end] }));
     }
     let mut header = Value::Object(header).to_string().into_bytes();
     header.resize(header.len().next_multiple_of(8), b' ');

@@ -36,7 +36,7 @@ pub fn save<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>) -> Result<()>
 pub fn save_with<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>, options: SaveOptions) -> Result<()> {
     let tree = arguments::point(tree);
     let mut leaves = Vec::new();
-    trees::inspect(&tree, &mut |leaf, tensor| leaves.push((leaf.path().into(), tensor.clone())));
+    trees::inspect_whole(&tree, true, &mut |leaf, tensor| leaves.push((leaf.path().into(), tensor.clone())));
     about("save", path.as_ref(), || write(path.as_ref(), leaves, &values::of(&tree)?, options))
 }
 

@@ -27,7 +27,7 @@ pub(super) fn of(tree: &impl Tree) -> Outcome<Values> {
             shared = Some(excerpt(path));
         }
     });
-    trees::inspect(tree, &mut |leaf, tensor| {
+    trees::inspect_whole(tree, true, &mut |leaf, tensor| {
         if leaf.is_trained() && gradients::is_unused(tensor) {
             values.insert(unused_mark(leaf.path()), true.to_string());
         }
@@ -59,7 +59,7 @@ pub(super) fn is_bookkeeping(path: &str) -> bool {
 
 /// The text of a tensor without dimensions, which is how other programs save a number.
 fn text_of(scalar: &Stored) -> Option<String> {
-    let scalar = scalar.clone().into_tensor(false).ok()?;
+    let scalar = scalar.clone().into_tensor(false).ok().filter(|scalar| !scalar.is_complex())?;
     Some(match scalar.dtype() {
         DType::Bool => scalar.item_as::<bool>().to_string(),
         dtype if dtype.is_floating_point() => scalar.item().to_string(),

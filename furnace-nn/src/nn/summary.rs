@@ -4,7 +4,7 @@ use std::fmt;
 
 use furnace_core::Tree;
 use furnace_core::internal::numbers::as_number;
-use furnace_core::internal::trees::inspect;
+use furnace_core::internal::trees::inspect_whole;
 
 /// The tensors of a model, which print as a table. [`summary`] makes it.
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub struct Summary {
 pub fn summary(model: &impl Tree) -> Summary {
     let header = ["path", "shape", "dtype", "elements", "role"].map(str::to_owned);
     let mut summary = Summary { rows: vec![header], trained: 0, frozen: 0, bytes: 0 };
-    inspect(model, &mut |leaf, tensor| {
+    inspect_whole(model, true, &mut |leaf, tensor| {
         if as_number(tensor).is_some() {
             return;
         }

@@ -26,10 +26,10 @@ const HEAVY: usize = 4096;
 /// Finds the kernel that works on `dtype`. That of a 16-bit float reads and writes `f32`.
 #[inline]
 pub(crate) fn kernel(function: Elementwise, dtype: DType) -> Option<Kernel> {
-    type Row = [Option<Kernel>; DType::ALL.len()];
+    type Row = [Option<Kernel>; DType::REAL.len()];
     static TABLE: LazyLock<[Row; Elementwise::ALL.len()]> = LazyLock::new(|| {
         use std::array::from_fn;
-        from_fn(|function| from_fn(|dtype| choose(Elementwise::ALL[function], DType::ALL[dtype])))
+        from_fn(|function| from_fn(|dtype| choose(Elementwise::ALL[function], DType::REAL[dtype])))
     });
     TABLE[function as usize][dtype as usize]
 }

@@ -11,7 +11,7 @@ use std::ops::{Add, BitAnd, BitOr, Div, Mul, Not, Sub};
 use furnace_core::backend::Elementwise;
 use smallvec::SmallVec;
 
-use super::builder::Builder;
+use super::builder::{Builder, OpenBranch};
 use super::ir::{Address, Binary, Format, Kind, Op, Predicate, Rounding, Shape, Value};
 use super::memory::helper;
 use crate::map::formula;
@@ -58,7 +58,9 @@ enum Symbolic<T> {
     Values([Value; MAX_CHAINS], PhantomData<T>),
 }
 
+// The formulas are inlined whole. If these were too, they would take as long to compile as a tier of kernels does.
 impl<T: Real> Symbolic<T> {
+    #[inline(never)]
     fn new(values: &[Value]) -> Self {
         let bits = with_session(|session| session.builder.bits_of(values[0]));
         match bits.filter(|_| values.iter().all(|&value| value == values[0])) {
@@ -67,6 +69,7 @@ impl<T: Real> Symbolic<T> {
         }
     }
 
+    #[inline(never)]
     fn bundle(self) -> Bundle {
         with_session(|Session { builder, shape, chains }| match self {
             Self::Constant(value) => Bundle::from_elem(builder.constant(Kind::Floats(*shape), value.bits()), *chains),
@@ -83,12 +86,14 @@ impl<T: Real> Symbolic<T> {
         Self::new(&results)
     }
 
+    #[inline(never)]
     fn instruction<const N: usize>(op: Op, operands: [Self; N]) -> Self {
         Self::each(operands, |builder, operands| builder.apply(op, &operands))
     }
 
     /// An instruction with two operands. If both are constants, `now` gives its result instead.
-    fn folding(self, op: Op, other: Self, now: impl Fn(T::Portable, T::Portable) -> T::Portable) -> Self {
+    #[inline(never)]
+    fn folding(self, op: Op, other: Self, now: fn(T::Portable, T::Portable) -> T::Portable) -> Self {
         match (self, other) {
             (Self::Constant(a), Self::Constant(b)) => {
                 Self::Constant(now(Lanewise::splat(a), Lanewise::splat(b)).to_array().as_ref()[0])
@@ -97,6 +102,7 @@ impl<T: Real> Symbolic<T> {
         }
     }
 
+    #[inline(never)]
     fn compare(self, predicate: Predicate, other: Self, now: fn(&T, &T) -> bool) -> SymbolicMask<T> {
         SymbolicMask(match (self, other) {
             (Self::Constant(a), Self::Constant(b)) => Self::with_bits(if now(&a, &b) { u64::MAX } else { 0 }),
@@ -205,6 +211,7 @@ impl<T: Real> Lanewise for Symbolic<T> {
         self.compare(Predicate::NotEqual, self, T::ne)
     }
 
+    #[inline(never)]
     fn select(mask: Self::Mask, if_true: Self, if_false: Self) -> Self {
         match mask.known() {
             Some(true) => if_true,
@@ -229,22 +236,53 @@ impl<T: Real> Lanewise for Symbolic<T> {
         if let Some(is_rare) = mask.known() {
             return if is_rare { rare() } else { usual() };
         }
+        let mut branch = Branch::open(mask);
+        branch.end_usual(&usual());
+        let mut results = rare();
+        branch.end_rare(&mut results);
+        results
+    }
+
+    #[inline(never)]
+    fn patch(self, rare: Self::Mask, a: Self, b: Self, exact: Exact) -> Self {
+        let call = |builder: &mut Builder, operands: [Value; 4]| call_patch::<T>(builder, operands, exact);
+        let [patched] = Self::if_any(rare, || [Self::each([self, rare.0, a, b], call)], || [self]);
+        patched
+    }
+}
+
+/// The code of an [`if_any`](Lanewise::if_any) while it is being written.
+struct Branch {
+    open: OpenBranch,
+    usual: Vec<Value>,
+}
+
+impl Branch {
+    #[inline(never)]
+    fn open<T: Real>(mask: SymbolicMask<T>) -> Branch {
         let masks = mask.0.bundle();
         let open = with_session(|Session { builder, .. }| {
             let tests: SmallVec<[_; MAX_CHAINS]> = masks.iter().map(|&mask| builder.any_lane(mask)).collect();
             builder.unless_any(tests)
         });
-        let usual = usual().map(Self::bundle).concat();
-        with_session(|session| session.builder.otherwise(&open));
-        let rare = rare().map(Self::bundle).concat();
-        let merged = with_session(|session| session.builder.merge(open, &usual, &rare));
-        std::array::from_fn(|result| Self::new(&merged[result * masks.len()..][..masks.len()]))
+        Branch { open, usual: Vec::new() }
     }
 
-    fn patch(self, rare: Self::Mask, a: Self, b: Self, exact: Exact) -> Self {
-        let call = |builder: &mut Builder, operands: [Value; 4]| call_patch::<T>(builder, operands, exact);
-        let [patched] = Self::if_any(rare, || [Self::each([self, rare.0, a, b], call)], || [self]);
-        patched
+    #[inline(never)]
+    fn end_usual<T: Real>(&mut self, results: &[Symbolic<T>]) {
+        self.usual = results.iter().flat_map(|result| result.bundle()).collect();
+        with_session(|session| session.builder.otherwise(&self.open));
+    }
+
+    /// Replaces the results of the rare side with those of whichever side runs.
+    #[inline(never)]
+    fn end_rare<T: Real>(self, results: &mut [Symbolic<T>]) {
+        let rare: Vec<Value> = results.iter().flat_map(|result| result.bundle()).collect();
+        let merged = with_session(|session| session.builder.merge(self.open, &self.usual, &rare));
+        let chains = rare.len() / results.len();
+        for (result, values) in results.iter_mut().zip(merged.chunks(chains)) {
+            *result = Symbolic::new(values);
+        }
     }
 }
 

@@ -6,8 +6,10 @@ use super::rules::{Cuts, cuts, outermost};
 use crate::backend::{ConvPart, Elementwise, Op};
 use crate::compile::graph::{BufferId, Graph, Node, Value, Work};
 
-/// Fewer parts would leave threads idle, and more would spend too long on starting kernels.
-const COUNTS: std::ops::RangeInclusive<usize> = 8..=64;
+/// Fewer parts would leave threads idle that could have shared each kernel.
+const FEWEST_PARTS: usize = 8;
+/// More would spend too long on starting kernels.
+const MOST_PARTS: usize = 64;
 /// A part's largest value should be about this large, for a few dozen to fit in the second cache.
 const PART_BYTES: usize = 16 << 10;
 /// What the chain's nodes write must be this many times what splitting it adds.
@@ -110,7 +112,9 @@ impl Chain {
         let wanted = self.widest_bytes / PART_BYTES;
         let divides = |count: &usize| sizes.iter().all(|size| size.is_multiple_of(*count));
         let pays = |count: &usize| LEAST_GAIN * (joined + count * repeated) <= saved;
-        COUNTS.rev().filter(|&count| count <= wanted).filter(divides).find(pays)
+        // The kernels of a small batch are too short to share, so there even two parts are a gain.
+        let fewest = if wanted < FEWEST_PARTS { 2 } else { FEWEST_PARTS };
+        (fewest..=wanted.min(MOST_PARTS)).rev().filter(divides).find(pays)
     }
 }
 

@@ -43,7 +43,7 @@ pub fn jet<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>, deriva
     for derivative in derivatives {
         by_order.push(expect_like("jet", "derivative", &input, derivative));
     }
-    let seed = |position: usize, _: &Tensor| by_order.iter().map(|leaves| Some(leaves[position].clone())).collect();
+    let seed = |position: usize| by_order.iter().map(|leaves| Some(leaves[position].clone())).collect();
     let output = run(&scope, f, input, derivatives.len(), seed);
     (output.derivative(0), (1..=derivatives.len()).map(|order| output.derivative(order)).collect())
 }
@@ -59,8 +59,10 @@ pub fn jet<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>, deriva
 pub fn diff_n<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>, order: impl Int) -> O {
     let order = at_least("diff_n", "order", 0, order);
     let scope = Scope::enter("diff_n");
-    let line = |_, x: &Tensor| (0..order).map(|term| (term == 0).then(|| x.spec().constant(1))).collect();
-    run(&scope, f, at.to_tree(), order, line).derivative(order)
+    let input = at.to_tree();
+    let ones = super::ones_like(&input);
+    let line = |position: usize| (0..order).map(|term| (term == 0).then(|| ones[position].clone())).collect();
+    run(&scope, f, input, order, line).derivative(order)
 }
 
 /// Computes the sum of the second derivatives of `f` by each element of the input. The answer has the result's shape.
@@ -75,7 +77,8 @@ pub fn laplacian(f: impl FnOnce(&Tensor) -> Tensor, at: &Tensor) -> Tensor {
         let scope = Scope::enter("laplacian");
         let line = Jet(vec![Some(without_finished(at).clone()), Some(axis.clone()), None]);
         let output = f(&line.wrap_summed(scope.level(), Some(axes)));
-        total = Some(Jet::of(&output, scope.level(), 2).term_or_zeros(2));
+        let second = |part: &Tensor| Jet::of(part, scope.level(), 2).term_or_zeros(2);
+        total = Some(output.parts().map_or_else(|| second(&output), |parts| parts.map(second)));
     };
     directions("laplacian", count, along, basis(at, 0, count));
     total.expect("the function has run")
@@ -106,7 +109,7 @@ fn run<T: Tree, O: Tree>(
     f: impl FnOnce(&T) -> O,
     mut input: T,
     order: usize,
-    seed: impl Fn(usize, &Tensor) -> Vec<Option<Tensor>>,
+    seed: impl Fn(usize) -> Vec<Option<Tensor>>,
 ) -> Output<O> {
     let level = scope.level();
     ensure!(order <= HIGHEST_ORDER, Value, level.name(), "the order {order} is above the limit of {HIGHEST_ORDER}");
@@ -116,7 +119,7 @@ fn run<T: Tree, O: Tree>(
     let mut position = 0;
     tree::update_unnamed(&mut input, &mut |leaf, tensor| {
         if leaf.is_trained() {
-            *tensor = Jet([vec![Some(without_finished(tensor).clone())], seed(position, tensor)].concat()).wrap(level);
+            *tensor = Jet([vec![Some(without_finished(tensor).clone())], seed(position)].concat()).wrap(level);
         }
         position += 1;
     });

@@ -5,7 +5,7 @@ use std::f64::consts::LN_2;
 use super::jets::{Jet, Operands, Term};
 use crate::Tensor;
 use crate::backend::{Conv, Elementwise as E, Map, Matmul, Solve};
-use crate::dispatch::{Arg, Args, Level, Outputs, Primitive, Tangents, apply_all, apply_one, only};
+use crate::dispatch::{Arg, Level, Outputs, Primitive, Tangents, apply_all, apply_one, kept, only};
 use crate::primitives::map::unary;
 use crate::tape::Linearity;
 
@@ -70,10 +70,6 @@ pub(crate) fn by_forward_rule(primitive: &dyn Primitive, operands: &Operands) ->
         };
         Jet([Jet::of(y, level, 0).0, derivatives].concat())
     }))
-}
-
-fn kept(tensors: &[Tensor]) -> Args<'_> {
-    tensors.iter().map(Arg::Kept).collect()
 }
 
 /// The primitives whose derivative of order `k` is a sum of about `k` products of lower ones.

@@ -23,6 +23,8 @@ pub(super) fn encoding(name: &str) -> Option<Encoding> {
         "BFloat16Storage" => Encoding::of(DType::BF16),
         "FloatStorage" => Encoding::of(DType::F32),
         "DoubleStorage" => Encoding::of(DType::F64),
+        "ComplexFloatStorage" => Encoding::of(DType::C64),
+        "ComplexDoubleStorage" => Encoding::of(DType::C128),
         "uint16" => Encoding::unsigned(DType::I16),
         "uint32" => Encoding::unsigned(DType::I32),
         "uint64" => Encoding::unsigned(DType::I64),
@@ -58,8 +60,6 @@ impl<'a> Storage<'a> {
     /// Its size, which is known also for the classes that cannot be read.
     pub(super) fn bytes(self) -> Outcome<u64> {
         let element = match self.class.rsplit('.').next() {
-            Some("ComplexDoubleStorage") => 16,
-            Some("ComplexFloatStorage") => 8,
             Some("QInt32Storage") => 4,
             Some("QInt8Storage" | "QUInt8Storage" | "QUInt4x2Storage" | "QUInt2x4Storage") => 1,
             _ => encoding(self.class).ok_or_else(|| damaged("a storage has no dtype"))?.size() as u64,
