@@ -77,6 +77,10 @@ mod recipes_page {}
 mod tensors_page {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/complex.md")]
+mod complex_page {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/differentiation.md")]
 mod differentiation_page {}
 

@@ -121,12 +121,12 @@ fn a_tensor_that_cannot_be_held_fails_only_a_load_that_wants_it() {
     assert_eq!(load_map_with(&future, LoadOptions::new().skip("b")).unwrap().0["c"], tensor([5u8]));
     let cases = [
         (future, "a", vec![("b", "`F3`")]),
-        (sample("peers/foreign.npz"), "weight", vec![("complex", "`<c16`"), ("huge", "u64")]),
-        (sample("peers/foreign.safetensors"), "wide.e5m2", vec![("odd.complex", "`C64`"), ("odd.huge", "u64")]),
+        (sample("peers/foreign.npz"), "weight", vec![("huge", "u64")]),
+        (sample("peers/foreign.safetensors"), "wide.e5m2", vec![("odd.huge", "u64")]),
         (
             sample("peers/foreign.pt"),
             "wide.e5m2",
-            vec![("odd.complex", "Complex"), ("odd.sparse", "dense"), ("odd.meta", "meta")],
+            vec![("odd.sparse", "dense"), ("odd.meta", "meta")],
         ),
     ];
     for (path, readable, unreadable) in cases {
@@ -141,6 +141,29 @@ fn a_tensor_that_cannot_be_held_fails_only_a_load_that_wants_it() {
             assert_fails(load_one(name, zeros(2)), &[name, cause]);
         }
         assert_fails(load_map(&path), &["`load_map_with`"]);
+    }
+}
+
+#[test]
+fn complex_tensors_come_from_peers_and_survive_a_save() {
+    for (file, name, dtype) in
+        [("npz", "complex", DType::C128), ("safetensors", "odd.complex", DType::C64), ("pt", "odd.complex", DType::C64)]
+    {
+        let (path, options) = (sample(&format!("peers/foreign.{file}")), LoadOptions::new().allow_unexpected(true));
+        let mut tree = BTreeMap::from([(name.to_owned(), zeros([2]).to(dtype))]);
+        load_with(&path, &mut tree, options.clone()).unwrap();
+        assert_eq!(tree[name], ones([2]));
+        assert_fails(load_with(&path, &mut tree.map_tensors(Tensor::real), options.cast(true)), &[name, "imaginary"]);
+    }
+    let scratch = Scratch::new();
+    let mut weights = [DType::C64, DType::C128].map(|dtype| cpu().with_dtype(dtype).randn([2, 3]).t());
+    let (mut adam, gradients) = (optim::Adam::new(0.1), weights.map_tensors(Tensor::conj));
+    adam.step(&mut weights, &gradients);
+    for name in ["complex.safetensors", "complex.npz"] {
+        let (path, mut loaded) = (scratch.path(name), (weights.map_tensors(Tensor::zeros_like), optim::Adam::new(0.1)));
+        save(&path, &(&weights, &adam)).unwrap();
+        load(&path, &mut loaded).unwrap();
+        assert_eq!(loaded.named_tensors(), (weights.clone(), adam.clone()).named_tensors());
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use furnace::fft::FftOptions;
 use furnace::linalg::TriangularOptions;
 use furnace::prelude::*;
-use furnace::{BatchNormOptions, EmbeddingOptions, NormOptions, ScatterReduce, VarOptions};
+use furnace::{BatchNormOptions, EmbeddingOptions, NormOptions, ScatterReduce, StftOptions, VarOptions, complex, polar};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -111,6 +112,10 @@ const CALLS: &[(&str, Call)] = calls! { x, y, d:
     changed(x, |x| x.scatter_reduce_(d.int(), y, y, ScatterReduce::Amin, Default::default()));
     changed(x, |x| x.index_reduce_(d.int(), y, d.float(), ScatterReduce::Mean, Default::default()));
     x.scatter_reduce(d.int(), y, x, ScatterReduce::Amax); x.index_reduce(d.int(), y, d.float(), ScatterReduce::Mean);
+    complex(x, y); polar(x, y); x.angle(); x.sgn(); x.view_as_complex(); x.view_as_real(); x.vdot(y); x.adjoint(); linalg::eig(x).1;
+    fft::fftn_with(x, FftOptions::new().dims(d.ints())); fft::irfft_with(x, FftOptions::new().sizes(d.int())); fft::rfft2(x); fft::fftshift_dim(x, d.ints());
+    x.stft_with(d.int(), StftOptions::new().hop_length(d.int()).center(d.flag())); x.like().hann_window(d.int(), d.flag()); x.like().fftfreq(d.int(), d.float());
+    x.istft_with(d.int(), StftOptions::new().hop_length(d.int()).length(d.int()));
     x.expand_as(y); x.i((.., d.ints()));
 };
 
@@ -150,4 +155,19 @@ fn no_argument_causes_a_foreign_panic() {
         failures.extend((successes == 0).then(|| format!("{name} never succeeded")));
     }
     assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn audit() {
+    for &(name, call) in CALLS {
+        let mut draws = Draws(Generator::new(0));
+        for _ in 0..1500 {
+            let (x, y) = (draws.tensor().to(DType::C64), draws.tensor());
+            let y = if draws.flag() { y } else { x.to(y.dtype()) };
+            if x.numel() > 1 && let Ok(Ok(r)) = catch_unwind(AssertUnwindSafe(|| catch(|| call(&x, &y, &mut draws)))) && r.numel() > 0 {
+                print!("{} {}; ", &name[..name.len().min(26)], r.dtype());
+                break;
+            }
+        }
+    }
 }

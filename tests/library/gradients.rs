@@ -118,6 +118,9 @@ fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
         [w [2], lr []] [trained(optim::Adam::new(unit(lr) * 0.1).weight_decay(0.1), w), trained(optim::AdamW::new(0.1), w)];
         [a [3, 3], b [3, 2]] [linalg::solve(&definite(a), b), linalg::solve_triangular(&definite(a), b, TriangularOptions::new().upper(true))];
         [a [3, 3]] [linalg::det(a), linalg::slogdet(&definite(a)).1, linalg::cholesky(&definite(a))];
+        [x [2, 5]] (fft::irfft(&fft::rfft(x).square()), fft::ifft(&fft::fft(x).exp()).view_as_real());
+        [a [3, 3]] (linalg::eigvals(a).exp().sum().real(), linalg::eig(a).1.abs().square().sum_dim(1));
+        [a [2, 2, 2]] (linalg::det(&a.view_as_complex()).view_as_real(), linalg::svd(&a.view_as_complex()).0.abs());
         [a [3, 3], b [3]] linalg::det(&(b.outer(b) + a * 1e-30));
         [a [3, 2]] [linalg::qr(a), linalg::qr(&a.t())].map(|(q, r)| (q.square(), r.square()));
         [a [3, 3]] (linalg::eigh(&definite(a)).1.square(), linalg::eigh(&definite(a)).0, linalg::eigvalsh(&definite(a)));

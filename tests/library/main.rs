@@ -2,8 +2,10 @@
 
 mod captures;
 mod compiled;
+mod complex;
 mod errors;
 mod extremes;
+mod fourier;
 mod gradients;
 mod growth;
 mod in_place;
