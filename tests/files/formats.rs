@@ -123,11 +123,7 @@ fn a_tensor_that_cannot_be_held_fails_only_a_load_that_wants_it() {
         (future, "a", vec![("b", "`F3`")]),
         (sample("peers/foreign.npz"), "weight", vec![("huge", "u64")]),
         (sample("peers/foreign.safetensors"), "wide.e5m2", vec![("odd.huge", "u64")]),
-        (
-            sample("peers/foreign.pt"),
-            "wide.e5m2",
-            vec![("odd.sparse", "dense"), ("odd.meta", "meta")],
-        ),
+        (sample("peers/foreign.pt"), "wide.e5m2", vec![("odd.sparse", "dense"), ("odd.meta", "meta")]),
     ];
     for (path, readable, unreadable) in cases {
         let load_one = |name: &str, tensor| {

@@ -107,6 +107,7 @@ fn random_kernel(seed: u64) -> Vec<Tensor> {
     let f = |inputs: &Vec<Tensor>| {
         let mut inputs = inputs.clone();
         (inputs[1], inputs[5]) = (inputs[1].i((.., 1..=columns)), inputs[5].t());
+        inputs[0] = inputs[0].roll(seed % 3, 0) + inputs[0].roll(-5, 1) * &inputs[0];
         let mut results = formula.apply(&inputs);
         let total = results[results.len() - 1].clone();
         results.extend([total.gt(0), total.to(DType::BF16), total.to(DType::F16), reduction(&total)]);
@@ -118,6 +119,26 @@ fn random_kernel(seed: u64) -> Vec<Tensor> {
         assert!(bits(compiled) == bits(eager), "kernel {seed}, output {output}: {compiled} is not {eager}");
     }
     assert!(reduced.allclose_with(&eager[eager.len() - 1], CloseOptions::new().rtol(1e-4).atol(1e-2)), "kernel {seed}");
+    compiled
+}
+
+/// A small product, with elementwise work after it.
+fn random_product(seed: u64) -> Vec<Tensor> {
+    let random = &mut Generator::new(seed);
+    let dtype = [DType::F32, DType::F64][random.random_range(0..2)];
+    let [m, k, n] =
+        [[7, 12, 16, 53, 700], [1, 2, 7, 32, 100], [4, 8, 16, 32, 128]].map(|sizes| sizes[random.random_range(0..5)]);
+    let shapes = [&[m, n][..], &[n], &[m, 1], &[], &[m, k + 3], &[k, n], &[n, k]];
+    let inputs: Vec<Tensor> = shapes.iter().map(|shape| values(random, shape, dtype).clamp(-9, 9)).collect();
+    let (first, second) = (BINARY[random.random_range(0..BINARY.len())], UNARY[random.random_range(0..UNARY.len())]);
+    let f = |inputs: &Vec<Tensor>| {
+        let right = if seed.is_multiple_of(2) { inputs[5].clone() } else { inputs[6].t() };
+        let product = inputs[4].nan_to_num().i((.., 1..=k)).matmul(&right.nan_to_num());
+        let joined = first(&product, &inputs[seed as usize / 2 % 4]);
+        vec![second(&joined), joined.gt(0), joined]
+    };
+    let (compiled, eager) = (compile(f).call(&inputs), f(&inputs));
+    assert!(compiled.iter().map(bits).eq(eager.iter().map(bits)), "product {seed}: {compiled:?} is not {eager:?}");
     compiled
 }
 
@@ -204,8 +225,12 @@ fn matrix_loop(seed: u64) -> Vec<Tensor> {
 fn digests() -> Vec<String> {
     let count: u64 = std::env::var("FURNACE_KERNELS").map_or(60, |count| count.parse().unwrap());
     type Program = fn(u64) -> Vec<Tensor>;
-    let kinds: [(&str, Program, u64); 3] =
-        [("kernel", random_kernel, count), ("loop", random_loop, count), ("matrices", matrix_loop, count / 20)];
+    let kinds: [(&str, Program, u64); 4] = [
+        ("kernel", random_kernel, count),
+        ("product", random_product, count),
+        ("loop", random_loop, count),
+        ("matrices", matrix_loop, count / 20),
+    ];
     let mut lines = Vec::new();
     for (kind, case, count) in kinds {
         for seed in 0..count {
@@ -258,6 +283,13 @@ fn generated_code_has_a_name_and_can_be_printed() {
     };
     assert!(expected.iter().all(|name| names.iter().any(|other| other == name)), "{names:?}");
     assert_eq!(code.contains("vdivps") && code.contains("vfmadd213ss"), is_native(), "{code}");
+}
+
+#[test]
+fn a_small_product_has_code_for_its_shape() {
+    let (layer, inputs) = (compile(|(x, w): &(Tensor, Tensor)| x.matmul(w).relu()), (ones([12, 5]), ones([5, 16])));
+    assert_eq!(layer.call(&inputs), full([12, 16], 5));
+    assert_eq!(layer.explain(&inputs).machine_code().contains("vfmadd"), is_native());
 }
 
 #[test]

@@ -5,7 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use furnace::fft::FftOptions;
 use furnace::linalg::TriangularOptions;
 use furnace::prelude::*;
-use furnace::{BatchNormOptions, EmbeddingOptions, NormOptions, ScatterReduce, StftOptions, VarOptions, complex, polar};
+use furnace::{
+    BatchNormOptions, EmbeddingOptions, NormOptions, ScatterReduce, StftOptions, VarOptions, complex, polar,
+};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -164,7 +166,10 @@ fn audit() {
         for _ in 0..1500 {
             let (x, y) = (draws.tensor().to(DType::C64), draws.tensor());
             let y = if draws.flag() { y } else { x.to(y.dtype()) };
-            if x.numel() > 1 && let Ok(Ok(r)) = catch_unwind(AssertUnwindSafe(|| catch(|| call(&x, &y, &mut draws)))) && r.numel() > 0 {
+            if x.numel() > 1
+                && let Ok(Ok(r)) = catch_unwind(AssertUnwindSafe(|| catch(|| call(&x, &y, &mut draws))))
+                && r.numel() > 0
+            {
                 print!("{} {}; ", &name[..name.len().min(26)], r.dtype());
                 break;
             }

@@ -38,6 +38,13 @@ pub struct Producer {
     pub output: usize,
 }
 
+impl Producer {
+    /// That of a matrix product in full precision. A backend's own tests have no other way to make one.
+    pub fn of_matmul(output: usize) -> Producer {
+        Producer { op: Arc::new(super::Matmul { tf32: false }.into()), output }
+    }
+}
+
 /// Products and convolutions have no float parameters.
 impl Eq for Producer {}
 
@@ -54,6 +61,17 @@ pub struct Load {
     pub dtype: DType,
     /// Lengths and strides, outermost first. The lengths multiply to the kernel's.
     pub axes: SmallVec<[(usize, usize); 4]>,
+    /// For a contiguous load that is rolled. Only a backend that [takes them](Fuser::takes_rotations) gets one.
+    pub rotation: Option<Rotation>,
+}
+
+/// Within each run of `period` positions, position `i` has element `(i + shift) % period`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Rotation {
+    /// It divides the kernel's length.
+    pub period: usize,
+    /// It is less than the period.
+    pub shift: usize,
 }
 
 impl Load {
@@ -68,17 +86,17 @@ impl Load {
             true => merge_axes((0..written.shape().len()).map(axis)),
             false => merge_axes(written.memory_order().into_iter().map(axis)),
         };
-        Load { dtype, axes: merged.iter().map(|&(len, [stride])| (len, stride)).collect() }
+        Load { dtype, axes: merged.iter().map(|&(len, [stride])| (len, stride)).collect(), rotation: None }
     }
 
     /// That of `len` elements in order.
     pub fn contiguous(dtype: DType, len: usize) -> Load {
-        Load { dtype, axes: smallvec![(len, 1)] }
+        Load { dtype, axes: smallvec![(len, 1)], rotation: None }
     }
 
     /// That of one element for `len` positions.
     pub fn repeated(dtype: DType, len: usize) -> Load {
-        Load { dtype, axes: smallvec![(len, 0)] }
+        Load { dtype, axes: smallvec![(len, 0)], rotation: None }
     }
 
     /// How many elements lie between its first and its last, both included.
@@ -164,6 +182,11 @@ pub trait Fuser: Send + Sync {
     /// Whether a product or convolution that gives this dtype may be a kernel's [`Producer`].
     fn takes_producer(&self, _op: &Op, dtype: DType) -> bool {
         matches!(dtype, DType::F32 | DType::F64)
+    }
+
+    /// Whether a kernel's loads may have a [`Rotation`].
+    fn takes_rotations(&self) -> bool {
+        false
     }
 
     /// The width of the panels into which it packs the right operand of a product of `[m, k]` and `[k, n]`, if it does.

@@ -7,6 +7,7 @@ use super::{Parts, linalg};
 use crate::backend::{Conv, Gather, Map, Matmul, Reduce, ReduceKind, Scan, ScanKind, Solve};
 use crate::dispatch::{Arg, Args, Outputs, Primitive, apply, apply_all, only, single};
 use crate::primitives::copy::{Cast, Join, Transfer, lost_imaginary_parts};
+use crate::primitives::roll::Roll;
 use crate::primitives::view::{Span, View};
 use crate::{Tensor, cat};
 
@@ -40,6 +41,7 @@ pub(crate) fn apply_on_parts(primitive: &dyn Primitive, inputs: &mut [Arg]) -> O
 fn is_linear(primitive: &dyn Primitive) -> bool {
     primitive.is::<View>()
         || primitive.is::<Join>()
+        || primitive.is::<Roll>()
         || primitive.is::<Gather>()
         || primitive.is::<Transfer>()
         || primitive.downcast::<Reduce>().is_some_and(|reduce| reduce.reduction == ReduceKind::Sum)

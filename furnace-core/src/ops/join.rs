@@ -2,10 +2,11 @@
 
 use super::shape::spliced;
 use crate::args::{Int, Ints, at_least, sizes};
-use crate::dispatch::{Arg, apply_all, only};
+use crate::dispatch::{Arg, apply_all, apply_one, only};
 use crate::error::ensure;
 use crate::layout::Dims;
 use crate::primitives::copy::Join;
+use crate::primitives::roll::Roll;
 use crate::primitives::view::{Span, View, Write};
 use crate::{DType, Operand, Tensor};
 
@@ -142,10 +143,9 @@ impl Tensor {
             let dim = self.axis("roll", dim);
             let size = self.shape()[dim];
             let shift = shift.rem_euclid(size.max(1) as i64) as usize;
-            rolled = cat(
-                [Span::new(size - shift, shift), Span::new(0, size - shift)].map(|span| rolled.sliced(dim, span)),
-                dim,
-            );
+            if shift > 0 {
+                rolled = apply_one(&Roll { dim, size, shift }, [&rolled]);
+            }
         }
         rolled
     }

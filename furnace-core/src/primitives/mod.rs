@@ -24,6 +24,7 @@ pub(crate) mod number;
 pub(crate) mod optimizer;
 pub(crate) mod pool;
 pub(crate) mod reduce;
+pub(crate) mod roll;
 pub(crate) mod scan;
 pub(crate) mod softmax;
 pub(crate) mod solve;

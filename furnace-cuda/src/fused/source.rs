@@ -142,7 +142,7 @@ impl<'a> Source<'a> {
     fn compute(&mut self) {
         let (kernel, mut located) = (self.kernel, HashMap::new());
         let mut unpacked = Vec::new();
-        for (input, Load { dtype, axes }) in kernel.loads.iter().enumerate() {
+        for (input, Load { dtype, axes, .. }) in kernel.loads.iter().enumerate() {
             let name = *located.entry(axes).or_insert(input);
             if name == input {
                 self.locate(name, axes);

@@ -1,5 +1,6 @@
 //! Copying a run of positions out of a strided or broadcast load.
 
+use furnace_core::internal::backends::Rotation;
 use smallvec::SmallVec;
 
 use crate::strided::{Axis, Route};
@@ -23,5 +24,22 @@ pub(super) fn gather(axes: &[(usize, usize)], size: usize, mut start: usize, mut
         (part, target) = target.split_at_mut(inner * size);
         Route::new(route.into_iter()).copy(size, part, &source[offset * size..]);
         start += inner;
+    }
+}
+
+/// The element of a rolled load at a position, and how many follow it in order, itself included.
+pub(super) fn rotated_run(Rotation { period, shift }: Rotation, position: usize) -> (usize, usize) {
+    let (place, element) = (position % period, (position + shift) % period);
+    (position - place + element, period - place.max(element))
+}
+
+/// As [`gather`], for a rolled load.
+pub(super) fn gather_rotated(rotation: Rotation, size: usize, mut start: usize, mut target: &mut [u8], source: &[u8]) {
+    while !target.is_empty() {
+        let (first, len) = rotated_run(rotation, start);
+        let part;
+        (part, target) = target.split_at_mut(target.len().min(len * size));
+        part.copy_from_slice(&source[first * size..][..part.len()]);
+        start += len;
     }
 }

@@ -71,6 +71,7 @@ pub(super) fn accesses(kernel: &Kernel, stages: &[Stage]) -> Accesses {
 /// so whether it is must not depend on where the tiles end.
 pub(super) fn access(load: &Load, is_cast: bool, is_exponent: bool, buffers: &mut usize) -> Access {
     match load.axes[..] {
+        _ if load.rotation.is_some() => gathered(buffers),
         [(_, 1)] => Access::Contiguous,
         [(_, 0)] if !is_cast => Access::Repeated,
         [.., (LONG_RUN.., 1)] => Access::InRuns { is_repeated: false },

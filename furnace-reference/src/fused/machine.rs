@@ -13,7 +13,7 @@ use furnace_core::Result;
 use furnace_core::internal::backends::{Across, Load};
 use smallvec::SmallVec;
 
-use super::gather::gather;
+use super::gather::{gather, gather_rotated, rotated_run};
 use super::loads::{Access, period};
 use super::schedule::{Place, Reduction, Schedule, Step};
 use crate::cast::Element;
@@ -161,6 +161,7 @@ impl<'a> Machine<'a> {
                     continue;
                 }
             };
+            let (run_start, run_len) = load.rotation.map_or((0, 0), |rotation| rotated_run(rotation, start));
             worker.places[number] = match *access {
                 Access::Contiguous => bytes[start * size..][..len * size].as_ptr().cast_mut(),
                 Access::Repeated | Access::ByRows => bytes[..load.extent() * size].as_ptr().cast_mut(),
@@ -168,6 +169,8 @@ impl<'a> Machine<'a> {
                     [..if is_repeated { size } else { len * size }]
                     .as_ptr()
                     .cast_mut(),
+                // Most tiles of a rolled tensor are one run of it.
+                Access::Gathered(_) if len <= run_len => bytes[run_start * size..][..len * size].as_ptr().cast_mut(),
                 Access::Gathered(buffer) => {
                     let buffer = worker.places[first_buffer + buffer];
                     let (phase, held) = (start % period(load), &mut worker.gathered[number]);
@@ -176,7 +179,10 @@ impl<'a> Machine<'a> {
                         assert!(len * size <= self.schedule.buffer_bytes);
                         // SAFETY: the buffer is this load's alone, and is long enough.
                         let target = unsafe { slice::from_raw_parts_mut(buffer, len * size) };
-                        gather(&load.axes, size, start, target, bytes);
+                        match load.rotation {
+                            Some(rotation) => gather_rotated(rotation, size, start, target, bytes),
+                            None => gather(&load.axes, size, start, target, bytes),
+                        }
                     }
                     buffer
                 }

@@ -9,7 +9,9 @@ mod gather;
 mod loads;
 mod machine;
 mod native_pass;
+mod native_product;
 mod pass;
+mod product_code;
 mod schedule;
 mod single;
 mod stages;
@@ -27,13 +29,16 @@ use smallvec::SmallVec;
 
 use self::deferred::Deferred;
 use self::machine::{Loaded, Machine};
+use self::native_product::Right;
 use self::schedule::Schedule;
 pub(crate) use self::single::{map_strided, operand_dtype};
 pub(crate) use self::vectors::{comparison, on_masks};
 use crate::cast::Element;
-use crate::matmul::Epilogue;
+use crate::matmul::{Epilogue, Panels};
 use crate::native::{Function, Target};
+use crate::operand::Operand;
 use crate::reduce::{Around, reduce_middle};
+use crate::simd::Real;
 use crate::view::{Scratch, View, with_real};
 use crate::{Cpu, matmul, parallel, routine, window};
 
@@ -59,6 +64,10 @@ impl Fuser for Cpu {
 
     fn for_each(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         parallel::for_each(tasks, task);
+    }
+
+    fn takes_rotations(&self) -> bool {
+        true
     }
 
     fn takes_routines(&self) -> bool {
@@ -98,7 +107,8 @@ impl Runnable for Schedule {
         }
         let mut targets: Targets = outputs.into_iter().map(|output| output.into_slice()).collect();
         if let &[Input::Tensor(a), Input::Tensor(b)] = factors
-            && self.run_product([a, b], &loaded, &mut targets)?
+            && (with_real!(a.dtype(), run_natively(self, [a, b], &loaded, &mut targets))?
+                || self.run_product([a, b], &loaded, &mut targets)?)
         {
             return Ok(());
         }
@@ -111,7 +121,12 @@ impl Runnable for Schedule {
     }
 
     fn listing(&self, kernel: &Kernel) -> String {
-        self.native_passes().map(|native| Function::listing(&native.pass.code(kernel, native.target))).collect()
+        let with_products =
+            self.products.iter().zip(self.native_passes()).map(|(products, native)| products.listing(native));
+        self.native_passes()
+            .map(|native| Function::listing(&native.pass.code(kernel, native.target)))
+            .chain(with_products)
+            .collect()
     }
 }
 
@@ -151,6 +166,26 @@ impl Schedule {
         }
         Ok(())
     }
+}
+
+/// Runs a small product and its kernel as one native function, and says whether there is one.
+fn run_natively<T: Real>(
+    schedule: &Schedule,
+    [a, b]: [RawTensor; 2],
+    loads: &[Loaded],
+    targets: &mut Targets,
+) -> Result<bool> {
+    let (Some(products), Some(native), 2) =
+        (&schedule.products, schedule.native_passes().next(), a.layout().shape().len())
+    else {
+        return Ok(false);
+    };
+    let (a, b) = (Operand::<T>::new(a)?, Operand::<T>::new(b)?);
+    let right = match *b.shape {
+        [panels, terms, width] => Right::Panels(Panels::packed(b.data(), terms, panels * width)),
+        _ => Right::Matrix(b.matrix(0)),
+    };
+    products.run(native, (a.matrix(0), right), loads, targets)
 }
 
 /// Computes a product, and says whether the epilogue has had all of it.

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::loads::{Access, Accesses, accesses, period, tile_len};
 use super::native_pass::NativePass;
+use super::native_product::NativeProducts;
 use super::pass::{Operand, Pass, Role, TOTALS};
 use super::stages::{Stage, stages};
 use crate::cast::{Cast, caster};
@@ -32,6 +33,8 @@ pub(super) struct Schedule {
     pub(super) len: usize,
     pub(super) row: usize,
     pub(super) producer: Option<Producer>,
+    /// The code that runs the producer and the steps as one, where it is small.
+    pub(super) products: Option<Box<NativeProducts>>,
     pub(super) loads: SmallVec<[(Load, Access); 3]>,
     /// The size of each output's elements, or 0 if it is reduced.
     pub(super) outputs: SmallVec<[usize; 2]>,
@@ -115,7 +118,8 @@ impl Schedule {
                 scheduler.add_interpreted(first)?;
             }
         }
-        Ok(scheduler.finish())
+        let schedule = scheduler.finish();
+        Ok(Schedule { products: NativeProducts::new(kernel, &schedule), ..schedule })
     }
 
     pub(super) fn tile_count(&self) -> usize {
@@ -323,7 +327,7 @@ impl<'a> Scheduler<'a> {
             let (dtype, role) = match register {
                 Register::Result(result) => (self.kernel.instructions[result].result, Role::Read),
                 Register::Load(load) => {
-                    let Load { dtype, axes } = &self.kernel.loads[load];
+                    let Load { dtype, axes, .. } = &self.kernel.loads[load];
                     let role = match (self.accesses.of_loads[load], &axes[..]) {
                         (access, _) if access.is_repeated() => Role::Repeated,
                         (Access::ByRows, &[(_, stride), (_, 0)]) => Role::PerRow { stride },
@@ -409,6 +413,7 @@ impl<'a> Scheduler<'a> {
             len,
             row,
             producer: producer.clone(),
+            products: None,
             loads,
             outputs: stores.iter().map(output_size).collect(),
             buffers: self.buffers,

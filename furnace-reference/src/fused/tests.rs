@@ -1,19 +1,22 @@
 //! Native passes between guard pages. The public API cannot place its buffers so exactly.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use furnace_core::DType;
 use furnace_core::backend::{Elementwise, ReduceKind};
-use furnace_core::internal::backends::{Across, Instruction, Kernel, Load, Register, Store};
+use furnace_core::internal::backends::{Across, Instruction, Kernel, Load, Producer, Register, Store};
 
 use super::machine::Loaded;
+use super::native_product::Right;
 use super::schedule::Schedule;
 use crate::cast::Element;
+use crate::matrix::Mat;
 use crate::native::{Guarded, Target};
 
 /// It has every way to read, and every dtype to read and write.
 fn kernel(rows: usize, columns: usize, float: DType, narrow: DType) -> Kernel {
     use Register::{Load as Input, Result};
     let len = rows * columns;
-    let load = |dtype, axes: &[(usize, usize)]| Load { dtype, axes: axes.into() };
+    let load = |dtype, axes: &[(usize, usize)]| Load { dtype, axes: axes.into(), rotation: None };
     let map = |function, result, operands: &[Register]| Instruction {
         function: Some(function),
         dtype: float,
@@ -83,5 +86,44 @@ fn native_code_stays_within_its_operands() {
                 }
             }
         }
+    }
+}
+
+#[test]
+fn a_native_product_stays_within_its_operands() {
+    let Some(target) = Target::chosen() else { return };
+    let filled = |len: usize, is_at_end: bool| {
+        let mut bytes = Guarded::new(4 * len, is_at_end);
+        cast_slice_mut(&mut bytes).iter_mut().enumerate().for_each(|(at, element)| *element = (at % 5) as f32);
+        bytes
+    };
+    for (m, k, n, is_at_end) in [(7, 3, 16, false), (7, 3, 16, true), (17, 8, 64, false), (17, 8, 64, true)] {
+        let add = [Register::Load(0), Register::Load(1)][..].into();
+        let kernel = Kernel {
+            len: m * n,
+            row: 1,
+            producer: Some(Producer::of_matmul(0)),
+            loads: vec![
+                Load::contiguous(DType::F32, m * n),
+                Load { axes: [(m, 0), (n, 1)][..].into(), ..Load::repeated(DType::F32, 1) },
+            ],
+            instructions: vec![Instruction {
+                function: Some(Elementwise::Add),
+                dtype: DType::F32,
+                result: DType::F32,
+                operands: add,
+            }],
+            stores: vec![Store { instruction: 0, reduce: None }],
+        };
+        let [a, b, bias, mut out] = [m * k, k * n, n, m * n].map(|len| filled(len, is_at_end));
+        let (left, right) = (Mat::<f32>::new(cast_slice(&a), m, k), Mat::new(cast_slice(&b), k, n));
+        let schedule = Schedule::new(&kernel, Some(target)).unwrap();
+        let (products, native) = (schedule.products.as_ref().unwrap(), schedule.native_passes().next().unwrap());
+        let loads = [Loaded::Output(0), Loaded::Tensor(&bias)];
+        assert!(products.run(native, (left, Right::Matrix(right)), &loads, &mut [&mut out]).unwrap());
+        let expected = |at: usize| {
+            (0..k).map(|term| left.at(at / n, term) * right.at(term, at % n)).sum::<f32>() + (at % n % 5) as f32
+        };
+        assert!(cast_slice::<_, f32>(&out).iter().copied().eq((0..m * n).map(expected)));
     }
 }

@@ -14,13 +14,13 @@ use furnace_core::backend::{Call, RawTensor};
 use furnace_core::{DType, Result};
 
 pub(crate) use panels::{PANEL_MULTIPLE, Packed, Panels, lanes_and_width};
-pub(crate) use product::{multiply, multiply_panels};
+pub(crate) use product::{is_summed_by_one_tile, multiply, multiply_panels};
 pub(crate) use tile::TILE_ROWS;
 pub(crate) use transpose::{copy, copy_rows};
 pub(crate) use vector::{dot, rotate};
 
 use crate::matrix::{Mat, MatMut};
-use crate::operand::Operand;
+use crate::operand::{Operand, Temp};
 use crate::parallel;
 use crate::simd::Real;
 use crate::view::{Widened, with_real};
@@ -100,10 +100,24 @@ fn is_in_panels(a: RawTensor, b: RawTensor) -> bool {
 fn float<T: Real>(out: MatMut<T>, a: Mat<T>, b: Mat<T>) -> Result<()> {
     if few_rows::suits(a, b) {
         few_rows::multiply(out, a, b)
+    } else if is_cheaper_transposed(a, b) {
+        let mut buffer = Temp::new(a.rows() * b.cols())?;
+        let mut transposed = MatMut::new(&mut buffer, b.cols(), a.rows());
+        multiply(transposed.reborrow(), b.t(), a.t(), Update::Set);
+        copy(out, transposed.view().t());
     } else {
         multiply(out, a, b, Update::Set)
     }
     Ok(())
+}
+
+/// Packing a weight that is stored by columns transposes it. For a small batch, transposing that and the result is less work.
+fn is_cheaper_transposed<T: Real>(a: Mat<T>, b: Mat<T>) -> bool {
+    let (m, k, n) = (a.rows(), a.cols(), b.cols());
+    b.row_stride() == 1
+        && a.col_stride() == 1
+        && m.is_multiple_of(lanes_and_width(T::zero()).1)
+        && 2 * m * (k + n) < k * n
 }
 
 /// Says whether `epilogue` has had all of the result. If not, it has had none.

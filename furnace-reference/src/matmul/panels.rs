@@ -41,7 +41,7 @@ pub(crate) struct Panels<'a, T> {
 
 impl<'a, T: Real> Panels<'a, T> {
     /// Reads `b` where it lies, if its rows are whole vectors.
-    pub(super) fn in_place(b: Mat<'a, T>) -> Option<Self> {
+    pub(crate) fn in_place(b: Mat<'a, T>) -> Option<Self> {
         let (lanes, width) = lanes_and_width(T::zero());
         (b.col_stride() == 1 && b.cols() & (lanes - 1) == 0).then(|| Self::new(b, b.rows(), b.cols(), width))
     }
@@ -78,8 +78,17 @@ impl<'a, T: Real> Panels<'a, T> {
         self.cols
     }
 
-    pub(super) fn row_stride(&self) -> usize {
+    pub(crate) fn row_stride(&self) -> usize {
         self.origin.row_stride()
+    }
+
+    pub(crate) fn panel_stride(&self) -> usize {
+        self.panel_stride
+    }
+
+    /// The address of the first element.
+    pub(crate) fn first(&self) -> *const T {
+        self.origin.address(self.first_row, 0).wrapping_add(self.first_panel * self.panel_stride)
     }
 
     /// The address of the first row's element in column `col`.

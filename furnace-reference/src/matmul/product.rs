@@ -19,6 +19,11 @@ static BLOCK_BYTES: LazyLock<usize> = LazyLock::new(|| (second_cache_bytes() / 2
 /// Up to this many multiplications, plain loops finish before a kernel has started.
 const TINY: usize = 64;
 
+/// Whether each element of a product of `[m, k]` and `[k, n]` is one chain of multiply-adds, from the first term to the last.
+pub(crate) fn is_summed_by_one_tile([m, k, n]: [usize; 3]) -> bool {
+    m > TILE_ROWS && n > 1 && k <= MAX_DEPTH && (m * n).saturating_mul(k) > TINY
+}
+
 /// Updates `out` with the product `a b`.
 pub(crate) fn multiply<T: Real>(mut out: MatMut<T>, a: Mat<T>, b: Mat<T>, update: Update) {
     let (m, k, n) = (a.rows(), a.cols(), b.cols());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use smallvec::SmallVec;
 
-use super::fuse::as_reduction;
+use super::fuse::{as_reduction, as_rotation};
 use crate::backend::fuser::{Instruction, Kernel, Load, Register, Store};
 use crate::backend::{Elementwise, Layout, Op};
 use crate::compile::graph::{BufferId, Graph, Node, Value, Work};
@@ -44,12 +44,16 @@ impl Builder<'_> {
             _ => (Start::Number(value.clone()), Load::repeated(number_dtype, self.kernel.len)),
         };
         let dtype = key.1.dtype;
+        (self.load(value, key), dtype)
+    }
+
+    fn load(&mut self, value: &Value, key: (Start, Load)) -> Register {
         let load = *self.loaded.entry(key).or_insert_with_key(|(.., load)| {
             self.kernel.loads.push(load.clone());
             self.inputs.push(value.clone());
             self.inputs.len() - 1
         });
-        (Register::Load(load), dtype)
+        Register::Load(load)
     }
 
     fn push(&mut self, function: Option<Elementwise>, dtype: DType, result: DType, operands: &[Register]) -> Register {
@@ -78,6 +82,11 @@ impl Builder<'_> {
             }
             let wide = self.push(Some(map.function), map.dtype.accumulator(), dtype.accumulator(), &operands);
             self.cast((wide, dtype.accumulator()), dtype);
+        } else if let Some((whole, rotation)) = as_rotation(self.graph, node) {
+            let start = Start::Element { buffer: whole.buffer, offset: whole.layout.offset() };
+            let load = Load { rotation: Some(rotation), ..Load::contiguous(dtype, self.kernel.len) };
+            let source = self.load(&Value::Tensor(whole), (start, load));
+            self.push(None, dtype, dtype, &[source]);
         } else {
             let (source, from) = self.operand(&node.inputs[0], &output.layout, dtype);
             self.push(None, from, dtype, &[source]);
@@ -98,8 +107,8 @@ impl Builder<'_> {
         }
         let whole =
             |load: usize| self.inputs[load].access().is_some_and(|read| self.graph.buffers[read.buffer].numel == *len);
-        let mut free: Vec<usize> =
-            (0..loads.len()).filter(|&load| loads[load].axes[..] == [(*len, 1)] && whole(load)).collect();
+        let is_in_step = |load: &Load| *load == Load::contiguous(load.dtype, *len);
+        let mut free: Vec<usize> = (0..loads.len()).filter(|&load| is_in_step(&loads[load]) && whole(load)).collect();
         free.sort_by_key(|&load| last_reader[load]);
         let mut donors = SmallVec::new();
         for (output, store) in stores.iter().enumerate().filter(|(_, store)| store.reduce.is_none()) {

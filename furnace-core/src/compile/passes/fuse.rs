@@ -6,9 +6,9 @@
 use std::collections::HashMap;
 
 use super::{build_kernel, readers};
-use crate::backend::fuser::{Across, Load, MAX_ROW};
-use crate::backend::{Layout, Op, ReduceKind};
-use crate::compile::graph::{BufferId, Graph, Node};
+use crate::backend::fuser::{Across, Load, MAX_ROW, Rotation};
+use crate::backend::{Cat, Layout, Op, ReduceKind};
+use crate::compile::graph::{Access, BufferId, Graph, Node, Value};
 use crate::{DType, Result};
 
 /// Once other work has written this much, a group's inputs have left the cache, and waiting longer only keeps them alive.
@@ -45,6 +45,26 @@ pub(super) fn is_elementwise(graph: &Graph, node: &Node) -> bool {
     };
     graph.buffers[output.buffer].device.backend().fuser().is_some()
         && (output.layout.numel() <= SMALL || node.reads().all(|read| streams(&read.layout)))
+}
+
+/// For a node that rolls a contiguous tensor, that tensor and how it is turned, if a kernel can read it so.
+pub(super) fn as_rotation(graph: &Graph, node: &Node) -> Option<(Access, Rotation)> {
+    let (&Op::Cat(Cat { dim }), [Value::Tensor(end), Value::Tensor(start)]) = (node.op()?, &node.inputs[..]) else {
+        return None;
+    };
+    let written = &node.outputs[0].layout;
+    let (inner, buffer) = (written.strides()[dim], &graph.buffers[start.buffer]);
+    let shift = start.layout.shape()[dim] * inner;
+    let is_piece = |piece: &Access| {
+        let mut dims = piece.layout.shape().iter().zip(piece.layout.strides()).zip(written.strides());
+        piece.buffer == start.buffer
+            && piece.layout.numel() > 0
+            && dims.all(|((&size, ours), theirs)| size == 1 || ours == theirs)
+    };
+    let is_roll = is_piece(start) && is_piece(end) && end.layout.offset() == start.layout.offset() + shift;
+    let whole = Access { buffer: start.buffer, layout: written.shifted(start.layout.offset()) };
+    let rotation = Rotation { period: written.shape()[dim] * inner, shift };
+    (is_roll && buffer.device.backend().fuser()?.takes_rotations()).then_some((whole, rotation))
 }
 
 /// How a reduction of a whole buffer lies in memory, and its row length, if a kernel can do it.
@@ -113,7 +133,7 @@ fn partition(graph: &Graph) -> Vec<Vec<usize>> {
     let is_updated = graph.updated_buffers();
     let mut readers_of_updated = HashMap::<BufferId, Vec<usize>>::new();
     for (position, node) in graph.nodes.iter().enumerate() {
-        elementwise.push(is_elementwise(graph, node));
+        elementwise.push(is_elementwise(graph, node) || as_rotation(graph, node).is_some());
         let reduction = as_reduction(graph, node);
         let row = reduction.and_then(|(.., row)| row);
         groups.push(Group { members: vec![position], parent: position, open: elementwise[position], row, traffic });
