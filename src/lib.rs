@@ -65,6 +65,10 @@ pub mod prelude {
 }
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/tutorial.md")]
+mod tutorial_page {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/training.md")]
 mod training {}
 

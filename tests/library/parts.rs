@@ -113,6 +113,23 @@ fn a_packed_weight_is_that_of_the_present_call() {
 }
 
 #[test]
+fn a_kernel_that_is_reordered_once_is_that_of_the_present_call() {
+    // Winograd's method takes the first, and the second is gathered into patches.
+    for (channels, size) in [(16, 3), (3, 5)] {
+        let x = randn64([4, channels, 12, 12]);
+        let step = move |x: &Tensor, w: &Tensor| x.conv2d_with(w, None, ConvOptions::new().padding(size / 2)).tanh();
+        let in_a_loop = compile(|w: &Tensor| grad(|w| fori_loop(|_, h| step(h, w), &x, 0..3).sum(), w));
+        for _ in 0..3 {
+            let w = randn64([channels, channels, size, size]) / 12;
+            assert_near(&in_a_loop.call(&w), &grad(|w| step(&step(&step(&x, w), w), w).sum(), &w), 1e-9);
+            let constant = compile(|x: &Tensor| step(x, &w));
+            (0..2).for_each(|_| assert_near(&constant.call(&x), &step(&x, &w), 1e-12));
+            assert_eq!(constant.explain(&x).node_counts().last().unwrap().1, 2);
+        }
+    }
+}
+
+#[test]
 fn a_long_kernel_gives_the_same_bits_before_and_after_its_code_is_ready() {
     let f = |x: &Tensor| (0..300).fold(x.clone(), |x, _| x.sin() * 1.5);
     let (compiled, x) = (compile(f), randn([40]));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::routine::{Routine, RunnableRoutine};
-use super::{Call, Elementwise, Input, Layout, Op, Output, ReduceKind};
+use super::{Call, Conv, Elementwise, Input, Layout, Op, Output, ReduceKind};
 use crate::layout::merge_axes;
 use crate::{DType, Result};
 
@@ -193,6 +193,11 @@ pub trait Fuser: Send + Sync {
     ///
     /// It then also takes that operand as contiguous panels, `[n / width, k, width]`, for a left one with two dimensions.
     fn panel_width(&self, _dtype: DType, _sizes: [usize; 3]) -> Option<usize> {
+        None
+    }
+
+    /// The dense strides into which it copies the kernel of a convolution whose operands have these shapes, if it does.
+    fn kernel_strides(&self, _dtype: DType, _conv: &Conv, _first: &[usize], _kernel: &[usize]) -> Option<Vec<usize>> {
         None
     }
 

@@ -21,7 +21,7 @@ mod vectors;
 
 use std::sync::OnceLock;
 
-use furnace_core::backend::{Backend, Call, Input, Op, RawTensor};
+use furnace_core::backend::{Backend, Call, Conv, Input, Op, RawTensor};
 use furnace_core::internal::backends::{Across, Fuser, Kernel, Operands, Runnable};
 use furnace_core::internal::routine::{Routine, RunnableRoutine};
 use furnace_core::{DType, Result};
@@ -56,6 +56,11 @@ impl Fuser for Cpu {
             DType::F64 => matmul::panel_width_for::<f64>(sizes),
             _ => None,
         }
+    }
+
+    fn kernel_strides(&self, dtype: DType, conv: &Conv, first: &[usize], kernel: &[usize]) -> Option<Vec<usize>> {
+        let order = crate::window::kernel_order(conv, first, kernel).filter(|_| dtype == dtype.accumulator())?;
+        Some(crate::view::dense_strides(kernel, order.into_iter()).to_vec())
     }
 
     fn threads(&self) -> Option<usize> {

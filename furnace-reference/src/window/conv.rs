@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::runs::{Rows, Slide, add_rows};
 use super::winograd::{Winograd, is_moderate};
-use super::{channels_last, depthwise};
+use super::{channels_last, channels_last_order, depthwise};
 use crate::matmul::Epilogue;
 use crate::matmul::{Packed, TILE_ROWS, Update, copy, copy_rows, multiply, multiply_panels, task_count};
 use crate::matrix::{Mat, MatMut, blocks};
@@ -41,22 +41,13 @@ pub(crate) fn convolve_then<T: Real>(
     out: &mut [T],
     epilogue: Option<Epilogue>,
 ) -> Result<bool> {
-    let (first_shape, second_shape) = (first.layout().shape(), second.layout().shape());
-    let (channels, features) = match op.solve_for {
-        ConvPart::Features => (first_shape[1], second_shape[0]),
-        ConvPart::Image => (second_shape[1] * op.groups, first_shape[1]),
-        _ => (first_shape[1], second_shape[1]),
-    };
-    if first_shape.contains(&0) || second_shape.contains(&0) {
+    let Some(sizes) = Sizes::of(op, first.layout().shape(), second.layout().shape()) else {
         out.fill(T::zero());
         return Ok(false);
-    }
-    let (slide, groups) = (Slide::new(&op.window), op.groups);
-    let sizes =
-        Sizes { slide, batch: first_shape[0], groups, channels: channels / groups, features: features / groups };
+    };
     let first = channels_last(first)?;
     let first = first.get::<T>();
-    if let Some(winograd) = Winograd::new(op, sizes.batch, channels, features).filter(|_| is_moderate(first)) {
+    if let Some(winograd) = sizes.winograd(op).filter(|_| is_moderate(first)) {
         if op.solve_for == ConvPart::Kernel {
             let second = channels_last(second)?;
             if is_moderate::<T>(second.get()) {
@@ -70,7 +61,7 @@ pub(crate) fn convolve_then<T: Real>(
     match op.solve_for {
         ConvPart::Features if sizes.is_depthwise() => depthwise::features(&sizes, first, widened(second)?.get(), out),
         ConvPart::Image if sizes.is_depthwise() => depthwise::image(&sizes, first, widened(second)?.get(), out),
-        ConvPart::Features if sizes.all_windows() < sizes.features && slide.taps > 1 => {
+        ConvPart::Features if sizes.has_few_windows() => {
             sizes.features_of_few_windows(first, widened(second)?.get(), out)
         }
         ConvPart::Features => {
@@ -80,6 +71,16 @@ pub(crate) fn convolve_then<T: Real>(
         _ => sizes.kernel(first, channels_last(second)?.get(), out),
     }?;
     Ok(false)
+}
+
+/// The order of dimensions that [`convolve_then`] copies the kernel into, unless it reads it as it is stored.
+pub(crate) fn kernel_order(op: &Conv, first: &[usize], kernel: &[usize]) -> Option<Vec<usize>> {
+    let sizes = Sizes::of(op, first, kernel).filter(|_| op.solve_for != ConvPart::Kernel)?;
+    if let Some(winograd) = sizes.winograd(op) {
+        return Some(winograd.kernel_order(kernel.len()).collect());
+    }
+    let is_as_stored = sizes.is_depthwise() || (op.solve_for == ConvPart::Features && sizes.has_few_windows());
+    (!is_as_stored).then(|| channels_last_order(kernel.len()).collect())
 }
 
 /// The sizes of a convolution. Its kernel is held as `[groups, features, taps, channels]` unless a method says otherwise.
@@ -94,6 +95,26 @@ pub(super) struct Sizes<'a> {
 }
 
 impl Sizes<'_> {
+    /// From the shapes of the operands, unless one is empty.
+    fn of<'a>(op: &'a Conv, first: &[usize], second: &[usize]) -> Option<Sizes<'a>> {
+        let (channels, features) = match op.solve_for {
+            ConvPart::Features => (first[1], second[0]),
+            ConvPart::Image => (second[1] * op.groups, first[1]),
+            _ => (first[1], second[1]),
+        };
+        let (slide, groups) = (Slide::new(&op.window), op.groups);
+        let sizes = Sizes { slide, batch: first[0], groups, channels: channels / groups, features: features / groups };
+        (!first.contains(&0) && !second.contains(&0)).then_some(sizes)
+    }
+
+    fn winograd(&self, op: &Conv) -> Option<Winograd> {
+        Winograd::new(op, self.batch, self.image_width(), self.feature_width())
+    }
+
+    fn has_few_windows(&self) -> bool {
+        self.all_windows() < self.features && self.slide.taps > 1
+    }
+
     fn is_depthwise(&self) -> bool {
         self.channels == 1 && self.features == 1
     }

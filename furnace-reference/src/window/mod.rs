@@ -9,7 +9,7 @@ mod pool;
 mod runs;
 mod winograd;
 
-pub(crate) use conv::{conv, convolve_then};
+pub(crate) use conv::{conv, convolve_then, kernel_order};
 pub(crate) use pool::{max_pool, max_pool_backward, sum_pool};
 
 use furnace_core::Result;
@@ -20,6 +20,9 @@ use crate::view::{Buffer, View, dense_strides};
 /// The elements of `[batch, channels, ..]` in the order `[batch, .., channels]`, in the dtype that they are computed in.
 fn channels_last(tensor: RawTensor<'_>) -> Result<Buffer<'_>> {
     let view = View::from(tensor);
-    let order = std::iter::once(0).chain(2..view.shape.len()).chain([1]);
-    view.arranged(view.dtype.accumulator(), &dense_strides(view.shape, order))
+    view.arranged(view.dtype.accumulator(), &dense_strides(view.shape, channels_last_order(view.shape.len())))
+}
+
+fn channels_last_order(ndim: usize) -> impl DoubleEndedIterator<Item = usize> {
+    std::iter::once(0).chain(2..ndim).chain([1])
 }

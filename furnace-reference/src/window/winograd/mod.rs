@@ -113,10 +113,15 @@ impl Winograd {
         parallel::try_for_each_item(parts, run_part).map(|()| true)
     }
 
+    /// The taps come first, then the channels that are read, then those that are written.
+    pub(super) fn kernel_order(&self, ndim: usize) -> impl DoubleEndedIterator<Item = usize> + use<> {
+        (2..ndim).chain(if self.is_transposed { [0, 1] } else { [1, 0] })
+    }
+
     /// The sixteen matrices `[channels, features]`, one below another, in panels.
     fn transformed_kernel<T: Real>(&self, kernel: RawTensor) -> Result<Option<Temp<T>>> {
         let view = View::from(kernel);
-        let order = (2..view.shape.len()).chain(if self.is_transposed { [0, 1] } else { [1, 0] });
+        let order = self.kernel_order(view.shape.len());
         let taps = view.arranged(view.dtype.accumulator(), &dense_strides(view.shape, order))?;
         let (channels, features, (_, width)) = (self.input.channels, self.output.channels, lanes_and_width(T::zero()));
         if !is_moderate::<T>(taps.get()) {
