@@ -22,7 +22,10 @@ pub fn assert_same(actual: &Tensor, expected: &Tensor, tolerance: f64) {
 type Pair = (&'static str, fn(&Tensor) -> Tensor, fn(C) -> C);
 
 macro_rules! alike {
-    ($($ours:ident $theirs:ident),*) => { [$((stringify!($ours), Tensor::$ours, |z| C::from(z.$theirs())) as Pair),*] };
+    ($($ours:ident $theirs:ident),*) => {{
+        let pairs: Vec<Pair> = vec![$((stringify!($ours), Tensor::$ours, |z| C::from(z.$theirs()))),*];
+        pairs
+    }};
 }
 
 fn functions() -> Vec<Pair> {
@@ -111,7 +114,8 @@ fn an_optimizer_trains_a_complex_weight_as_its_real_view() {
     let (before, loss) = (frozen.clone(), |z: &Tensor| (z * z - &target).abs().sum());
     let mut optimizers = [(); 3].map(|()| optim::AdamW::new(0.1));
     for _ in 0..3 {
-        let gradients = (grad(loss, &weight), grad(|pairs| loss(&pairs.view_as_complex()), &pairs), grad(loss, &frozen));
+        let gradients =
+            (grad(loss, &weight), grad(|pairs| loss(&pairs.view_as_complex()), &pairs), grad(loss, &frozen));
         optimizers[0].step(&mut weight, &gradients.0);
         optimizers[1].step(&mut pairs, &gradients.1);
         optimizers[2].step(&mut frozen, &gradients.2);
