@@ -41,7 +41,7 @@ fn gather_bits<T: Pod + Send + Sync>(call: &mut Call, op: &Gather) -> Result<()>
         walk.for_each_line(elements, &mut |line| {
             let out = rest.split_off_mut(..line.len).expect("the lines add up to the task");
             if walk.moves_rows() {
-                walk.prefetch_later_row(line, x);
+                walk.prefetch_later_row(line, x, 0);
                 out.copy_from_slice(&x[walk.row_start(line)?..][..line.len]);
             } else if reverses {
                 let end = line.indexed + walk.indices[line.index] as usize + 1;
@@ -71,7 +71,7 @@ pub(crate) fn scatter(op: &Scatter, call: &mut Call) -> Result<()> {
     }
 }
 
-fn scatter_with<T: Pod + Send + Sync>(call: &mut Call, op: &Scatter, combine: impl Fn(T, T) -> T) -> Result<()> {
+fn scatter_with<T: Pod + Send + Sync>(call: &mut Call, op: &Scatter, combine: impl Fn(T, T) -> T + Sync) -> Result<()> {
     let (index, source) = (Operand::new(call.tensor(1))?, Operand::<T>::new(call.tensor(2))?);
     let layout = call.outputs::<1>()[0].layout().clone();
     let walk = Walk::new(&index, layout.shape(), layout.strides(), &source.strides, op.dim, (op.caller, op.caller_dim));
@@ -88,19 +88,35 @@ fn scatter_with<T: Pod + Send + Sync>(call: &mut Call, op: &Scatter, combine: im
     Ok(())
 }
 
-/// Runs on one thread: indices may repeat, and the order of the writes decides the result.
-fn scatter_lines<T: Copy>(walk: &Walk, out: &mut [T], source: &[T], combine: impl Fn(T, T) -> T) -> Result<()> {
-    walk.for_each_line(0..walk.outer.iter().map(|axis| axis.len).product::<usize>() * walk.steps.len, &mut |line| {
-        let (source, step) = (&source[line.source..], walk.steps.source);
-        if walk.moves_rows() && step == 1 {
-            walk.prefetch_later_row(line, out);
-            let row = &mut out[walk.row_start(line)?..][..line.len];
-            row.iter_mut().zip(source).for_each(|(old, &new)| *old = combine(*old, new));
-        } else {
-            let out = &mut *out;
-            walk.for_each_place(line, 0..line.len, |at, place| out[place] = combine(out[place], source[at * step]))?;
-        }
-        Ok(())
+/// Indices may repeat, and the order of the writes decides the result. So each element is written by one thread alone.
+fn scatter_lines<T: Copy + Send + Sync>(
+    walk: &Walk,
+    out: &mut [T],
+    source: &[T],
+    combine: impl Fn(T, T) -> T + Sync,
+) -> Result<()> {
+    let (count, step) = (walk.outer.iter().map(|axis| axis.len).product::<usize>() * walk.steps.len, walk.steps.source);
+    if !walk.moves_rows() || step != 1 || out.is_empty() {
+        return walk.for_each_line(0..count, &mut |line| {
+            let (source, out) = (&source[line.source..], &mut *out);
+            walk.for_each_place(line, 0..line.len, |at, place| out[place] = combine(out[place], source[at * step]))
+        });
+    }
+    // Each task goes through all rows, and writes what falls into its own share of the table. That pays only for long rows.
+    let is_shared = count >= 4 * TASK_SIZE && walk.steps.len * size_of::<T>() >= 2 * CACHE_LINE;
+    let share = out.len().div_ceil(if is_shared { parallel::free_threads() } else { 1 });
+    parallel::try_for_each_item(blocks(out.len(), share).zip(out.chunks_mut(share)), |(own, out)| {
+        walk.for_each_line(0..count, &mut |line| {
+            walk.prefetch_later_row(line, out, own.start);
+            let start = walk.row_start(line)?;
+            let (first, end) = (start.max(own.start), (start + line.len).min(own.end));
+            if first < end {
+                let (row, source) =
+                    (&mut out[first - own.start..end - own.start], &source[line.source + first - start..]);
+                row.iter_mut().zip(source).for_each(|(old, &new)| *old = combine(*old, new));
+            }
+            Ok(())
+        })
     })
 }
 
@@ -192,15 +208,17 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Asks for a row that a later line moves. In a large table each row is a cache miss, and this lets several overlap.
+    /// Asks for a row that a later line moves, if it lies in this part of the table. In a large table each row is a cache miss, and
+    /// this lets several overlap.
     #[inline]
-    fn prefetch_later_row<T>(&self, line: Line, table: &[T]) {
-        let Some(next) = self.outer.first().filter(|_| size_of_val(table) > CACHED_BYTES) else { return };
+    fn prefetch_later_row<T>(&self, line: Line, part: &[T], part_start: usize) {
+        let Some(next) = self.outer.first().filter(|_| size_of_val(part) > CACHED_BYTES) else { return };
         let Some(&index) = self.indices.get(line.index + ROWS_AHEAD * next.index) else { return };
-        // The index is not checked yet, but a prefetch may name any address.
+        // The index is not checked yet.
         let start =
             (index as usize).wrapping_mul(self.dim_stride).wrapping_add(line.indexed + ROWS_AHEAD * next.indexed);
-        let row = table.as_ptr().wrapping_add(start).cast::<u8>();
+        let Some(row) = part.get(start.wrapping_sub(part_start)..) else { return };
+        let row = row.as_ptr().cast::<u8>();
         for offset in (0..PREFETCHED_BYTES.min(line.len * size_of::<T>())).step_by(CACHE_LINE) {
             prefetch(row.wrapping_add(offset));
         }

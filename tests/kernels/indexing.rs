@@ -92,3 +92,21 @@ fn nonzero_finds_every_true_element() {
         assert_eq!(cases.tensor(&mask, DType::Bool).nonzero().to_vec::<i64>(), expected);
     }
 }
+
+#[test]
+fn long_rows_are_scattered_in_order_where_threads_share_the_table() {
+    // The table has an odd number of rows, so that two threads' shares meet inside one.
+    let (mut cases, rows, width, count) = (Cases(12), 11, 70, 2000);
+    let (x, source) = (cases.integers(&[rows, width], 4), cases.integers(&[count, width], 4));
+    let places = cases.integers(&[count, 1], rows);
+    let (mut written, mut added) = (x.clone(), x.clone());
+    for_each_index(&[count, width], |at| {
+        let place = [places.values[at[0]] as usize, at[1]];
+        written[&place[..]] = source[at];
+        added[&place[..]] += source[at];
+    });
+    let [x, source] = [x, source].map(|array| from_slice(&array.values, &array.shape[..]));
+    let index = cases.tensor(&places, DType::I64).expand([count, width]);
+    check(&x.scatter(0, &index, &source), &written, "scatter");
+    check(&x.scatter_add(0, &index, &source), &added, "scatter_add");
+}

@@ -1,6 +1,6 @@
 //! Elementwise kernels, and the copies that are made of them.
 
-use furnace_core::backend::{Cat, Elementwise as E, Map, Place};
+use furnace_core::backend::{Cat, Elementwise as E, Layout, Map, Place};
 use furnace_core::{DType, Result};
 
 use super::pack::{PACK_BYTES, WORTH_PACKING, full_width, width_dividing};
@@ -57,16 +57,43 @@ impl<D: Sizes, const M: usize> Operands for [&View<D>; M] {
     }
 }
 
-/// Numbers, and contiguous tensors of one size. Most launches have these, and a walk over them is known beforehand.
+/// Numbers, contiguous tensors of one size, and contiguous rows that repeat, such as a bias. Most launches have these, and a walk
+/// over them is known beforehand.
 pub(super) struct Flat {
     pub(super) count: usize,
+    /// The length of the rows, or `count` if there are none.
+    pub(super) row_len: usize,
+    pub(super) is_row: [bool; 4],
     pub(super) starts: [Operand; 4],
+}
+
+impl Flat {
+    /// Notes the layout of the operand at `position`, and says whether it is of a kind that can be walked so.
+    #[inline(always)]
+    pub(super) fn admits(&mut self, position: usize, layout: &Layout, output: &[usize]) -> bool {
+        let len = layout.numel();
+        if len != self.count {
+            let is_row = len > 1 && layout.shape().iter().rev().zip(output.iter().rev()).all(|(own, size)| own == size);
+            if !is_row || ![self.count, len].contains(&self.row_len) {
+                return false;
+            }
+            (self.row_len, self.is_row[position]) = (len, true);
+        }
+        layout.is_contiguous()
+    }
 }
 
 impl Operands for Flat {
     #[inline(always)]
     fn walk<const N: usize>(&self) -> Walk<N> {
-        Walk::single(self.count, std::array::from_fn(|position| usize::from(self.starts[position].is_tensor())))
+        let steps = std::array::from_fn(|position| usize::from(self.starts[position].is_tensor()));
+        let mut walk = Walk::single(self.row_len, steps);
+        if self.row_len != self.count {
+            let strides =
+                std::array::from_fn(|position| if self.is_row[position] { 0 } else { steps[position] * self.row_len });
+            walk.0.push((self.count / self.row_len, strides));
+        }
+        walk
     }
 
     #[inline(always)]

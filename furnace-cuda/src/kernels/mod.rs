@@ -86,12 +86,13 @@ fn number_dtype(op: &Map, position: usize) -> DType {
 
 fn elementwise(queue: &Queue, op: &Map, call: &mut Call<'_>) -> Result<()> {
     let [output] = call.outputs();
-    let (count, dtype, mut is_flat) = (output.layout().numel(), output.dtype(), output.layout().is_contiguous());
-    let mut flat = Flat { count, starts: [queue.borrow_output(&output)?.start; 4] };
+    let (layout, dtype) = (output.layout(), output.dtype());
+    let (count, mut is_flat) = (layout.numel(), layout.is_contiguous());
+    let mut flat = Flat { count, row_len: count, is_row: [false; 4], starts: [queue.borrow_output(&output)?.start; 4] };
     for position in 0..call.input_count() {
         match call.input(position) {
             Input::Output(_) => continue,
-            Input::Tensor(tensor) => is_flat &= tensor.layout().is_contiguous() && tensor.layout().numel() == count,
+            Input::Tensor(tensor) => is_flat &= flat.admits(position + 1, tensor.layout(), layout.shape()),
             _ => {}
         }
         flat.starts[position + 1] = queue.borrow_input(call.input(position), number_dtype(op, position))?.start;
