@@ -1,6 +1,6 @@
 //! Runs recorded PyTorch results through the public API.
 //!
-//! `FURNACE_CASES=DIR` names a folder of `*.jsonl` files, or one such file. Without it, the small set in `tests/conformance/cases` runs, which
+//! `FURNACE_CASES=DIR` names a folder of `*.jsonl` files, one such file, or several of either, as in `PATH`. Without it, the small set in `tests/conformance/cases` runs, which
 //! `scripts/record_cases.py` records. `FURNACE_CASES_STRIDE=N` takes only every Nth case of each operation,
 //! and `FURNACE_CASES_PHASE=K` chooses which of the N shares that is.
 
@@ -62,11 +62,11 @@ fn case_files(folder: &Path) -> Vec<PathBuf> {
 
 #[test]
 fn recorded_cases() {
-    let folder = std::env::var_os("FURNACE_CASES").map_or_else(own_cases, PathBuf::from);
+    let folders = std::env::var_os("FURNACE_CASES").unwrap_or_else(|| own_cases().into());
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<usize>().expect("it is a number"));
     let (stride, phase) = (number("FURNACE_CASES_STRIDE").unwrap_or(1), number("FURNACE_CASES_PHASE").unwrap_or(0));
     let (mut cases, mut seen) = (Vec::new(), HashMap::<String, usize>::new());
-    for file in case_files(&folder) {
+    for file in std::env::split_paths(&folders).flat_map(|folder| case_files(&folder)) {
         let text = std::fs::read_to_string(&file).unwrap();
         for (number, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
             let case = Case::parse(line).map_err(|problem| format!("{}:{}: {problem}", file.display(), number + 1));
@@ -93,7 +93,7 @@ fn recorded_cases() {
     let failed = failed.into_inner();
     let passed = total - failed;
     println!("{passed} passed, {failed} failed");
-    assert!(passed + failed > 0, "{} holds no cases", folder.display());
+    assert!(passed + failed > 0, "{} holds no cases", folders.display());
     assert_eq!(failed, 0);
     if std::env::var("FURNACE_DEVICE").is_ok_and(|name| name.starts_with("cuda")) {
         assert!(furnace::default_device().name().starts_with("cuda"));

@@ -1,6 +1,8 @@
 //! Files in and out, and data sets.
 
 mod allocator;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod checkpoints;
 mod csv;
 mod damage;

@@ -126,14 +126,6 @@ fn conversions_from_and_to_rust_values() {
     assert_fails(|| from_slice(&[1, 2, 3], [2, 2]), "cannot make [3], of 3 elements, into [2, 2]");
 }
 
-#[cfg(feature = "ndarray")]
-#[test]
-fn conversions_from_and_to_ndarray() {
-    let array = ndarray::array![[1.0, 2.0], [3.0, 4.0]];
-    assert_eq!(from_ndarray(&array.t()), tensor([[1, 3], [2, 4]]));
-    assert_eq!(from_ndarray(&array).t().to_ndarray::<f64>(), array.t().into_dyn());
-}
-
 #[test]
 fn small_extras() {
     assert_eq!(meshgrid([tensor([1, 2]), tensor([3, 4, 5])]), [tensor([[1; 3], [2; 3]]), tensor([[3, 4, 5]; 2])]);
