@@ -4,14 +4,14 @@ pub use furnace_core::{
     AttentionOptions, BatchNormOptions, Buffer, CacheStats, Checkpointing, CloseOptions, Compiled, CompiledMut,
     ConvOptions, CovOptions, DType, Device, Element, EmbeddingOptions, Error, ErrorKind, Explanation, Frozen,
     Generator, GradcheckOptions, Gradients, Index, Int, IntoTensor, Ints, Kept, LoopOptions, LossOptions, Mode,
-    NormOptions, Objective, Operand, PadMode, Point, PoolOptions, Profile, ProfileRow, Pullback, Reduction, Resize,
-    Result, Scalar, ScanOptions, ScatterOptions, ScatterReduce, Selector, SoftplusOptions, Subscript, Target, Tensor,
-    Tree, VarOptions, VmapOptions, allow_tf32, autocast, backend, bf16, cat, catch, checkpoint, clear_kernel_cache,
-    compile, compile_mut, cond, curl, custom_jvp, custom_vjp, detect_nan, diff, diff_n, divergence, einsum, f16,
-    finite, grad, gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point, implicit_root, jacfwd, jacobian,
-    jacrev, jet, jvp, kernel_cache_stats, laplacian, linalg, manual_seed, memory, meshgrid, profile, scan, scan_with,
-    stack, switch, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_with, where_, while_loop,
-    while_loop_with,
+    NormOptions, Objective, Operand, PadMode, Point, PoolOptions, Profile, ProfileRow, Pullback, Quantization,
+    Reduction, Resize, Result, Scalar, ScanOptions, ScatterOptions, ScatterReduce, Selector, SoftplusOptions,
+    Subscript, Target, Tensor, Tree, VarOptions, VmapOptions, allow_tf32, autocast, backend, bf16, cat, catch,
+    checkpoint, clear_kernel_cache, compile, compile_mut, cond, curl, custom_jvp, custom_vjp, detect_nan, diff, diff_n,
+    divergence, einsum, f16, finite, grad, gradcheck, gradcheck_with, hessian, hvp, implicit_fixed_point,
+    implicit_root, jacfwd, jacobian, jacrev, jet, jvp, kernel_cache_stats, laplacian, linalg, manual_seed, memory,
+    meshgrid, profile, scan, scan_with, stack, switch, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap,
+    vmap_with, where_, while_loop, while_loop_with,
 };
 #[cfg(feature = "ndarray")]
 pub use furnace_device::from_ndarray;
@@ -34,14 +34,14 @@ pub mod prelude {
     pub use crate::from_ndarray;
     pub use crate::{
         AttentionOptions, Buffer, Checkpointing, Compiled, CompiledMut, ConvOptions, DType, Device, Frozen, Generator,
-        Index, LoopOptions, LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Reduction, Resize, ScanOptions,
-        ScatterReduce, Selector, Tensor, Tree, VmapOptions, arange, autocast, cat, catch, checkpoint, compile,
-        compile_mut, cond, cpu, cuda, cuda_device_count, curl, custom_jvp, custom_vjp, data, default_device, diff,
-        diff_n, distributions, divergence, einsum, eye, fori_loop, fori_loop_with, from_fn, from_slice, full, grad,
-        gradcheck, hessian, hvp, jacfwd, jacobian, jacrev, jvp, laplacian, linalg, linspace, load, logspace,
-        manual_seed, meshgrid, nn, ones, optim, profile, rand, randint, randn, randperm, save, scan, scan_with, stack,
-        switch, tensor, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_with, where_, while_loop,
-        while_loop_with, with_default_device, zeros,
+        Index, LoopOptions, LossOptions, Mode, Module, Objective, PadMode, PoolOptions, Quantization, Reduction,
+        Resize, ScanOptions, ScatterReduce, Selector, Tensor, Tree, VmapOptions, arange, autocast, cat, catch,
+        checkpoint, compile, compile_mut, cond, cpu, cuda, cuda_device_count, curl, custom_jvp, custom_vjp, data,
+        default_device, diff, diff_n, distributions, divergence, einsum, eye, fori_loop, fori_loop_with, from_fn,
+        from_slice, full, grad, gradcheck, hessian, hvp, jacfwd, jacobian, jacrev, jvp, laplacian, linalg, linspace,
+        load, logspace, manual_seed, meshgrid, nn, ones, optim, profile, rand, randint, randn, randperm, save, scan,
+        scan_with, stack, switch, tensor, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_with, where_,
+        while_loop, while_loop_with, with_default_device, zeros,
     };
 }
 
@@ -80,6 +80,10 @@ mod data_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/files.md")]
 mod files_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/language.md")]
+mod language_page {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/cuda.md")]

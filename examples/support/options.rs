@@ -78,6 +78,13 @@ impl Options {
         std::process::exit(2)
     }
 
+    /// A number in a range.
+    pub fn real(&self, name: &str, range: std::ops::RangeInclusive<f64>) -> f64 {
+        let most = if *range.end() == f64::MAX { "up".to_owned() } else { format!("to {}", range.end()) };
+        let number = self.text(name).parse().ok().filter(|number| range.contains(number));
+        number.unwrap_or_else(|| self.refuse(&format!("`--{name}` takes a number from {} {most}", range.start())))
+    }
+
     fn number(&self, name: &str, least: u32) -> usize {
         match self.text(name).parse::<u32>() {
             Ok(number) if number >= least => number as usize,

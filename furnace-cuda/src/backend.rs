@@ -77,7 +77,11 @@ impl Backend for Cuda {
     }
 
     fn support(&self, op: &Op, _: DType) -> Support {
-        if uses_host(op) { Support::OnHost } else { Support::Kernel }
+        match op {
+            Op::MixedMatmul(_) | Op::Dequantize(_) | Op::CachedAttention(_) => Support::None,
+            _ if uses_host(op) => Support::OnHost,
+            _ => Support::Kernel,
+        }
     }
 
     fn fuser(&self) -> Option<&dyn Fuser> {

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use furnace_core::Result;
-use furnace_core::backend::{Attention, AttentionBackward, Call, Input};
+use furnace_core::backend::{Attention, AttentionBackward, Call, Input, Output};
 
 use crate::math::exp;
 use crate::matmul::{PANEL_MULTIPLE, Packed, Update, copy, dot, multiply, multiply_panels, task_count};
@@ -15,7 +15,7 @@ use crate::matrix::{Mat, MatMut, blocks};
 use crate::operand::{Operand, Temp};
 use crate::parallel;
 use crate::simd::{Real, Vector, vectorized};
-use crate::view::{Widened, with_real};
+use crate::view::{View, Widened, with_real};
 
 const KEY_BLOCK: usize = 4 * PANEL_MULTIPLE;
 const MAX_QUERY_BLOCK: usize = 96;
@@ -28,22 +28,17 @@ pub(crate) fn forward(&Attention { scale, causal, group, .. }: &Attention, call:
     fn run<T: Real>(call: &mut Call, scale: f64, causal: bool, group: usize) -> Result<()> {
         let inputs = Inputs::<T>::new(call, 0, scale, causal, group)?;
         let [out, logsumexp] = call.outputs();
-        let (mut out, queries) = (Widened::blank(out)?, inputs.queries);
-        // With too few heads to occupy the threads, each is cut between two of its query blocks.
-        let per_task = queries.div_ceil(inputs.task_count().div_ceil(inputs.batch * inputs.heads));
-        let per_task = per_task.next_multiple_of(inputs.query_block());
-        let heads = inputs
-            .split_heads(out.get_mut(), queries, inputs.value_len)
-            .zip(logsumexp.into_slice().chunks_mut(queries));
-        let parts = heads.enumerate().flat_map(|(head, (out, logsumexp))| {
-            let parts = out.row_blocks(per_task).zip(logsumexp.chunks_mut(per_task)).enumerate();
-            parts.map(move |(part, (out, logsumexp))| (head, part * per_task, out, logsumexp))
-        });
-        inputs.share(parts, |(head, first, out, logsumexp)| inputs.forward(head, first, out, logsumexp))?;
-        out.finish();
-        Ok(())
+        inputs.forward_all(out, logsumexp.into_slice())
     }
     with_real!(call.tensor(0).dtype(), run(call, scale, causal, group))
+}
+
+/// Causal attention whose first query has this position, which lies between minus the queries and the keys.
+pub(crate) fn forward_from<T: Real>(call: &mut Call, operands: [View; 3], scale: f64, position: i64) -> Result<()> {
+    let group = operands[0].shape[1] / operands[1].shape[1];
+    let inputs = Inputs::<T> { position, ..Inputs::of_views(operands, None, scale, true, group)? };
+    let [out] = call.outputs();
+    inputs.forward_all(out, &mut Temp::new(inputs.batch * inputs.heads * inputs.queries)?)
 }
 
 pub(crate) fn backward(
@@ -76,6 +71,8 @@ struct Inputs<'a, T> {
     mask: Option<Operand<'a, T>>,
     scale: T,
     causal: bool,
+    /// Under a causal mask, the last key that the first query sees.
+    position: i64,
     /// The heads that share one of the key and the value.
     group: usize,
     batch: usize,
@@ -88,9 +85,15 @@ struct Inputs<'a, T> {
 
 impl<'a, T: Real> Inputs<'a, T> {
     fn new(call: &Call<'a>, first: usize, scale: f64, causal: bool, group: usize) -> Result<Self> {
-        let operand = |position| Operand::<T>::new(call.tensor(first + position));
+        let view = |position| View::from(call.tensor(first + position));
+        let mask = matches!(call.input(first + 3), Input::Tensor(_)).then(|| view(3));
+        Self::of_views([0, 1, 2].map(view), mask, scale, causal, group)
+    }
+
+    fn of_views(views: [View<'a>; 3], mask: Option<View<'a>>, scale: f64, causal: bool, group: usize) -> Result<Self> {
+        let operand = |position: usize| Operand::<T>::of_view(views[position]);
         let (query, key, value) = (operand(0)?, operand(1)?, operand(2)?);
-        let mask = matches!(call.input(first + 3), Input::Tensor(_)).then(|| operand(3)).transpose()?;
+        let mask = mask.map(Operand::of_view).transpose()?;
         let (&[batch, heads, queries, key_len], &[_, _, keys, value_len]) = (query.shape, value.shape) else {
             unreachable!("attention's inputs have four dimensions")
         };
@@ -101,6 +104,7 @@ impl<'a, T: Real> Inputs<'a, T> {
             mask,
             scale: T::of(scale),
             causal,
+            position: 0,
             group,
             batch,
             heads,
@@ -140,12 +144,18 @@ impl<'a, T: Real> Inputs<'a, T> {
 
     /// The blocks of keys that some of `queries` can see.
     fn key_blocks(&self, queries: &Range<usize>) -> impl Iterator<Item = Range<usize>> + use<T> {
-        blocks(if self.causal { self.keys.min(queries.end.next_multiple_of(PADDING)) } else { self.keys }, KEY_BLOCK)
+        let end = self.seen_by(queries.end).next_multiple_of(PADDING);
+        blocks(if self.causal { self.keys.min(end) } else { self.keys }, KEY_BLOCK)
+    }
+
+    /// How many keys a causal mask lets the first `queries` see, if there are that many.
+    fn seen_by(&self, queries: usize) -> usize {
+        (queries as i64 + self.position).max(0) as usize
     }
 
     /// How many of `keys`, from the first on, a query sees.
     fn visible(&self, query: usize, keys: &Range<usize>) -> usize {
-        if self.causal { (query + 1).clamp(keys.start, keys.end) - keys.start } else { keys.len() }
+        if self.causal { self.seen_by(query + 1).clamp(keys.start, keys.end) - keys.start } else { keys.len() }
     }
 
     fn factor<'m>(&self, matrix: Mat<'m, T>) -> Result<Factor<'m, T>> {
@@ -175,6 +185,21 @@ impl<'a, T: Real> Inputs<'a, T> {
         }
         key_t.multiply(scores, query, 0..self.key_len, block.keys.clone(), update);
         padded
+    }
+
+    fn forward_all(&self, out: Output, logsumexp: &mut [T]) -> Result<()> {
+        let (mut out, queries) = (Widened::blank(out)?, self.queries);
+        // With too few heads to occupy the threads, each is cut between two of its query blocks.
+        let per_task = queries.div_ceil(self.task_count().div_ceil(self.batch * self.heads));
+        let per_task = per_task.next_multiple_of(self.query_block());
+        let heads = self.split_heads(out.get_mut(), queries, self.value_len).zip(logsumexp.chunks_mut(queries));
+        let parts = heads.enumerate().flat_map(|(head, (out, logsumexp))| {
+            let parts = out.row_blocks(per_task).zip(logsumexp.chunks_mut(per_task)).enumerate();
+            parts.map(move |(part, (out, logsumexp))| (head, part * per_task, out, logsumexp))
+        });
+        self.share(parts, |(head, first, out, logsumexp)| self.forward(head, first, out, logsumexp))?;
+        out.finish();
+        Ok(())
     }
 
     /// Computes the rows of one head's output that belong to the queries from `first` on.

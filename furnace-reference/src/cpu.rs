@@ -7,6 +7,7 @@ use crate::{
     attention, batch_norm, index, layer_norm, linalg, lstm, map, matmul, movement, native, optimizer, parallel, random,
     reduce, scan, simd, softmax, sort, window,
 };
+use crate::{cached_attention, narrow};
 
 /// The CPU backend.
 #[derive(Debug)]
@@ -41,10 +42,12 @@ impl Backend for Cpu {
         Ok(storage)
     }
 
-    fn support(&self, op: &Op, _: DType) -> Support {
+    fn support(&self, op: &Op, dtype: DType) -> Support {
         match op {
             Op::CrossEntropy(_) | Op::SumOfSquares(_) | Op::Scale(_) => Support::None,
             Op::Attention(op) if op.dropout > 0.0 => Support::None,
+            Op::MixedMatmul(op) if !narrow::can_multiply(op, dtype) => Support::None,
+            Op::Dequantize(op) if !narrow::has_kernel(op.format) => Support::None,
             _ => Support::Kernel,
         }
     }
@@ -74,7 +77,10 @@ impl Cpu {
             Op::Scatter(op) => index::scatter(op, call),
             Op::ArgSort(op) => sort::argsort(op, call),
             Op::Nonzero(_) => sort::nonzero(call),
+            Op::Matmul(_) if narrow::suits(call.tensor(1)) => narrow::matmul(call),
             Op::Matmul(_) => matmul::matmul(call),
+            Op::MixedMatmul(op) if narrow::can_multiply(op, call.tensor(0).dtype()) => narrow::mixed_matmul(op, call),
+            Op::Dequantize(op) if narrow::has_kernel(op.format) => narrow::dequantize(op, call),
             Op::Conv(op) => window::conv(op, call),
             Op::MaxPool(op) => window::max_pool(&op.window, call),
             Op::MaxPoolBackward(op) => window::max_pool_backward(&op.window, call),
@@ -87,6 +93,7 @@ impl Cpu {
             Op::BatchNormBackward(op) => return batch_norm::backward(op, call),
             Op::Attention(op) if op.dropout == 0.0 => attention::forward(op, call),
             Op::AttentionBackward(op) if op.dropout == 0.0 => attention::backward(op, call),
+            Op::CachedAttention(op) => cached_attention::attend(op, call),
             Op::Lstm(op) => lstm::forward(op, call),
             Op::LstmBackward(op) => lstm::backward(op, call),
             Op::SgdStep(op) => optimizer::sgd(op, call),

@@ -2,6 +2,7 @@
 
 mod attention;
 mod batch_norm;
+mod cached_attention;
 mod cast;
 mod cpu;
 mod fused;
@@ -14,6 +15,7 @@ mod math;
 mod matmul;
 mod matrix;
 mod movement;
+mod narrow;
 mod native;
 mod operand;
 mod optimizer;

@@ -221,6 +221,25 @@ impl<'a, T: Copy> MatMut<'a, T> {
             f(MatMut { view: whole.block(rows.clone(), cols.clone()), borrow: PhantomData }, rows, cols);
         });
     }
+
+    /// [`for_each_tile`](Self::for_each_tile) for work that can fail.
+    pub(crate) fn try_for_each_tile(
+        self,
+        height: usize,
+        width: usize,
+        f: impl Fn(MatMut<T>, Range<usize>, Range<usize>) -> furnace_core::Result<()> + Sync,
+    ) -> furnace_core::Result<()>
+    where
+        T: Send + Sync,
+    {
+        let failure = std::sync::OnceLock::new();
+        self.for_each_tile(height, width, |tile, rows, cols| {
+            if let Err(error) = f(tile, rows, cols) {
+                failure.get_or_init(|| error);
+            }
+        });
+        failure.into_inner().map_or(Ok(()), Err)
+    }
 }
 
 #[inline(always)]

@@ -22,7 +22,11 @@ pub(crate) struct Operand<'a, T> {
 impl<'a, T: Pod + Send + Sync> Operand<'a, T> {
     /// `T` has the size of the tensor's dtype, or is `f32` for a 16-bit float.
     pub(crate) fn new(tensor: RawTensor<'a>) -> Result<Self> {
-        let view @ View { dtype, bytes, shape, strides } = tensor.into();
+        Self::of_view(tensor.into())
+    }
+
+    pub(crate) fn of_view(view: View<'a>) -> Result<Self> {
+        let View { dtype, bytes, shape, strides } = view;
         if dtype.size() == size_of::<T>() {
             return Ok(Operand {
                 buffer: Buffer::Borrowed(bytes),

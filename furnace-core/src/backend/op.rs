@@ -188,6 +188,26 @@ primitives! {
         tf32: bool,
     }
 
+    /// *Fused.* `[rows, weight] -> [product]`: floats `[m, k]` times a matrix `[k, n]` that is stored in fewer bits.
+    ///
+    /// The product has the rows' dtype. Only Furnace's own CPU backend is offered this.
+    MixedMatmul {
+        /// If set, the weight is rows of bytes, as for [`Dequantize`]. If not, it is 16-bit floats, and the rows are `f32`.
+        format: Option<crate::Quantization>,
+        /// Whether the weight is `[n, k]`, and stands for its transpose.
+        transposed: bool,
+        /// Whether the rows may be quantised too, to blocks with at least twice the bits of the weight's.
+        may_round: bool,
+    }
+
+    /// *Fused.* `[blocks] -> [elements]`: the `f32` values of `u8` whose last dimension runs through whole blocks.
+    ///
+    /// Only Furnace's own CPU backend is offered this.
+    Dequantize {
+        /// That of the blocks.
+        format: crate::Quantization,
+    }
+
     /// One of the three bilinear maps of a convolution (a cross-correlation), on floats.
     ///
     /// They relate an image `[batch, channels, ..]`, a kernel `[features, channels / groups, ..]` and a feature map
@@ -327,6 +347,15 @@ primitives! {
         dropout: f64,
     }
 
+    /// *Fused.* `[query, key, value, position] -> [output]`: [`Attention`] in which query `i` sees the keys `0..=position + i`.
+    ///
+    /// The position is any `i64`, as a number or a tensor with one element. The key's and the value's heads divide the query's,
+    /// and no size is 0. If the query is `f32`, those two may have a 16-bit dtype. Only Furnace's own CPU backend is offered this.
+    CachedAttention {
+        /// The factor of the scores.
+        scale: f64,
+    }
+
     /// *Fused.* `[projected, weight, hidden, cell] -> [hiddens, last cell, kept]`: an LSTM over a sequence, in `f32` or `f64`.
     ///
     /// `projected`, `[time, batch, 4 * size]`, is what the input and the biases add to the gates input, forget, candidate and
@@ -407,6 +436,7 @@ impl Op {
             Op::Attention(_) | Op::AttentionBackward(_) | Op::Lstm(_) | Op::LstmBackward(_) => true,
             Op::CrossEntropy(_) | Op::CrossEntropyBackward(_) | Op::SumOfSquares(_) | Op::Scale(_) => true,
             Op::SgdStep(_) | Op::AdamStep(_) => true,
+            Op::MixedMatmul(_) | Op::Dequantize(_) | Op::CachedAttention(_) => true,
             _ => false,
         }
     }
@@ -415,6 +445,7 @@ impl Op {
     pub(crate) fn is_on_request(&self) -> bool {
         match *self {
             Op::CrossEntropy(_) | Op::SumOfSquares(_) | Op::Scale(_) => true,
+            Op::MixedMatmul(_) | Op::Dequantize(_) | Op::CachedAttention(_) => true,
             Op::Attention(Attention { group, dropout, .. }) => group > 1 || dropout > 0.0,
             _ => false,
         }

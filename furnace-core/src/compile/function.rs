@@ -16,6 +16,7 @@ use crate::dispatch::context::LAYER;
 use crate::dispatch::{Scope, innermost_level, is_tracing, marker};
 use crate::error::{OrRaise, fail};
 use crate::program::Program;
+use crate::tensor::quantized::Packings;
 use crate::transforms::{nan, without_finished};
 use crate::tree::ties::{Tie, has_tied_variables};
 use crate::tree::visit::exchange_leaves;
@@ -58,6 +59,8 @@ struct Arguments<'a, S: Tree> {
     leaves: Vec<Tensor>,
     /// Whether a transformation tracks one of them, or may have made the state.
     is_transformed: bool,
+    /// The quantised leaves, by position, once their blocks have taken their places.
+    quantized: Vec<(usize, Tensor)>,
 }
 
 impl<'a, S: Tree> Arguments<'a, S> {
@@ -68,14 +71,14 @@ impl<'a, S: Tree> Arguments<'a, S> {
         let mut is_transformed = is_nested && !leaves.is_empty();
         tree::flatten_into(input, &mut leaves);
         leaves.push(marker());
-        let mut arguments = Arguments { state: Some(state), leaves, is_transformed };
+        let mut arguments = Arguments { state: Some(state), leaves, is_transformed, quantized: Vec::new() };
         for leaf in arguments.leaves.iter_mut().filter(|leaf| !leaf.is_plain()) {
             let frozen = leaf.is_frozen();
             let value = without_finished(leaf);
-            *leaf = if value.is_unused() { value.clone() } else { value.to_dense() };
+            *leaf = if value.is_unused() || value.quantized().is_some() { value.clone() } else { value.to_dense() };
             leaf.set_frozen(frozen);
             is_transformed |= leaf.tracked().is_some();
-            if let Some(staged) = leaf.base().staged() {
+            if let Some(staged) = leaf.base().stored_ref().staged() {
                 staged.fail_outside("call");
             }
         }
@@ -87,9 +90,22 @@ impl<'a, S: Tree> Arguments<'a, S> {
         self.state.as_deref().expect("the state is given back last")
     }
 
+    /// Replaces each quantised one of the first `count` leaves with its blocks, which is what a program takes.
+    fn pass_blocks(&mut self, count: usize) {
+        for (position, leaf) in self.leaves[..count].iter_mut().enumerate() {
+            if leaf.quantized().is_some() {
+                let blocks = leaf.stored();
+                self.quantized.push((position, std::mem::replace(leaf, blocks)));
+            }
+        }
+    }
+
     /// Gives the state its leaves back.
     fn give_back(&mut self) -> Option<&'a mut S> {
         let state = self.state.take()?;
+        for (position, leaf) in self.quantized.drain(..) {
+            self.leaves[position] = leaf;
+        }
         let mut leaves = self.leaves.drain(..);
         exchange_leaves(state, &mut |leaf| *leaf = leaves.next().expect("each leaf was taken"));
         Some(state)
@@ -193,7 +209,9 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
         }
 
         let program = &interface.traced.program;
-        if arguments.is_transformed || cell_values.iter().any(|value| value.tracked().is_some()) {
+        let is_transformed = arguments.is_transformed || cell_values.iter().any(|value| value.tracked().is_some());
+        arguments.pass_blocks(entry.signature.leaves.len());
+        if is_transformed {
             let mut results = entry.runner.call(program, &arguments.leaves);
             let state = arguments.give_back().expect("the state was taken");
             interface.update_state(state, interface.split_state(&mut results), true);
@@ -244,7 +262,9 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
                 );
             }
             if !arguments.is_transformed {
-                Executable::for_inputs(&traced.program, &arguments.leaves, &options);
+                let mut leaves = arguments.leaves.clone();
+                Packings::strip(&mut leaves[..signature.leaves.len()]);
+                Executable::for_inputs(&traced.program, &leaves, &options);
             }
         }
         let entry = Arc::new(Entry { signature, interface, options, runner: Runner::new(self.objective) });
@@ -311,6 +331,7 @@ impl<'f, S: Tree, I: Tree, O: Tree> Function<'f, S, I, O> {
         leaves.push(marker());
         let signature = Signature::of(state, input, &leaves);
         let traced = Interface::trace(&*self.f, &signature, &leaves, false).traced;
+        Packings::strip(&mut leaves);
         traced.complete(&mut leaves);
         (traced.program, leaves, self.options(&signature))
     }

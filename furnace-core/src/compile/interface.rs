@@ -13,6 +13,7 @@ use crate::program::body::Body;
 use crate::program::{Program, Purpose};
 use crate::random::default_cells;
 use crate::tensor::Spec;
+use crate::tensor::quantized::Packings;
 use crate::tree::buffer::write_cell;
 use crate::tree::visit::{exchange_leaves, write_buffers};
 use crate::tree::{self, Skeleton};
@@ -63,6 +64,8 @@ pub(super) struct Interface<S, O> {
     state_frozen: Vec<bool>,
     /// The results that are gradients of unused parameters, by position. The program leaves their places vacant.
     unused: Vec<(usize, Spec)>,
+    /// The results that are quantised. The program gives their blocks.
+    quantized: Packings,
     output: Skeleton<O>,
 }
 
@@ -76,10 +79,12 @@ impl<S: Tree, O: Tree> Interface<S, O> {
         keeps_rules: bool,
     ) -> Self {
         let (mut trees, mut unused) = (None, Vec::new());
-        let traced = Traced::new(leaves, keeps_rules, &mut |stand_ins| {
+        let (mut stored, mut quantized) = (leaves.to_vec(), Packings::default());
+        let packings = Packings::strip(&mut stored);
+        let traced = Traced::new(&stored, keeps_rules, &mut |stand_ins| {
             let seen =
                 |(leaf, stand_in): (&Tensor, &Tensor)| if leaf.is_unused() { leaf } else { stand_in }.unchanged();
-            let leaves: Vec<Tensor> = leaves.iter().zip(stand_ins).map(seen).collect();
+            let leaves: Vec<Tensor> = leaves.iter().zip(&packings.restored(stand_ins)).map(seen).collect();
             let mut state = signature.state.fill(&leaves);
             let input = signature.input.fill(&leaves[signature.state.len()..]);
             let before = tree::flatten(&input);
@@ -91,12 +96,13 @@ impl<S: Tree, O: Tree> Interface<S, O> {
             for (position, result) in results.iter_mut().enumerate().filter(|(_, result)| result.is_unused()) {
                 unused.push((position, std::mem::replace(result, Tensor::VACANT).spec().clone()));
             }
+            quantized = Packings::strip(&mut results);
             trees = Some((Skeleton::unlinked(&state), state_frozen, Skeleton::unlinked(&output)));
             (results, changed_leaves(&before, tree::flatten(&input)))
         });
         let (state, state_frozen, output) = trees.expect("the function has run");
         let new_state = (!state.tree().same_structure(signature.state.tree())).then_some(state);
-        Interface { traced, new_state, state_frozen, unused, output }
+        Interface { traced, new_state, state_frozen, unused, quantized, output }
     }
 
     /// Takes the state's leaves from the front of the results.
@@ -104,6 +110,7 @@ impl<S: Tree, O: Tree> Interface<S, O> {
         for (position, spec) in &self.unused {
             results[*position] = Tensor::unused(spec);
         }
+        self.quantized.restore(results);
         let rest = results.split_off(self.state_frozen.len());
         let mut leaves = std::mem::replace(results, rest);
         for (leaf, &frozen) in leaves.iter_mut().zip(&self.state_frozen) {

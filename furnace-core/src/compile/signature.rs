@@ -2,6 +2,7 @@
 
 use crate::dispatch::context::{SETTINGS, Settings};
 use crate::layout::Dims;
+use crate::tensor::quantized::Packing;
 use crate::tree::{self, Skeleton};
 use crate::{DType, Device, Tensor, Tree};
 
@@ -16,6 +17,7 @@ pub(super) struct LeafKind {
     vacant: bool,
     /// Whether it is the gradient of an unused parameter, which is a constant to the program.
     unused: bool,
+    packing: Option<Packing>,
 }
 
 impl LeafKind {
@@ -28,6 +30,7 @@ impl LeafKind {
             frozen: leaf.is_frozen(),
             vacant: leaf.is_vacant(),
             unused: leaf.is_unused(),
+            packing: leaf.packing(),
         }
     }
 
@@ -39,6 +42,7 @@ impl LeafKind {
             && self.frozen == leaf.is_frozen()
             && self.vacant == leaf.is_vacant()
             && self.unused == leaf.is_unused()
+            && self.packing == leaf.packing()
     }
 
     pub(super) fn is_tensor(&self) -> bool {
@@ -48,9 +52,10 @@ impl LeafKind {
     fn describe(&self) -> String {
         let (LeafKind { dtype, shape, .. }, frozen) = (self, if self.frozen { "frozen " } else { "" });
         let unused = if self.unused { "unused " } else { "" };
+        let format = self.packing.map_or_else(String::new, |packing| format!(" in {}", packing.format));
         self.device.map_or_else(
             || format!("a number of {dtype}"),
-            |device| format!("{frozen}{unused}{dtype}{shape:?} on {device}"),
+            |device| format!("{frozen}{unused}{dtype}{shape:?}{format} on {device}"),
         )
     }
 }

@@ -11,6 +11,7 @@ use crate::program::body::Body;
 use crate::program::nested::{Loop, Steps, Switch};
 use crate::program::{Purpose, Trace};
 use crate::tensor::Type;
+use crate::tensor::quantized::Packings;
 use crate::tree::buffer::write_cell;
 
 /// From the carries and the rows to the next carries and the outputs.
@@ -25,10 +26,13 @@ struct TracedLoop {
     numbers: Vec<Option<Tensor>>,
     /// The carries that are gradients of unused parameters and that no step adds to, by position.
     unused: Vec<(usize, Tensor)>,
+    /// The carries that are quantised. The loop carries their blocks.
+    quantized: Packings,
 }
 
 #[track_caller]
-fn trace_loop(name: &'static str, steps: Steps, carries: Vec<Tensor>, xs: Vec<Tensor>, step: Step) -> TracedLoop {
+fn trace_loop(name: &'static str, steps: Steps, mut carries: Vec<Tensor>, xs: Vec<Tensor>, step: Step) -> TracedLoop {
+    let quantized = Packings::strip(&mut carries);
     // A number among the `xs`, such as a setting of stacked layers, is the same in each step.
     let row = |trace: &Trace, x: &Tensor| if x.is_number() { x.clone() } else { trace.input(Type::of(x).row()) };
     let arguments = |trace: &Trace| {
@@ -37,7 +41,8 @@ fn trace_loop(name: &'static str, steps: Steps, carries: Vec<Tensor>, xs: Vec<Te
     };
     let mut unused = Vec::new();
     let body = Body::trace(name, Purpose::Body, arguments, |inputs| {
-        let (next, outputs) = step(&inputs[..carries.len()], &inputs[carries.len()..]);
+        let (mut next, outputs) = step(&quantized.restored(&inputs[..carries.len()]), &inputs[carries.len()..]);
+        quantized.strip_again(name, &mut next);
         for (position, (first, next)) in carries.iter().zip(&next).enumerate() {
             if first.is_unused() && (next.is_unused() || next.is_same(&inputs[position])) {
                 unused.push((position, first.clone()));
@@ -74,6 +79,7 @@ fn trace_loop(name: &'static str, steps: Steps, carries: Vec<Tensor>, xs: Vec<Te
         written: written.into_iter().map(|used| used.cell).collect(),
         numbers: ys.iter().map(|y| y.is_number().then(|| y.clone())).collect(),
         unused,
+        quantized,
     }
 }
 
@@ -105,6 +111,7 @@ impl TracedLoop {
         for (position, unused) in self.unused {
             carries[position] = unused;
         }
+        self.quantized.restore(&mut carries);
         let output =
             |number: Option<Tensor>| number.or_else(|| ys.next()).expect("each output is a number or one of the ys");
         (carries, self.numbers.into_iter().map(output).collect())
@@ -159,11 +166,12 @@ pub(super) enum Branch {
 pub(super) fn branches(
     name: &'static str,
     index: Tensor,
-    operands: Vec<Tensor>,
+    mut operands: Vec<Tensor>,
     count: usize,
     kind: Branch,
     branch: &dyn Fn(usize, &[Tensor]) -> Vec<Tensor>,
 ) -> Vec<Tensor> {
+    let quantized = Packings::strip(&mut operands);
     let mut bodies = Vec::with_capacity(count);
     // For each result, how many branches give the gradient of an unused parameter.
     let mut unused = Vec::new();
@@ -171,7 +179,7 @@ pub(super) fn branches(
         let arguments =
             |trace: &Trace| operands.iter().map(|operand| trace.input(Type::of(operand).packed())).collect();
         bodies.push(Body::trace(name, Purpose::Body, arguments, |inputs| {
-            let results = branch(number, inputs);
+            let results = branch(number, &quantized.restored(inputs));
             unused.resize(results.len(), 0);
             for (times, result) in unused.iter_mut().zip(&results) {
                 *times += usize::from(result.is_unused());

@@ -12,6 +12,7 @@ mod level;
 mod origin;
 mod plan;
 mod primitive;
+mod quantized;
 mod sparse;
 mod tracer;
 
@@ -160,7 +161,7 @@ pub(crate) fn unpack<const N: usize>(outputs: Outputs) -> [Tensor; N] {
 /// Hands the primitive to the transformation with the highest level among the inputs, or to a trace inside that.
 #[track_caller]
 pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
-    if inputs.iter().any(|input| input.pieces().is_some()) {
+    if inputs.iter().any(|input| input.is_compressed()) {
         return sparse::apply(primitive, inputs);
     }
     let top = inputs.iter().filter_map(|input| input.tracked()).max_by_key(|tracked| tracked.level.id());

@@ -1,8 +1,9 @@
-//! Primitives with [sparse](crate::tensor::sparse) operands.
+//! Primitives with [sparse](crate::tensor::sparse) or quantised operands.
 //!
 //! What is done to gradients between `grad` and an optimizer's step keeps them sparse: scaling, adding and converting. As
 //! in PyTorch, the zeros that are not stored then stay zeros, even under a factor that is infinite or NaN.
 
+use super::quantized::keeping_blocks;
 use super::{Arg, Args, Outputs, Primitive, interpret, only, single};
 use crate::Tensor;
 use crate::tensor::sparse::Rows;
@@ -10,10 +11,11 @@ use crate::tensor::sparse::Rows;
 #[cold]
 #[track_caller]
 pub(super) fn apply(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
-    if let Some(result) = keeping_sparse(primitive, inputs) {
+    if let Some(result) = keeping_blocks(primitive, inputs).or_else(|| keeping_sparse(primitive, inputs)) {
         return single(result);
     }
-    let mut dense: Vec<Option<Tensor>> = inputs.iter().map(|input| input.pieces().map(|_| input.to_dense())).collect();
+    let mut dense: Vec<Option<Tensor>> =
+        inputs.iter().map(|input| input.is_compressed().then(|| input.to_dense())).collect();
     let mut operands = Args::new();
     for (input, dense) in inputs.iter_mut().zip(&mut dense) {
         operands.push(match (dense, input) {

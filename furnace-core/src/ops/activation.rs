@@ -116,7 +116,12 @@ impl Tensor {
     pub fn embedding_with(&self, weight: &Tensor, options: EmbeddingOptions) -> Tensor {
         weight.expect_rank("embedding", 2..=2, "a weight [count, features]");
         let gather = Gather { sparse_gradient: options.sparse, ..Gather::new("embedding", 0) };
-        let rows = apply_one(&gather, [weight, &weight.slice_indices("embedding", 0, self)]);
+        let packing = weight.packing().filter(|packing| !packing.is_transposed);
+        let table = if packing.is_some() { weight.stored_ref() } else { weight };
+        let mut rows = apply_one(&gather, [table, &table.slice_indices("embedding", 0, self)]);
+        if let Some(packing) = packing {
+            rows = packing.dequantize(&rows);
+        }
         let rows = rows.reshaped(&spliced(weight.shape(), 0..1, self.shape()));
         let Some(padding) = options.padding_idx else { return rows };
         let padding = weight.position("embedding", 0, padding);

@@ -5,7 +5,8 @@ use crate::backend::{Attention, Support};
 use crate::dispatch::{Arg, Args, apply, batches_of, unpack};
 use crate::error::ensure;
 use crate::layout::Dims;
-use crate::{DType, Tensor, where_};
+use crate::primitives::cached_attention::attend_from;
+use crate::{DType, Operand, Tensor, where_};
 
 options! {
     /// Options of [`Tensor::scaled_dot_product_attention_with`].
@@ -14,6 +15,10 @@ options! {
         attn_mask: Option<Tensor> = None, |mask: &Tensor| Some(mask.clone());
         /// Whether query `i` sees only the keys `0..=i`. The default is `false`.
         is_causal: bool = false, |causal: bool| causal;
+        /// The position of the first query among the keys, as an integer or a tensor of one: query `i` then sees only the keys
+        /// `0..=position + i`, whatever `is_causal` is. As a tensor it can grow without a new trace, and on the CPU the keys after
+        /// the last query cost nothing.
+        position: Option<Tensor> = None, |position: impl Operand| Some(position.into_operand().into_owned());
         /// The factor of the scores. The default is `1 / sqrt(e)`.
         scale: Option<f64> = None, |scale: f64| Some(scale);
         /// Whether keys and values may have fewer heads, in dimension -3, than queries. The default is `false`.
@@ -47,6 +52,9 @@ impl Tensor {
             NAME,
             "needs a query [.., l, e], a key [.., s, e] and a value [.., s, v], but got {shapes:?}"
         );
+        if let Some(position) = options.position.clone() {
+            return attend_from(&position, [self, key, value], AttentionOptions { position: None, ..options });
+        }
         let operands = [self, key, value].map(Tensor::autocast_low);
         let dtype = operands[0].dtype().promote(operands[1].dtype()).promote(operands[2].dtype()).or_float();
         let mut operands = operands.map(|x| x.cast(dtype));

@@ -1,7 +1,7 @@
 //! Products of vectors and matrices.
 
 use crate::autocast::is_tf32_allowed;
-use crate::backend::Matmul;
+use crate::backend::{Matmul, MixedMatmul};
 use crate::error::{ensure, fail};
 use crate::{DType, Tensor};
 
@@ -30,6 +30,11 @@ impl Tensor {
         let (a, b) = (self.autocast_low(), other.autocast_low());
         let dtype = a.dtype().promote(b.dtype());
         ensure!(dtype != DType::Bool, DType, "matmul", "does not take bools; cast with `.to(DType::F32)`");
+        if let Some(product) = MixedMatmul::try_product(&a, &b, dtype) {
+            return product;
+        } else if b.ndim() == 1 && a.ndim() == 2 && (a.dtype() != dtype || a.quantized().is_some()) {
+            return b.matmul(&a.t());
+        }
         Matmul { tf32: is_tf32_allowed(dtype) }.broadcasting(&a.cast(dtype), &b.cast(dtype))
     }
 

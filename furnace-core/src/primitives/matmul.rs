@@ -30,7 +30,7 @@ impl Matmul {
     }
 
     /// `a b`, lying in memory as `like` does. The gradient of a weight that is used transposed then needs no copy.
-    fn product_like(&self, like: &Spec, a: &Tensor, b: &Tensor) -> Tensor {
+    pub(super) fn product_like(&self, like: &Spec, a: &Tensor, b: &Tensor) -> Tensor {
         match like.layout.strides() {
             [.., 1, column] if *column > 1 => apply_one(self, [&b.t(), &a.t()]).t(),
             _ => apply_one(self, [a, b]),

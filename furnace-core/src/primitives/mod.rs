@@ -3,6 +3,7 @@
 //! The operations in `ops` check the user's arguments, so a primitive can assume that its inputs fit.
 
 pub(crate) mod attention;
+pub(crate) mod cached_attention;
 pub(crate) mod check;
 pub(crate) mod clipping;
 pub(crate) mod conv;
@@ -17,6 +18,7 @@ pub(crate) mod logsumexp;
 pub(crate) mod lstm;
 pub(crate) mod map;
 pub(crate) mod matmul;
+pub(crate) mod mixed;
 pub(crate) mod norm;
 pub(crate) mod number;
 pub(crate) mod optimizer;
@@ -109,5 +111,6 @@ pub(crate) fn as_fused(op: &Op) -> Option<&dyn Primitive> {
     fused!(
         Map SumOfSquares Scale MaxPoolBackward Softmax SoftmaxBackward CrossEntropy CrossEntropyBackward LayerNorm LayerNormBackward
         BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep
+        MixedMatmul Dequantize CachedAttention
     )
 }

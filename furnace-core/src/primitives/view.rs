@@ -201,7 +201,7 @@ impl Primitive for View {
 
 /// `[x] -> [y]`: any layout in the buffer of an untracked tensor, counted from its offset. The caller makes sure that it fits.
 #[derive(Clone, Debug)]
-pub(super) struct Restride(pub(super) Layout);
+pub(crate) struct Restride(pub(crate) Layout);
 
 impl Primitive for Restride {
     fn name(&self) -> &'static str {

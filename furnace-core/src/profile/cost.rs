@@ -72,7 +72,7 @@ impl Task<'_> {
                 };
                 kernel.len * kernel.instructions.len() + kernel.producer.as_ref().map_or(0, product)
             }
-            Task::Primitive(Op::Matmul(_)) => 2 * written * last(operand(0)),
+            Task::Primitive(Op::Matmul(_) | Op::MixedMatmul(_)) => 2 * written * last(operand(0)),
             Task::Primitive(Op::Conv(conv)) => match conv.solve_for {
                 ConvPart::Features => 2 * written * per_feature(operand(1)),
                 ConvPart::Image => 2 * operand(0).numel() * per_feature(operand(1)),

@@ -13,6 +13,7 @@ pub(crate) mod nested;
 mod print;
 mod sparsity;
 mod trace;
+mod widenings;
 
 use std::any::Any;
 use std::fmt;

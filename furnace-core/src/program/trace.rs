@@ -11,10 +11,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::widenings::Widenings;
 use super::{Atom, Equation, Program};
 use crate::dispatch::context::{ORIGIN, SETTINGS, Settings, TRACER};
-use crate::dispatch::{Arg, Args, Effects, Level, Origin, Outputs, Plan, Primitive, Scope, Tracer, observe, untraced};
+use crate::dispatch::{
+    Arg, Args, Effects, Level, Origin, Outputs, Plan, Primitive, Scope, Tracer, observe, only, untraced,
+};
 use crate::error::fail;
+use crate::primitives::view::Restride;
 use crate::tape::{Flow, Parts};
 use crate::tensor::{Content, Staged, Type, ValueId};
 use crate::transforms::without_finished;
@@ -64,6 +68,7 @@ struct Recording {
     sources: HashMap<usize, Tensor>,
     /// The addresses of those that it has computed.
     computed: HashSet<usize>,
+    widenings: Widenings,
 }
 
 impl Trace {
@@ -158,6 +163,11 @@ impl Trace {
         self.note_read(value);
         if let Some(number) = value.as_number() {
             return Tensor::number(number);
+        }
+        let widening = self.recording.borrow().widenings.find(value);
+        if let Some((primitive, source)) = widening {
+            let copy = only(self.add_equation(&*primitive, &mut [Arg::Kept(&source)]));
+            return only(self.add_equation(&Restride(value.layout().clone()), &mut [Arg::Kept(&copy)]));
         }
         // The program gets a handle of its own, so that it can be seen when the user lets go of theirs.
         let handle = value.with_layout(value.layout().clone());
@@ -260,9 +270,54 @@ impl Trace {
         inputs.iter().for_each(|input| self.note_read(input));
         let outputs = untraced(|| primitive.evaluate(inputs));
         if let Some(function) = function {
-            function.recording.borrow_mut().computed.extend(outputs.iter().map(Tensor::address));
+            let recording = &mut *function.recording.borrow_mut();
+            recording.computed.extend(outputs.iter().map(Tensor::address));
+            if outputs.first().is_some_and(|output| output.numel() > LARGEST_LOWERED_CONSTANT) {
+                recording.widenings.note(primitive, inputs, &outputs);
+            }
         }
         Some(outputs)
+    }
+
+    /// Records a primitive, and gives the values that stand for its outputs.
+    #[track_caller]
+    fn add_equation(&self, primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
+        let origin = ORIGIN.get().unwrap_or(Origin::here(primitive.name()));
+        let mut operands = SmallVec::<[Tensor; 4]>::new();
+        for input in inputs.iter() {
+            operands.push(self.localize(origin.operation, input));
+        }
+        let plan = primitive.plan(&operands.iter().map(Arg::Kept).collect::<Args>());
+        let (mut example, mut view_of) = (None, None);
+        let (types, effects) = match &plan {
+            Plan::Inline => return primitive.expand(inputs),
+            Plan::Expansion if self.purpose == Purpose::Lowering => return primitive.expand(inputs),
+            Plan::Expansion => self.try_out(primitive, &operands),
+            Plan::Kernel(launch) => {
+                let effects = if launch.op.can_fail() { Effects::MayFail } else { Effects::None };
+                (launch.outputs.iter().cloned().map(Type::Tensor).collect(), effects)
+            }
+            Plan::View(layout) => {
+                view_of = operands[0].staged().map(|staged| staged.buffer);
+                (SmallVec::from_buf([Type::Tensor(operands[0].spec().with_layout(layout.clone()))]), Effects::None)
+            }
+            Plan::Number { kind, example: known } => {
+                example = *known;
+                (SmallVec::from_buf([Type::Number(*kind)]), Effects::None)
+            }
+            Plan::Host(host) => (host.outputs.iter().cloned().collect(), host.effects),
+        };
+        let first = self.recording.borrow().types.len() as u32;
+        let outputs: Outputs = types.into_iter().map(|kind| self.new_value(kind, example, view_of)).collect();
+        self.recording.borrow_mut().equations.push(Arc::new(Equation {
+            primitive: primitive.boxed(),
+            inputs: operands.into_iter().map(atom).collect(),
+            outputs: (first..first + outputs.len() as u32).map(ValueId).collect(),
+            plan,
+            effects,
+            origin,
+        }));
+        outputs
     }
 
     /// The types and effects of a primitive that only its expansion can tell. The expansion's own equations are dropped.
@@ -312,42 +367,7 @@ impl Tracer for Trace {
         {
             return outer.stage(primitive, inputs);
         }
-        let origin = ORIGIN.get().unwrap_or(Origin::here(primitive.name()));
-        let mut operands = SmallVec::<[Tensor; 4]>::new();
-        for input in inputs.iter() {
-            operands.push(self.localize(origin.operation, input));
-        }
-        let plan = primitive.plan(&operands.iter().map(Arg::Kept).collect::<Args>());
-        let (mut example, mut view_of) = (None, None);
-        let (types, effects) = match &plan {
-            Plan::Inline => return primitive.expand(inputs),
-            Plan::Expansion if self.purpose == Purpose::Lowering => return primitive.expand(inputs),
-            Plan::Expansion => self.try_out(primitive, &operands),
-            Plan::Kernel(launch) => {
-                let effects = if launch.op.can_fail() { Effects::MayFail } else { Effects::None };
-                (launch.outputs.iter().cloned().map(Type::Tensor).collect(), effects)
-            }
-            Plan::View(layout) => {
-                view_of = operands[0].staged().map(|staged| staged.buffer);
-                (SmallVec::from_buf([Type::Tensor(operands[0].spec().with_layout(layout.clone()))]), Effects::None)
-            }
-            Plan::Number { kind, example: known } => {
-                example = *known;
-                (SmallVec::from_buf([Type::Number(*kind)]), Effects::None)
-            }
-            Plan::Host(host) => (host.outputs.iter().cloned().collect(), host.effects),
-        };
-        let first = self.recording.borrow().types.len() as u32;
-        let outputs: Outputs = types.into_iter().map(|kind| self.new_value(kind, example, view_of)).collect();
-        self.recording.borrow_mut().equations.push(Arc::new(Equation {
-            primitive: primitive.boxed(),
-            inputs: operands.into_iter().map(atom).collect(),
-            outputs: (first..first + outputs.len() as u32).map(ValueId).collect(),
-            plan,
-            effects,
-            origin,
-        }));
-        outputs
+        self.add_equation(primitive, inputs)
     }
 
     fn note_read(&self, tensor: &Tensor) {

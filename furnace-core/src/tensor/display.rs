@@ -18,7 +18,11 @@ impl fmt::Display for Tensor {
         if self.is_number() {
             return self.example().map_or_else(|| "<no value>".to_owned(), |number| number.to_string()).fmt(f);
         }
-        let values = self.base().dense();
+        let base = self.base();
+        // A quantised tensor must not keep the values that it is printed from.
+        let is_readable = base.quantized().is_some_and(|quantized| quantized.blocks.is_plain());
+        let dequantized = is_readable.then(|| crate::dispatch::untraced(|| base.to_dense()));
+        let values = dequantized.as_ref().unwrap_or_else(|| base.dense());
         let mut text = PREFIX.to_owned();
         let mut suffixes = Vec::new();
         let absent = values.peek().is_none();
@@ -39,6 +43,7 @@ impl fmt::Display for Tensor {
         if !implied {
             suffixes.push(format!("dtype={}", self.dtype()));
         }
+        suffixes.extend(self.quantization().map(|format| format!("quantization={format}")));
         for tracked in self.layers().filter(|tracked| tracked.level.is_live()) {
             suffixes.push(match tracked.mark {
                 Mark::Batch => "batched".to_owned(),

@@ -275,7 +275,10 @@ impl Tensor {
             "so its values cannot be read there; return it, or choose with `where_` or `cond`",
         );
         let base = self.base();
-        with_tracer(|tracer| tracer.note_read(base));
+        with_tracer(|tracer| tracer.note_read(base.stored_ref()));
+        if base.quantized().is_some() {
+            return untraced(|| base.to_dense().download(operation, dtype));
+        }
         // A view of a device's buffer is copied first, so that only its own elements cross the bus.
         let ready = dtype == base.dtype() && base.is_contiguous() && base.raw().storage.is_host();
         let packed =

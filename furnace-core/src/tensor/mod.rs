@@ -7,6 +7,7 @@ mod host;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 pub(crate) mod ownership;
+pub(crate) mod quantized;
 pub(crate) mod sparse;
 mod staged;
 
@@ -101,6 +102,8 @@ pub(crate) enum Content {
     Data(Storage),
     /// A gradient that is zero but for some rows. No primitive sees one.
     Sparse(Shared<sparse::Sparse>),
+    /// Floats that are kept as blocks of small integers. No primitive sees one.
+    Quantized(Shared<quantized::Quantized>),
     Tracked(Tracked),
     Staged(Staged),
     /// State whose buffer is lent to a compiled function, or was lost when that failed.
@@ -202,7 +205,7 @@ impl Tensor {
 
     /// Whether both are views of one buffer.
     pub fn shares_buffer(&self, other: &Tensor) -> bool {
-        let (ours, theirs) = (self.base(), other.base());
+        let (ours, theirs) = (self.base().stored_ref(), other.base().stored_ref());
         match (ours.staged(), theirs.staged()) {
             (Some(ours), Some(theirs)) => ours.level == theirs.level && ours.buffer == theirs.buffer,
             (None, None) => ours.raw().storage.address() == theirs.raw().storage.address(),
@@ -352,6 +355,12 @@ impl Tensor {
         self.node().is_none_or(|node| matches!(node.content, Content::Data(_)))
     }
 
+    /// Whether it is sparse or quantised.
+    #[inline]
+    pub(crate) fn is_compressed(&self) -> bool {
+        self.node().is_some_and(|node| matches!(node.content, Content::Sparse(_) | Content::Quantized(_)))
+    }
+
     /// A number that only this tensor and its clones have, while they live. Numbers that are no symbols have 0.
     pub(crate) fn address(&self) -> usize {
         match &self.0 {
@@ -403,7 +412,7 @@ impl Tensor {
     #[cold]
     #[track_caller]
     fn raw_of_sparse(&self) -> RawTensor<'_> {
-        if self.pieces().is_some() {
+        if self.is_compressed() {
             return self.dense().raw();
         } else if let Some(staged) = self.staged() {
             staged.fail_outside("tensor");

@@ -101,7 +101,7 @@ impl Tensor {
         self.pieces().is_some_and(<[Rows]>::is_empty)
     }
 
-    /// The same values in a buffer, which a sparse tensor then keeps. Any other tensor is its own dense form.
+    /// The same values in a buffer, which a sparse or quantised tensor then keeps. Any other tensor is its own dense form.
     pub(crate) fn dense(&self) -> &Tensor {
         match self.sparse() {
             // What is kept may outlive the trace that is recording.
@@ -109,14 +109,16 @@ impl Tensor {
                 sparse.dense.get_or_init(|| untraced(|| self.to_dense()))
             }
             Some(sparse) => sparse.dense.get_or_init(|| self.to_dense()),
-            None => self,
+            None => self.quantized().map_or(self, |quantized| quantized.dense()),
         }
     }
 
     /// As [`dense`](Self::dense), without keeping it, so that an operation may overwrite it.
     #[track_caller]
     pub(crate) fn to_dense(&self) -> Tensor {
-        let Some(sparse) = self.sparse() else { return self.clone() };
+        let Some(sparse) = self.sparse() else {
+            return self.quantized().map_or_else(|| self.clone(), |quantized| quantized.to_dense());
+        };
         if let Some(dense) = sparse.dense.get() {
             return dense.clone();
         }

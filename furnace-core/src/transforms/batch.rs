@@ -206,7 +206,7 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn expect_readable(&self, operation: &str, mend: &str) {
         self.expect_unbatched(operation, mend);
-        if let Some(staged) = self.base().staged() {
+        if let Some(staged) = self.base().stored_ref().staged() {
             staged.level.expect_live(operation);
             let (name, what) = (staged.level.name(), if staged.level.name() == "compile" { "call" } else { "run" });
             fail!(Transform, operation, "the tensor differs from {what} to {what} inside `{name}`, {mend}");

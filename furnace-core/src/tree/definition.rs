@@ -191,7 +191,11 @@ fn convert<T: Tree>(tree: &T, f: &dyn Fn(&Tensor) -> Tensor) -> T {
     let mut renewed = Renewed::default();
     map(tree, false, &mut |_, tensor| {
         renewed.get(tensor, || {
-            let converted = f(tensor);
+            // A weight that is yet to be loaded repeats one element, and goes on taking no memory.
+            let converted = match tensor.is_plain() && tensor.numel() > 1 && tensor.layout().distinct() == 1 {
+                true => f(&tensor.ravel().select(0, 0)).broadcast(tensor.shape()),
+                false => f(tensor),
+            };
             let changed = converted.dtype() != tensor.dtype() || converted.device() != tensor.device();
             if !changed {
                 tensor.clone()

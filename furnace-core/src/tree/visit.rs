@@ -1,5 +1,6 @@
 //! Walking a tree while keeping track of the path.
 
+use std::any::Any;
 use std::fmt::{self, Write};
 
 use super::Tree;
@@ -28,7 +29,7 @@ impl<'a> Leaf<'a> {
         self.path
     }
 
-    /// Whether it is a float tensor that is neither frozen nor in a `Buffer`.
+    /// Whether it is a float tensor that is not frozen, quantised or in a `Buffer`.
     pub fn is_trained(&self) -> bool {
         self.trained
     }
@@ -94,7 +95,8 @@ impl Place {
 
     #[inline]
     fn leaf(&self, tensor: &Tensor) -> Leaf<'_> {
-        let trained = self.role == Role::Parameter && !tensor.is_frozen() && tensor.is_differentiable();
+        let is_fixed = tensor.is_frozen() || tensor.quantized().is_some();
+        let trained = self.role == Role::Parameter && !is_fixed && tensor.is_differentiable();
         Leaf { path: &self.path, role: self.role, trained }
     }
 }
@@ -117,7 +119,11 @@ pub struct VisitorMut<'a> {
     pub(super) training: Option<bool>,
     pub(super) buffers: BufferWrites,
     saved: Option<Saved<'a>>,
+    /// Set only while layers are being looked for.
+    on_layer: Option<OnLayer<'a>>,
 }
+
+type OnLayer<'a> = &'a mut dyn FnMut(&str, &mut dyn Any);
 
 /// A number, `bool`, `char` or `String` in a tree. It is no leaf, but files keep it, as text.
 pub trait Plain {
@@ -201,7 +207,17 @@ impl Visitor<'_> {
 
 impl<'a> VisitorMut<'a> {
     fn new(named: bool, on_leaf: &'a mut dyn FnMut(Leaf, &mut Tensor)) -> Self {
-        VisitorMut { place: Place::root(named), on_leaf, training: None, buffers: BufferWrites::Own, saved: None }
+        let (place, buffers) = (Place::root(named), BufferWrites::Own);
+        VisitorMut { place, on_leaf, training: None, buffers, saved: None, on_layer: None }
+    }
+
+    /// Shows a whole layer to [`update_layers`], before its fields are visited.
+    #[doc(hidden)]
+    #[inline]
+    pub fn layer(&mut self, layer: &mut dyn Any) {
+        if let Some(on_layer) = &mut self.on_layer {
+            on_layer(&self.place.path, layer);
+        }
     }
 
     /// Whether a file is being loaded.
@@ -302,6 +318,11 @@ pub fn update_from(tree: &mut impl Tree, saved: Option<Saved>, f: &mut dyn FnMut
     // Putting it together again shortens the borrow of `values` to that of the closure.
     let saved = saved.map(|Saved { values, paths, skipped }| Saved { values, paths, skipped });
     tree.visit_mut(&mut VisitorMut { saved, ..VisitorMut::new(true, &mut keeping_marks(f)) });
+}
+
+/// Lets `f` change each layer that [shows itself](VisitorMut::layer), and tells it the layer's path.
+pub fn update_layers(tree: &mut impl Tree, f: &mut dyn FnMut(&str, &mut dyn Any)) {
+    tree.visit_mut(&mut VisitorMut { on_layer: Some(f), ..VisitorMut::new(true, &mut |_, _| {}) });
 }
 
 /// Keeps what belongs to the field and not to its value: whether it is frozen, and the [`Tie`] of a gradient.

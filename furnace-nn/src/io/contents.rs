@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use furnace_core::{DType, ErrorKind, Tensor};
+use furnace_core::{DType, ErrorKind, Quantization, Tensor};
 
+use super::deferred::Deferred;
 use super::float8::Float8;
 use super::memory;
-use super::problem::{Outcome, Problem, excerpt, require};
+use super::problem::{Outcome, Problem, excerpt, malformed, require};
 use super::values::Values;
 
 /// Everything in a file, by name. A file that is one tensor gives it the empty name.
@@ -22,6 +23,9 @@ pub(super) struct Contents {
 #[derive(Clone)]
 pub(super) enum Stored {
     Ready(Tensor),
+    Deferred(Deferred),
+    /// The bytes of a quantised tensor of this dtype.
+    Blocks(Box<Stored>, Quantization, DType),
     /// The bits of unsigned integers, in the signed dtype of their size.
     Unsigned(Tensor),
     /// The bits of floats, as `u8`.
@@ -41,11 +45,29 @@ impl Stored {
         matches!(self, Stored::Ready(tensor) | Stored::Unsigned(tensor) if tensor.shape().is_empty())
     }
 
+    /// [`into_tensor`](Self::into_tensor) with `cast`. What is still in its file gets the dtype and the quantisation of `like`
+    /// as it is read, so that it is never whole in both forms.
+    pub(super) fn into_tensor_like(self, like: &Tensor) -> Outcome<Tensor> {
+        match (self, like.quantization()) {
+            (Stored::Deferred(deferred), None) if deferred.shape == like.shape() => deferred.read_as(like.dtype()),
+            (Stored::Deferred(deferred), Some(format)) if deferred.shape == like.shape() && like.blocks().is_some() => {
+                deferred.read_quantized(format)
+            }
+            (other, _) => other.into_tensor(true),
+        }
+    }
+
     /// Unsigned integers are always widened, and eight-bit floats if `cast` is set.
     pub(super) fn into_tensor(self, cast: bool) -> Outcome<Tensor> {
         let refuse = |text: &str| Err(Problem::new(ErrorKind::Format, text));
         match self {
             Stored::Ready(tensor) => Ok(tensor),
+            Stored::Deferred(deferred) => deferred.read(),
+            Stored::Blocks(bytes, format, dtype) => {
+                let bytes = bytes.into_tensor(false)?;
+                furnace_core::catch(|| Tensor::from_blocks(&bytes, format).to(dtype))
+                    .map_err(|error| malformed!("{error}"))
+            }
             Stored::Unsigned(bits) => match bits.dtype() {
                 DType::I16 => Ok(bits.to(DType::I32).remainder(1 << 16)),
                 DType::I32 => Ok(bits.to(DType::I64).remainder(1_i64 << 32)),

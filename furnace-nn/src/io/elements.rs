@@ -40,6 +40,11 @@ impl Encoding {
         Encoding { meaning: Meaning::Float8(format), ..Encoding::of(DType::U8) }
     }
 
+    /// The dtype, if the bits need no conversion to be that.
+    pub(super) fn plain_dtype(self) -> Option<DType> {
+        (self == Encoding::of(self.dtype)).then_some(self.dtype)
+    }
+
     /// The bytes of one element.
     pub(super) fn size(self) -> usize {
         self.dtype.size()

@@ -12,22 +12,24 @@ use super::archive::Archive;
 use super::contents::Contents;
 use super::limits::check_header;
 use super::problem::{Outcome, Problem, excerpt, malformed, require};
-use super::{memory, numpy, pytorch, safetensors};
+use super::{gguf, memory, numpy, pytorch, quantized, safetensors};
 
 /// What a model's folder has its weights in, in the order of preference.
 const IN_FOLDER: [&str; 4] =
     ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
 
-/// Reads every tensor onto the CPU.
+/// Reads every tensor onto the CPU, or notes where a large one lies.
 pub(super) fn read(path: &Path) -> Outcome<Contents> {
-    if path.is_dir() {
+    let mut contents = if path.is_dir() {
         let Some(name) = IN_FOLDER.iter().find(|name| path.join(name).is_file()) else {
             return Err(Problem::new(ErrorKind::Io, format_args!("this is a folder, with none of {IN_FOLDER:?}")));
         };
         read_file(&path.join(name), true).map_err(|problem| problem.within(name))
     } else {
         read_file(path, true)
-    }
+    }?;
+    quantized::read_marks(&mut contents)?;
+    Ok(contents)
 }
 
 fn read_file(path: &Path, may_be_index: bool) -> Outcome<Contents> {
@@ -39,8 +41,9 @@ fn read_file(path: &Path, may_be_index: bool) -> Outcome<Contents> {
     match &start[..] {
         [] => Err(malformed!("the file is empty")),
         _ if start.starts_with(numpy::MAGIC) => numpy::read_npy(&mut file, len),
+        _ if start.starts_with(gguf::MAGIC) => gguf::read(file),
         // This comes early because the header's length can look like any other format's start. None has zeros after it.
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::read(&file),
+        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => safetensors::read(file),
         [b'P', b'K', 3 | 5, ..] => read_archive(Archive::open(file)?),
         _ if pytorch::is_legacy(&start) => pytorch::read_legacy(file),
         [0x80, 2..=5, ..] => Err(malformed!("this is a pickle that `torch.save` did not write, or is cut short")),
@@ -49,7 +52,9 @@ fn read_file(path: &Path, may_be_index: bool) -> Outcome<Contents> {
             Err(malformed!("this is a Git LFS pointer, not the file itself; run `git lfs pull`"))
         }
         _ if text.starts_with(b"<") => Err(malformed!("this is a web page, not a file of tensors; download it again")),
-        _ => Err(malformed!("this is not a safetensors, NumPy or PyTorch file, or its start is damaged or cut short")),
+        _ => Err(malformed!(
+            "this is not a safetensors, NumPy or PyTorch file, nor GGUF, or its start is damaged or cut short"
+        )),
     }
 }
 

@@ -4,13 +4,13 @@ use furnace_core::internal::backends::MAX_RANK;
 
 use super::problem::{Outcome, malformed, require};
 
-/// The bytes of a safetensors or NumPy header, of an index of shards, or of a pickle.
+/// The bytes of a safetensors, GGUF or NumPy header, of an index of shards, or of a pickle.
 pub(crate) const HEADER_BYTES: u64 = 100_000_000;
 
-/// How deep the containers in a pickle may lie.
+/// How deep the containers in a pickle, or the arrays in a GGUF file, may lie.
 pub(crate) const NESTING: usize = 64;
 
-/// The objects in a pickle, counting one that is referred to many times as many.
+/// The values in a GGUF header, or the objects in a pickle, counting one that is referred to many times as many.
 pub(crate) const OBJECTS: usize = 1 << 23;
 
 /// The elements of a PyTorch view that has more of them than its storage, as an expanded tensor has.

@@ -58,7 +58,8 @@ impl LoadOptions {
         self.allow_missing(partial).allow_unexpected(partial)
     }
 
-    /// Sets whether a tensor is cast to the dtype of the one that it replaces, eight-bit floats too. The default is `false`.
+    /// Sets whether a tensor is cast to the dtype of the one that it replaces, eight-bit floats too, and quantised if that
+    /// is. The default is `false`.
     pub fn cast(self, cast: bool) -> Self {
         Self { cast, ..self }
     }
@@ -116,11 +117,11 @@ pub struct LoadReport {
 
 /// Replaces every tensor of a [`Tree`] with the one that a file has under its path.
 ///
-/// The file may be safetensors, an index of shards, `.npy`, `.npz` or a PyTorch state dict, whatever its name, or a model's
+/// The file may be safetensors, an index of shards, GGUF, `.npy`, `.npz` or a PyTorch state dict, whatever its name, or a model's
 /// folder. Each tensor goes to the device of the one that it replaces, and stays frozen or a `requires_grad` variable if that
 /// was. An optimizer gets the state that the file has. A plain number, `bool`, `char` or `String` gets the file's value if
 /// there is one, and otherwise stays as it is. Fields that hold one variable stay tied, unless the file has different values
-/// for them.
+/// for them. A tensor that is quantised in the file stays so.
 ///
 /// If anything fails the tree is left as it was, and the error lists every missing, unexpected and misshapen name.
 pub fn load(path: impl AsRef<Path>, tree: &mut impl Tree) -> Result<()> {
@@ -159,8 +160,10 @@ pub fn load_map_with(path: impl AsRef<Path>, options: LoadOptions) -> Result<(BT
         let Selection { tensors, values, mut passed_over } = options.read(path.as_ref())?;
         let mut map = BTreeMap::new();
         for (name, tensor) in tensors {
-            let explain =
-                |problem| malformed!("{}: {problem}; `load_map_with` takes options, such as `skip`", excerpt(&name));
+            let explain = |problem: Problem| match problem.is_out_of_memory() {
+                true => problem,
+                false => malformed!("{}: {problem}; `load_map_with` takes options, such as `skip`", excerpt(&name)),
+            };
             let tensor = tensor.into_tensor(options.cast).map_err(explain)?;
             memory::expect_headroom(map.len())?;
             map.insert(name, tensor);

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use furnace_core::internal::trees::Leaf;
 use furnace_core::internal::{gradients, numbers, trees, variables};
-use furnace_core::{Tensor, Tree};
+use furnace_core::{DType, Quantization, Tensor, Tree};
 
 use super::contents::Stored;
 use super::memory;
-use super::problem::{Outcome, excerpt, require};
+use super::problem::{Outcome, Problem, excerpt, require};
 use super::values::{self, Notes, Values, ancestors};
 use super::{LoadOptions, LoadReport};
 
@@ -26,25 +26,41 @@ pub(super) struct Matching<'a> {
     mistyped: Vec<String>,
     unreadable: Vec<String>,
     repeated: Vec<String>,
+    /// What has ended the load early.
+    failure: Option<Problem>,
 }
 
 impl<'a> Matching<'a> {
     pub(super) fn new(options: &'a LoadOptions, values: &'a Values, unused: BTreeMap<String, Stored>) -> Self {
-        let (seen, variables, missing, misshapen, mistyped, unreadable, repeated) = Default::default();
-        Matching { options, values, unused, seen, variables, missing, misshapen, mistyped, unreadable, repeated }
+        let (seen, variables, missing, misshapen, mistyped, unreadable, repeated, failure) = Default::default();
+        Matching {
+            options,
+            values,
+            unused,
+            seen,
+            variables,
+            missing,
+            misshapen,
+            mistyped,
+            unreadable,
+            repeated,
+            failure,
+        }
     }
 
     pub(super) fn fill(&mut self, leaf: Leaf, old: &mut Tensor) {
         let (path, vacant) = (leaf.path(), numbers::is_vacant(old));
-        if self.options.skips(path) || vacant && !self.unused.contains_key(path) {
+        if self.failure.is_some() || self.options.skips(path) || vacant && !self.unused.contains_key(path) {
             return;
         }
         if !self.seen.insert(path.to_owned()) {
             return self.repeated.push(excerpt(path));
         }
         let Some(new) = self.unused.remove(path) else { return self.missing.push(path.to_owned()) };
-        let new = match new.into_tensor(self.options.cast) {
+        let is_cast = self.options.cast && !numbers::is_number(old);
+        let new = match if is_cast { new.into_tensor_like(old) } else { new.into_tensor(self.options.cast) } {
             Ok(new) => new,
+            Err(problem) if problem.is_out_of_memory() => return self.failure = Some(problem),
             Err(problem) => return self.unreadable.push(format!("{} ({problem})", leaf.describe())),
         };
         if vacant {
@@ -62,8 +78,13 @@ impl<'a> Matching<'a> {
             } else {
                 numbers::operand(new.item_as::<i64>())
             };
-        } else if new.dtype() != old.dtype() && !self.options.cast {
-            self.mistyped.push(format!("{} is {} in the file and {} here", leaf.describe(), new.dtype(), old.dtype()));
+        } else if new.quantization().is_some() && old.is_floating_point() {
+            *old = new.to(old.dtype()).to(old.device());
+        } else if (new.dtype() != old.dtype() || old.quantization().is_some()) && !self.options.cast {
+            let ours = old.quantization().map_or(old.dtype().name(), Quantization::name);
+            self.mistyped.push(format!("{} is {} in the file and {ours} here", leaf.describe(), new.dtype()));
+        } else if let (Some(format), Some(_)) = (old.quantization(), old.blocks()) {
+            *old = new.to(DType::F32).quantize(format).to(old.dtype()).to(old.device());
         } else if self.values.contains_key(&values::unused_mark(path))
             && !variables::has_outermost(old)
             && !new.ne(0).any().item_as::<bool>()
@@ -117,6 +138,7 @@ impl<'a> Matching<'a> {
     }
 
     pub(super) fn finish(mut self, notes: Notes, passed_over: Vec<String>) -> Outcome<LoadReport> {
+        self.failure.take().map_or(Ok(()), Err)?;
         let some_found = self.missing.len() < self.seen.len() || self.seen.is_empty();
         let report = self.report(&notes, passed_over)?;
         let unless = |allowed: bool, names: &[String]| if allowed && some_found { Vec::new() } else { quoted(names) };

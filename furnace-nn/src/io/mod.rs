@@ -5,6 +5,7 @@
 //! | safetensors, whole or in shards | [`load`], [`load_map`] | [`save`] |
 //! | NumPy's `.npy` and `.npz` | the same, and [`load_tensor`] | [`save`] |
 //! | PyTorch's `.pt` and `.pth` | the same | no |
+//! | GGUF | the same, and [`read_gguf_metadata`] | no |
 //! | CSV and TSV | [`read_csv`] | no |
 //!
 //! ```
@@ -22,9 +23,11 @@
 mod archive;
 mod contents;
 mod csv;
+mod deferred;
 mod elements;
 mod float8;
 mod formats;
+mod gguf;
 pub(crate) mod limits;
 mod loading;
 mod matching;
@@ -32,11 +35,13 @@ pub(crate) mod memory;
 mod numpy;
 pub(crate) mod problem;
 mod pytorch;
+mod quantized;
 mod safetensors;
 mod saving;
 pub(crate) mod text;
 mod values;
 
 pub use csv::{CsvOptions, Table, read_csv, read_csv_with};
+pub use gguf::{GgufValue, read_gguf_metadata};
 pub use loading::{LoadOptions, LoadReport, load, load_map, load_map_with, load_tensor, load_with};
 pub use saving::{SaveOptions, save, save_with};

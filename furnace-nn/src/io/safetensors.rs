@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
+use std::sync::{Arc, LazyLock};
 use std::thread;
 
 use furnace_core::{DType, Tensor};
@@ -11,6 +12,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde_json::{Map, Value, json};
 
 use super::contents::{Contents, Stored};
+use super::deferred::Deferred;
 use super::elements::{self, Encoding};
 use super::float8::Float8;
 use super::limits::{check_header, count_elements};
@@ -45,7 +47,8 @@ fn encoding(name: &str) -> Option<Encoding> {
     }
 }
 
-pub(super) fn read(file: &File) -> Outcome<Contents> {
+pub(super) fn read(file: File) -> Outcome<Contents> {
+    let file = &Arc::new(file);
     let (mut prefix, len) = ([0; 8], file.metadata()?.len());
     read_at(file, 0, &mut prefix)?;
     let (header_len, rest) = (u64::from_le_bytes(prefix), len.saturating_sub(8));
@@ -58,7 +61,6 @@ pub(super) fn read(file: &File) -> Outcome<Contents> {
     require!(found >= needed, "the file is cut short: its tensors need {needed} bytes, but it has {found}");
     require!(found == needed, "the file goes on for {} bytes after its last tensor", found - needed);
 
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(8);
     let names = header.offset_keys();
     let entries: Vec<_> = names
         .iter()
@@ -81,7 +83,14 @@ pub(super) fn read(file: &File) -> Outcome<Contents> {
         let counts =
             run.iter().map(|(name, info)| count_elements(&info.shape).map_err(|problem| problem.within(excerpt(name))));
         let (counts, start) = (counts.collect::<Outcome<Vec<_>>>()?, 8 + header_len + data_offsets.0 as u64);
-        let elements = encoding.read(&[counts.iter().sum()], |bytes| read_in_parallel(file, start, bytes, threads))?;
+        if let ([(name, info)], Some(dtype)) = (run, encoding.plain_dtype())
+            && data_offsets.1 - data_offsets.0 >= SMALL_BYTES
+        {
+            let deferred = Deferred { file: file.clone(), start, dtype, shape: info.shape.clone() };
+            memory::push(&mut tensors, (name.to_string(), Stored::Deferred(deferred)))?;
+            continue;
+        }
+        let elements = encoding.read(&[counts.iter().sum()], |bytes| read_in_parallel(file, start, bytes))?;
         for ((name, info), part) in run.iter().zip(elements.split_with_sizes(counts, 0)) {
             memory::push(&mut tensors, (name.to_string(), encoding.stored(part.reshape(&info.shape))))?;
         }
@@ -120,8 +129,9 @@ fn parse_header(bytes: &[u8]) -> Outcome<(Metadata, HashMap<String, Stored>)> {
     Ok((serde_json::from_value(header).map_err(damaged)?, unknown))
 }
 
-fn read_in_parallel(file: &File, start: u64, bytes: &mut [u8], threads: usize) -> io::Result<()> {
-    let share = bytes.len().div_ceil(threads).max(BYTES_PER_THREAD);
+pub(super) fn read_in_parallel(file: &File, start: u64, bytes: &mut [u8]) -> io::Result<()> {
+    static THREADS: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from).min(8));
+    let share = bytes.len().div_ceil(*THREADS).max(BYTES_PER_THREAD);
     let (first, rest) = bytes.split_at_mut(share.min(bytes.len()));
     thread::scope(|scope| {
         let spawn = |(part, number): (_, u64)| {

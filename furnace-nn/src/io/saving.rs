@@ -9,7 +9,7 @@ use furnace_device::cpu;
 
 use super::problem::{Outcome, Problem, about};
 use super::values::{self, Values};
-use super::{contents, numpy, safetensors};
+use super::{contents, numpy, quantized, safetensors};
 
 options! {
     /// Options of [`save_with`].
@@ -37,10 +37,10 @@ pub fn save_with<T: Tree>(path: impl AsRef<Path>, tree: &impl Point<T>, options:
     let tree = arguments::point(tree);
     let mut leaves = Vec::new();
     trees::inspect(&tree, &mut |leaf, tensor| leaves.push((leaf.path().into(), tensor.clone())));
-    about("save", path.as_ref(), || write(path.as_ref(), leaves, &values::of(&tree)?, options))
+    about("save", path.as_ref(), || write(path.as_ref(), leaves, values::of(&tree)?, options))
 }
 
-fn write(path: &Path, mut leaves: Vec<(String, Tensor)>, values: &Values, options: SaveOptions) -> Outcome<()> {
+fn write(path: &Path, mut leaves: Vec<(String, Tensor)>, mut values: Values, options: SaveOptions) -> Outcome<()> {
     leaves.retain(|(_, leaf)| !numbers::is_vacant(leaf));
     for (_, leaf) in &mut leaves {
         match numbers::as_number(leaf) {
@@ -49,9 +49,15 @@ fn write(path: &Path, mut leaves: Vec<(String, Tensor)>, values: &Values, option
             None => {}
         }
     }
-    let tensors: Vec<_> = contents::unique(leaves)?.into_iter().collect();
+    let mut tensors: Vec<_> = contents::unique(leaves)?.into_iter().collect();
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    // An `.npy` file has no place for the mark, so it gets the dequantised values.
+    if extension != "npy" {
+        quantized::mark_blocks(&mut tensors, &mut values);
+    }
+    let values = &values;
     let refuse = |text: &str| Err(Problem::new(ErrorKind::Value, text));
-    match (&*path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase(), &tensors[..]) {
+    match (&*extension, &tensors[..]) {
         ("npz", _) => furnace_atomic::replace(path, |out| numpy::write_npz(&tensors, values, options.compress, out)),
         _ if options.compress => refuse("only an `.npz` file can be compressed"),
         ("npy", [(_, tensor)]) => match values.keys().find(|name| !values::is_bookkeeping(name)) {
@@ -61,7 +67,7 @@ fn write(path: &Path, mut leaves: Vec<(String, Tensor)>, values: &Values, option
             None => furnace_atomic::replace(path, |out| numpy::write_npy(tensor, out)),
         },
         ("npy", _) => refuse("an `.npy` file holds exactly one tensor; for more, use `.npz`"),
-        ("pt" | "pth" | "csv" | "tsv", _) => refuse(
+        ("pt" | "pth" | "gguf" | "csv" | "tsv", _) => refuse(
             "that format is only read; end the name with `.safetensors`, which PyTorch reads too, `.npz` or `.npy`",
         ),
         _ => furnace_atomic::replace(path, |out| safetensors::write(tensors, values, out)),

@@ -24,13 +24,18 @@ mod dropout;
 mod embedding;
 pub mod init;
 mod instance_norm;
+mod kv_cache;
 mod linear;
+pub mod lora;
 mod norm;
 mod padded;
 pub(crate) mod parameter;
 mod pool;
 mod prelu;
+mod quantize;
 mod recurrent;
+mod rotary;
+mod sampling;
 mod sequential;
 mod summary;
 mod transformer;
@@ -44,14 +49,19 @@ pub use conv::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTra
 pub use dropout::{Dropout, Dropout2d, Dropout3d};
 pub use embedding::Embedding;
 pub use instance_norm::{InstanceNorm1d, InstanceNorm2d, InstanceNorm3d};
+pub use kv_cache::KvCache;
 pub use linear::Linear;
 pub use norm::{GroupNorm, LayerNorm, RmsNorm};
+pub use parameter::without_init;
 pub use pool::{
     AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d,
     MaxPool3d,
 };
 pub use prelu::PRelu;
+pub use quantize::quantize;
 pub use recurrent::{Gru, Lstm, Rnn};
+pub use rotary::{RotaryEmbedding, Rotation};
+pub use sampling::Sampling;
 pub use sequential::{Flatten, Sequential};
 pub use summary::{Summary, summary};
 pub use transformer::{TransformerDecoderLayer, TransformerEncoderLayer};

@@ -14,7 +14,7 @@ use furnace_core::backend::{Call, RawTensor};
 use furnace_core::{DType, Result};
 
 pub(crate) use panels::{PANEL_MULTIPLE, Packed, Panels, lanes_and_width};
-pub(crate) use product::{multiply, multiply_panels};
+pub(crate) use product::{multiply, multiply_panels, multiply_panels_serial, tile_shape};
 pub(crate) use tile::TILE_ROWS;
 pub(crate) use transpose::{copy, copy_rows};
 pub(crate) use vector::{dot, rotate};

@@ -47,7 +47,7 @@ impl<'a, T: Real> Panels<'a, T> {
     }
 
     /// Copies `b` into `buffer`, which has room for its columns rounded up to whole panels.
-    pub(super) fn pack(b: Mat<T>, buffer: &'a mut [T]) -> Self {
+    pub(crate) fn pack(b: Mat<T>, buffer: &'a mut [T]) -> Self {
         fill_panels(b, buffer);
         Self::packed(buffer, b.rows(), b.cols())
     }

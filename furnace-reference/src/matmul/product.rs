@@ -60,7 +60,7 @@ fn multiply_tiny<T: Real>(mut out: MatMut<T>, a: Mat<T>, b: Mat<T>, update: Upda
 }
 
 /// Cuts a result into about `tasks` tiles, so that the largest costs the least.
-fn tile_shape<T: Real>(m: usize, n: usize, tasks: usize) -> (usize, usize) {
+pub(crate) fn tile_shape<T: Real>(m: usize, n: usize, tasks: usize) -> (usize, usize) {
     let (_, panel) = lanes_and_width(T::zero());
     let shapes = (1..=tasks).filter(|down| tasks.is_multiple_of(*down)).map(|down| {
         (m.div_ceil(down).next_multiple_of(2).min(m), n.div_ceil(tasks / down).next_multiple_of(panel).min(n))
@@ -98,7 +98,8 @@ pub(crate) fn multiply_panels<T: Real>(out: MatMut<T>, a: Mat<T>, b: Panels<T>, 
     }
 }
 
-fn multiply_panels_serial<T: Real>(mut out: MatMut<T>, a: Mat<T>, b: Panels<T>, update: Update) {
+/// [`multiply_panels`] on this thread.
+pub(crate) fn multiply_panels_serial<T: Real>(mut out: MatMut<T>, a: Mat<T>, b: Panels<T>, update: Update) {
     if b.rows() <= MAX_DEPTH && b.rows() * b.cols() * size_of::<T>() <= *BLOCK_BYTES {
         return multiply_block(out, a, b, update);
     }

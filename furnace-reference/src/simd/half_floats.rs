@@ -5,6 +5,30 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use super::Vector;
+
+/// Reads the first `V::LANES` values, inside a vectorised kernel.
+#[inline(always)]
+pub(crate) fn load_f16<V: Vector<Elem = f32>>(values: &[f16]) -> V {
+    let values = &values[..V::LANES];
+    #[cfg(x86_kernels)]
+    if V::IS_X86 {
+        use std::arch::x86_64::{_mm256_cvtph_ps, _mm512_cvtph_ps};
+
+        use bytemuck::{cast, cast_slice, pod_read_unaligned as read};
+        // SAFETY: a kernel gets such a vector only in the tier that has the instruction for its width.
+        return V::from_array(unsafe {
+            match V::LANES {
+                8 => cast(_mm256_cvtph_ps(read(cast_slice(values)))),
+                _ => cast(_mm512_cvtph_ps(read(cast_slice(values)))),
+            }
+        });
+    }
+    let mut lanes = V::zero().to_array();
+    values.convert_to_f32_slice(lanes.as_mut());
+    V::from_array(lanes)
+}
+
 pub(crate) fn widen_f16(target: &mut [f32], source: &[f16]) {
     #[cfg(x86_kernels)]
     if super::tier::has_avx2() {

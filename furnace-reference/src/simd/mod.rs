@@ -15,12 +15,14 @@ mod vector;
 #[cfg(x86_kernels)]
 mod x86;
 
-pub(crate) use half_floats::{narrow_to_f16, widen_f16};
+pub(crate) use half_floats::{load_f16, narrow_to_f16, widen_f16};
 pub(crate) use lanewise::{Exact, Lanewise, if_any};
 pub(crate) use pair::Pair;
 pub(crate) use portable::inline_methods;
 pub(crate) use prefetch::prefetch;
 pub(crate) use span::{Span, for_each_span, sum_spans};
+#[cfg(x86_kernels)]
+pub(crate) use tier::has_avx2;
 pub use tier::instruction_set;
 pub(crate) use tier::{choose_tier, dispatch, second_cache_bytes};
 pub(crate) use vector::{Mask, Real, Vector, derived_operators, patch_lanes};

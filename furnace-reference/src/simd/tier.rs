@@ -76,7 +76,7 @@ fn chosen() -> u8 {
 }
 
 #[cfg(x86_kernels)]
-pub(super) fn has_avx2() -> bool {
+pub(crate) fn has_avx2() -> bool {
     chosen() >= 1
 }
 

@@ -89,6 +89,9 @@ pub(crate) trait Vector: Lanewise<Mask: Mask> {
     const LANES: usize = size_of::<Self::Array>() / size_of::<Self::Elem>();
     /// How many vectors the processor holds at once.
     const REGISTERS: usize;
+    /// Whether it is one register of the AVX2 or the AVX-512 tier.
+    #[cfg(x86_kernels)]
+    const IS_X86: bool = false;
 
     fn from_array(lanes: Self::Array) -> Self;
     fn to_array(self) -> Self::Array;

@@ -59,6 +59,7 @@ macro_rules! x86_vector {
         impl Vector for $name {
             type Array = [$elem; $lanes];
             const REGISTERS: usize = $registers;
+            const IS_X86: bool = true;
 
             inline_methods! {
                 fn from_array(lanes: Self::Array) -> Self { Self(cast(lanes)) }

@@ -7,6 +7,7 @@ mod early_checks;
 mod early_copies;
 mod epilogue;
 mod fuse;
+mod narrow_weights;
 mod panels;
 pub(crate) mod recompute;
 mod simplify;
@@ -34,6 +35,7 @@ pub(super) fn tidy(graph: &mut Graph, observe: Observer) -> Result<()> {
         graph,
         &[
             ("simplify", simplify::run),
+            ("narrow weights", narrow_weights::run),
             ("common subexpressions", common::run),
             ("dead code", dead::run),
             ("early copies", early_copies::run),

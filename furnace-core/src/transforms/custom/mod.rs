@@ -13,6 +13,7 @@ use super::{expect_like, without_finished, zero_like};
 use crate::dispatch::context::{MARKER, ORIGIN, SETTINGS};
 use crate::dispatch::{Level, Scope, apply_all};
 use crate::error::fail;
+use crate::tensor::quantized::Packings;
 use crate::tree::{self, Point, Skeleton};
 use crate::{Tensor, Tree};
 
@@ -108,8 +109,20 @@ pub fn checkpoint<P: Kept, X: Kept, Y: Kept>(
     // Trees made inside a scope pass their `Buffer` writes on to the caller's.
     let _scope = Scope::enter("checkpoint");
     let replay = Replay::start();
-    let f = move |(params, x): &(P, X)| replay.run(|| f(params, x));
-    call::<(P, X), Y>("checkpoint", false, f, &(params.to_tree(), x.to_tree()), |_| Derivative::Recompute)
+    let mut input = (params.to_tree(), x.to_tree());
+    // A primitive's operands are dequantised, so a quantised weight goes through as its blocks.
+    let mut leaves = tree::flatten(&input);
+    let quantized = Packings::strip(&mut leaves);
+    if !quantized.is_empty() {
+        input = Skeleton::of(&input).fill(&leaves);
+    }
+    let f = move |input: &(P, X)| {
+        let restored =
+            (!quantized.is_empty()).then(|| Skeleton::of(input).fill(&quantized.restored(&tree::flatten(input))));
+        let (params, x) = restored.as_ref().unwrap_or(input);
+        replay.run(|| f(params, x))
+    };
+    call::<(P, X), Y>("checkpoint", false, f, &input, |_| Derivative::Recompute)
 }
 
 /// A [`Tree`] whose structure can be kept for a backward pass on any thread. Every ordinary tree is one.

@@ -48,7 +48,7 @@ pub(crate) fn product_flops(node: &Node) -> usize {
     let per_feature = |kernel: &Layout| kernel.shape()[1..].iter().product::<usize>();
     let attention = |query: usize| operand(query).numel() * operand(query + 1).shape()[2];
     match op {
-        Op::Matmul(_) => 2 * written.numel() * last(operand(0)),
+        Op::Matmul(_) | Op::MixedMatmul(_) => 2 * written.numel() * last(operand(0)),
         Op::Conv(conv) => match conv.solve_for {
             ConvPart::Features => 2 * written.numel() * per_feature(operand(1)),
             ConvPart::Image => 2 * operand(0).numel() * per_feature(operand(1)),

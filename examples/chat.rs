@@ -1,0 +1,131 @@
+//! A Llama-family model answers a question, from the hub, a folder or a GGUF file.
+
+#[path = "pretrained/heads.rs"]
+mod heads;
+#[path = "pretrained/hub.rs"]
+mod hub;
+#[path = "pretrained/llama.rs"]
+#[allow(dead_code, reason = "the other example uses the rest")]
+mod llama;
+#[path = "pretrained/llama_files.rs"]
+#[allow(dead_code, reason = "the other example uses the rest")]
+mod llama_files;
+#[path = "pretrained/llama_format.rs"]
+mod llama_format;
+#[path = "pretrained/llama_gguf.rs"]
+mod llama_gguf;
+mod support;
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Instant;
+
+use furnace::nn::{KvCache, Sampling, lora};
+use furnace::prelude::*;
+use hub::problem;
+use llama_files::Pretrained;
+use support::{Options, Outcome};
+
+/// Long texts are read in pieces of this many tokens, which bounds the memory.
+const PIECE: usize = 512;
+
+/// Puts a question in the form that the model was tuned on, which its special tokens give away.
+fn conversation(pretrained: &Pretrained, system: &str, question: &str) -> String {
+    let knows = |token| pretrained.tokenizer.token_to_id(token).is_some();
+    if knows("<|im_start|>") {
+        let turn = |role| format!("<|im_start|>{role}\n");
+        format!("{}{system}<|im_end|>\n{}{question}<|im_end|>\n{}", turn("system"), turn("user"), turn("assistant"))
+    } else if knows("<|start_header_id|>") {
+        let turn = |role| format!("<|start_header_id|>{role}<|end_header_id|>\n\n");
+        format!("{}{system}<|eot_id|>{}{question}<|eot_id|>{}", turn("system"), turn("user"), turn("assistant"))
+    } else {
+        format!("[INST] {system}\n\n{question} [/INST]")
+    }
+}
+
+/// Prints up to `count` tokens after the prompt, as they come.
+fn generate(pretrained: &Pretrained, prompt: &[u32], count: usize, sampling: &Sampling) -> Outcome {
+    let Pretrained { model, tokenizer, ends, .. } = pretrained;
+    let mut cache = model.cache(prompt.len() + count);
+    let read = prompt.chunks(PIECE).map(|piece| model.next_logits(&tensor([piece]), &mut cache));
+    let mut logits = read.reduce(|_, later| later).expect("there is a prompt");
+    let step = compile_mut(|cache: &mut KvCache, token: &Tensor| model.next_logits(token, cache));
+    let (mut answer, mut printed, start) = (Vec::new(), 0, Instant::now());
+    loop {
+        let token = sampling.sample(&logits).item() as u32;
+        let is_end = ends.contains(&token);
+        answer.extend((!is_end).then_some(token));
+        let is_last = is_end || answer.len() == count;
+
+        // A character may take several tokens, so an unfinished one is held back.
+        let text = tokenizer.decode(&answer, true).map_err(|error| problem("tokenizer", error))?;
+        let ready = if is_last { &text } else { text.trim_end_matches('\u{FFFD}') };
+        print!("{}", ready.get(printed..).unwrap_or_default());
+        printed = ready.len();
+        std::io::stdout().flush().map_err(|error| problem("output", error))?;
+        if is_last {
+            println!();
+            eprintln!("tokens a second: {:.1}", answer.len() as f64 / start.elapsed().as_secs_f64());
+            return Ok(());
+        }
+        logits = step.call(&mut cache, &tensor([[token]]));
+    }
+}
+
+/// Prints how surprised the model is by a text, in pieces that each start afresh.
+fn perplexity(pretrained: &Pretrained, file: &Path) -> Outcome {
+    let (tokens, mut total, mut count) = (pretrained.encode(&data::read_text(file)?)?, 0.0, 0);
+    for piece in tokens.chunks(PIECE) {
+        let piece = [pretrained.start.as_slice(), piece].concat();
+        if piece.len() > 1 {
+            total += pretrained.model.loss(&tensor([&piece])).item() * (piece.len() - 1) as f64;
+            count += piece.len() - 1;
+        }
+    }
+    if count == 0 {
+        return Err(problem(&file.display().to_string(), "there is too little text"));
+    }
+    println!("perplexity: {:.4} over {count} tokens", (total / count as f64).exp());
+    Ok(())
+}
+
+fn main() -> Outcome {
+    let options = Options::parse(
+        "A Llama-family model answers a question, from the hub, a folder or a GGUF file.",
+        &[
+            ["PROMPT", "What is gravity?", "the question"],
+            ["model", llama_files::NAME, "a GGUF file, a folder, or a name on huggingface.co"],
+            ["format", "", "f32, bf16, f16, q8_0 or q4_0, instead of the weights' own"],
+            ["adapter", "", "a folder that the example lora, or peft, has saved"],
+            [
+                "system",
+                "You are a helpful assistant.",
+                "what the model is told first; `none` continues PROMPT as plain text",
+            ],
+            ["tokens", "200", "the most tokens to give"],
+            ["temperature", "0.6", "how freely to choose; 0 takes the likeliest token"],
+            ["top-k", "50", "how many of the likeliest tokens to choose from"],
+            ["top-p", "0.9", "the share of the probability to choose from"],
+            ["perplexity", "", "a text file to score, instead of answering"],
+        ],
+    );
+    let (temperature, mass) = (options.real("temperature", 0.0..=f64::MAX), options.real("top-p", 0.0..=1.0));
+    let sampling = Sampling::new().temperature(temperature).top_k(options.count("top-k")).top_p(mass);
+    let count = options.count("tokens");
+    let mut pretrained = Pretrained::open(&options.text("model"), &options.text("format"))?;
+    if let Some(folder) = options.path("adapter") {
+        lora::load(folder, &mut pretrained.model)?;
+        pretrained.model.train(false);
+    }
+    if let Some(file) = options.path("perplexity") {
+        return perplexity(&pretrained, &file);
+    }
+    let (system, question) = (options.text("system"), options.text("PROMPT"));
+    let text = if system == "none" { question } else { conversation(&pretrained, &system, &question) };
+    let prompt = [pretrained.start.as_slice(), &pretrained.encode(&text)?].concat();
+    let context = pretrained.model.config.context;
+    if prompt.is_empty() || prompt.len() >= context {
+        options.refuse(&format!("the prompt has {} tokens, but needs from 1 to {}", prompt.len(), context - 1));
+    }
+    generate(&pretrained, &prompt, count.min(context - prompt.len()), &sampling)
+}
