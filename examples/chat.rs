@@ -43,8 +43,8 @@ fn conversation(pretrained: &Pretrained, system: &str, question: &str) -> String
     }
 }
 
-/// Prints up to `count` tokens after the prompt, as they come.
-fn generate(pretrained: &Pretrained, prompt: &[u32], count: usize, sampling: &Sampling) -> Outcome {
+/// Prints up to `count` tokens after the prompt, as they come. `observe` is shown the logits for each.
+fn generate(pretrained: &Pretrained, prompt: &[u32], count: usize, sampling: &Sampling, observe: &mut dyn FnMut(&Tensor)) -> Outcome {
     let Pretrained { model, tokenizer, ends, .. } = pretrained;
     let mut cache = model.cache(prompt.len() + count);
     let read = prompt.chunks(PIECE).map(|piece| model.next_logits(&tensor([piece]), &mut cache));
@@ -52,6 +52,7 @@ fn generate(pretrained: &Pretrained, prompt: &[u32], count: usize, sampling: &Sa
     let step = compile_mut(|cache: &mut KvCache, token: &Tensor| model.next_logits(token, cache));
     let (mut answer, mut printed, start) = (Vec::new(), 0, Instant::now());
     loop {
+        observe(&logits);
         let token = sampling.sample(&logits).item() as u32;
         let is_end = ends.contains(&token);
         answer.extend((!is_end).then_some(token));
@@ -106,6 +107,7 @@ fn main() -> Outcome {
             ["temperature", "0.6", "how freely to choose; 0 takes the likeliest token"],
             ["top-k", "50", "how many of the likeliest tokens to choose from"],
             ["top-p", "0.9", "the share of the probability to choose from"],
+            ["logits", "", "a file to save the logits for each token of the answer in"],
             ["perplexity", "", "a text file to score, instead of answering"],
         ],
     );
@@ -127,5 +129,8 @@ fn main() -> Outcome {
     if prompt.is_empty() || prompt.len() >= context {
         options.refuse(&format!("the prompt has {} tokens, but needs from 1 to {}", prompt.len(), context - 1));
     }
-    generate(&pretrained, &prompt, count.min(context - prompt.len()), &sampling)
+    let (file, mut kept) = (options.path("logits"), Vec::new());
+    let keep = &mut |logits: &Tensor| kept.extend(file.is_some().then(|| logits.clone()));
+    generate(&pretrained, &prompt, count.min(context - prompt.len()), &sampling, keep)?;
+    file.map_or(Ok(()), |file| save(file, &cat(kept, 0)))
 }

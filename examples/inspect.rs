@@ -13,7 +13,7 @@ const USAGE: &str = "Prints the names, shapes, dtypes and summary values in a fi
 
 Usage: inspect FILE [OPTIONS]
 
-FILE is safetensors, an index of shards, a model's folder, .npy, .npz, .pt, .pth, .csv or .tsv.
+FILE is safetensors, an index of shards, a model's folder, .gguf, .npy, .npz, .pt, .pth, .csv or .tsv.
 
   --save OUT                  also write the tensors as .safetensors, .npz or .npy
   --compress true|false       whether to compress an .npz file

@@ -23,11 +23,55 @@ fn pool() {
         attention_needs_memory_linear_in_the_sequence();
         the_memory_objective_lowers_the_peak_and_keeps_the_bits();
         programs_share_what_they_compute_from_weights();
+        narrow_weights_are_never_widened_whole();
+        a_load_takes_little_more_than_the_model();
+        a_cache_is_written_in_place();
         a_loop_keeps_no_copy_of_what_it_captures();
         a_loop_writes_its_carry_in_place();
         checkpoints_keep_a_long_loop_small();
         memory_stays_flat_for_100_000_steps_of_changing_shapes();
     });
+}
+
+/// How far the memory in use rises while `f` runs.
+fn rise<T>(f: impl FnOnce() -> T) -> usize {
+    memory::empty_cache();
+    let before = stats().peak_bytes;
+    drop(f());
+    stats().peak_bytes - before
+}
+
+fn narrow_weights_are_never_widened_whole() {
+    let (values, x) = (randn([4096, 1024]), randn([1, 1024]));
+    let halves = values.to(DType::BF16);
+    for weight in [&halves, &values.quantize(Quantization::Q4_0)] {
+        let loss = |x: &Tensor| x.linear(weight, None).sum() + tensor([5]).embedding(weight).sum();
+        assert!(rise(|| (grad(loss, &x), loss(&x.to(DType::BF16)), compile(loss).call(&x))) < 4 << 20);
+    }
+    let (before, cast) = (stats().used_bytes, compile(|x: &Tensor| x.linear(&halves.to(DType::F32), None)));
+    cast.call(&x);
+    assert!(stats().used_bytes.saturating_sub(before) < 1 << 20);
+}
+
+fn a_load_takes_little_more_than_the_model() {
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("memory.safetensors");
+    save(&path, &nn::Linear::new(2048, 4096)).unwrap();
+    let load = || {
+        let mut model = nn::without_init(|| nn::Linear::new(2048, 4096)).cast_floats(DType::BF16);
+        furnace::io::load_with(&path, &mut model, furnace::io::LoadOptions::new().cast(true)).unwrap()
+    };
+    assert!((rise(load) as f64) < 1.15 * f64::from(16 << 20));
+    std::fs::remove_file(path).unwrap();
+}
+
+fn a_cache_is_written_in_place() {
+    let (mut cache, x) = (nn::KvCache::new(2, [1, 2, 8192, 64], &cpu().with_dtype(DType::F16)), randn([1, 2, 1, 64]));
+    let step = |cache: &mut nn::KvCache, x: &Tensor| {
+        let first = cache.attend(0, x, x, x);
+        (cache.attend(1, &first, x, x), cache.advance(1))
+    };
+    let compiled = compile_mut(step);
+    assert!(rise(|| (step(&mut cache, &x), compiled.call(&mut cache, &x), compiled.call(&mut cache, &x))) < 1 << 20);
 }
 
 fn a_steady_training_step_asks_the_system_for_nothing() {

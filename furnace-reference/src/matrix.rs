@@ -92,6 +92,13 @@ impl<'a, T: Copy> Mat<'a, T> {
         Mat { rows: self.cols, cols: self.rows, row_stride: self.col_stride, col_stride: self.row_stride, ..self }
     }
 
+    /// Every `step`th row, from `first` on.
+    #[inline(always)]
+    pub(crate) fn spaced_rows(self, first: usize, step: usize) -> Self {
+        let rest = self.block(first.., ..);
+        Mat { rows: rest.rows.div_ceil(step), row_stride: rest.row_stride.wrapping_mul(step), ..rest }
+    }
+
     #[inline(always)]
     pub(crate) fn block(self, rows: impl RangeBounds<usize>, cols: impl RangeBounds<usize>) -> Self {
         let (rows, cols) = (within(rows, self.rows), within(cols, self.cols));
@@ -256,6 +263,16 @@ fn within(range: impl RangeBounds<usize>, len: usize) -> Range<usize> {
     };
     assert!(start <= end && end <= len, "a block reaches outside its matrix");
     start..end
+}
+
+/// `0..len` in groups of `N` that have one position from each of `N` bands. The last band repeats its end, if it is short.
+///
+/// A matrix that is read by such groups of rows is read as `N` long streams, which the processor fetches ahead by itself. With
+/// neighbouring rows, the streams keep ending, and memory gives half as much.
+#[inline(always)]
+pub(crate) fn bands<const N: usize>(len: usize) -> impl Iterator<Item = [usize; N]> {
+    let band = len.div_ceil(N);
+    (0..band).map(move |first| std::array::from_fn(|index| (first + index * band).min(len - 1)))
 }
 
 /// `0..len` in consecutive ranges of `step`, the last of which may be shorter.

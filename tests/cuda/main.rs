@@ -10,6 +10,7 @@ mod failures;
 mod graphs;
 mod kernel_cache;
 mod kernels;
+mod language;
 mod large;
 mod launches;
 mod linear;

@@ -33,6 +33,14 @@ fn damage(scratch: &Scratch, name: &str, whole: &[u8], read: impl Fn(&Path) -> f
 }
 
 #[test]
+fn a_gguf_file() {
+    let whole = std::fs::read(sample("blocks.gguf")).unwrap();
+    let accepted = damage(&Scratch::new(), "blocks.gguf", &whole, |path| load_map(path).map(drop));
+    // The last tensor is followed by 16 bytes of padding.
+    assert!(accepted <= 1);
+}
+
+#[test]
 fn files_of_tensors() {
     let scratch = Scratch::new();
     for shard in ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"] {

@@ -7,6 +7,7 @@ mod damage;
 #[cfg(feature = "download")]
 mod download;
 mod formats;
+mod gguf;
 mod image_sets;
 mod layer_settings;
 mod little_memory;

@@ -8,6 +8,7 @@ mod factorizations;
 mod indexing;
 mod matmul;
 mod naive;
+mod narrow;
 mod native;
 mod norms;
 mod reductions;

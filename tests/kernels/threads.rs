@@ -29,6 +29,7 @@ fn digest() -> u64 {
     let deep = |weight: &Tensor| (0..4).fold(points.clone(), |x, _| x.matmul(weight).sin()).sum();
     results.push(compile(|weight: &Tensor| grad(deep, weight)).call(&weight));
     results.extend(crate::reductions::shared_results());
+    results.extend(crate::narrow::shared_results());
     let mut hasher = DefaultHasher::new();
     results.iter().flat_map(|result| Array::of(result).values).for_each(|value| value.to_bits().hash(&mut hasher));
     hasher.finish()

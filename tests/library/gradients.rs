@@ -25,7 +25,7 @@ impl Backend for Recorder {
         let name = call.op().name();
         self.seen.lock().unwrap().extend([name, if let Op::Map(map) = call.op() { map.function.name() } else { name }]);
         let fused =
-            ["Softmax", "Norm", "Attention", "Lstm", "Step", "MaxPoolBackward"].iter().any(|part| name.contains(part))
+            ["Softmax", "Norm", "Attention", "Lstm", "Step", "MaxPoolBackward", "Mixed", "Dequantize"].iter().any(|part| name.contains(part))
                 || matches!(call.op(), Op::Map(map) if map.function.name().ends_with("_slope"));
         if self.decline_fused && fused { Ok(Outcome::Unsupported) } else { cpu().backend().run(call) }
     }
@@ -113,6 +113,8 @@ fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
         [q [2, 3, 2], k [2, 3, 2], v [2, 3, 1]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().is_causal(true));
         [q [4, 3, 2], k [2, 3, 2], v [2, 3, 1]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().enable_gqa(true));
         [q [2, 2], k [3, 2], v [3, 2], mask [2, 3]] q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().attn_mask(mask));
+        [q [1, 2, 2, 2], k [1, 1, 4, 2]] q.scaled_dot_product_attention_with(k, k, AttentionOptions::new().enable_gqa(true).position(1));
+        [x [2]] x.linear(&linspace(-1, 1, 64).reshape([2, 32]).quantize(Quantization::Q4_0).t(), None).i(..3).sin();
         [x [3, 2, 1], w [8, 2], h [2, 2, 2], c [2, 2, 2]] both_ways(w).forward_with(x, &(h.clone(), c.clone()));
         [w [2], lr []] trained(optim::Sgd::new(unit(lr) * 0.1).momentum(0.9).nesterov(true).weight_decay(0.1), w);
         [w [2], lr []] [trained(optim::Adam::new(unit(lr) * 0.1).weight_decay(0.1), w), trained(optim::AdamW::new(0.1), w)];

@@ -19,6 +19,7 @@ mod printing;
 mod process;
 mod profiling;
 mod programs;
+mod quantized;
 mod random;
 mod recovery;
 mod segments;

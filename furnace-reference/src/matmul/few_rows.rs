@@ -29,17 +29,20 @@ vectorized!(
         V: Vector<Elem = T>,
     {
         let mut out = out;
-        for cols in blocks(columns.rows(), TILE_COLS) {
+        // The columns of a tile lie far apart, for the reason that `bands` gives.
+        let band = columns.rows().div_ceil(TILE_COLS);
+        for first in 0..band {
+            let columns = columns.spaced_rows(first, band);
             for terms in blocks(a.cols(), LONGEST_RUN * V::LANES) {
-                // The last tile repeats its last column, and drops the extra results.
-                let column = |col: usize| &columns.row((cols.start + col).min(cols.end - 1))[terms.clone()];
+                // A short tile repeats its last column, and drops the extra results.
+                let column = |col: usize| &columns.row(col.min(columns.rows() - 1))[terms.clone()];
                 let (columns, update) = (std::array::from_fn(column), Update::Set.after(terms.start));
                 let mut row = 0;
                 while row < a.rows() {
-                    let (out, a) = (out.block(row.., cols.clone()), a.block(row.., terms.clone()));
+                    let (out, a) = (out.block(row.., first..), a.block(row.., terms.clone()));
                     row += match a.rows() {
-                        2 | 4 => tile::<V, 2>(out, a, columns, update),
-                        _ => tile::<V, 3>(out, a, columns, update),
+                        2 | 4 => tile::<V, 2>(out, band, a, columns, update),
+                        _ => tile::<V, 3>(out, band, a, columns, update),
                     };
                 }
             }
@@ -47,10 +50,11 @@ vectorized!(
     }
 );
 
-/// Updates the first `ROWS` rows of `out`, and returns `ROWS`.
+/// Updates every `band`th element of the first `ROWS` rows of `out`, and returns `ROWS`.
 #[inline(always)]
 fn tile<V: Vector, const ROWS: usize>(
     mut out: MatMut<V::Elem>,
+    band: usize,
     a: Mat<V::Elem>,
     columns: [&[V::Elem]; TILE_COLS],
     update: Update,
@@ -80,7 +84,7 @@ fn tile<V: Vector, const ROWS: usize>(
         }
     }
     for (row, sums) in sums.into_iter().enumerate() {
-        for (out, sum) in out.row(row).iter_mut().zip(sums) {
+        for (out, sum) in out.row(row).iter_mut().step_by(band).zip(sums) {
             update.apply(out, sum.sum());
         }
     }

@@ -13,14 +13,18 @@ vectorized!(
     where
         V: Vector<Elem = T>,
     {
-        let (groups, rest) = out.as_chunks_mut::<GROUP>();
-        for (index, group) in groups.iter_mut().enumerate() {
-            dot_in_runs::<V, GROUP, 2>(group, matrix.block(index * GROUP.., ..), x, update);
+        // The rows of a group lie far apart, for the reason that `bands` gives.
+        let band = out.len() / GROUP;
+        let (grouped, rest) = out.split_at_mut(band * GROUP);
+        for first in 0..band {
+            let mut group: [T; GROUP] = std::array::from_fn(|index| grouped[first + index * band]);
+            dot_in_runs::<V, GROUP, 2>(&mut group, matrix.spaced_rows(first, band), x, update);
+            group.into_iter().enumerate().for_each(|(index, sum)| grouped[first + index * band] = sum);
         }
         for (index, single) in rest.iter_mut().enumerate() {
             dot_in_runs::<V, 1, 4>(
                 std::array::from_mut(single),
-                matrix.block(groups.len() * GROUP + index.., ..),
+                matrix.block(band * GROUP + index.., ..),
                 x,
                 update,
             );

@@ -3,16 +3,13 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
-use crate::matrix::{Mat, MatMut, blocks};
-use crate::simd::{Vector, load_f16, prefetch, vectorized};
+use crate::matrix::{Mat, MatMut, bands, blocks};
+use crate::simd::{Vector, load_f16, vectorized};
 
 /// The sums that a tile has for each of its rows. With three rows, they fill three quarters of AVX2's registers.
 const TILE_COLS: usize = 4;
 /// The vectors that one pass adds up. In a longer one, each lane's rounding error would grow with the whole length.
 const LONGEST_RUN: usize = 256;
-/// How far ahead of its use the matrix is asked for. The processor's own guesses stop at the end of each page.
-pub(super) const PREFETCH_BYTES: usize = 2048;
-const CACHE_LINE: usize = 64;
 
 /// An element of such a matrix.
 pub(crate) trait Stored: Pod + Send + Sync {
@@ -66,32 +63,30 @@ vectorized!(
         V: Vector<Elem = f32>,
     {
         let mut out = out;
-        for cols in blocks(matrix.rows(), TILE_COLS) {
-            // The last tile repeats its last row, and drops the extra results.
+        for cols in bands::<TILE_COLS>(matrix.rows()) {
             let mut columns: [&[W]; TILE_COLS] = [&[]; TILE_COLS];
-            for (col, column) in columns.iter_mut().enumerate() {
-                *column = matrix.row((cols.start + col).min(cols.end - 1));
+            for (column, col) in columns.iter_mut().zip(cols) {
+                *column = matrix.row(col);
             }
-            let ahead = matrix.address(cols.end, 0).cast::<u8>().wrapping_add(PREFETCH_BYTES);
             let mut row = 0;
             while row < a.rows() {
-                let (out, a) = (out.block(row.., cols.clone()), a.block(row.., ..));
+                let (out, a) = (out.block(row.., ..), a.block(row.., ..));
                 row += match a.rows() {
-                    1 | 2 => dot_tile::<V, W, 1>(out, a, columns, ahead),
-                    _ => dot_tile::<V, W, 3>(out, a, columns, ahead),
+                    1 | 2 => dot_tile::<V, W, 1>(out, cols, a, columns),
+                    _ => dot_tile::<V, W, 3>(out, cols, a, columns),
                 };
             }
         }
     }
 );
 
-/// Sets the first `ROWS` rows of `out`, and returns `ROWS`. It asks for as many bytes from `ahead` on as it reads.
+/// Sets the first `ROWS` rows of `out` at `cols`, and returns `ROWS`.
 #[inline(always)]
 fn dot_tile<V: Vector<Elem = f32>, W: Stored, const ROWS: usize>(
     mut out: MatMut<f32>,
+    cols: [usize; TILE_COLS],
     a: Mat<f32>,
     columns: [&[W]; TILE_COLS],
-    ahead: *const u8,
 ) -> usize {
     let (len, mut totals) = (a.cols(), [[0.0; TILE_COLS]; ROWS]);
     let (whole, mut rows) = (len / V::LANES * V::LANES, [&[][..]; ROWS]);
@@ -102,9 +97,6 @@ fn dot_tile<V: Vector<Elem = f32>, W: Stored, const ROWS: usize>(
     while at < whole {
         let (end, mut sums) = (whole.min(at + LONGEST_RUN * V::LANES), [[V::zero(); TILE_COLS]; ROWS]);
         while at < end && len - at >= V::LANES {
-            for line in (0..TILE_COLS * V::LANES * size_of::<W>()).step_by(CACHE_LINE) {
-                prefetch(ahead.wrapping_add(at * TILE_COLS * size_of::<W>() + line));
-            }
             for (col, column) in columns.iter().enumerate() {
                 let right = W::load::<V>(&column[..len][at..at + V::LANES]);
                 for (row, sums) in rows.iter().zip(&mut sums) {
@@ -117,9 +109,15 @@ fn dot_tile<V: Vector<Elem = f32>, W: Stored, const ROWS: usize>(
             *total += sum.sum();
         }
     }
-    for (row, totals) in totals.into_iter().enumerate() {
-        for ((out, total), column) in out.row(row).iter_mut().zip(totals).zip(columns) {
-            *out = (whole..len).fold(total, |total, at| total + rows[row][at] * column[at].widen());
+    for at in whole..len {
+        for (row, totals) in rows.iter().zip(&mut totals) {
+            totals.iter_mut().zip(columns).for_each(|(total, column)| *total += row[at] * column[at].widen());
+        }
+    }
+    for (row, totals) in totals.iter().enumerate() {
+        let out = out.row(row);
+        for (&col, &total) in cols.iter().zip(totals) {
+            out[col] = total;
         }
     }
     ROWS

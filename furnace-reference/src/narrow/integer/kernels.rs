@@ -5,9 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::{Zeroable, cast, pod_read_unaligned};
 
 use super::formats::{AVX_VNNI, AVX2, AVX512_VNNI, Format};
-use crate::matrix::{Mat, MatMut, blocks};
-use crate::narrow::stream::PREFETCH_BYTES;
-use crate::simd::prefetch;
+use crate::matrix::{Mat, MatMut, bands, blocks};
 
 /// The columns of a packed part of the weight: two vectors.
 pub(super) const PANEL: usize = 16;
@@ -27,16 +25,12 @@ pub(super) fn round<F: Format>(rounded: &mut [F::Rounded], values: &[f32]) {
 #[target_feature(enable = "avx2,fma,f16c")]
 pub(super) fn stream<F: Format>(mut out: MatMut<f32>, rows: Mat<F::Rounded>, weight: Mat<u8>) {
     const COLS: usize = 4;
-    for cols in blocks(weight.rows(), COLS) {
-        // The last tile repeats its last column, and drops the extra results.
-        let column = |col: usize| weight.row((cols.start + col).min(cols.end - 1)).chunks_exact(F::BYTES);
+    for cols in bands::<COLS>(weight.rows()) {
+        let column = |col: usize| weight.row(cols[col]).chunks_exact(F::BYTES);
         for row in 0..rows.rows() {
-            let mut ahead = weight.address(cols.end, 0).wrapping_add(PREFETCH_BYTES);
             let mut sums = [_mm256_setzero_ps(); COLS];
             let columns = column(0).zip(column(1)).zip(column(2).zip(column(3)));
             for (left, ((a, b), (c, d))) in rows.row(row).iter().zip(columns) {
-                (0..COLS * F::BYTES).step_by(64).for_each(|line| prefetch(ahead.wrapping_add(line)));
-                ahead = ahead.wrapping_add(COLS * F::BYTES);
                 for (sum, block) in sums.iter_mut().zip([a, b, c, d]) {
                     let scale = _mm256_cvtph_ps(_mm_set1_epi16(pod_read_unaligned(&block[..2])));
                     // SAFETY: this function has AVX2.
@@ -46,14 +40,16 @@ pub(super) fn stream<F: Format>(mut out: MatMut<f32>, rows: Mat<F::Rounded>, wei
             }
             let halves = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
             let [low, high]: [__m128; 2] = cast(halves);
-            write_some(&mut out.row(row)[cols.clone()], cast::<_, [f32; COLS]>(_mm_add_ps(low, high)));
+            for (col, sum) in cols.into_iter().zip(cast::<_, [f32; COLS]>(_mm_add_ps(low, high))) {
+                out.row(row)[col] = sum;
+            }
         }
     }
 }
 
 /// Writes the values that there is room for. The whole ones need no call of `memcpy`.
 #[inline(always)]
-fn write_some<const N: usize>(out: &mut [f32], values: [f32; N]) {
+fn write_some(out: &mut [f32], values: [f32; PANEL]) {
     match out.first_chunk_mut() {
         Some(whole) => *whole = values,
         None => out.iter_mut().zip(values).for_each(|(out, value)| *out = value),
@@ -92,7 +88,7 @@ macro_rules! panel_kernels {
                 // SAFETY: this function has the instructions.
                 let sums = unsafe { tile::<F, $with>(rows.block(strip.clone(), ..), panel) };
                 for (row, sums) in strip.zip(sums) {
-                    write_some::<PANEL>(out.row(row), cast(sums));
+                    write_some(out.row(row), cast(sums));
                 }
             }
         }
