@@ -44,7 +44,13 @@ fn conversation(pretrained: &Pretrained, system: &str, question: &str) -> String
 }
 
 /// Prints up to `count` tokens after the prompt, as they come. `observe` is shown the logits for each.
-fn generate(pretrained: &Pretrained, prompt: &[u32], count: usize, sampling: &Sampling, observe: &mut dyn FnMut(&Tensor)) -> Outcome {
+fn generate(
+    pretrained: &Pretrained,
+    prompt: &[u32],
+    count: usize,
+    sampling: &Sampling,
+    observe: &mut dyn FnMut(&Tensor),
+) -> Outcome {
     let Pretrained { model, tokenizer, ends, .. } = pretrained;
     let mut cache = model.cache(prompt.len() + count);
     let read = prompt.chunks(PIECE).map(|piece| model.next_logits(&tensor([piece]), &mut cache));
@@ -117,7 +123,6 @@ fn main() -> Outcome {
     let mut pretrained = Pretrained::open(&options.text("model"), &options.text("format"))?;
     if let Some(folder) = options.path("adapter") {
         lora::load(folder, &mut pretrained.model)?;
-        pretrained.model.train(false);
     }
     if let Some(file) = options.path("perplexity") {
         return perplexity(&pretrained, &file);

@@ -71,7 +71,7 @@ def with_peft(examples: Examples) -> None:
     import peft
 
     ours, theirs = examples.scratch / "ours", examples.scratch / "theirs"
-    options = ["--format", "f32", "--steps", 10, "--batch", 2, "--length", 64, "--lr", 0.003, "--out", ours]
+    options = ["--format", "f32", "--steps", 20, "--batch", 2, "--length", 64, "--lr", 0.003, "--out", ours]
     printed = examples.run("lora", ROOT / "LICENSE-MIT", *options)
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
     expect(losses[-1] < losses[0] / 2, f"lora: the loss falls from {losses[0]} to {losses[-1]}")

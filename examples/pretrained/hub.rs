@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "no example uses all of this")]
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -67,8 +68,24 @@ impl Source {
     }
 
     pub fn load(&self, model: &mut impl Tree, options: LoadOptions) -> Result<()> {
-        let path = if self.is_folder() { PathBuf::from(&self.0) } else { self.file("model.safetensors")? };
+        let path = if self.is_folder() { PathBuf::from(&self.0) } else { self.download_weights()? };
         load_with(path, model, options.cast(true)).map(drop)
+    }
+
+    /// Gives the path of the weights' file, or of the index beside their shards.
+    fn download_weights(&self) -> Result<PathBuf> {
+        self.file("model.safetensors").or_else(|no_single_file| {
+            let path = self.file("model.safetensors.index.json").map_err(|_| no_single_file)?;
+            let index: Value = serde_json::from_str(&read_text(&path)?).map_err(|error| problem(&self.0, error))?;
+            let names = index["weight_map"].as_object().into_iter().flat_map(|map| map.values());
+            for shard in names.filter_map(Value::as_str).collect::<BTreeSet<_>>() {
+                if shard.contains(['/', '\\']) {
+                    return Err(problem(&self.0, format!("its shard {shard:?} does not lie beside its index")));
+                }
+                self.file(shard)?;
+            }
+            Ok(path)
+        })
     }
 }
 

@@ -25,8 +25,10 @@ fn a_quantised_layer_with_a_cache_runs_eagerly_and_compiled() {
             cache.advance(1);
             attended
         };
-        let (compiled, mut cache) = (compile_mut(step), nn::KvCache::new(1, [1, 2, 4, 8], &device.with_dtype(DType::F16)));
-        let mut results = vec![grad(|x| x.linear(&weight, None).square().sum(), &x), step(&mut cache, &device.tensor(3))];
+        let (compiled, mut cache) =
+            (compile_mut(step), nn::KvCache::new(1, [1, 2, 4, 8], &device.with_dtype(DType::F16)));
+        let mut results =
+            vec![grad(|x| x.linear(&weight, None).square().sum(), &x), step(&mut cache, &device.tensor(3))];
         results.extend([5, 7, 9].map(|token| compiled.call(&mut cache, &device.tensor(token))));
         results
     };

@@ -9,7 +9,8 @@ use crate::support::{Scratch, assert_fails, sample};
 
 #[test]
 fn every_format_has_the_values_that_the_gguf_package_gives() {
-    let (ours, theirs) = (load_map(sample("blocks.gguf")).unwrap(), load_map(sample("blocks-reference.safetensors")).unwrap());
+    let (ours, theirs) =
+        (load_map(sample("blocks.gguf")).unwrap(), load_map(sample("blocks-reference.safetensors")).unwrap());
     assert_eq!(ours, theirs);
     for &format in Quantization::ALL {
         let (weight, values) = (&ours[&format.name().to_uppercase()], &theirs[&format.name().to_uppercase()]);
@@ -74,14 +75,14 @@ fn false_claims_are_refused() {
 
 #[test]
 fn a_checkpoint_keeps_the_blocks() {
-    let (scratch, mut model) = (Scratch::new(), nn::Linear::new(64, 3).cast_floats(DType::BF16));
+    let (scratch, mut model) = (Scratch::new(), nn::Linear::new(64, 3).cast_floats(DType::F16));
     nn::quantize(&mut model, "", Quantization::Q4_0);
     for name in ["model.safetensors", "model.npz"] {
         save(scratch.path(name), &model).unwrap();
-        let mut fresh = nn::Linear::new(64, 3).cast_floats(DType::BF16);
+        let mut fresh = nn::Linear::new(64, 3).cast_floats(DType::F16);
         load(scratch.path(name), &mut fresh).unwrap();
         for weight in [&fresh.weight, &load_map(scratch.path(name)).unwrap()["weight"]] {
-            assert_eq!((weight.blocks(), weight.dtype()), (model.weight.blocks(), DType::BF16));
+            assert_eq!((weight.blocks(), weight.dtype()), (model.weight.blocks(), DType::F16));
         }
     }
     save(scratch.path("weight.npy"), &model.weight.to(DType::F32)).unwrap();

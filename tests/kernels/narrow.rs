@@ -57,14 +57,21 @@ fn products_with_quantised_weights_and_their_derivatives() {
             let (product, pushed) = jvp(|rows| rows.linear(&weight, None), &rows, &tangent);
             assert_product(&product, &rows, &weight.t(), rounding);
             assert_product(&pushed, &tangent, &weight.t(), 1e-6);
-            assert_product(&vjp(|rows| rows.linear(&weight, None), &rows).1.call(&cotangent), &cotangent, &weight, 1e-6);
+            assert_product(
+                &vjp(|rows| rows.linear(&weight, None), &rows).1.call(&cotangent),
+                &cotangent,
+                &weight,
+                1e-6,
+            );
         }
     }
 }
 
 #[test]
 fn the_largest_integers_do_not_overflow_and_nan_is_not_lost() {
-    for (format, byte, integer) in [(Quantization::Q8_0, 0x80, -128.0), (Quantization::Q4_0, 0xff, 7.0), (Quantization::Q4_0, 0, -8.0)] {
+    for (format, byte, integer) in
+        [(Quantization::Q8_0, 0x80, -128.0), (Quantization::Q4_0, 0xff, 7.0), (Quantization::Q4_0, 0, -8.0)]
+    {
         let block = [&[0u8, 0x3c][..], &vec![byte; format.block_bytes() - 2]].concat();
         let weight = Tensor::from_blocks(&tensor(block).repeat([3, 2]), format);
         for m in [1, 9] {
@@ -88,7 +95,9 @@ fn attention_from_a_position_is_attention_with_a_mask() {
         (DType::BF16, DType::BF16, 2e-2),
         (DType::F64, DType::F64, 1e-12),
     ];
-    for (queries, position) in [(1, 0), (1, 127), (1, 300), (3, 126), (4, -2), (2, -9), (2, 1000), (5, 254), (110, 190), (40, -7)] {
+    for (queries, position) in
+        [(1, 0), (1, 127), (1, 300), (3, 126), (4, -2), (2, -9), (2, 1000), (5, 254), (110, 190), (40, -7)]
+    {
         for (dtype, stored, tolerance) in dtypes {
             let query = randn([2, queries, 6, 20]).transpose(1, 2).to(dtype);
             let (key, value) = (randn([2, 2, 310, 20]).to(stored), randn([2, 2, 310, 37]).to(stored));

@@ -105,7 +105,7 @@ const CALLS: &[(&str, Call)] = calls! { x, y, d:
     x.scaled_dot_product_attention_with(x, y, AttentionOptions::new().is_causal(d.flag()).enable_gqa(d.flag()));
     x.scaled_dot_product_attention_with(x, x, AttentionOptions::new().attn_mask(y));
     x.scaled_dot_product_attention_with(x, x, AttentionOptions::new().position(d.int())); x.scaled_dot_product_attention_with(x, x, AttentionOptions::new().position(y));
-    y.linear(&x.quantize(Quantization::Q4_0), None); Tensor::from_blocks(x, Quantization::Q8_0).dequantize();
+    y.repeat_interleave(32, -1).linear(&x.repeat_interleave(32, -1).quantize(Quantization::Q4_0), None); Tensor::from_blocks(x, Quantization::Q8_0).dequantize();
     x.cross_entropy(y); x.nll_loss(y); x.mse_loss(y); x.binary_cross_entropy(x); x.kl_div(x); x.dropout(d.float()); x.dropout2d(0.5); x.bernoulli();
     x.multinomial(d.int(), d.flag()); x.like().zeros(d.ints()); x.like().arange(d.int(), d.int(), d.int()); x.like().arange(d.float(), d.float(), d.float());
     x.like().linspace(d.float(), d.float(), d.int()); x.like().eye(d.ints()); x.like().randint(d.int()..d.int(), d.ints()); x.like().randperm(d.int());

@@ -73,7 +73,10 @@ fn rotations_are_those_of_complex_numbers() {
         assert_near(&rotation.apply(&x), &expected, 1e-10);
         assert_near(&rotation.apply(&x.to(DType::F32)), &expected, 1e-6);
     }
-    assert_refused(|| RotaryEmbedding::new(3, 1.0), "RotaryEmbedding: it turns pairs, so the size must be even, but is 3");
+    assert_refused(
+        || RotaryEmbedding::new(3, 1.0),
+        "RotaryEmbedding: it turns pairs, so the size must be even, but is 3",
+    );
 }
 
 #[test]

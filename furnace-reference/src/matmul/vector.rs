@@ -22,12 +22,7 @@ vectorized!(
             group.into_iter().enumerate().for_each(|(index, sum)| grouped[first + index * band] = sum);
         }
         for (index, single) in rest.iter_mut().enumerate() {
-            dot_in_runs::<V, 1, 4>(
-                std::array::from_mut(single),
-                matrix.block(band * GROUP + index.., ..),
-                x,
-                update,
-            );
+            dot_in_runs::<V, 1, 4>(std::array::from_mut(single), matrix.block(band * GROUP + index.., ..), x, update);
         }
     }
 );

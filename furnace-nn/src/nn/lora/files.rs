@@ -62,7 +62,7 @@ pub fn save(folder: impl AsRef<Path>, model: &impl Tree) -> Result<()> {
 }
 
 /// Gives a model the adapters that [`save`] or `peft` has saved, as [`add`](super::add) would, in the place of any that those
-/// layers have. If anything fails, the model is left as it was.
+/// layers have. As in `peft`, their dropout is off until `train(true)`. If anything fails, the model is left as it was.
 pub fn load(folder: impl AsRef<Path>, model: &mut impl Tree) -> Result<()> {
     let (config, weights) = (folder.as_ref().join(CONFIG), folder.as_ref().join(WEIGHTS));
     let text = crate::data::read_text(&config)?;
@@ -87,7 +87,7 @@ pub fn load(folder: impl AsRef<Path>, model: &mut impl Tree) -> Result<()> {
                 excerpt(name)
             ));
         }
-        attach(&mut adapted, &paths, &options);
+        attach(&mut adapted, &paths, &options, false);
         Ok(())
     })?;
     io::load_with(&weights, &mut adapted, renamed.allow_missing(true).cast(true))?;

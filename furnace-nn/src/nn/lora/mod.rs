@@ -105,7 +105,7 @@ pub fn add(model: &mut impl Tree, selector: impl Into<Selector>, options: LoraOp
     });
     ensure!(!paths.is_empty(), Value, "lora::add", "{selector} chooses no `Linear`");
     ensure!(taken.is_none(), Value, "lora::add", "`{}` has an adapter already; merge that first", taken.unwrap());
-    attach(model, &paths, &options);
+    attach(model, &paths, &options, true);
     paths
 }
 
@@ -114,11 +114,11 @@ fn under(path: &str, name: &str) -> String {
 }
 
 #[track_caller]
-fn attach(model: &mut impl Tree, paths: &[String], options: &LoraOptions) {
+fn attach(model: &mut impl Tree, paths: &[String], options: &LoraOptions, is_training: bool) {
     model.freeze(Selector::from_fn(model, |path, _| !is_adapter(path)));
     for_each_linear(model, |path, layer| {
         if paths.iter().any(|chosen| chosen == path) {
-            layer.adapter = Some(Box::new(Adapter::new(&layer.weight, options)));
+            layer.adapter.insert(Box::new(Adapter::new(&layer.weight, options))).train(is_training);
         }
     });
 }
