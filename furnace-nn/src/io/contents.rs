@@ -42,7 +42,7 @@ impl Stored {
 
     /// Whether it has no dimensions, and can be read.
     pub(super) fn is_number(&self) -> bool {
-        matches!(self, Stored::Ready(tensor) | Stored::Unsigned(tensor) if tensor.shape().is_empty())
+        matches!(self, Stored::Ready(tensor) | Stored::Unsigned(tensor) if tensor.shape().is_empty() && !tensor.is_complex())
     }
 
     /// [`into_tensor`](Self::into_tensor) with `cast`. What is still in its file gets the dtype and the quantisation of `like`

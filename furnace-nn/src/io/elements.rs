@@ -40,9 +40,9 @@ impl Encoding {
         Encoding { meaning: Meaning::Float8(format), ..Encoding::of(DType::U8) }
     }
 
-    /// The dtype, if the bits need no conversion to be that.
+    /// The dtype, if it is real and the bits need no conversion to be that.
     pub(super) fn plain_dtype(self) -> Option<DType> {
-        (self == Encoding::of(self.dtype)).then_some(self.dtype)
+        (self == Encoding::of(self.dtype) && !self.dtype.is_complex()).then_some(self.dtype)
     }
 
     /// The bytes of one element.
@@ -86,7 +86,7 @@ impl Encoding {
 }
 
 fn swap_order(bytes: &mut [u8], dtype: DType) {
-    bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    bytes.chunks_exact_mut(dtype.to_real().size()).for_each(<[u8]>::reverse);
 }
 
 /// Writes the elements in row-major order, little-endian.
