@@ -160,7 +160,7 @@ impl Tensor {
     fn cast_to_other(&self, dtype: DType) -> Tensor {
         match (self.parts(), dtype) {
             (None, DType::C64 | DType::C128) => {
-                let Parts { real, imag } = Parts::of(&self.cast(dtype.to_real()));
+                let Parts { real, imag } = Parts::of(&self.dequantize().cast(dtype.to_real()));
                 Tensor::complex(real, imag)
             }
             (Some(_), DType::Bool) => self.ne(0),

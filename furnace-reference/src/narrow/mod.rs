@@ -56,9 +56,9 @@ fn multiply(call: &mut Call, format: Option<Quantization>, transposed: bool, may
         out.into_slice::<u8>().fill(0);
         return Ok(());
     }
-    let (buffer, strides) = match stored.strides {
-        &[down, 1] => (Buffer::Borrowed(stored.bytes), [down, 1]),
-        &[1, across] if format.is_none() => (Buffer::Borrowed(stored.bytes), [1, across]),
+    let (buffer, strides) = match *stored.strides {
+        [down, 1] => (Buffer::Borrowed(stored.bytes), [down, 1]),
+        [1, across] if format.is_none() => (Buffer::Borrowed(stored.bytes), [1, across]),
         _ => (stored.contiguous(stored.dtype)?, [stored.shape[1], 1]),
     };
     let weight = Weight::new(&buffer, stored.dtype, format, [stored.shape[0], stored.shape[1]], strides, transposed);

@@ -68,13 +68,13 @@ pub(super) fn pack<F: Format>(panel: &mut [[__m256i; 2]], weight: Mat<u8>) {
                 words[col] = u32::from_le_bytes(*word);
             }
         }
-        for half in 0..2 {
+        for (half, scales) in cast::<_, [__m128i; 2]>(scales).into_iter().enumerate() {
             for (word, words) in words.iter().enumerate().take(F::STEPS / 2) {
                 // SAFETY: this function has AVX2.
                 let steps = unsafe { F::split(cast::<_, [__m256i; 2]>(*words)[half]) };
                 [packed[word][half], packed[word + F::STEPS / 2][half]] = steps;
             }
-            packed[F::STEPS][half] = cast(_mm256_cvtph_ps(cast::<_, [__m128i; 2]>(scales)[half]));
+            packed[F::STEPS][half] = cast(_mm256_cvtph_ps(scales));
         }
     }
 }
