@@ -37,7 +37,8 @@ class Examples:
         return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
     def expect_answer(self, what: str, model: Any, *arguments: object) -> None:
-        tokenizer, file = transformers.AutoTokenizer.from_pretrained(NAME), self.scratch / "logits.safetensors"
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(NAME)
+        file = self.scratch / "logits.safetensors"
         turns = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": QUESTION}]
         prompt = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=True, return_tensors="pt")
         theirs = model.generate(
@@ -60,7 +61,7 @@ def expect(holds: bool, what: str) -> None:
 
 
 def original() -> Any:
-    return transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32).eval()
+    return transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
 
 
 def with_transformers(examples: Examples) -> None:
@@ -80,7 +81,7 @@ def with_peft(examples: Examples) -> None:
     torch.manual_seed(0)
     config = peft.LoraConfig(r=4, lora_alpha=1, target_modules=["k_proj", "down_proj"], init_lora_weights=False)
     model = peft.get_peft_model(original(), config).eval()
-    model.save_pretrained(theirs)
+    model.save_pretrained(str(theirs))
     examples.expect_answer("peft's adapter", model, "--adapter", theirs)
 
 
@@ -90,7 +91,7 @@ def with_llama_cpp(examples: Examples) -> None:
     for kind in peer.FORMATS:
         llama = peer.open_model(kind, logits_all=True)
         tokens, losses = llama.tokenize(TEXT.read_bytes(), add_bos=False), []
-        for piece in torch.tensor(tokens).split(PIECE):
+        for piece in torch.split(torch.tensor(tokens), PIECE):
             llama.reset()
             llama.eval(piece.tolist())
             logits = torch.from_numpy(llama.scores[: len(piece) - 1])

@@ -45,7 +45,7 @@ def main() -> None:
     add_metadata(out)
     # The second row has a block of zeros, and one whose scale is subnormal.
     source = random.standard_normal((2, 64), np.float32)
-    source[1] *= np.repeat(np.float32([0, 1e-4]), 32)
+    source[1] *= np.repeat(np.array([0, 1e-4], np.float32), 32)
     expected = {}
     for kind in [Kind.F32, Kind.F16, Kind.BF16, Kind.Q8_0, Kind.Q4_0, *HALVES]:
         if kind in HALVES:
