@@ -80,6 +80,7 @@ impl Backend for Cuda {
         match op {
             // Its definition is made of large products, which suit a GPU.
             Op::Fourier(_) => Support::None,
+            Op::MixedMatmul(_) | Op::Dequantize(_) | Op::CachedAttention(_) => Support::None,
             _ if uses_host(op) => Support::OnHost,
             _ => Support::Kernel,
         }

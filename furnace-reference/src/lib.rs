@@ -2,6 +2,7 @@
 
 mod attention;
 mod batch_norm;
+mod cached_attention;
 mod cast;
 mod complex_linalg;
 mod cpu;
@@ -16,6 +17,7 @@ mod math;
 mod matmul;
 mod matrix;
 mod movement;
+mod narrow;
 mod native;
 mod operand;
 mod optimizer;

@@ -21,6 +21,7 @@ mod printing;
 mod process;
 mod profiling;
 mod programs;
+mod quantized;
 mod random;
 mod recovery;
 mod segments;

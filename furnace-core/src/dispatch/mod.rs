@@ -12,6 +12,7 @@ mod level;
 mod origin;
 mod plan;
 mod primitive;
+mod quantized;
 mod sparse;
 mod tracer;
 
@@ -192,7 +193,7 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
             top = top.filter(|top| top.level.id() > tracked.level.id()).or(Some(tracked));
         } else if input.is_complex() {
             return crate::complex::rules::apply_on_parts(primitive, inputs);
-        } else if input.pieces().is_some() {
+        } else if input.is_compressed() {
             return sparse::apply(primitive, inputs);
         }
     }

@@ -40,6 +40,7 @@ impl fmt::Display for Tensor {
         if !implied {
             suffixes.push(format!("dtype={}", self.dtype()));
         }
+        suffixes.extend(self.quantization().map(|format| format!("quantization={format}")));
         for tracked in real.layers().filter(|tracked| tracked.level.is_live()) {
             suffixes.push(match tracked.mark {
                 Mark::Batch => "batched".to_owned(),
@@ -62,7 +63,11 @@ impl fmt::Display for Tensor {
 }
 
 fn shown(x: &Tensor) -> Tensor {
-    x.base().dense().clone()
+    match x.base().quantized() {
+        // A quantised tensor must not keep the values that it is printed from.
+        Some(quantized) if quantized.blocks.is_plain() => crate::dispatch::untraced(|| x.base().to_dense()),
+        _ => x.base().dense().clone(),
+    }
 }
 
 impl fmt::Debug for Tensor {

@@ -206,8 +206,13 @@ fn zip<T: Tree>(
 /// module do when it is moved.
 fn convert<T: Tree>(tree: &T, f: &dyn Fn(&Tensor) -> Tensor) -> T {
     let mut renewed = Renewed::default();
+    // A weight that is yet to be loaded repeats one element, and goes on taking no memory.
+    let converted = |tensor: &Tensor| match tensor.is_plain() && tensor.numel() > 1 && tensor.layout().distinct() == 1 {
+        true => f(&tensor.ravel().select(0, 0)).broadcast(tensor.shape()),
+        false => f(tensor),
+    };
     map(tree, false, &mut |_, tensor| match tensor.parts() {
-        None => renewed.get(tensor, || as_variable_like(tensor, f(tensor))),
+        None => renewed.get(tensor, || as_variable_like(tensor, converted(tensor))),
         Some(old) => {
             let new = f(tensor);
             let mut part = |old: &Tensor, new: Tensor| renewed.get(old, || as_variable_like(old, new));

@@ -1,5 +1,6 @@
 //! Walking a tree while keeping track of the path.
 
+use std::any::Any;
 use std::fmt::{self, Write};
 
 use super::Tree;
@@ -29,7 +30,7 @@ impl<'a> Leaf<'a> {
         self.path
     }
 
-    /// Whether it is a float or complex tensor that is neither frozen nor in a `Buffer`.
+    /// Whether it is a float or complex tensor that is not frozen, quantised or in a `Buffer`.
     pub fn is_trained(&self) -> bool {
         self.trained
     }
@@ -101,8 +102,9 @@ impl Place {
 
     #[inline]
     fn leaf(&self, tensor: &Tensor) -> Leaf<'_> {
+        let is_fixed = tensor.is_frozen() || tensor.quantized().is_some();
         let is_float = tensor.node().is_some_and(|node| node.spec.dtype.kind() >= Kind::Float);
-        let trained = self.role == Role::Parameter && !tensor.is_frozen() && is_float;
+        let trained = self.role == Role::Parameter && !is_fixed && is_float;
         Leaf { path: &self.path, role: self.role, trained }
     }
 }
@@ -125,7 +127,11 @@ pub struct VisitorMut<'a> {
     pub(super) training: Option<bool>,
     pub(super) buffers: BufferWrites,
     saved: Option<Saved<'a>>,
+    /// Set only while layers are being looked for.
+    on_layer: Option<OnLayer<'a>>,
 }
+
+type OnLayer<'a> = &'a mut dyn FnMut(&str, &mut dyn Any);
 
 /// A number, `bool`, `char` or `String` in a tree. It is no leaf, but files keep it, as text.
 pub trait Plain {
@@ -209,7 +215,16 @@ impl Visitor<'_> {
 
 impl<'a> VisitorMut<'a> {
     fn new(place: Place, on_leaf: &'a mut dyn FnMut(Leaf, &mut Tensor)) -> Self {
-        VisitorMut { place, on_leaf, training: None, buffers: BufferWrites::Own, saved: None }
+        VisitorMut { place, on_leaf, training: None, buffers: BufferWrites::Own, saved: None, on_layer: None }
+    }
+
+    /// Shows a whole layer to [`update_layers`], before its fields are visited.
+    #[doc(hidden)]
+    #[inline]
+    pub fn layer(&mut self, layer: &mut dyn Any) {
+        if let Some(on_layer) = &mut self.on_layer {
+            on_layer(&self.place.path, layer);
+        }
     }
 
     /// Whether a file is being loaded.
@@ -329,6 +344,11 @@ pub fn update_from(tree: &mut impl Tree, saved: Option<Saved>, f: &mut dyn FnMut
     // Putting it together again shortens the borrow of `values` to that of the closure.
     let saved = saved.map(|Saved { values, paths, skipped }| Saved { values, paths, skipped });
     tree.visit_mut(&mut VisitorMut { saved, ..VisitorMut::new(Place::whole_root(true), &mut keeping_marks(f)) });
+}
+
+/// Lets `f` change each layer that [shows itself](VisitorMut::layer), and tells it the layer's path.
+pub fn update_layers(tree: &mut impl Tree, f: &mut dyn FnMut(&str, &mut dyn Any)) {
+    tree.visit_mut(&mut VisitorMut { on_layer: Some(f), ..VisitorMut::new(Place::whole_root(true), &mut |_, _| {}) });
 }
 
 /// Keeps what belongs to the field and not to its value: whether it is frozen, and the [`Tie`] of a gradient.

@@ -40,7 +40,7 @@ pub(crate) use self::pack::{WORTH_PACKING, full_width, width_dividing};
 pub(crate) use self::reduce::{LONGEST_RUN, fold_of, reduce};
 use crate::no_kernel;
 use crate::queue::Queue;
-use crate::view::View;
+use crate::view::{Borrowed, View};
 
 /// `std::array::from_fn` for a function that can fail.
 #[inline]
@@ -85,32 +85,31 @@ fn number_dtype(op: &Map, position: usize) -> DType {
 }
 
 fn elementwise(queue: &Queue, op: &Map, call: &mut Call<'_>) -> Result<()> {
+    let (arity, mut inputs) = (call.input_count(), [Input::Output(0); 3]);
+    (0..arity).for_each(|position| inputs[position] = call.input(position));
     let [output] = call.outputs();
-    let (layout, dtype) = (output.layout(), output.dtype());
+    let layout = output.layout();
     let (count, mut is_flat) = (layout.numel(), layout.is_contiguous());
-    let mut flat = Flat { count, row_len: count, is_row: [false; 4], starts: [queue.borrow_output(&output)?.start; 4] };
-    for position in 0..call.input_count() {
-        match call.input(position) {
+    let output = queue.borrow_output(&output)?;
+    let mut flat = Flat { count, row_len: count, is_row: [false; 4], starts: [output.start; 4] };
+    for (position, &input) in inputs[..arity].iter().enumerate() {
+        match input {
             Input::Output(_) => continue,
             Input::Tensor(tensor) => is_flat &= flat.admits(position + 1, tensor.layout(), layout.shape()),
             _ => {}
         }
-        flat.starts[position + 1] = queue.borrow_input(call.input(position), number_dtype(op, position))?.start;
+        flat.starts[position + 1] = queue.borrow_input(input, number_dtype(op, position))?.start;
     }
-    if is_flat { map::map(queue, op, dtype, call.input_count(), &flat) } else { strided_elementwise(queue, op, call) }
+    if is_flat { map::map(queue, op, output.dtype, arity, &flat) } else { strided_elementwise(queue, op, &output, &inputs, arity) }
 }
 
 #[inline(never)]
-fn strided_elementwise(queue: &Queue, op: &Map, call: &mut Call<'_>) -> Result<()> {
-    let (arity, mut inputs) = (call.input_count(), [Input::Output(0); 3]);
-    (0..arity).for_each(|position| inputs[position] = call.input(position));
-    let [output] = call.outputs();
-    let output = queue.borrow_output(&output)?;
+fn strided_elementwise(queue: &Queue, op: &Map, output: &Borrowed, inputs: &[Input; 3], arity: usize) -> Result<()> {
     let input = |position: usize| match inputs[position] {
         Input::Output(_) => Ok(output.clone()),
         input => queue.borrow_input(input, number_dtype(op, position)),
     };
-    map::map(queue, op, output.dtype, arity, &[&output, &input(0)?, &input(1)?, &input(2)?])
+    map::map(queue, op, output.dtype, arity, &[output, &input(0)?, &input(1)?, &input(2)?])
 }
 
 #[inline(never)]
