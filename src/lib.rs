@@ -13,6 +13,11 @@ pub use furnace_core::{
     stack, switch, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_with, where_, while_loop,
     while_loop_with,
 };
+pub use furnace_core::{
+    BagMode, CtcOptions, DiffOptions, EmbeddingBagOptions, FloatInfo, FoldOptions, GridSampleOptions, IntegerInfo, Interpolation,
+    MarginOptions, PadSequenceOptions, QuantileOptions, Readable, SampleMode, SamplePadding, TripletOptions, UniqueOptions,
+    default_dtype, pad_sequence, pad_sequence_with, with_default_dtype,
+};
 #[cfg(feature = "ndarray")]
 pub use furnace_device::from_ndarray;
 pub use furnace_device::{

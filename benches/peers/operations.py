@@ -3,6 +3,7 @@
 Run it from the project's root, on an idle machine, with a Python that has PyTorch.
 """
 
+import statistics
 import sys
 import warnings
 
@@ -20,6 +21,13 @@ image, volume, channels = x.reshape(4, 16, 32, 32), x.reshape(2, 8, 16, 16, 16),
 kernel, depthwise = torch.randn(16, 16, 3, 3), torch.randn(16, 1, 3, 3)
 line_kernel, volume_kernel = torch.randn(16, 64, 3), torch.randn(8, 8, 3, 3, 3)
 pooled, places = F.max_pool2d(image, 2, return_indices=True)
+ascending, bounds, shifts, signs = x.sort(1)[0], row.sort()[0], index % 8, row.sign()
+grid, theta, patches = torch.rand(4, 32, 32, 2) * 2 - 1, torch.randn(4, 2, 3), F.unfold(image, 3)
+offsets, sequences = torch.arange(0, 256, 8), list(x.split([16, 48, 64, 128]))
+frames, labels = x.reshape(128, 16, 32).log_softmax(2), torch.randint(1, 32, (16, 24))
+frame_counts, label_counts = torch.full((16,), 128), torch.full((16,), 24)
+lower, tile, large = torch.linalg.cholesky(definite), torch.randn(16, 16), torch.randn(512, 512)
+large_definite = large @ large.T / 512 + torch.eye(512)
 
 OPERATIONS = {
     "abs": lambda: x.abs(),
@@ -261,6 +269,107 @@ OPERATIONS = {
     "l1_loss": lambda: F.l1_loss(x, p),
     "huber_loss": lambda: F.huber_loss(x, p),
     "binary_cross_entropy_with_logits": lambda: F.binary_cross_entropy_with_logits(x, p),
+    "median": lambda: x.median(),
+    "median/1": lambda: x.median(1),
+    "nanmedian/1": lambda: x.nanmedian(1),
+    "kthvalue": lambda: x.kthvalue(100, 1),
+    "mode": lambda: index.mode(1),
+    "quantile": lambda: x.quantile(0.3),
+    "nanquantile/1": lambda: x.nanquantile(0.3, 1),
+    "nansum": lambda: x.nansum(),
+    "nanmean": lambda: x.nanmean(),
+    "count_nonzero": lambda: x.count_nonzero(),
+    "cummax/0": lambda: x.cummax(0),
+    "cummax/1": lambda: x.cummax(1),
+    "cummin/1": lambda: x.cummin(1),
+    "logcumsumexp": lambda: x.logcumsumexp(1),
+    "diff": lambda: x.diff(dim=1),
+    "trapezoid": lambda: torch.trapezoid(x, p),
+    "cumulative_trapezoid": lambda: torch.cumulative_trapezoid(x, dx=0.5),
+    "unique": lambda: x.unique(),
+    "unique/i64": lambda: index.unique(return_inverse=True, return_counts=True),
+    "unique_consecutive": lambda: index.unique_consecutive(),
+    "histc": lambda: x.histc(100, -3, 3),
+    "searchsorted": lambda: torch.searchsorted(ascending, p),
+    "bucketize": lambda: torch.bucketize(x, bounds),
+    "isin": lambda: torch.isin(x, row),
+    "masked_scatter": lambda: x.masked_scatter(mask, p),
+    "index_copy": lambda: x.index_copy(0, rows, p),
+    "index_fill": lambda: x.index_fill(0, rows, 2),
+    "index_put": lambda: x.index_put((index, index), p, True),
+    "tensor_split": lambda: x.tensor_split(7, 1),
+    "tile": lambda: x.tile(2),
+    "rot90": lambda: x.rot90(),
+    "bitwise_left_shift": lambda: index << 3,
+    "bitwise_right_shift": lambda: index >> shifts,
+    "copysign": lambda: p.copysign(x),
+    "frac": lambda: x.frac(),
+    "sinc": lambda: x.sinc(),
+    "ndtr": lambda: torch.special.ndtr(x),
+    "log_ndtr": lambda: torch.special.log_ndtr(x),
+    "ndtri": lambda: torch.special.ndtri(p),
+    "erfcx": lambda: torch.special.erfcx(x),
+    "i0": lambda: x.i0(),
+    "i0e": lambda: torch.special.i0e(x),
+    "i1": lambda: torch.special.i1(x),
+    "i1e": lambda: torch.special.i1e(x),
+    "entr": lambda: torch.special.entr(p),
+    "xlog1py": lambda: torch.special.xlog1py(x, p),
+    "gammainc": lambda: torch.special.gammainc(big, p),
+    "gammaincc": lambda: torch.special.gammaincc(p, big),
+    "hardswish": lambda: F.hardswish(x),
+    "hardsigmoid": lambda: F.hardsigmoid(x),
+    "hardtanh": lambda: F.hardtanh(x),
+    "relu6": lambda: F.relu6(x),
+    "mish": lambda: F.mish(x),
+    "selu": lambda: F.selu(x),
+    "celu": lambda: F.celu(x, 2.0),
+    "softsign": lambda: F.softsign(x),
+    "glu": lambda: F.glu(x, 1),
+    "prelu": lambda: F.prelu(image, channels),
+    "gumbel_softmax": lambda: F.gumbel_softmax(x),
+    "bicubic": lambda: F.interpolate(image, scale_factor=2, mode="bicubic"),
+    "antialias": lambda: F.interpolate(image, 12, mode="bilinear", antialias=True),
+    "grid_sample": lambda: F.grid_sample(image, grid),
+    "affine_grid": lambda: F.affine_grid(theta, [4, 1, 96, 96]),
+    "pixel_shuffle": lambda: F.pixel_shuffle(image, 2),
+    "pixel_unshuffle": lambda: F.pixel_unshuffle(image, 2),
+    "unfold2d": lambda: F.unfold(image, 3),
+    "fold2d": lambda: F.fold(patches, 32, 3),
+    "adaptive_max_pool2d": lambda: F.adaptive_max_pool2d(image, 7),
+    "instance_norm": lambda: F.instance_norm(image, weight=channels, bias=channels),
+    "embedding_bag": lambda: F.embedding_bag(rows, x, offsets),
+    "pad_sequence": lambda: torch.nn.utils.rnn.pad_sequence(sequences),
+    "ctc_loss": lambda: F.ctc_loss(frames, labels, frame_counts, label_counts),
+    "smooth_l1_loss": lambda: F.smooth_l1_loss(x, p),
+    "triplet_margin_loss": lambda: F.triplet_margin_loss(x, p, big),
+    "cosine_embedding_loss": lambda: F.cosine_embedding_loss(x, p, signs),
+    "margin_ranking_loss": lambda: F.margin_ranking_loss(x, p, big),
+    "poisson_nll_loss": lambda: F.poisson_nll_loss(x, p),
+    "gaussian_nll_loss": lambda: F.gaussian_nll_loss(x, p, big),
+    "lstsq": lambda: torch.linalg.lstsq(definite, x),
+    "pinv": lambda: torch.linalg.pinv(x),
+    "matrix_rank": lambda: torch.linalg.matrix_rank(x),
+    "matrix_norm": lambda: torch.linalg.matrix_norm(x, 1),
+    "cond": lambda: torch.linalg.cond(x, "fro"),
+    "matrix_power": lambda: torch.linalg.matrix_power(definite, 5),
+    "matrix_exp": lambda: torch.linalg.matrix_exp(definite),
+    "lu": lambda: torch.linalg.lu(x),
+    "cholesky_solve": lambda: torch.cholesky_solve(x, lower),
+    "kron": lambda: tile.kron(tile),
+    "tensordot": lambda: torch.tensordot(cube, cube, ([0, 2], [0, 1])),
+    "cdist": lambda: torch.cdist(x, p),
+    "cdist/1": lambda: torch.cdist(x, p, 1.0),
+    "solve/512": lambda: torch.linalg.solve(large, large),
+    "lu/512": lambda: torch.linalg.lu(large),
+    "inv/512": lambda: torch.linalg.inv(large),
+    "det/512": lambda: torch.linalg.det(large),
+    "cholesky/512": lambda: torch.linalg.cholesky(large_definite),
+    "qr/512": lambda: torch.linalg.qr(large),
+    "eigh/512": lambda: torch.linalg.eigh(large_definite),
+    "eigvalsh/512": lambda: torch.linalg.eigvalsh(large_definite),
+    "svd/512": lambda: torch.linalg.svd(large),
+    "svdvals/512": lambda: torch.linalg.svdvals(large),
 }
 
 ours = results(["cargo", "bench", "-q", "--bench", "operations", "--", "--json", *sys.argv[1:]])
@@ -268,3 +377,6 @@ table = [(result["name"], result["seconds"], median_seconds(OPERATIONS[result["n
 print(f"{'microseconds':34}{'furnace':>10}{'pytorch':>10}{'ratio':>8}")
 for name, seconds, theirs in sorted(table, key=lambda entry: entry[2] / entry[1]):
     print(f"{name:34}{seconds * 1e6:10.1f}{theirs * 1e6:10.1f}{seconds / theirs:8.2f}")
+ratios = [seconds / theirs for _, seconds, theirs in table]
+print(f"slowest ratio: {max(ratios):.2f}")
+print(f"mean ratio: {statistics.geometric_mean(ratios):.2f}")

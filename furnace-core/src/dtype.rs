@@ -118,8 +118,8 @@ impl DType {
 
     /// The dtype that functions such as `exp` give for this one.
     #[inline]
-    pub(crate) const fn or_float(self) -> DType {
-        if self.is_floating_point() { self } else { Self::F32 }
+    pub(crate) fn or_float(self) -> DType {
+        if self.is_floating_point() { self } else { crate::default_dtype() }
     }
 
     /// The dtype that sums and products give for this one.

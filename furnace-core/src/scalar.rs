@@ -82,7 +82,7 @@ impl Scalar {
         match self {
             Self::Bool(_) => DType::Bool,
             Self::Int(_) => DType::I64,
-            Self::Float(_) => DType::F32,
+            Self::Float(_) => crate::default_dtype(),
         }
     }
 }

@@ -77,7 +77,11 @@ impl Backend for Cuda {
     }
 
     fn support(&self, op: &Op, _: DType) -> Support {
-        if uses_host(op) { Support::OnHost } else { Support::Kernel }
+        match op {
+            Op::Cofactors(_) | Op::RunningExtreme(_) | Op::Triangle(_) | Op::GammaMass(_) => Support::None,
+            _ if uses_host(op) => Support::OnHost,
+            _ => Support::Kernel,
+        }
     }
 
     fn fuser(&self) -> Option<&dyn Fuser> {
@@ -117,7 +121,7 @@ impl Fuser for Cuda {
 }
 
 fn uses_host(op: &Op) -> bool {
-    matches!(op, Op::Solve(_) | Op::Det(_) | Op::Cholesky(_) | Op::Qr(_) | Op::Eigh(_) | Op::Svd(_))
+    matches!(op, Op::Solve(_) | Op::Det(_) | Op::Cholesky(_) | Op::Lu(_) | Op::Qr(_) | Op::Eigh(_) | Op::Svd(_))
 }
 
 impl Recorder for Cuda {

@@ -5,6 +5,7 @@ mod batch_norm;
 mod cast;
 mod cpu;
 mod fused;
+mod incomplete_gamma;
 mod index;
 mod layer_norm;
 mod linalg;

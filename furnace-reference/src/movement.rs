@@ -108,3 +108,21 @@ pub(crate) fn arange(call: &mut Call<'_>) -> Result<()> {
     });
     Ok(())
 }
+
+pub(crate) fn triangle(op: &furnace_core::backend::Triangle, call: &mut Call<'_>) -> Result<()> {
+    const TASK_BYTES: usize = 64 << 10;
+    let (x, size) = (call.tensor(0), call.tensor(0).dtype().size());
+    let &[.., rows, columns] = x.layout().shape() else { unreachable!("the input holds matrices") };
+    let source = View::from(x).contiguous(x.dtype())?;
+    let (source, width, [out]) = (source.get::<u8>(), columns * size, call.outputs());
+    let per_task = TASK_BYTES.div_ceil(width);
+    crate::parallel::for_each_chunk(out.into_slice::<u8>(), per_task * width, |task, out| {
+        for (row, out) in (task * per_task..).zip(out.chunks_exact_mut(width)) {
+            let edge = ((row % rows) as i64 + op.diagonal + i64::from(!op.upper)).clamp(0, columns as i64) as usize * size;
+            let (kept, cleared) = if op.upper { (edge..width, 0..edge) } else { (0..edge, edge..width) };
+            out[kept.clone()].copy_from_slice(&source[row * width..][kept]);
+            out[cleared].fill(0);
+        }
+    });
+    Ok(())
+}

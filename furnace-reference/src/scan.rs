@@ -1,7 +1,7 @@
 //! Running sums, products and linear recurrences.
 
 use bytemuck::Pod;
-use furnace_core::backend::{Call, Scan, ScanKind};
+use furnace_core::backend::{Call, RunningExtreme, Scan, ScanKind};
 use furnace_core::{DType, Result};
 use num_traits::AsPrimitive;
 
@@ -80,4 +80,39 @@ impl Job<'_> {
             }
         });
     }
+}
+
+pub(crate) fn running_extreme(op: &RunningExtreme, call: &mut Call<'_>) -> Result<()> {
+    let (dtype, around) = (call.tensor(0).dtype(), Around::dim(call.tensor(0).layout().shape(), op.dim));
+    let (x, [indices]) = (widened(call.tensor(0))?, call.outputs());
+    match dtype {
+        DType::F32 => find_extremes::<f32>(indices.into_slice(), x.get(), around, op.least),
+        DType::F64 => find_extremes::<f64>(indices.into_slice(), x.get(), around, op.least),
+        DType::I64 => find_extremes::<i64>(indices.into_slice(), x.get(), around, op.least),
+        _ => return Err(no_kernel(op)),
+    }
+    Ok(())
+}
+
+fn find_extremes<T: Pod + PartialOrd + Sync>(indices: &mut [i64], x: &[T], around: Around, least: bool) {
+    let Around { len, inner, .. } = around;
+    let per_task = (1usize << 13).next_multiple_of(len * inner);
+    parallel::for_each_chunk(indices, per_task, |task, indices| {
+        for (indices, x) in indices.chunks_mut(len * inner).zip(x[task * per_task..].chunks(len * inner)) {
+            // A few columns at a time use the whole of each cache line.
+            for columns in crate::matrix::blocks(inner, 16) {
+                let mut leaders = [(x[0], 0); 16];
+                leaders.iter_mut().zip(&x[columns.clone()]).for_each(|(leader, &first)| leader.0 = first);
+                for (step, (indices, x)) in indices.chunks_exact_mut(inner).zip(x.chunks_exact(inner)).enumerate() {
+                    for ((index, &value), leader) in indices[columns.clone()].iter_mut().zip(&x[columns.clone()]).zip(&mut leaders) {
+                        let is_nan = value.partial_cmp(&value).is_none();
+                        if is_nan || if least { value <= leader.0 } else { value >= leader.0 } {
+                            *leader = (value, step as i64);
+                        }
+                        *index = leader.1;
+                    }
+                }
+            }
+        }
+    });
 }

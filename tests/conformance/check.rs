@@ -161,13 +161,14 @@ fn expect<'a>(
 }
 
 fn shape_depends_on_data(case: &Case) -> bool {
-    matches!(&*case.op, "nonzero" | "masked_select")
+    matches!(&*case.op, "nonzero" | "masked_select" | "unique" | "unique_consecutive")
+        || (case.op == "index_put" && case.tensors["indices/0"].dtype() == DType::Bool)
         || (case.op == "repeat_interleave" && case.tensors.contains_key("repeats"))
 }
 
 fn writes_buffer(case: &Case) -> bool {
     let tracks = case.tensors.contains_key("running_mean") || case.tensors.contains_key("state/running_mean");
-    tracks && case.arguments["training"] == true
+    tracks && (case.arguments["training"] == true || case.arguments["use_input_stats"] == true)
 }
 
 /// The same values, with the dimensions reversed in memory and every other element a decoy.

@@ -8,7 +8,9 @@ mod arguments;
 mod case;
 mod check;
 mod distributions;
+mod functional;
 mod layers;
+mod long_tail;
 mod networks;
 mod optimizers;
 mod plain_backend;
@@ -30,7 +32,7 @@ use furnace::Tensor;
 
 /// Runs an operation, or gives `None` if the name is not known.
 fn run(op: &str, arguments: &Arguments) -> Option<Vec<Tensor>> {
-    let families = [layers::run, optimizers::run, schedules::run, distributions::run, tensors::run, networks::run];
+    let families = [layers::run, optimizers::run, schedules::run, distributions::run, tensors::run, networks::run, long_tail::run, functional::run];
     families.iter().find_map(|family| family(op, arguments))
 }
 

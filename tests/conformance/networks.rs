@@ -65,7 +65,12 @@ fn pool(op: &str, a: &Arguments) -> Option<Tensor> {
         "interpolate" => {
             let resize =
                 a.maybe("size", Arguments::ints).map_or_else(|| Resize::scales(a.floats("scale_factor")), Resize::size);
-            let resize = if a.text("mode") == "nearest" { resize } else { resize.linear() };
+            let resize = match a.text("mode") {
+                "nearest" => resize,
+                "bicubic" => resize.cubic(),
+                _ => resize.linear(),
+            };
+            let resize = resize.antialias(a.json["antialias"] == true);
             return Some(a.tensor("input").interpolate(resize.align_corners(a.flag("align_corners"))));
         }
         _ => return None,
@@ -96,6 +101,16 @@ fn attention(op: &str, a: &Arguments) -> Option<Tensor> {
     })
 }
 
+pub fn reduction(a: &Arguments) -> Reduction {
+    match a.text("reduction") {
+        "none" => Reduction::None,
+        "mean" => Reduction::Mean,
+        "sum" => Reduction::Sum,
+        "batchmean" => Reduction::BatchMean,
+        other => panic!("unknown reduction `{other}`"),
+    }
+}
+
 fn loss(op: &str, a: &Arguments) -> Option<Tensor> {
     let loss = match op {
         "mse_loss" => Tensor::mse_loss_with,
@@ -108,13 +123,7 @@ fn loss(op: &str, a: &Arguments) -> Option<Tensor> {
         "kl_div" => Tensor::kl_div_with,
         _ => return None,
     };
-    let mut options = LossOptions::new().reduction(match a.text("reduction") {
-        "none" => Reduction::None,
-        "mean" => Reduction::Mean,
-        "sum" => Reduction::Sum,
-        "batchmean" => Reduction::BatchMean,
-        other => panic!("unknown reduction `{other}`"),
-    });
+    let mut options = LossOptions::new().reduction(reduction(a));
     options = a.maybe_tensor("weight").into_iter().fold(options, LossOptions::weight);
     options = a.maybe_tensor("pos_weight").into_iter().fold(options, LossOptions::pos_weight);
     options = a.json["ignore_index"].as_i64().into_iter().fold(options, LossOptions::ignore_index);

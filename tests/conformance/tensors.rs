@@ -42,7 +42,7 @@ fn unary(op: &str, a: &Arguments) -> Option<Tensor> {
 }
 
 /// The left operand of a method. A number becomes a tensor without dimensions that promotes as the number would.
-fn receiver(a: &Arguments) -> Tensor {
+pub fn receiver(a: &Arguments) -> Tensor {
     a.maybe_tensor("input").cloned().unwrap_or_else(|| {
         let (number, other) = (a.scalar("input"), a.tensor("other"));
         let dtype = where_(&tensor(true), number, other).dtype();

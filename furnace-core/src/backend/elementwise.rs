@@ -142,4 +142,28 @@ elementwise! {
     TanhSlope "tanh_slope" Float
     /// *Fused.* The derivative of `sigmoid`, likewise.
     SigmoidSlope "sigmoid_slope" Float
+
+    /// Only Furnace's own backends are offered this, and those that follow.
+    Frac "frac" Float
+    Hardsigmoid "hardsigmoid" Float
+    /// Of `(x, slope)`.
+    LeakyRelu "leaky_relu" Float
+    /// NaN counts as positive.
+    CopySign "copysign" Float
+    /// Of `(x, replacement)`.
+    ReplaceNan "replace_nan" Float
+    /// An amount that is negative, or not below the width, shifts all bits out.
+    ShiftLeft "bitwise_left_shift" Bits
+    /// Likewise.
+    ShiftRight "bitwise_right_shift" Bits
+    /// Of `(start, end, weight)`: exact at both ends, and without overflow between finite ones.
+    Lerp "lerp" Float
+}
+
+impl Elementwise {
+    /// Whether it only stands in for a composition, as `ops/shortcut.rs` describes.
+    pub(crate) fn is_shortcut(self) -> bool {
+        use Elementwise::{CopySign, Frac, Hardsigmoid, LeakyRelu, Lerp, ReplaceNan, ShiftLeft, ShiftRight};
+        matches!(self, Frac | Hardsigmoid | LeakyRelu | CopySign | ReplaceNan | ShiftLeft | ShiftRight | Lerp)
+    }
 }

@@ -176,6 +176,28 @@ primitives! {
         count: usize,
     }
 
+    /// *Fused.* `[x] -> [index]`: for each element, the last `i64` index up to it that holds the extreme so far, or NaN.
+    ///
+    /// `x` is `f32`, `f64` or `i64`. Only Furnace's own CPU backend is offered this.
+    RunningExtreme {
+        /// The dimension.
+        dim: usize,
+        /// Whether the extreme is the least element, instead of the largest.
+        least: bool,
+    }
+
+    /// `[x] -> [y]`: matrices of any dtype, with zeros on one side of a diagonal. Only Furnace's own CPU backend is offered this.
+    Triangle {
+        /// Whether the zeros are below it.
+        upper: bool,
+        /// How far above the main one it is.
+        diagonal: i64,
+    }
+
+    /// `[a, x] -> [mass]`, all `f64` and of one shape: the incomplete gamma function `P(a, x)` where `x < a + 1`, and elsewhere
+    /// `P(a, x) - 1`, over `xᵃ exp(-x) / Γ(a)`. `a` is at most 10,000. Only Furnace's own CPU backend is offered this.
+    GammaMass {}
+
     /// `[mask] -> [positions]`: the `i64` positions of the true elements in a vector of bools.
     Nonzero {
         /// How many there are.
@@ -373,6 +395,9 @@ primitives! {
     /// `[a] -> [det, sign, log]`: the determinant of each `[.., n, n]` matrix, its sign and the logarithm of its magnitude.
     Det {}
 
+    /// *Fused.* `[a] -> [cofactors]`, of `[.., 3, 3]`. Only Furnace's own CPU backend is offered this.
+    Cofactors {}
+
     /// `[a] -> [l]`: the lower Cholesky factor, with zeros above, from the lower triangle of `[.., n, n]`.
     ///
     /// A matrix that is not positive definite is an error of kind `Numerical`.
@@ -380,6 +405,11 @@ primitives! {
         /// If set, that is no error. The factor's diagonal is then positive before the first pivot that is not, and NaN from there on.
         lenient: bool,
     }
+
+    /// *Fused.* `[a] -> [l, u, p]`: `a = p l u` by partial pivoting, with `[.., m, k]`, `[.., k, n]` and the permutation `[.., m, m]`.
+    ///
+    /// `k` is the lesser of `m` and `n`, and is not 0. Only Furnace's own backends are offered this.
+    Lu {}
 
     /// `[a] -> [q, r]`: the reduced QR factors `[.., m, k]` and `[.., k, n]`, where `k` is the lesser of `m` and `n`.
     Qr {}
@@ -407,6 +437,7 @@ impl Op {
             Op::Attention(_) | Op::AttentionBackward(_) | Op::Lstm(_) | Op::LstmBackward(_) => true,
             Op::CrossEntropy(_) | Op::CrossEntropyBackward(_) | Op::SumOfSquares(_) | Op::Scale(_) => true,
             Op::SgdStep(_) | Op::AdamStep(_) => true,
+            Op::Lu(_) | Op::Cofactors(_) | Op::RunningExtreme(_) => true,
             _ => false,
         }
     }
@@ -415,6 +446,8 @@ impl Op {
     pub(crate) fn is_on_request(&self) -> bool {
         match *self {
             Op::CrossEntropy(_) | Op::SumOfSquares(_) | Op::Scale(_) => true,
+            Op::Lu(_) | Op::Cofactors(_) | Op::RunningExtreme(_) | Op::Triangle(_) | Op::GammaMass(_) => true,
+            Op::Map(Map { function, .. }) => function.is_shortcut(),
             Op::Attention(Attention { group, dropout, .. }) => group > 1 || dropout > 0.0,
             _ => false,
         }

@@ -98,14 +98,16 @@ pub(crate) struct Settings {
     pub(crate) precision: Option<DType>,
     /// The choice of `allow_tf32`.
     pub(crate) tf32: bool,
+    /// The dtype of `with_default_dtype`.
+    pub(crate) float: DType,
 }
 
 impl Settings {
-    pub(crate) const NONE: Settings = Settings { default_device: None, precision: None, tf32: false };
+    pub(crate) const NONE: Settings = Settings { default_device: None, precision: None, tf32: false, float: DType::F32 };
 
     /// Makes these the thread's settings until the result is dropped.
     pub(crate) fn enter(self) -> impl Drop {
-        let observer = (self.precision.is_some() || self.tf32).then(observe);
+        let observer = (self.precision.is_some() || self.tf32 || self.float != DType::F32).then(observe);
         let mut guards = Some((observer, SETTINGS.set(self), CASTS.set(Some(Casts::default()))));
         Defer(move || drop(guards.take()))
     }
@@ -115,7 +117,7 @@ impl PartialEq for Settings {
     fn eq(&self, other: &Settings) -> bool {
         // Handles to one device are equal whatever their dtypes, but those decide what a constructor makes.
         let with_dtype = |device: Option<Device>| device.map(|device| (device, device.dtype()));
-        (self.precision, self.tf32) == (other.precision, other.tf32)
+        (self.precision, self.tf32, self.float) == (other.precision, other.tf32, other.float)
             && with_dtype(self.default_device) == with_dtype(other.default_device)
     }
 }

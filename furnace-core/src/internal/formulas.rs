@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use crate::backend::{Attention, Scale, SumOfSquares, Support};
 use crate::dispatch::{Arg, apply, apply_all, unpack};
 use crate::error::ensure;
+pub use crate::ops::special::{incomplete_gamma, stirling};
 pub use crate::primitives::lstm::{lstm_sequence, lstm_step};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
 use crate::{DType, Tensor};

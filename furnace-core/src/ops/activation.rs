@@ -32,7 +32,7 @@ impl Tensor {
     /// Gives `x` where it is positive, and `negative_slope * x` elsewhere.
     #[track_caller]
     pub fn leaky_relu(&self, negative_slope: f64) -> Tensor {
-        where_(&self.gt(0), self, self * negative_slope)
+        self.leaking(&Tensor::number(negative_slope))
     }
 
     /// Gives `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.

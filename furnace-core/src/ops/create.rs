@@ -1,7 +1,7 @@
 //! Making tensors of a given shape or range.
 
 use crate::args::{Int, Ints, at_least, sizes};
-use crate::backend::Layout;
+use crate::backend::{Layout, Triangle};
 use crate::dispatch::{Arg, apply_one};
 use crate::error::ensure;
 use crate::primitives::create::Progression;
@@ -61,8 +61,8 @@ impl Device {
             (Scalar::Int(start), Scalar::Int(end), Scalar::Int(step)) => {
                 (end.abs_diff(start).div_ceil(step.unsigned_abs()), DType::I64)
             }
-            _ if distance.is_infinite() => ((to / by - from / by).ceil() as u64, DType::F32),
-            _ => ((distance / by).ceil() as u64, DType::F32),
+            _ if distance.is_infinite() => ((to / by - from / by).ceil() as u64, crate::default_dtype()),
+            _ => ((distance / by).ceil() as u64, crate::default_dtype()),
         };
         if len > 0 {
             let last = match (start, step) {
@@ -114,7 +114,7 @@ impl Device {
             (gaps, distance) if distance.is_infinite() => end / gaps - start / gaps,
             (gaps, distance) => distance / gaps,
         };
-        let mut values = self.progression(DType::F32, steps, start.into(), step.into());
+        let mut values = self.progression(crate::default_dtype(), steps, start.into(), step.into());
         if steps > 1 {
             values.set(-1, end);
         }
@@ -131,7 +131,7 @@ impl Device {
         base: impl Into<Scalar>,
     ) -> Tensor {
         let wide = self.with_dtype(DType::F64);
-        wide.full((), base).pow(wide.linspace(start, end, steps)).cast(self.dtype().unwrap_or(DType::F32))
+        wide.full((), base).pow(wide.linspace(start, end, steps)).cast(self.dtype().unwrap_or(crate::default_dtype()))
     }
 
     /// Makes the identity matrix of size `n`, or, given `(n, m)`, a matrix with ones on its diagonal.
@@ -172,23 +172,25 @@ impl Tensor {
     /// Gives the matrices in the last two dimensions with zeros above diagonal number `diagonal`. The main one is 0.
     #[track_caller]
     pub fn tril(&self, diagonal: impl Int) -> Tensor {
-        let (columns, diagonal) = self.columns_and_diagonal("tril", diagonal.to_i64());
-        where_(&columns.le(diagonal), self, false)
+        self.triangle("tril", false, diagonal.to_i64())
     }
 
     /// Gives the matrices in the last two dimensions with zeros below diagonal number `diagonal`. The main one is 0.
     #[track_caller]
     pub fn triu(&self, diagonal: impl Int) -> Tensor {
-        let (columns, diagonal) = self.columns_and_diagonal("triu", diagonal.to_i64());
-        where_(&columns.ge(diagonal), self, false)
+        self.triangle("triu", true, diagonal.to_i64())
     }
 
-    /// The numbers of a matrix's columns, and for each row the column in which a diagonal meets it.
     #[track_caller]
-    fn columns_and_diagonal(&self, operation: &str, diagonal: i64) -> (Tensor, Tensor) {
+    fn triangle(&self, operation: &str, upper: bool, diagonal: i64) -> Tensor {
         let (rows, columns) = (self.expect_rank(operation, 2.., "matrices").size(-2) as i64, self.size(-1) as i64);
-        let device = self.device().with_dtype(if rows.max(columns) < 1 << 30 { DType::I32 } else { DType::I64 });
         let diagonal = diagonal.clamp(-rows, columns);
-        (device.arange(0, columns, 1), device.arange(diagonal, diagonal + rows, 1).unsqueeze(1))
+        if super::shortcut::is_open(Triangle { upper, diagonal }, &[self]) {
+            return apply_one(&Triangle { upper, diagonal }, [self]);
+        }
+        let device = self.device().with_dtype(if rows.max(columns) < 1 << 30 { DType::I32 } else { DType::I64 });
+        // For each row, the column in which the diagonal meets it.
+        let (columns, diagonal) = (device.arange(0, columns, 1), device.arange(diagonal, diagonal + rows, 1).unsqueeze(1));
+        where_(&if upper { columns.ge(diagonal) } else { columns.le(diagonal) }, self, false)
     }
 }

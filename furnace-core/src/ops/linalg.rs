@@ -12,8 +12,16 @@
 //! assert!(linalg::try_inv(&a.zeros_like()).is_err());
 //! ```
 
+mod norms;
+mod powers;
+mod rank;
+
+pub use norms::{MatrixNorm, MatrixNormOptions, cond, matrix_norm, matrix_norm_with};
+pub use powers::{matrix_exp, matrix_power};
+pub use rank::{RankOptions, lstsq, lstsq_with, matrix_rank, matrix_rank_with, pinv, pinv_with};
+
 use crate::args::{Int, broadcast_shapes, options};
-use crate::backend::{Cholesky, Eigh, Qr, Solve, Structure, Svd};
+use crate::backend::{Cholesky, Eigh, Lu, Matmul, Qr, Solve, Structure, Svd};
 use crate::dispatch::{Arg, Primitive, apply, apply_one, unpack};
 use crate::error::ensure;
 use crate::primitives::solve::Determinant;
@@ -41,6 +49,23 @@ fn square<'a>(operation: &str, a: &'a Tensor) -> &'a Tensor {
         "needs square matrices, but got {shape:?}"
     );
     a
+}
+
+/// The product of matrices of one dtype, in its full precision whatever `autocast` and `allow_tf32` say.
+#[track_caller]
+fn product(a: &Tensor, b: &Tensor) -> Tensor {
+    Matmul { tf32: false }.broadcasting(a, b)
+}
+
+#[track_caller]
+fn adjoint(a: &Tensor) -> Tensor {
+    a.t()
+}
+
+/// A real result in the precision of `a`.
+#[track_caller]
+fn real_like(result: &Tensor, a: &Tensor) -> Tensor {
+    result.cast(a.dtype().or_float())
 }
 
 #[track_caller]
@@ -118,6 +143,25 @@ pub fn slogdet(a: &Tensor) -> (Tensor, Tensor) {
 pub fn cholesky(a: &Tensor) -> Tensor {
     let [lower] = factor(&Cholesky { lenient: false }, square("cholesky", a));
     lower
+}
+
+/// Solves `l lᵀ x = b` for matrices `b`, given the factor `l` that [`cholesky`] gives. For an upper factor, pass its transpose.
+#[track_caller]
+pub fn cholesky_solve(b: &Tensor, l: &Tensor) -> Tensor {
+    let (name, dtype) = ("cholesky_solve", b.dtype().promote(l.dtype()).or_float());
+    let halfway = solve_system(name, Structure::Triangular { upper: false, unit: false }, l, &b.cast(dtype.accumulator()));
+    solve_system(name, Structure::Triangular { upper: true, unit: false }, &adjoint(l), &halfway).cast(dtype)
+}
+
+/// Gives `(p, l, u)` with `a = p l u`: a permutation, a lower triangle with ones on its diagonal, and an upper triangle.
+#[track_caller]
+pub fn lu(a: &Tensor) -> (Tensor, Tensor, Tensor) {
+    if a.expect_rank("lu", 2.., "matrices").numel() == 0 {
+        let (a, k) = (a.cast(a.dtype().or_float()), a.size(-2).min(a.size(-1)));
+        return (a.like().eye(a.size(-2)).with_batch(&a.shape()[..a.ndim() - 2]), a.narrow(-1, 0, k), a.narrow(-2, 0, k));
+    }
+    let [l, u, p] = factor(&Lu {}, a);
+    (p.detach(), l, u)
 }
 
 /// Gives the reduced factors `(q, r)`: orthonormal columns, and an upper triangle.

@@ -1,6 +1,7 @@
 //! Loss functions. Each is a method of the prediction, and gives the mean; its `_with` form takes options.
 
 use super::shape::spliced;
+use super::special::stirling::HALF_LOG_TAU;
 use crate::args::{Int, options};
 use crate::backend::{CrossEntropy, Gather, Support};
 use crate::dispatch::{Arg, apply, apply_one, unpack};
@@ -22,6 +23,18 @@ pub enum Reduction {
     BatchMean,
 }
 
+impl Reduction {
+    #[track_caller]
+    pub(super) fn of(self, losses: Tensor) -> Tensor {
+        match self {
+            Reduction::None => losses,
+            Reduction::Mean => losses.mean(),
+            Reduction::Sum => losses.sum(),
+            Reduction::BatchMean => losses.sum() / losses.shape().first().unwrap_or(&1),
+        }
+    }
+}
+
 options! {
     /// Options of the loss functions. Setting one that a loss does not have is an error.
     LossOptions {
@@ -39,6 +52,14 @@ options! {
         delta: Option<f64> = None, |delta: f64| Some(delta);
         /// In `kl_div`, whether the target holds logarithms too. The default is `false`.
         log_target: Option<bool> = None, |log: bool| Some(log);
+        /// In `smooth_l1_loss`, where the square gives way to a line. The default is 1.
+        beta: Option<f64> = None, |beta: f64| Some(beta);
+        /// In `poisson_nll_loss`, whether the prediction is the logarithm of the rate. The default is `true`.
+        log_input: Option<bool> = None, |log: bool| Some(log);
+        /// In the Poisson and Gaussian losses, whether to add the term that no prediction changes. The default is `false`.
+        full: Option<bool> = None, |full: bool| Some(full);
+        /// What is added to a Poisson rate, 1e-8 by default, or the least Gaussian variance, 1e-6 by default.
+        eps: Option<f64> = None, |eps: f64| Some(eps);
     }
 }
 
@@ -68,6 +89,10 @@ impl Loss {
             ("pos_weight", options.pos_weight.is_some()),
             ("delta", options.delta.is_some()),
             ("log_target", options.log_target.is_some()),
+            ("beta", options.beta.is_some()),
+            ("log_input", options.log_input.is_some()),
+            ("full", options.full.is_some()),
+            ("eps", options.eps.is_some()),
         ];
         for (option, is_set) in given {
             ensure!(!is_set || allowed.contains(&option), Value, name, "has no option `{option}`");
@@ -90,13 +115,7 @@ impl Loss {
 
     #[track_caller]
     fn reduce(&self, losses: Tensor) -> Tensor {
-        match self.options.reduction {
-            Reduction::None => losses,
-            Reduction::Mean => losses.mean(),
-            Reduction::Sum => losses.sum(),
-            Reduction::BatchMean => losses.sum() / losses.shape().first().unwrap_or(&1),
-        }
-        .cast(self.dtype)
+        self.options.reduction.of(losses).cast(self.dtype)
     }
 
     #[track_caller]
@@ -176,6 +195,42 @@ impl Loss {
         ensure!(delta > 0.0, Value, self.name, "delta must be positive, but is {delta}");
         let distance = error.abs();
         self.reduce(where_(&distance.lt(delta), error.square() * 0.5, (distance - 0.5 * delta) * delta))
+    }
+
+    #[track_caller]
+    fn smooth_l1_loss(self, target: &Tensor) -> Tensor {
+        let (error, beta) = (&self.input() - self.matching(target), self.options.beta.unwrap_or(1.0));
+        ensure!(beta >= 0.0, Value, self.name, "beta must not be negative, but is {beta}");
+        let distance = error.abs();
+        self.reduce(where_(&distance.lt(beta), error.square() * (0.5 / beta), distance - 0.5 * beta))
+    }
+
+    #[track_caller]
+    fn poisson_nll_loss(self, target: &Tensor) -> Tensor {
+        let (x, target) = (self.input(), self.matching(target));
+        let mut losses = match self.options.log_input {
+            Some(false) => &x - (&x + self.options.eps.unwrap_or(1e-8)).log() * &target,
+            _ => x.exp() - x * &target,
+        };
+        if self.options.full == Some(true) {
+            // Stirling's formula for the logarithm of the target's factorial.
+            losses += where_(&target.gt(1), (&target + 0.5) * target.log() - &target + HALF_LOG_TAU, 0);
+        }
+        self.reduce(losses)
+    }
+
+    #[track_caller]
+    fn gaussian_nll_loss(self, target: &Tensor, variance: &Tensor) -> Tensor {
+        let (x, target) = (self.input(), self.matching(target));
+        let is_for_each_row = x.ndim() > 0 && variance.shape() == &x.shape()[..x.ndim() - 1];
+        let variance = variance.with_ones_at(variance.ndim(), usize::from(is_for_each_row)).cast(x.dtype());
+        variance.broadcast_to(self.name, x.shape());
+        (!variance.lt(0)).expect_all(self.name, "a variance must not be negative");
+        // As in PyTorch, a variance that is raised to the least one keeps its derivative.
+        let least = self.options.eps.unwrap_or(1e-6);
+        let variance = where_(&variance.lt(least), &variance - variance.detach() + least, &variance);
+        let constant = if self.options.full == Some(true) { HALF_LOG_TAU } else { 0.0 };
+        self.reduce(((x - target).square() / &variance + variance.log()) * 0.5 + constant)
     }
 
     #[track_caller]
@@ -280,6 +335,10 @@ losses! {
     l1_loss l1_loss_with [];
     /// Gives the mean of `d² / 2` where the difference `d` is below 1, and of `|d| - 1/2` elsewhere.
     huber_loss huber_loss_with [delta];
+    /// Gives [`huber_loss`](Self::huber_loss) over its `delta`, which is called `beta` here, and may be 0.
+    smooth_l1_loss smooth_l1_loss_with [beta];
+    /// Gives the mean of `exp(x) - target * x`: the negative log-likelihood of counts, for the logarithms `x` of Poisson rates.
+    poisson_nll_loss poisson_nll_loss_with [log_input full eps];
     /// Gives the mean negative log-probability of the target classes, from log-probabilities `[batch, classes, ..]`.
     nll_loss nll_loss_with [weight ignore_index];
     /// Gives the mean cross-entropy of logits `[batch, classes, ..]`. The target holds class indices or, as floats, probabilities.
@@ -296,4 +355,20 @@ losses! {
     binary_cross_entropy_with_logits binary_cross_entropy_with_logits_with [weight pos_weight];
     /// Gives the mean of `target * (ln(target) - x)` for log-probabilities `x`. [`Reduction::BatchMean`] gives the divergence itself.
     kl_div kl_div_with [log_target];
+}
+
+impl Tensor {
+    /// Gives the mean negative log-likelihood of the target, under normal distributions with these means and the variances `var`.
+    ///
+    /// `var` broadcasts, or has the shape of the means without their last size.
+    #[track_caller]
+    pub fn gaussian_nll_loss(&self, target: &Tensor, var: &Tensor) -> Tensor {
+        self.gaussian_nll_loss_with(target, var, LossOptions::new())
+    }
+
+    /// [`gaussian_nll_loss`](Self::gaussian_nll_loss) with options: `reduction`, `full`, `eps`.
+    #[track_caller]
+    pub fn gaussian_nll_loss_with(&self, target: &Tensor, var: &Tensor, options: LossOptions) -> Tensor {
+        Loss::new("gaussian_nll_loss", self, target, options, &["full", "eps"]).gaussian_nll_loss(target, var)
+    }
 }

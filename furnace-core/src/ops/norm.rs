@@ -158,6 +158,39 @@ impl Tensor {
         y
     }
 
+    /// Normalises each channel of each example of `[batch, channels, ..]`, then scales and shifts it.
+    ///
+    /// The arguments are those of [`batch_norm`](Self::batch_norm), with `training` for PyTorch's `use_input_stats`. The running
+    /// statistics move towards the average of the examples' own.
+    #[track_caller]
+    pub fn instance_norm<'a>(
+        &self,
+        running: Option<(&Buffer, &Buffer)>,
+        weight: impl Into<Option<&'a Tensor>>,
+        bias: impl Into<Option<&'a Tensor>>,
+        options: BatchNormOptions,
+    ) -> Tensor {
+        let (name, weight, bias) = ("instance_norm", weight.into(), bias.into());
+        let shape = self.expect_float(name).expect_rank(name, 3.., "[batch, channels, ..] with more dimensions").shape();
+        if !options.training {
+            ensure!(running.is_some(), Value, name, "evaluation needs running statistics; give them, or set `training(true)`");
+            return self.batch_norm(running, weight, bias, options);
+        }
+        let values = self.flatten(2, -1);
+        ensure!(values.size(2) > 1, Shape, name, "needs more than one value for each channel, but got {shape:?}");
+        for given in weight.iter().chain(&bias) {
+            given.expect_shape(name, "weight or bias", &shape[1..2]);
+        }
+        let normalized = self.group_norm(shape[1].max(1), weight, bias, options.eps);
+        if let Some((mean, variance)) = running.filter(|_| values.numel() > 0) {
+            let values = values.detach().widened();
+            for (buffer, new) in [(mean, values.mean_dim([0, 2])), (variance, values.var_dim(2).mean_dim(0))] {
+                buffer.set(buffer.get().expect_shape(name, "running statistic", &shape[1..2]).lerp(new, &options.momentum));
+            }
+        }
+        normalized
+    }
+
     /// Divides the vectors along `dim` by their Euclidean norm, or by 1e-12 if that is greater.
     #[track_caller]
     pub fn normalize(&self, dim: impl Int) -> Tensor {

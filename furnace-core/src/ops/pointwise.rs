@@ -1,5 +1,6 @@
 //! Elementwise operations.
 
+use super::shortcut;
 use crate::args::{Int, at_least, options};
 use crate::backend::Elementwise as E;
 use crate::error::ensure;
@@ -285,8 +286,11 @@ impl Tensor {
             return self.unchanged();
         }
         let largest = self.dtype().largest();
-        let finite = ternary(E::ReplaceInf, self, posinf.into().unwrap_or(largest), neginf.into().unwrap_or(-largest));
-        where_(&self.isnan(), nan, finite)
+        let (above, below) = (posinf.into().unwrap_or(largest), neginf.into().unwrap_or(-largest));
+        if nan.abs() <= largest {
+            return ternary(E::ReplaceInf, self.nan_replaced(nan), above, below);
+        }
+        where_(&self.isnan(), nan, ternary(E::ReplaceInf, self, above, below))
     }
 
     /// Limits each element to `min..=max`, giving `max` if `min` is the greater.
@@ -328,8 +332,13 @@ impl Tensor {
     #[track_caller]
     pub fn lerp(&self, end: impl Operand, weight: impl Operand) -> Tensor {
         let (end, weight) = (end.into_operand(), weight.into_operand());
-        let dtype = result_type([self, &*end, &*weight]).or_float();
-        let [start, end, weight] = [self, &*end, &*weight].map(|operand| operand.cast(dtype.accumulator()));
+        shortcut::elementwise(E::Lerp, &[self, &end, &weight], &|| self.lerp_by_steps(&end, &weight))
+    }
+
+    #[track_caller]
+    fn lerp_by_steps(&self, end: &Tensor, weight: &Tensor) -> Tensor {
+        let dtype = result_type([self, end, weight]).or_float();
+        let [start, end, weight] = [self, end, weight].map(|operand| operand.cast(dtype.accumulator()));
         let weight =
             if weight.symbol().is_some() { weight.as_tensor(start.device(), start.dtype().or_float()) } else { weight };
         let near_start = weight.lt(0.5);

@@ -50,7 +50,7 @@ impl Spatial {
     }
 
     #[track_caller]
-    fn max_pool(self, input: &Tensor, kernel: &[i64], options: &PoolOptions) -> (Tensor, Tensor) {
+    pub(super) fn max_pool(self, input: &Tensor, kernel: &[i64], options: &PoolOptions) -> (Tensor, Tensor) {
         let x = self.batched(input);
         if x.dtype() == DType::I64 {
             let exact = x.ge(-(1i64 << 53)) & x.le(1i64 << 53);

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use super::search::count_before;
 use crate::args::{Int, Ints, at_least, sizes};
 use crate::backend::Draw;
 use crate::dispatch::batches_of;
 use crate::error::ensure;
 use crate::random::draw;
-use crate::{DType, Device, Tensor, where_};
+use crate::{DType, Device, Tensor};
 
 impl Device {
     /// Draws floats uniformly from `[0, 1)`.
@@ -24,7 +25,7 @@ impl Device {
 
     #[track_caller]
     fn float_dtype(&self, operation: &str) -> DType {
-        let dtype = self.dtype().unwrap_or(DType::F32);
+        let dtype = self.dtype().unwrap_or(crate::default_dtype());
         ensure!(dtype.is_floating_point(), DType, operation, "draws floats, not {dtype}; use `randint` for integers");
         dtype
     }
@@ -112,13 +113,7 @@ impl Tensor {
         let bounds = (&weights / weights.amax_keepdim(-1)).cumsum(-1);
         let shape = [&self.shape()[..self.ndim() - 1], &[count]].concat();
         let targets = bounds.like().rand(&shape) * bounds.narrow(-1, classes - 1, 1);
-        // A binary search, for all draws at once, for the number of bounds that are not above the target.
-        let mut found = self.device().with_dtype(DType::I64).zeros(&shape);
-        for bit in (0..=classes.ilog2()).rev() {
-            let candidate = (&found + (1usize << bit)).minimum(classes - 1);
-            found = where_(&bounds.gather(-1, &(&candidate - 1).maximum(0)).le(&targets), candidate, found);
-        }
-        found
+        count_before(&bounds.narrow(-1, 0, classes - 1), &targets, true)
     }
 
     /// Zeroes each element with probability `p`, and scales the others by `1 / (1 - p)`.
@@ -148,7 +143,7 @@ impl Tensor {
         }
         let _batches = batches_of(&[self]);
         let blocks = &self.expect_float(operation).shape()[..self.ndim() - block_dims];
-        let dropped = self.device().rand(blocks).lt(p).with_ones_at(blocks.len(), block_dims);
+        let dropped = self.device().with_dtype(DType::F32).rand(blocks).lt(p).with_ones_at(blocks.len(), block_dims);
         self.masked_fill(&dropped, 0) * if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }
     }
 }

@@ -187,7 +187,7 @@ impl Tensor {
 
     /// A view can have far more places than memory has, so a list of them may not fit.
     #[track_caller]
-    fn reserve<T>(&self, operation: &str, count: usize) -> Vec<T> {
+    pub(super) fn reserve<T>(&self, operation: &str, count: usize) -> Vec<T> {
         let mut list = Vec::new();
         ensure!(list.try_reserve_exact(count).is_ok(), OutOfMemory, operation, "out of memory for {count} pieces");
         list

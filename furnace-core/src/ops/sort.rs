@@ -42,7 +42,7 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn order(&self, count: usize, dim: usize, descending: bool) -> Tensor {
+    pub(super) fn order(&self, count: usize, dim: usize, descending: bool) -> Tensor {
         apply_one(&ArgSort { descending, count }, [&self.detach().transpose(dim, -1)]).transpose(dim, -1)
     }
 }

@@ -25,8 +25,8 @@ enum Entry {
     At(i64),
     Range {
         start: Option<i64>,
-        end: Option<i64>,
-        step: usize,
+        end: Bound<i64>,
+        step: i64,
     },
     Tensor(Tensor),
     Window {
@@ -46,11 +46,14 @@ impl Index {
     pub const ELLIPSIS: Index = Index(Entry::Ellipsis);
 
     /// Every `step`th place of a range: `Index::step(1.., 2)` is Python's `1::2`.
+    ///
+    /// A negative step goes backwards from the start, as in Python: `Index::step(.., -1)` reverses. That gives a copy, not a view.
     #[track_caller]
     pub fn step(range: impl Into<Index>, step: impl Int) -> Index {
         match range.into().0 {
             Entry::Range { start, end, .. } => {
-                Index(Entry::Range { start, end, step: at_least("Index::step", "step", 1, step) })
+                ensure!(step.to_i64() != 0, Value, "Index::step", "the step must not be 0");
+                Index(Entry::Range { start, end, step: step.to_i64() })
             }
             other => crate::error::fail!(Index, "Index::step", "needs a range, but got {other:?}"),
         }
@@ -80,13 +83,25 @@ impl Index {
 
     fn range<I: Int>(range: &impl RangeBounds<I>) -> Index {
         let start = if let Bound::Included(start) = range.start_bound() { Some(start.to_i64()) } else { None };
-        let end = match range.end_bound() {
-            Bound::Included(last) if last.to_i64() != -1 => Some(last.to_i64().saturating_add(1)),
-            Bound::Excluded(end) => Some(end.to_i64()),
-            _ => None,
-        };
-        Index(Entry::Range { start, end, step: 1 })
+        Index(Entry::Range { start, end: range.end_bound().map(|end| end.to_i64()), step: 1 })
     }
+}
+
+/// The places of a dimension that a range selects, in ascending order.
+fn span_of(size: usize, start: Option<i64>, end: Bound<i64>, step: i64) -> Span {
+    let (size, stride) = (size as i64, step.unsigned_abs() as usize);
+    let from_start = |bound: i64| if bound < 0 { bound + size } else { bound };
+    let (first, last) = if step > 0 { (0, size) } else { (size - 1, -1) };
+    let resolve = |place: i64| place.clamp(first.min(last), first.max(last));
+    let start = start.map_or(first, |start| resolve(from_start(start)));
+    let end = match end {
+        Bound::Included(end) => resolve(from_start(end).saturating_add(step.signum())),
+        Bound::Excluded(end) => resolve(from_start(end)),
+        Bound::Unbounded => last,
+    };
+    let len = (((end - start) * step.signum()).max(0) as usize).div_ceil(stride);
+    let lowest = if step > 0 { start } else { (start + len.saturating_sub(1) as i64 * step).max(0) };
+    Span { start: lowest as usize, len, step: stride }
 }
 
 macro_rules! into_index {
@@ -171,6 +186,8 @@ struct Selection {
     tensors: Vec<(usize, Tensor)>,
     /// The dimension of the result that each window has. The windows are among the index tensors, and span their dimensions.
     windows: Dims,
+    /// The dimensions of `shape` that a negative step runs through backwards.
+    reversed: Dims,
 }
 
 /// Index tensors merged into one, over one merged dimension.
@@ -211,16 +228,17 @@ impl Selection {
         let (mut spans, mut shape, mut tensors, mut dim) = (whole(sizes), Dims::new(), Vec::new(), 0);
         let window_count = entries.iter().filter(|Index(entry)| matches!(entry, Entry::Window { .. })).count();
         let mut windows = Dims::new();
+        let mut reversed = Dims::new();
         for index in entries {
             let covered =
                 &sizes[dim..][..if let Entry::Ellipsis = index.0 { sizes.len() - named } else { width(&index) }];
             match index.0 {
                 Entry::At(at) => spans[dim] = Span::new(x.position(operation, dim, at), 1),
                 Entry::Range { start, end, step } => {
-                    let size = sizes[dim] as i64;
-                    let resolve = |bound: i64| (if bound < 0 { bound + size } else { bound }).clamp(0, size) as usize;
-                    let (start, end) = (start.map_or(0, resolve), end.map_or(sizes[dim], resolve));
-                    spans[dim] = Span { start, len: end.saturating_sub(start).div_ceil(step), step };
+                    spans[dim] = span_of(sizes[dim], start, end, step);
+                    if step < 0 {
+                        reversed.push(shape.len());
+                    }
                     shape.push(spans[dim].len);
                 }
                 Entry::Tensor(mask) if mask.dtype() == DType::Bool => {
@@ -229,7 +247,7 @@ impl Selection {
                     shape.extend_from_slice(if covered.is_empty() { &[1] } else { covered });
                 }
                 Entry::Tensor(indices) => {
-                    tensors.push((shape.len(), checked(operation, &indices, dim, sizes[dim])));
+                    tensors.push((shape.len(), indices.resolved(operation, dim, sizes[dim])));
                     shape.push(sizes[dim]);
                 }
                 Entry::Window { start, len } => {
@@ -247,7 +265,7 @@ impl Selection {
                     shape.push(size);
                 }
                 Entry::List(list) => {
-                    tensors.push((shape.len(), checked(operation, &x.device().tensor(list), dim, sizes[dim])));
+                    tensors.push((shape.len(), x.device().tensor(list).resolved(operation, dim, sizes[dim])));
                     shape.push(sizes[dim]);
                 }
                 Entry::NewAxis => shape.push(1),
@@ -260,7 +278,7 @@ impl Selection {
         let problem =
             "a window goes with integers, ranges and single positions only; select with the other tensors afterwards";
         ensure!(windows.is_empty() || with_dimensions == windows.len(), Index, operation, "{problem}");
-        Selection { spans, shape, tensors, windows }
+        Selection { spans, shape, tensors, windows, reversed }
     }
 
     /// As in NumPy, the indices' dimensions replace the indexed ones if those are adjacent, and otherwise come first.
@@ -289,6 +307,9 @@ impl Selection {
     /// Its cost then follows from their number. It is `None` where going through a copy of the slice costs about as little.
     #[track_caller]
     fn direct(&self, x: &Tensor, lookup: &Lookup) -> Option<(usize, Tensor)> {
+        if !self.reversed.is_empty() {
+            return None;
+        }
         if self.spans == whole(x.shape()) && x.shape() == &self.shape[..] && lookup.order.is_sorted() {
             return Some((lookup.dim, lookup.spread_index()));
         }
@@ -327,19 +348,25 @@ impl Selection {
 
     #[track_caller]
     fn view(&self, x: &Tensor) -> Tensor {
-        x.part(self.spans.clone()).reshaped(&self.shape)
+        self.turned(x.part(self.spans.clone()).reshaped(&self.shape))
+    }
+
+    /// Goes between the order in memory and that of the subscript.
+    #[track_caller]
+    fn turned(&self, region: Tensor) -> Tensor {
+        if self.reversed.is_empty() { region } else { region.flip(&self.reversed[..]) }
     }
 }
 
-/// Resolves negative indices, and fails on any that is out of range, before anything is written.
-#[track_caller]
-fn checked(operation: &'static str, indices: &Tensor, dim: usize, size: usize) -> Tensor {
-    let indices = indices.as_indices(operation);
-    let resolved = where_(&(indices.lt(0) & indices.ge(-(size as i64))), &indices + size, &indices);
-    resolved.within(operation, dim, size)
-}
-
 impl Tensor {
+    /// Resolves negative indices, and fails on any that is out of range, before anything is written.
+    #[track_caller]
+    pub(super) fn resolved(&self, operation: &'static str, dim: usize, size: usize) -> Tensor {
+        let indices = self.as_indices(operation);
+        let resolved = where_(&(indices.lt(0) & indices.ge(-(size as i64))), &indices + size, &indices);
+        resolved.within(operation, dim, size)
+    }
+
     /// Selects by Python's rules: integers, ranges, [`Index::NEW_AXIS`] and [`Index::ELLIPSIS`] give a view, and tensors
     /// of integers or bools a copy. Negative positions count from the end.
     ///
@@ -390,36 +417,38 @@ impl Tensor {
             value => value.into_owned(),
         };
         let value = value.as_fill("set", self.dtype());
-        *self = self.written(index.entries(), &value);
+        *self = self.written("set", index.entries(), &value, false);
         self.set_frozen(frozen);
     }
 
+    /// The tensor with `value` written to what the entries select. Only where they include a tensor may it be added instead.
     #[track_caller]
-    fn written(&mut self, entries: Entries, value: &Tensor) -> Tensor {
+    pub(super) fn written(&mut self, operation: &'static str, entries: Entries, value: &Tensor, add: bool) -> Tensor {
         // One value for a mask needs no positions, so the shapes do not depend on the data.
         if let [Index(Entry::Tensor(mask))] = &entries[..]
             && mask.dtype() == DType::Bool
             && value.ndim() == 0
+            && !add
             && self.shape().starts_with(mask.shape())
         {
             return self.masked_fill(&mask.with_ones_at(mask.ndim(), self.ndim() - mask.ndim()), value);
         }
-        let selection = Selection::new("set", self, entries);
+        let selection = Selection::new(operation, self, entries);
         let fit = |shape: &[usize]| {
             let spare_dims =
                 value.shape().iter().take(value.ndim().saturating_sub(shape.len())).take_while(|&&size| size == 1);
             value.reshaped(&value.shape()[spare_dims.count()..])
         };
-        let region = match selection.lookup("set") {
+        let region = match selection.lookup(operation) {
             None if value.is_number() => value.clone(),
-            None => fit(&selection.shape).broadcast_to("set", &selection.shape),
+            None => fit(&selection.shape).broadcast_to(operation, &selection.shape),
             Some(lookup) => {
                 let (order, looked_up) = (selection.result_order(&lookup), lookup.shape());
                 let selected: Dims = order.iter().map(|&dim| looked_up[dim]).collect();
-                let value = fit(&selected).as_tensor(self.device(), self.dtype()).broadcast_to("set", &selected);
+                let value = fit(&selected).as_tensor(self.device(), self.dtype()).broadcast_to(operation, &selected);
                 let value = value.permuted(inverse(&order));
                 let put = |base: &mut Tensor, dim: usize, index: Tensor| {
-                    let put = Put { scatter: Gather::new("set", dim).scatter(false), shape: base.shape().into() };
+                    let put = Put { scatter: Gather::new(operation, dim).scatter(add), shape: base.shape().into() };
                     put.in_place(base, &index, &value.reshaped(index.shape()))
                 };
                 if let Some((dim, index)) = selection.direct(self, &lookup) {
@@ -431,7 +460,7 @@ impl Tensor {
             }
         };
         let sizes: Dims = selection.spans.iter().map(|span| span.len).collect();
-        let region = if region.is_number() { region } else { region.reshaped(&sizes) };
+        let region = if region.is_number() { region } else { selection.turned(region).reshaped(&sizes) };
         Write { view: View::Slice(selection.spans), shape: self.shape().into(), add: false }
             .apply(Arg::Spare(self), &region)
     }

@@ -122,6 +122,9 @@ derivatives! {
 
     TanhSlope [|d, x, y| d * (y * x.tanh() * -2)]
     SigmoidSlope [|d, x, y| d * (y * (x * -0.5).tanh())]
+
+    // No transformation is given a shortcut.
+    Frac [] Hardsigmoid [] LeakyRelu [] CopySign [] ReplaceNan [] ShiftLeft [] ShiftRight [] Lerp []
 }
 
 impl E {

@@ -12,11 +12,11 @@ use crate::tensor::Spec;
 use crate::{DType, Tensor, vjp, where_};
 
 /// The spec of `a` with its last two sizes replaced.
-fn with_tail(a: &Tensor, tail: &[usize]) -> Spec {
+pub(super) fn with_tail(a: &Tensor, tail: &[usize]) -> Spec {
     a.spec().with_shape(&[&a.shape()[..a.ndim() - 2], tail].concat())
 }
 
-fn matrix_size(a: &Tensor) -> (usize, usize) {
+pub(super) fn matrix_size(a: &Tensor) -> (usize, usize) {
     (a.size(-2), a.size(-1))
 }
 
@@ -38,7 +38,7 @@ fn inverse_gaps(values: &Tensor, unused: &Unused) -> Tensor {
 /// Which eigenvectors or singular vectors nothing depends on, as bools `[.., 1, k]`. Forward mode cannot know that.
 ///
 /// A vector whose value ties with another has an infinite derivative, which must not spoil the gradient if it is not used.
-struct Unused(Option<Tensor>);
+pub(super) struct Unused(pub(super) Option<Tensor>);
 
 impl Unused {
     /// From the cotangents of some matrices with the vectors as their columns.
@@ -53,7 +53,7 @@ impl Unused {
 }
 
 /// A factorisation, by its forward rule.
-trait Factorization {
+pub(super) trait Factorization {
     /// The outputs' tangents.
     fn tangents(&self, a: &Tensor, outputs: &[Tensor], da: &Tensor, unused: &Unused) -> Tangents;
 
@@ -63,7 +63,7 @@ trait Factorization {
 }
 
 /// The reverse rule, as the transpose of the forward rule.
-fn transpose(factorization: &impl Factorization, backward: &mut Backward) {
+pub(super) fn transpose(factorization: &impl Factorization, backward: &mut Backward) {
     let (a, outputs) = (&backward.inputs()[0], backward.outputs());
     let cotangents: Vec<Option<Tensor>> = (0..outputs.len()).map(|output| backward.try_take(output)).collect();
     let unused = factorization.unused(&cotangents);
@@ -91,6 +91,7 @@ macro_rules! derivatives_of_a_factorization {
         }
     };
 }
+pub(super) use derivatives_of_a_factorization;
 
 impl Primitive for Cholesky {
     fn name(&self) -> &'static str {

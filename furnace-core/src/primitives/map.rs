@@ -46,7 +46,7 @@ pub(crate) fn result_type<'a>(operands: impl IntoIterator<Item = &'a Tensor>) ->
     let mut by_rank: [Option<DType>; 3] = [None; 3];
     for operand in operands {
         let (rank, dtype) = match operand.dtype() {
-            DType::F64 if operand.is_number() => (2, DType::F32),
+            DType::F64 if operand.is_number() => (2, crate::default_dtype()),
             dtype if operand.is_number() => (2, dtype),
             dtype => (usize::from(operand.ndim() == 0), dtype),
         };

@@ -15,6 +15,7 @@ pub(crate) mod factor;
 pub(crate) mod index;
 pub(crate) mod logsumexp;
 pub(crate) mod lstm;
+mod lu;
 pub(crate) mod map;
 pub(crate) mod matmul;
 pub(crate) mod norm;
@@ -23,6 +24,7 @@ pub(crate) mod optimizer;
 pub(crate) mod pool;
 pub(crate) mod reduce;
 pub(crate) mod scan;
+mod shortcuts;
 pub(crate) mod softmax;
 pub(crate) mod solve;
 pub(crate) mod view;
@@ -108,6 +110,6 @@ pub(crate) fn as_fused(op: &Op) -> Option<&dyn Primitive> {
     }
     fused!(
         Map SumOfSquares Scale MaxPoolBackward Softmax SoftmaxBackward CrossEntropy CrossEntropyBackward LayerNorm LayerNormBackward
-        BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep
+        BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep Lu Cofactors RunningExtreme
     )
 }

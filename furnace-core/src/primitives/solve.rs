@@ -5,8 +5,8 @@ use std::f64::consts::PI;
 use smallvec::smallvec;
 
 use super::{one_tangent, sum_terms, tangent};
-use crate::backend::{Det, Solve, Structure};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply, apply_one, unpack};
+use crate::backend::{Cofactors, Det, Solve, Structure};
+use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, Transform, apply, apply_one, unpack};
 use crate::tape::{Backward, Linearity, Saved};
 use crate::{DType, Tensor, linalg};
 
@@ -79,6 +79,9 @@ impl Determinant {
         if self.log {
             return inverse_transposed(a);
         }
+        if a.size(-1) == 3 && a.numel() >= 9 * MANY_MATRICES {
+            return apply_one(&Cofactors {}, [a]);
+        }
         if a.size(-1) <= 3 {
             return small_cofactors(a);
         }
@@ -96,6 +99,27 @@ impl Determinant {
             Some(_) => scaled_cofactors(a, threshold),
             None => crate::cond(&is_safe.all(), |()| by_inverse(), |()| scaled_cofactors(a, threshold), &()),
         }
+    }
+}
+
+/// From this size of a batch on, a kernel beats the arithmetic of `small_cofactors`, which a loop's body can fuse.
+const MANY_MATRICES: usize = 64;
+
+impl Primitive for Cofactors {
+    fn name(&self) -> &'static str {
+        "det"
+    }
+
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        Plan::fused(self.name(), Cofactors {}, inputs, [inputs[0].spec().with_shape(inputs[0].shape())])
+    }
+
+    fn has_rule(&self, transform: Transform) -> bool {
+        transform == Transform::Batch
+    }
+
+    fn definition(&self, inputs: &[Arg]) -> Outputs {
+        smallvec![small_cofactors(&inputs[0]).contiguous()]
     }
 }
 

@@ -185,16 +185,14 @@ impl Device {
 }
 
 impl Tensor {
-    /// The elements in row-major order, cast to `T`.
+    /// The elements in row-major order, cast to `T`. For `u32` and `usize`, an element that does not fit is an error.
     #[track_caller]
-    pub fn to_vec<T: Element>(&self) -> Vec<T> {
-        self.read("to_vec", T::DTYPE, |bytes| {
-            let mut elements = Vec::new();
-            let reserved = elements.try_reserve_exact(self.numel()).is_ok();
-            ensure!(reserved, OutOfMemory, "to_vec", "out of memory: cannot get {} bytes", bytes.len());
-            elements.extend(bytemuck::cast_slice(bytes).iter().map(|&stored| T::from_stored(stored)));
-            elements
-        })
+    pub fn to_vec<T: crate::Readable>(&self) -> Vec<T> {
+        let (mut elements, count) = (Vec::new(), self.numel());
+        let reserved = elements.try_reserve_exact(count).is_ok();
+        ensure!(reserved, OutOfMemory, "to_vec", "out of memory: cannot get {} bytes", count.saturating_mul(size_of::<T>()));
+        T::read_all(self, &mut elements);
+        elements
     }
 
     /// Copies the elements, in row-major order and cast to `T`, into a slice of the same length.

@@ -7,6 +7,7 @@ mod host;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 pub(crate) mod ownership;
+pub(crate) mod readable;
 pub(crate) mod sparse;
 mod staged;
 

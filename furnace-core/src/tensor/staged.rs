@@ -189,6 +189,13 @@ impl Tensor {
     pub(crate) fn peek(&self) -> Option<&Tensor> {
         Some(self.base()).filter(|base| matches!(base.node(), Some(Node { content: Content::Data(_), .. })))
     }
+
+    /// The largest of these whole numbers over all examples, if they have values yet. It is 0 if there are none.
+    #[track_caller]
+    pub(crate) fn seen_largest(&self) -> Option<i64> {
+        let values = self.peek()?;
+        Some(if values.numel() == 0 { 0 } else { crate::dispatch::untraced(|| values.max().item_as()) })
+    }
 }
 
 impl Staged {

@@ -72,6 +72,21 @@ template <class T> INLINE T ReplaceInf(T x, T above, T below) {
     return x == infinity<T>() ? above : x == -infinity<T>() ? below : x;
 }
 
+UNARY(Frac, x - trunc(x))
+UNARY(Hardsigmoid, Clamp<T>(x + 3, 0, 6) / 6)
+BINARY(LeakyRelu, a > 0 ? a : a * b)
+BINARY(CopySign, copysign(a, b != b ? (T)1 : b))
+BINARY(ReplaceNan, a != a ? b : a)
+BINARY(ShiftLeft, (u64)b < 8 * sizeof(T) ? (T)((Wrapping<T>)a << b) : (T)0)
+BINARY(ShiftRight, (i64)a >> ((u64)b < 63 ? (int)b : 63))
+
+// The distance between two finite ends may overflow, but half of it does not.
+template <class T> INLINE T Lerp(T start, T end, T weight) {
+    T span = end - start, share = weight < (T)0.5 ? weight : weight - 1;
+    T step = fabs(span) == infinity<T>() ? (end / 2 - start / 2) * share * 2 : span * share;
+    return step + (weight < (T)0.5 ? start : end);
+}
+
 // Division. The kernel reports an integer divisor of 0, and the lowest integer over -1 wraps to itself.
 
 template <class T> INLINE T TruncDiv(T a, T b) {

@@ -17,7 +17,7 @@ pub(super) fn from_words(pixels: &Tensor) -> Tensor {
 }
 
 fn default_float() -> DType {
-    default_device().dtype().filter(|dtype| dtype.is_floating_point()).unwrap_or(DType::F32)
+    default_device().dtype().filter(|dtype| dtype.is_floating_point()).unwrap_or(furnace_core::default_dtype())
 }
 
 /// Lays images of `[count, channels, height, width]` out in rows of `columns`, with two black pixels around each.

@@ -9,7 +9,7 @@ use super::interface::{distribution, of_numbers, of_vectors};
 use super::parameter::{Parameter, parameters, vectors};
 use super::precision::{exactly, in_f64, promoted, result_dtype, share_draws, widened};
 use super::shares::{Shares, shares};
-use super::stirling::{Deviance, entropy_term, is_seen_moderate, lgamma_remainder};
+use furnace_core::internal::formulas::stirling::{Deviance, entropy_term, is_seen_moderate, lgamma_remainder};
 use super::support::{drawn_shape, expect_event, log_for_power};
 use crate::float_limits::FloatLimits;
 

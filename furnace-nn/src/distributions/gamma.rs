@@ -4,11 +4,11 @@ use furnace_core::internal::numbers::operand;
 use furnace_core::{Ints, Operand, Tensor, Tree, custom_jvp, where_};
 
 use super::checks::{Checks, constructors};
-use super::incomplete_gamma::{log_quantile_slope, regularized_lower};
+use furnace_core::internal::formulas::incomplete_gamma::{log_quantile_slope, regularized_lower};
 use super::interface::{distribution, of_numbers};
 use super::parameter::{Parameter, parameters};
 use super::precision::{exactly, in_f64, positive_draws, widened};
-use super::stirling::{Deviance, entropy_term, is_seen_small};
+use furnace_core::internal::formulas::stirling::{Deviance, entropy_term, is_seen_small};
 use super::support::{drawn_shape, log_for_power, standard_exponential};
 
 /// The distribution with a density proportional to `x^(concentration - 1) exp(-rate x)`.

@@ -10,7 +10,7 @@ use furnace_core::{Tensor, where_};
 
 use super::interface::of_vectors;
 use super::precision::{ORDINARY, exactly, result_dtype, widened};
-use super::stirling::{Deviance, is_seen_moderate, is_seen_small, remainder_above_tangent};
+use furnace_core::internal::formulas::stirling::{Deviance, is_seen_moderate, is_seen_small, remainder_above_tangent};
 use super::support::{half_gap, tail_quotient};
 use super::uniform::Interval;
 use super::{

@@ -38,7 +38,6 @@ mod dirichlet;
 mod empirical;
 mod exponential;
 mod gamma;
-mod incomplete_gamma;
 mod independent;
 mod interface;
 mod kl;
@@ -49,7 +48,6 @@ mod parameter;
 mod poisson;
 mod precision;
 mod shares;
-mod stirling;
 mod support;
 mod uniform;
 

@@ -77,7 +77,7 @@ pub(super) fn parameters<const N: usize>(name: &str, given: [Tensor; N]) -> [Par
     let tensors: Vec<&Tensor> = given.iter().filter(|x| !is_number(x)).collect();
     let device = tensors.first().map_or_else(default_device, |x| x.device());
     let floats = tensors.iter().map(|x| x.dtype()).filter(|dtype| dtype.is_floating_point());
-    let dtype = floats.reduce(DType::promote).or(device.dtype()).unwrap_or(DType::F32);
+    let dtype = floats.reduce(DType::promote).or(device.dtype()).unwrap_or(furnace_core::default_dtype());
     let mut shape = Dims::new();
     for x in &tensors {
         shape = broadcast_shapes(name, &shape, x.shape());

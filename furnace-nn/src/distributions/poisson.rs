@@ -9,7 +9,7 @@ use super::checks::{Checks, constructors, is_not_negative};
 use super::interface::{distribution, of_numbers};
 use super::parameter::{Parameter, parameters};
 use super::precision::{exactly, finite_draws, promoted, widened};
-use super::stirling::{Deviance, is_seen_small};
+use furnace_core::internal::formulas::stirling::{Deviance, is_seen_small};
 use super::support::{drawn_shape, log_for_power};
 
 /// The distribution of the number of events that come at a steady rate. Counts are floats.

@@ -7,7 +7,7 @@ use furnace_core::internal::formulas::is_seen_within;
 use furnace_core::{Ints, Tensor, where_};
 
 /// `ln(2π) / 2`
-pub(super) const HALF_LOG_TAU: f64 = 0.918_938_533_204_672_8;
+pub(super) use furnace_core::internal::formulas::stirling::HALF_LOG_TAU;
 
 #[track_caller]
 pub(super) fn expect_event(name: &str, value: &Tensor, size: usize) {

@@ -4,7 +4,7 @@ use furnace_core::{Tensor, Tree};
 
 use crate::Module;
 
-/// An elementwise function, as an option of a layer or as a layer of its own.
+/// A function without weights, as an option of a layer or as a layer of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Tree)]
 #[non_exhaustive]
 pub enum Activation {
@@ -26,6 +26,30 @@ pub enum Activation {
     Sigmoid,
     /// [`Tensor::tanh`]
     Tanh,
+    /// [`Tensor::relu6`]
+    Relu6,
+    /// [`Tensor::hardtanh`], between these bounds
+    Hardtanh(#[tree(static)] f64, #[tree(static)] f64),
+    /// [`Tensor::hardsigmoid`]
+    Hardsigmoid,
+    /// [`Tensor::hardswish`]
+    Hardswish,
+    /// [`Tensor::mish`]
+    Mish,
+    /// [`Tensor::selu`]
+    Selu,
+    /// [`Tensor::celu`], with this `alpha`
+    Celu(#[tree(static)] f64),
+    /// [`Tensor::softsign`]
+    Softsign,
+    /// [`Tensor::logsigmoid`]
+    LogSigmoid,
+    /// [`Tensor::glu`], along this dimension
+    Glu(#[tree(static)] i64),
+    /// [`Tensor::softmax`], along this dimension
+    Softmax(#[tree(static)] i64),
+    /// [`Tensor::log_softmax`], along this dimension
+    LogSoftmax(#[tree(static)] i64),
 }
 
 impl Module for Activation {
@@ -41,6 +65,18 @@ impl Module for Activation {
             Activation::Silu => x.silu(),
             Activation::Sigmoid => x.sigmoid(),
             Activation::Tanh => x.tanh(),
+            Activation::Relu6 => x.relu6(),
+            Activation::Hardtanh(low, high) => x.hardtanh(low, high),
+            Activation::Hardsigmoid => x.hardsigmoid(),
+            Activation::Hardswish => x.hardswish(),
+            Activation::Mish => x.mish(),
+            Activation::Selu => x.selu(),
+            Activation::Celu(alpha) => x.celu(alpha),
+            Activation::Softsign => x.softsign(),
+            Activation::LogSigmoid => x.logsigmoid(),
+            Activation::Glu(dim) => x.glu(dim),
+            Activation::Softmax(dim) => x.softmax(dim),
+            Activation::LogSoftmax(dim) => x.log_softmax(dim),
         }
     }
 }

@@ -11,6 +11,7 @@
 //! ```
 
 use std::f64::consts::SQRT_2;
+use std::ops::RangeInclusive;
 
 use furnace_core::internal::arguments::{options, sizes};
 use furnace_core::internal::errors::ensure;
@@ -99,6 +100,21 @@ pub fn kaiming_normal_with(shape: impl Ints, options: KaimingOptions) -> Tensor 
     normal(&fans.shape, fans.kaiming_std(&options))
 }
 
+/// Draws from a normal distribution that is cut off outside `bounds`. As in PyTorch, those are values, not multiples of `std`.
+#[track_caller]
+pub fn trunc_normal(shape: impl Ints, mean: f64, std: f64, bounds: RangeInclusive<f64>) -> Tensor {
+    let (name, (low, high)) = ("trunc_normal", bounds.into_inner());
+    ensure!(std > 0.0 && low < high, Value, name, "needs a positive deviation and a range, but got {std} and {low}..={high}");
+    // Probabilities have their digits in the lower tail, so bounds in the upper one are mirrored.
+    let scale = if low > mean { -std } else { std };
+    let doubles = cpu().with_dtype(DType::F64);
+    let masses = doubles.tensor([low, high].map(|bound| (bound - mean) / scale)).ndtr();
+    ensure!(masses.max().item() > 0.0, Value, name, "{low}..={high} is too far from the mean {mean} to draw from");
+    let shares = masses.i(0).lerp(masses.i(1), doubles.rand(sizes(name, shape).as_slice()));
+    let draws = shares.clamp(f64::MIN_POSITIVE, 1.0 - f64::EPSILON / 2.0).ndtri() * scale + mean;
+    as_weight(&draws.clamp(low, high))
+}
+
 /// Draws `gain` times a matrix with orthonormal rows or columns, whichever are fewer. Later dimensions count as one.
 #[track_caller]
 pub fn orthogonal(shape: impl Ints, gain: f64) -> Tensor {
@@ -108,5 +124,11 @@ pub fn orthogonal(shape: impl Ints, gain: f64) -> Tensor {
     // Without these signs, the matrix would not be uniform among the orthogonal ones.
     let q = where_(&r.diagonal(0, 0, 1).lt(0), -&q, &q) * gain;
     let weight = if rows < columns { q.t() } else { q }.contiguous().reshape(shape);
-    weight.to(default_device().dtype().unwrap_or(DType::F32)).to(default_device())
+    as_weight(&weight)
+}
+
+/// Values that were computed in `f64`, in the default dtype and on the default device.
+#[track_caller]
+fn as_weight(weight: &Tensor) -> Tensor {
+    weight.to(default_device().dtype().unwrap_or(furnace_core::default_dtype())).to(default_device())
 }

@@ -2,7 +2,7 @@
 
 use furnace_core::internal::arguments::at_least;
 use furnace_core::internal::errors::ensure;
-use furnace_core::{BatchNormOptions, Buffer, DType, Int, Mode, Tensor, Tree, VarOptions};
+use furnace_core::{BatchNormOptions, Buffer, DType, Int, Mode, Tensor, Tree};
 use furnace_device::{default_device, ones, zeros};
 
 use super::parameter::{setters, switched};
@@ -83,17 +83,9 @@ macro_rules! instance_norms {
                 let fits = batch.ndim() == $dims + 2 && batch.size(1) == channels;
                 ensure!(fits, Shape, name, "needs {} with {channels} channels, but got {shape:?}", $layout);
                 let running = self.running_mean.as_ref().zip(self.running_var.as_ref());
-                let (weight, bias) = (self.weight.as_ref(), self.bias.as_ref());
-                if running.is_some() && !self.mode.is_training() {
-                    return batch.batch_norm(running, weight, bias, BatchNormOptions::new().eps(self.eps)).reshape(shape);
-                }
-                let values = batch.flatten(2, -1);
-                ensure!(values.size(2) > 1, Shape, name, "needs more than one value for each channel, but got {shape:?}");
-                let normalized = batch.group_norm(channels, weight, bias, self.eps).reshape(shape);
-                if let Some(running) = running.filter(|_| values.numel() > 0) {
-                    track(running, &values, self.momentum);
-                }
-                normalized
+                let uses_own = running.is_none() || self.mode.is_training();
+                let options = BatchNormOptions::new().training(uses_own).momentum(self.momentum).eps(self.eps);
+                batch.instance_norm(running, self.weight.as_ref(), self.bias.as_ref(), options).reshape(shape)
             }
         }
     )*};
@@ -102,12 +94,4 @@ instance_norms! {
     InstanceNorm1d 1, "[batch, channels, length]";
     InstanceNorm2d 2, "[batch, channels, height, width]";
     InstanceNorm3d 3, "[batch, channels, depth, height, width]";
-}
-
-/// Moves the running statistics towards the batch's average of those of `[batch, channels, values]`.
-#[track_caller]
-fn track((mean, variance): (&Buffer, &Buffer), values: &Tensor, momentum: f64) {
-    let values = values.detach().to(values.dtype().accumulator());
-    mean.set(mean.get().lerp(values.mean_dim([0, 2]), momentum));
-    variance.set(variance.get().lerp(values.var_with(VarOptions::new().dims(2)).mean_dim(0), momentum));
 }

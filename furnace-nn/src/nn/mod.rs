@@ -22,6 +22,7 @@ mod cell;
 mod conv;
 mod dropout;
 mod embedding;
+mod embedding_bag;
 pub mod init;
 mod instance_norm;
 mod linear;
@@ -31,6 +32,7 @@ pub(crate) mod parameter;
 mod pool;
 mod prelu;
 mod recurrent;
+mod resample;
 mod sequential;
 mod summary;
 mod transformer;
@@ -43,16 +45,18 @@ pub use cell::{GruCell, LstmCell, RnnCell};
 pub use conv::{Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use dropout::{Dropout, Dropout2d, Dropout3d};
 pub use embedding::Embedding;
+pub use embedding_bag::EmbeddingBag;
+pub use resample::{Fold, PixelShuffle, PixelUnshuffle, Unfold, Upsample};
 pub use instance_norm::{InstanceNorm1d, InstanceNorm2d, InstanceNorm3d};
 pub use linear::Linear;
 pub use norm::{GroupNorm, LayerNorm, RmsNorm};
 pub use pool::{
-    AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d,
+    AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool1d, AdaptiveMaxPool2d, AdaptiveMaxPool3d, AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d,
     MaxPool3d,
 };
 pub use prelu::PRelu;
 pub use recurrent::{Gru, Lstm, Rnn};
-pub use sequential::{Flatten, Sequential};
+pub use sequential::{Flatten, Identity, Sequential};
 pub use summary::{Summary, summary};
 pub use transformer::{TransformerDecoderLayer, TransformerEncoderLayer};
 pub use weight_norm::WeightNorm;

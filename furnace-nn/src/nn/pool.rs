@@ -60,7 +60,7 @@ macro_rules! pool {
 }
 
 macro_rules! pools {
-    ($($dims:literal $layout:literal: $max:ident $max_pool:ident, $avg:ident $avg_pool:ident, $adaptive:ident $adaptive_pool:ident;)*) => {$(
+    ($($dims:literal $layout:literal: $max:ident $max_pool:ident, $avg:ident $avg_pool:ident;)*) => {$(
         pool!($max, $dims, concat!("Takes the maximum of each window of `", $layout, "`."), { dilation: Vec<usize> = vec![1; $dims] });
 
         impl $max {
@@ -103,8 +103,20 @@ macro_rules! pools {
                 x.$avg_pool(&self.kernel_size, self.divisor_override.into_iter().fold(options, PoolOptions::divisor_override))
             }
         }
+    )*};
+}
+pools! {
+    1 "[batch, channels, length]":
+        MaxPool1d max_pool1d_with, AvgPool1d avg_pool1d_with;
+    2 "[batch, channels, height, width]":
+        MaxPool2d max_pool2d_with, AvgPool2d avg_pool2d_with;
+    3 "[batch, channels, depth, height, width]":
+        MaxPool3d max_pool3d_with, AvgPool3d avg_pool3d_with;
+}
 
-        #[doc = concat!("Averages `", $layout, "` down to a given size, whatever the input's.")]
+macro_rules! adaptive_pools {
+    ($($dims:literal $verb:literal $adaptive:ident $adaptive_pool:ident;)*) => {$(
+        #[doc = concat!($verb, " of windows that give `[batch, channels, ..]` the same spatial sizes, whatever the input's.")]
         #[derive(Clone, Debug, Tree)]
         pub struct $adaptive {
             #[tree(static)]
@@ -127,11 +139,11 @@ macro_rules! pools {
         }
     )*};
 }
-pools! {
-    1 "[batch, channels, length]":
-        MaxPool1d max_pool1d_with, AvgPool1d avg_pool1d_with, AdaptiveAvgPool1d adaptive_avg_pool1d;
-    2 "[batch, channels, height, width]":
-        MaxPool2d max_pool2d_with, AvgPool2d avg_pool2d_with, AdaptiveAvgPool2d adaptive_avg_pool2d;
-    3 "[batch, channels, depth, height, width]":
-        MaxPool3d max_pool3d_with, AvgPool3d avg_pool3d_with, AdaptiveAvgPool3d adaptive_avg_pool3d;
+adaptive_pools! {
+    1 "Takes the means" AdaptiveAvgPool1d adaptive_avg_pool1d;
+    2 "Takes the means" AdaptiveAvgPool2d adaptive_avg_pool2d;
+    3 "Takes the means" AdaptiveAvgPool3d adaptive_avg_pool3d;
+    1 "Takes the maxima" AdaptiveMaxPool1d adaptive_max_pool1d;
+    2 "Takes the maxima" AdaptiveMaxPool2d adaptive_max_pool2d;
+    3 "Takes the maxima" AdaptiveMaxPool3d adaptive_max_pool3d;
 }

@@ -1,8 +1,7 @@
 //! The rectifier with a learned slope.
 
 use furnace_core::internal::arguments::at_least;
-use furnace_core::internal::errors::ensure;
-use furnace_core::{Int, Tensor, Tree, where_};
+use furnace_core::{Int, Tensor, Tree};
 use furnace_device::full;
 
 use crate::Module;
@@ -32,13 +31,6 @@ impl PRelu {
 impl Module for PRelu {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        let (slopes, shape) = (self.weight.numel(), x.shape());
-        let mut by_channel = vec![1; x.ndim()];
-        if slopes != 1 {
-            let fits = shape.get(1) == Some(&slopes);
-            ensure!(fits, Shape, "PRelu", "needs [batch, {slopes}, ..] for its {slopes} slopes, but got {shape:?}");
-            by_channel[1] = slopes;
-        }
-        where_(&x.gt(0), x, x * self.weight.reshape(by_channel))
+        x.prelu(&self.weight)
     }
 }

@@ -158,3 +158,13 @@ impl Module for Flatten {
         x.flatten(self.start_dim, self.end_dim)
     }
 }
+
+/// Gives its input. It takes the place of a layer that is left out, such as a classifier's head.
+#[derive(Clone, Copy, Debug, Default, Tree)]
+pub struct Identity;
+
+impl Module for Identity {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        x.clone()
+    }
+}

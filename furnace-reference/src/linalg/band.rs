@@ -6,9 +6,8 @@ use std::ops::RangeInclusive;
 
 use furnace_core::Result;
 
+use super::basis::Basis;
 use super::no_convergence;
-use crate::matmul::rotate;
-use crate::matrix::MatMut;
 use crate::operand::Temp;
 use crate::simd::Real;
 
@@ -27,7 +26,7 @@ impl Band {
     }
 
     /// Finds the eigenvalues of a symmetric band, and rotates the rows of `basis` into its eigenvectors.
-    pub(super) fn diagonalize_symmetric<T: Real>(&mut self, basis: &mut MatMut<T>) -> Result<()> {
+    pub(super) fn diagonalize_symmetric<T: Real>(&mut self, basis: &mut Basis<T>) -> Result<()> {
         self.iterate(T::epsilon().widen(), |d, e, block| {
             let (first, last) = block.into_inner();
             let (mut x, mut bulge) = (d[first] - wilkinson_shift(d[last - 1], e[last - 1], d[last]), e[first]);
@@ -49,8 +48,8 @@ impl Band {
         })
     }
 
-    /// Finds the singular values of an upper bidiagonal band, and rotates the rows of `left` and `right` into its vectors.
-    pub(super) fn diagonalize_upper<T: Real>(&mut self, left: &mut MatMut<T>, right: &mut MatMut<T>) -> Result<()> {
+    /// Finds the singular values of an upper bidiagonal band, but for their signs, and rotates the rows of `left` and `right` into its vectors.
+    pub(super) fn diagonalize_upper<T: Real>(&mut self, left: &mut Basis<T>, right: &mut Basis<T>) -> Result<()> {
         self.iterate(T::epsilon().widen(), |d, e, block| {
             let (first, last) = block.clone().into_inner();
             let largest = d[block.clone()].iter().chain(&e[first..last]).fold(0.0, |largest, x| x.abs().max(largest));
@@ -66,12 +65,7 @@ impl Band {
                     chase(d, e, zero, stray, (first..last).rev().map(|k| (k, (k > first).then(|| k - 1))), right);
                 }
             }
-        })?;
-        for (k, value) in self.diagonal.iter_mut().enumerate().filter(|(_, value)| value.is_sign_negative()) {
-            *value = -*value;
-            right.row(k).iter_mut().for_each(|x| *x = -*x);
-        }
-        Ok(())
+        })
     }
 
     /// Calls `sweep` on the last block that has no negligible element above its diagonal, until there is none.
@@ -100,18 +94,12 @@ impl Band {
         Err(no_convergence())
     }
 
-    /// Orders the diagonal, and the rows of each basis with it.
-    pub(super) fn sort<T: Real>(&mut self, precedes: fn(f64, f64) -> bool, bases: &mut [MatMut<T>]) {
-        let d = &mut *self.diagonal;
-        for place in 0..d.len() {
-            let next = (place..d.len()).fold(place, |best, k| if precedes(d[k], d[best]) { k } else { best });
-            d.swap(place, next);
-            bases.iter_mut().for_each(|basis| basis.swap_rows(place, next));
-        }
-    }
-
-    pub(super) fn write_diagonal<T: Real>(&self, values: &mut [T], scale: f64) {
-        values.iter_mut().zip(&*self.diagonal).for_each(|(value, d)| *value = T::of(d * scale));
+    /// Sorts the keys of the diagonal's elements, writes them times `scale`, and gives their order.
+    pub(super) fn write_sorted<T: Real>(&self, values: &mut [T], key: fn(f64) -> f64, scale: f64) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..values.len()).collect();
+        order.sort_unstable_by(|&a, &b| key(self.diagonal[a]).total_cmp(&key(self.diagonal[b])).then(a.cmp(&b)));
+        values.iter_mut().zip(&order).for_each(|(value, &k)| *value = T::of(key(self.diagonal[k]) * scale));
+        order
     }
 }
 
@@ -120,8 +108,8 @@ fn sweep_bidiagonal<T: Real>(
     d: &mut [f64],
     e: &mut [f64],
     block: RangeInclusive<usize>,
-    left: &mut MatMut<T>,
-    right: &mut MatMut<T>,
+    left: &mut Basis<T>,
+    right: &mut Basis<T>,
 ) {
     let (first, last) = block.into_inner();
     let column_square = |k: usize| d[k] * d[k] + if k > first { e[k - 1] * e[k - 1] } else { 0.0 };
@@ -155,7 +143,7 @@ fn chase<T: Real>(
     zero: usize,
     mut stray: f64,
     path: impl Iterator<Item = (usize, Option<usize>)>,
-    basis: &mut MatMut<T>,
+    basis: &mut Basis<T>,
 ) {
     d[zero] = 0.0;
     for (k, next) in path {
@@ -197,8 +185,7 @@ impl Rotation {
         (self.cos * x + self.sin * y, self.cos * y - self.sin * x)
     }
 
-    fn apply<T: Real>(self, basis: &mut MatMut<T>, first: usize, second: usize) {
-        let (x, y) = basis.two_rows(first, second);
-        rotate(x, y, T::of(self.cos), T::of(self.sin));
+    fn apply<T: Real>(self, basis: &mut Basis<T>, first: usize, second: usize) {
+        basis.rotate(first, second, self.cos, self.sin);
     }
 }

@@ -56,15 +56,6 @@ impl<T: Real> Reflections<T> {
         (self.taus[j], &self.vectors[j * self.len..][j..self.len])
     }
 
-    /// Applies `Hⱼ` to each column of `target`, which holds elements `j..`.
-    pub(super) fn reflect_columns(&mut self, j: usize, target: MatMut<T>) {
-        let v = Mat::from_row(&self.vectors[j * self.len..][j..self.len]);
-        let products = &mut self.products[..target.cols()];
-        multiply(MatMut::from_row(products), v, target.view(), Update::Set);
-        products.iter_mut().for_each(|product| *product *= self.taus[j]);
-        multiply(target, v.t(), Mat::from_row(products), Update::Subtract);
-    }
-
     /// Applies `Hⱼ` to each row of `target`, which holds elements `j..`.
     pub(super) fn reflect_rows(&mut self, j: usize, target: MatMut<T>) {
         self.reflect_rows_by_block(j..j + 1, false, target);

@@ -1,26 +1,36 @@
 //! Dense factorisations, each over a batch of `f32` or `f64` matrices.
 
 mod band;
+mod basis;
 mod householder;
+mod lanes;
+mod reduction;
 mod spectral;
 mod tiny;
 mod triangular;
+
+use std::ops::Range;
 
 use furnace_core::backend::{Call, Solve, Structure};
 use furnace_core::{Error, ErrorKind, Result};
 
 use crate::matmul::{copy, task_count};
-use crate::matrix::{Mat, MatMut};
+use crate::matrix::{Mat, MatMut, blocks};
 use crate::operand::{Operand, Temp};
 use crate::parallel;
 use crate::simd::Real;
 use crate::view::with_real;
+pub(crate) use lanes::{cofactors, try_multiply};
 use triangular::Triangle;
 
 pub(crate) fn solve(op: &Solve, call: &mut Call) -> Result<()> {
     fn run<T: Real>(call: &mut Call, op: &Solve) -> Result<()> {
         let b = Operand::<T>::new(call.tensor(1))?;
-        for_each_matrix(call, 1, &|matrix, [x, ..]| {
+        let by_lanes = ByLanes {
+            sides: b.shape[b.shape.len() - 1],
+            run: &|[x, ..], scratch, a, first| lanes::solve(x, scratch, a, &b, first),
+        };
+        for_each_block_or_matrix(call, 1, (op.structure == Structure::General).then_some(by_lanes), &|matrix, [x, ..]| {
             let (a, n) = (matrix.a, matrix.a.rows());
             let (mut x, b) = (MatMut::new(x, n, b.shape[b.shape.len() - 1]), b.matrix(matrix.index));
             let check = |pivots: Mat<T>| match (op.caller, (0..n).find(|&k| pivots.at(k, k).is_zero())) {
@@ -44,7 +54,7 @@ pub(crate) fn solve(op: &Solve, call: &mut Call) -> Result<()> {
 
 pub(crate) fn det(call: &mut Call) -> Result<()> {
     fn run<T: Real>(call: &mut Call) -> Result<()> {
-        for_each_matrix::<T>(call, 3, &|matrix, outputs| {
+        for_each_block_or_matrix::<T>(call, 3, Some(ByLanes { sides: 0, run: &lanes::determinants }), &|matrix, outputs| {
             let [det, sign, log] = with_lu(matrix.a, None, determinant)?;
             outputs.into_iter().zip([det, sign, log]).for_each(|(output, value)| output[0] = T::of(value));
             Ok(())
@@ -95,6 +105,31 @@ pub(crate) fn cholesky(lenient: bool, call: &mut Call) -> Result<()> {
     with_real!(call.tensor(0).dtype(), run(call, lenient))
 }
 
+pub(crate) fn lu(call: &mut Call) -> Result<()> {
+    fn run<T: Real>(call: &mut Call) -> Result<()> {
+        for_each_matrix::<T>(call, 3, &|Member { a, .. }, [lower, upper, permutation]| {
+            let (m, n, k) = (a.rows(), a.cols(), a.rows().min(a.cols()));
+            // One of the two factors has the shape of the matrix, and so has room for both.
+            let (whole, other) = if m >= n { (&mut *lower, &mut *upper) } else { (&mut *upper, &mut *lower) };
+            let (mut factors, mut pivots) = (MatMut::new(whole, m, n), Temp::new(k)?);
+            copy(factors.reborrow(), a);
+            triangular::lu(&mut factors, &mut pivots);
+            copy(MatMut::new(other, k, k), factors.view().block(..k, ..k));
+            for (row, (lower, upper)) in lower.chunks_mut(k).zip(upper.chunks_mut(n)).enumerate() {
+                lower[row] = T::one();
+                lower[row + 1..].fill(T::zero());
+                upper[..row].fill(T::zero());
+            }
+            let mut order: Vec<usize> = (0..m).collect();
+            pivots.iter().enumerate().for_each(|(row, &pivot)| order.swap(row, pivot));
+            permutation.fill(T::zero());
+            order.iter().enumerate().for_each(|(place, &row)| permutation[row * m + place] = T::one());
+            Ok(())
+        })
+    }
+    with_real!(call.tensor(0).dtype(), run(call))
+}
+
 pub(crate) fn qr(call: &mut Call) -> Result<()> {
     fn run<T: Real>(call: &mut Call) -> Result<()> {
         for_each_matrix::<T>(call, 2, &|Member { a, .. }, [q, r, _]| {
@@ -143,8 +178,28 @@ impl<T> Member<'_, T> {
 /// Takes a matrix and its part of each output. Outputs that the primitive lacks are empty.
 type Factorization<'a, T> = &'a (dyn Fn(Member<T>, [&mut [T]; 3]) -> Result<()> + Sync);
 
+/// Takes the parts of the outputs for a block of tiny matrices, scratch memory, all matrices and the number of the block's first.
+/// It says whether it has done the work.
+type OnBlock<'a, T> = &'a (dyn Fn([&mut [T]; 3], &mut [lanes::Lanes<T>], &Operand<T>, usize) -> bool + Sync);
+
+/// A way to eliminate in many square matrices at once, with so many right sides.
+struct ByLanes<'a, T> {
+    sides: usize,
+    run: OnBlock<'a, T>,
+}
+
 /// Shares the matrices of the first input among the threads.
 fn for_each_matrix<T: Real>(call: &mut Call, output_count: usize, factorization: Factorization<T>) -> Result<()> {
+    for_each_block_or_matrix(call, output_count, None, factorization)
+}
+
+/// As [`for_each_matrix`], where `factorization` gets only the matrices that `by_lanes` does not take.
+fn for_each_block_or_matrix<T: Real>(
+    call: &mut Call,
+    output_count: usize,
+    by_lanes: Option<ByLanes<T>>,
+    factorization: Factorization<T>,
+) -> Result<()> {
     let a = Operand::<T>::new(call.tensor(0))?;
     let outputs: [&mut [T]; 3] = match output_count {
         1 => {
@@ -162,10 +217,23 @@ fn for_each_matrix<T: Real>(call: &mut Call, output_count: usize, factorization:
     // A small factorisation takes as long as a much larger product.
     let (m, n) = (a.matrix(0).rows() + 16, a.matrix(0).cols() + 16);
     let per_task = batch.div_ceil(task_count(batch, m, m.min(n), n));
-    let tasks = split(outputs, sizes.map(|size| size * per_task)).zip((0..batch).step_by(per_task));
-    parallel::try_for_each_item(tasks, |(outputs, first)| {
-        let mut members = (first..batch.min(first + per_task)).zip(split(outputs, sizes));
+    let one_by_one = |outputs: [&mut [T]; 3], indices: Range<usize>| {
+        let mut members = indices.zip(split(outputs, sizes));
         members.try_for_each(|(index, outputs)| factorization(Member { a: a.matrix(index), index, batch }, outputs))
+    };
+    let by_lanes = by_lanes.filter(|by_lanes| lanes::suits_systems(batch, a.matrix(0).rows(), by_lanes.sides));
+    // Which matrices share a block must not depend on the number of threads.
+    let per_task = if by_lanes.is_some() { per_task.next_multiple_of(lanes::WIDTH) } else { per_task };
+    let tasks = split(outputs, sizes.map(|size| size * per_task)).zip(blocks(batch, per_task));
+    parallel::try_for_each_item(tasks, |(outputs, indices)| {
+        let Some(ByLanes { sides, run }) = by_lanes else { return one_by_one(outputs, indices) };
+        let mut scratch = Temp::new(lanes::scratch_len(a.matrix(0).rows(), sides))?;
+        for (first, mut outputs) in indices.step_by(lanes::WIDTH).zip(split(outputs, sizes.map(|size| size * lanes::WIDTH))) {
+            if !run(outputs.each_mut().map(|output| &mut **output), &mut scratch, &a, first) {
+                one_by_one(outputs, first..batch.min(first + lanes::WIDTH))?;
+            }
+        }
+        Ok(())
     })
 }
 

@@ -51,11 +51,15 @@ fn substitute<T: Real>(a: Mat<T>, triangle: Triangle, mut b: MatMut<T>) {
     }
 }
 
-/// Overwrites square `a` with `U` and, below the diagonal, `L`. Step `k` swapped row `k` with row `pivots[k]`.
+/// Overwrites `a` with `U` and, below the diagonal, `L`. Step `k` swapped row `k` with row `pivots[k]`.
 ///
 /// A singular matrix leaves a zero on the diagonal.
 pub(super) fn lu<T: Real>(a: &mut MatMut<T>, pivots: &mut [usize]) {
-    lu_columns(a, 0, a.cols(), pivots);
+    lu_columns(a, 0, pivots.len(), pivots);
+    if a.cols() > a.rows() {
+        let (square, rest) = a.reborrow().split_cols(pivots.len());
+        solve(square.view(), Triangle::UNIT_LOWER, rest);
+    }
 }
 
 fn lu_columns<T: Real>(a: &mut MatMut<T>, start: usize, end: usize, pivots: &mut [usize]) {

@@ -174,6 +174,12 @@ float_functions! {
     SiluBackward, HEAVY, |d, x| d * silu_slope(x), Pair<V>;
     ReplaceInf, LIGHT, |x, above, below| V::select(x.eq(V::of(f64::INFINITY)), above, V::select(x.eq(V::of(f64::NEG_INFINITY)), below, x));
     Clamp, LIGHT, |x, low, high| minimum(maximum(x, low), high);
+    Frac, LIGHT, |x| x - x.trunc();
+    Hardsigmoid, LIGHT, |x| V::of(6.0).min(V::zero().max(x + V::of(3.0))) / V::of(6.0);
+    LeakyRelu, LIGHT, |x, slope| V::select(x.gt(V::zero()), x, x * slope);
+    CopySign, LIGHT, |x, sign| x.abs().or(V::select(sign.eq(sign), sign.sign_bit(), V::zero()));
+    ReplaceNan, LIGHT, |x, replacement| V::select(x.eq(x), x, replacement);
+    Lerp, LIGHT, |start, end, weight| lerp(start, end, weight);
 }
 
 macro_rules! usual_powers {
@@ -297,6 +303,11 @@ fn integer<T: Integer>(function: Elementwise) -> Option<Kernel> {
         Elementwise::And => on_elements!(T, |a, b| a & b),
         Elementwise::Or => on_elements!(T, |a, b| a | b),
         Elementwise::Xor => on_elements!(T, |a, b| a ^ b),
+        Elementwise::ShiftLeft => on_elements!(T, |a, b| shift_amount(b).map_or(T::zero(), |bits| a << bits)),
+        // Two steps, because one of the whole width would overflow.
+        Elementwise::ShiftRight => {
+            on_elements!(T, |a, b| shift_amount(b).map_or(a >> (8 * size_of::<T>() - 1) >> 1, |bits| a >> bits))
+        }
         Elementwise::Clamp => on_elements!(T, 3, |x, low, high| x.max(low).min(high)),
         Elementwise::Pow => Kernel { tile: integer_power::<T>, grain: HEAVY },
         Elementwise::TruncDiv => dividing!(|quotient, _, _| quotient),
@@ -307,6 +318,11 @@ fn integer<T: Integer>(function: Elementwise) -> Option<Kernel> {
         Elementwise::Remainder => dividing!(|_, rest, b| if rounded_up(rest, b) { rest + b } else { rest }),
         _ => return any_dtype::<T>(function),
     })
+}
+
+/// The number of bits to shift by, unless all are shifted out.
+fn shift_amount<T: Integer>(amount: T) -> Option<usize> {
+    amount.to_usize().filter(|&bits| bits < 8 * size_of::<T>())
 }
 
 /// Whether a truncating division that left `rest` gave more than the floor.

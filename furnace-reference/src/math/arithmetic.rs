@@ -80,3 +80,14 @@ pub(crate) fn hypot<V: Lanewise>(a: V, b: V) -> V {
     let (x, y) = (a * scale, b * scale);
     V::select(a.eq(infinity()) | b.eq(infinity()), infinity(), x.mul_add(x, y * y).sqrt() * unscale)
 }
+
+/// It starts from the nearer end, so it is exact at both.
+#[inline(always)]
+pub(crate) fn lerp<V: Lanewise>(start: V, end: V, weight: V) -> V {
+    let (half, span) = (V::of(0.5), end - start);
+    let is_near_start = weight.lt(half);
+    let share = V::select(is_near_start, weight, weight - V::of(1.0));
+    // The distance between two finite ends may overflow, but half of it does not.
+    let by_halves = (end * half - start * half) * share * V::of(2.0);
+    V::select(span.abs().eq(super::infinity()), by_halves, span * share) + V::select(is_near_start, start, end)
+}

@@ -17,7 +17,7 @@ pub(crate) use panels::{PANEL_MULTIPLE, Packed, Panels, lanes_and_width};
 pub(crate) use product::{multiply, multiply_panels};
 pub(crate) use tile::TILE_ROWS;
 pub(crate) use transpose::{copy, copy_rows};
-pub(crate) use vector::{dot, rotate};
+pub(crate) use vector::dot;
 
 use crate::matrix::{Mat, MatMut};
 use crate::operand::Operand;
@@ -76,18 +76,18 @@ pub(crate) fn panel_width_for<T: Real>([m, k, n]: [usize; 3]) -> Option<usize> {
 }
 
 pub(crate) fn matmul(call: &mut Call) -> Result<()> {
-    fn by_panels<T: Real>(call: &mut Call) -> Result<()> {
+    fn without_epilogue<T: Real>(call: &mut Call) -> Result<()> {
         let (a, b, [out]) = (call.tensor(0), call.tensor(1), call.outputs());
         multiply_then::<T>(a, b, out.into_slice(), None).map(drop)
     }
     match call.tensor(0).dtype() {
-        dtype if is_in_panels(call.tensor(0), call.tensor(1)) => with_real!(dtype, by_panels(call)),
+        dtype if is_in_panels(call.tensor(0), call.tensor(1)) => with_real!(dtype, without_epilogue(call)),
         DType::U8 | DType::I8 => batched(call, integer::multiply::<u8>),
         DType::I16 => batched(call, integer::multiply::<u16>),
         DType::I32 => batched(call, integer::multiply::<u32>),
         DType::I64 => batched(call, integer::multiply::<u64>),
-        DType::F64 => batched(call, float::<f64>),
-        DType::F16 | DType::BF16 | DType::F32 => batched(call, float::<f32>),
+        dtype @ (DType::F32 | DType::F64) => with_real!(dtype, without_epilogue(call)),
+        DType::F16 | DType::BF16 => batched(call, float::<f32>),
         dtype => unreachable!("there is no product of {dtype}"),
     }
 }
@@ -121,6 +121,9 @@ pub(crate) fn multiply_then<T: Real>(
     if in_panels {
         let n = b.shape[0] * n;
         multiply_panels(MatMut::new(out, m, n), left, Panels::packed(b.data(), k, n), Update::Set);
+        return Ok(false);
+    }
+    if crate::linalg::try_multiply(out, &a, &b)? {
         return Ok(false);
     }
     // Only a tall product is cut by rows anyway. Any other is faster whole, and its result is small beside its work.

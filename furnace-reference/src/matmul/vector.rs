@@ -137,21 +137,3 @@ fn add_rows<V: Vector, const ROWS: usize>(
         }
     }
 }
-
-vectorized!(
-    /// Turns each point `(x[i], y[i])` clockwise, by the angle with this cosine and sine.
-    pub(crate) fn rotate<T: Real>(x: &mut [T], y: &mut [T], cos: T, sin: T)
-    where
-        V: Vector<Elem = T>,
-    {
-        let whole = x.len() / V::LANES * V::LANES;
-        for (x, y) in x.chunks_exact_mut(V::LANES).zip(y.chunks_exact_mut(V::LANES)) {
-            let (old_x, old_y) = (V::load(x), V::load(y));
-            V::splat(cos).mul_add(old_x, V::splat(sin) * old_y).store(x);
-            V::splat(cos).mul_add(old_y, V::splat(-sin) * old_x).store(y);
-        }
-        for (x, y) in x[whole..].iter_mut().zip(&mut y[whole..]) {
-            (*x, *y) = (cos * *x + sin * *y, cos * *y - sin * *x);
-        }
-    }
-);

@@ -5,10 +5,11 @@
 //! Where all parameters are seen to be small, only the textbook form is computed. Otherwise a function computes both forms, and
 //! takes the better for each element. The other gets harmless arguments there.
 
-use furnace_core::internal::formulas::is_seen_within;
-use furnace_core::{DType, Tensor, where_};
+use crate::internal::formulas::is_seen_within;
+use crate::{DType, Tensor, where_};
 
-use super::support::HALF_LOG_TAU;
+/// `ln(2π) / 2`
+pub const HALF_LOG_TAU: f64 = 0.918_938_533_204_672_8;
 
 /// The argument above which two terms of Stirling's series are better than the direct forms.
 fn large(a: &Tensor) -> f64 {
@@ -16,12 +17,12 @@ fn large(a: &Tensor) -> f64 {
 }
 
 /// Whether the direct forms are seen to be the better ones everywhere.
-pub(super) fn is_seen_small(a: &Tensor) -> bool {
+pub fn is_seen_small(a: &Tensor) -> bool {
     is_seen_within(a, 0.0..=large(a))
 }
 
 /// Whether concentrations are also seen not to be so near the pole at 0 that differences of their `lgamma`s would cancel.
-pub(super) fn is_seen_moderate(a: &Tensor) -> bool {
+pub fn is_seen_moderate(a: &Tensor) -> bool {
     is_seen_within(a, 0.01..=large(a))
 }
 
@@ -34,7 +35,7 @@ fn by_size(a: &Tensor, direct: impl Fn(&Tensor) -> Tensor, series: impl Fn(&Tens
 }
 
 /// `lgamma(a) - a ln a + a`
-pub(super) fn lgamma_remainder(a: &Tensor) -> Tensor {
+pub fn lgamma_remainder(a: &Tensor) -> Tensor {
     by_size(a, |a| a.lgamma() - (a.log() - 1) * a, lgamma_remainder_series)
 }
 
@@ -56,7 +57,7 @@ fn digamma_remainder(a: &Tensor) -> Tensor {
 }
 
 /// `a + lgamma(a) + (n - a) digamma(a)`. For `n = 1` it is the entropy of a gamma distribution with rate 1.
-pub(super) fn entropy_term(a: &Tensor, n: usize) -> Tensor {
+pub fn entropy_term(a: &Tensor, n: usize) -> Tensor {
     let n = n as f64;
     let direct = |a: &Tensor| (n - a) * a.digamma() + a.lgamma() + a;
     let series = |a: &Tensor| {
@@ -73,12 +74,12 @@ pub(super) fn entropy_term(a: &Tensor, n: usize) -> Tensor {
 
 /// How far [`lgamma_remainder`] at `b` lies above its tangent at `a`. A divergence is this plus a [`Deviance`].
 #[track_caller]
-pub(super) fn remainder_above_tangent(b: &Tensor, a: &Tensor) -> Tensor {
+pub fn remainder_above_tangent(b: &Tensor, a: &Tensor) -> Tensor {
     lgamma_remainder(b) - lgamma_remainder(a) - (b - a) / a * digamma_remainder(a)
 }
 
 /// `y - k - k ln(y / k)`, where `y` is near enough to `k` for its terms to cancel.
-pub(super) struct Deviance {
+pub struct Deviance {
     is_near: Tensor,
     value: Tensor,
 }
@@ -86,7 +87,7 @@ pub(super) struct Deviance {
 impl Deviance {
     /// Takes `k` and `gap = y - k` in `f64`, where the product of two narrower floats is exact. The result is in `dtype`.
     #[track_caller]
-    pub(super) fn new(k: &Tensor, gap: &Tensor, dtype: DType) -> Deviance {
+    pub fn new(k: &Tensor, gap: &Tensor, dtype: DType) -> Deviance {
         let excess = gap / k;
         let is_near = excess.gt(-0.999) & excess.lt(1000);
         let excess = where_(&is_near, excess, 0);
@@ -95,14 +96,14 @@ impl Deviance {
 
     /// The deviance everywhere, given the result of its direct formula.
     #[track_caller]
-    pub(super) fn or(self, direct: Tensor) -> Tensor {
+    pub fn or(self, direct: Tensor) -> Tensor {
         where_(&self.is_near, self.value, direct)
     }
 
     /// The log density at `x` of a gamma distribution with the concentration `a = k` and the rate `y / x`, given the result of
     /// the textbook formula. That is kept where it has not cancelled.
     #[track_caller]
-    pub(super) fn gamma_log_density(self, a: &Tensor, log_x: &Tensor, textbook: Tensor) -> Tensor {
+    pub fn gamma_log_density(self, a: &Tensor, log_x: &Tensor, textbook: Tensor) -> Tensor {
         let careful = -(self.value + lgamma_remainder_series(a) + log_x);
         where_(&(self.is_near & a.gt(large(a))), careful, textbook)
     }
