@@ -51,7 +51,11 @@ impl Source {
     }
 
     pub fn config(&self) -> Result<Config> {
-        let path = self.file("config.json")?;
+        self.json("config.json")
+    }
+
+    pub fn json(&self, name: &str) -> Result<Config> {
+        let path = self.file(name)?;
         let name = path.display().to_string();
         let values = serde_json::from_str(&read_text(&path)?).map_err(|error| problem(&name, error))?;
         Ok(Config { name, values })
@@ -72,7 +76,7 @@ impl Source {
     }
 }
 
-/// A model's `config.json`.
+/// A model's `config.json`, or another file of settings.
 pub struct Config {
     name: String,
     pub values: Value,

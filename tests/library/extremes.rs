@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use furnace::linalg::TriangularOptions;
 use furnace::prelude::*;
-use furnace::{BatchNormOptions, EmbeddingOptions, NormOptions, ScatterReduce, VarOptions};
+use furnace::{BatchNormOptions, DiffOptions, EmbeddingOptions, FoldOptions, NormOptions, ScatterReduce, UniqueOptions, VarOptions};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -111,6 +111,21 @@ const CALLS: &[(&str, Call)] = calls! { x, y, d:
     changed(x, |x| x.scatter_reduce_(d.int(), y, y, ScatterReduce::Amin, Default::default()));
     changed(x, |x| x.index_reduce_(d.int(), y, d.float(), ScatterReduce::Mean, Default::default()));
     x.scatter_reduce(d.int(), y, x, ScatterReduce::Amax); x.index_reduce(d.int(), y, d.float(), ScatterReduce::Mean);
+    x.median(); x.nanmedian_dim(d.int()).0; x.kthvalue(d.int(), d.int()).0; x.mode(d.int()).0; x.quantile(d.float()); x.nanquantile(y);
+    x.nanmean_dim(d.ints()); x.count_nonzero(); x.histc(d.int(), d.float(), d.float()); x.cummin(d.int()).0; x.logcumsumexp(d.int());
+    x.diff_with(d.int(), DiffOptions::new().n(d.int()).prepend(y)); x.trapezoid(y, d.int()); x.searchsorted(y, d.flag()); x.isin(y);
+    x.unique_with(UniqueOptions::new().dim(d.int())).0; x.masked_scatter(&y.gt(0), y); x.index_copy(d.int(), y, x); x.index_fill(d.int(), y, d.float());
+    x.index_put([y], d.float(), d.flag()); cat(x.tensor_split(d.int(), 0), 0); cat(x.tensor_split_at(d.ints(), 0), 0); x.tile(d.ints());
+    x.rot90(d.int(), [d.int(), d.int()]); x.bitwise_left_shift(y); x.bitwise_right_shift(d.int()); x.copysign(y); x.sinc(); x.xlog1py(y); x.gammainc(y);
+    x.hardtanh(d.float(), d.float()); x.celu(d.float()); x.glu(d.int()); x.prelu(y); x.gumbel_softmax(d.float(), d.flag(), d.int());
+    x.interpolate(Resize::size(d.int()).cubic().antialias(d.flag())); x.grid_sample(y); x.pixel_shuffle(d.int()); x.pixel_unshuffle(d.int());
+    x.like().ones([1, 2, 3]).affine_grid([1, 1, d.int(), d.int()], d.flag()); x.unfold2d_with(d.int(), FoldOptions::new().padding(d.int()));
+    x.fold2d(d.int(), d.int()); x.adaptive_max_pool2d(d.ints()); x.instance_norm(None, None, None, BatchNormOptions::new().training(true));
+    y.embedding_bag(x, None); y.ravel().embedding_bag(x, &tensor([0, d.int()])); furnace::pad_sequence([x, y]); x.smooth_l1_loss(y);
+    x.reshape((-1, 1, 2)).ctc_loss(&tensor([1, d.int()]), &tensor([d.int()]), &tensor([d.int()])); x.gaussian_nll_loss(x, y);
+    x.triplet_margin_loss(y, y); x.cosine_embedding_loss(x, y); x.kron(y); x.tensordot(y, d.ints(), d.ints()); x.cdist(y, d.float());
+    linalg::lstsq(x, y); linalg::matrix_rank(x); linalg::cond(x, linalg::MatrixNorm::One); linalg::matrix_power(x, d.int()); linalg::lu(x).1;
+    linalg::matrix_exp(x); linalg::cholesky_solve(y, x);
     x.expand_as(y); x.i((.., d.ints()));
 };
 

@@ -25,7 +25,7 @@ impl Backend for Recorder {
         let name = call.op().name();
         self.seen.lock().unwrap().extend([name, if let Op::Map(map) = call.op() { map.function.name() } else { name }]);
         let fused =
-            ["Softmax", "Norm", "Attention", "Lstm", "Step", "MaxPoolBackward"].iter().any(|part| name.contains(part))
+            ["Softmax", "Norm", "Attention", "Lstm", "Step", "MaxPoolBackward", "Lu", "Cofactors", "RunningExtreme"].iter().any(|part| name.contains(part))
                 || matches!(call.op(), Op::Map(map) if map.function.name().ends_with("_slope"));
         if self.decline_fused && fused { Ok(Outcome::Unsupported) } else { cpu().backend().run(call) }
     }
@@ -119,6 +119,9 @@ fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
         [a [3, 3], b [3, 2]] [linalg::solve(&definite(a), b), linalg::solve_triangular(&definite(a), b, TriangularOptions::new().upper(true))];
         [a [3, 3]] [linalg::det(a), linalg::slogdet(&definite(a)).1, linalg::cholesky(&definite(a))];
         [a [3, 3], b [3]] linalg::det(&(b.outer(b) + a * 1e-30));
+        [a [3, 2]] [linalg::lu(a), linalg::lu(&a.t())].map(|(_, l, u)| (l, u));
+        [a [3, 3]] linalg::det(&(a.expand([64, 3, 3]) * arange(1, 65, 1).reshape([64, 1, 1]) / 64)).mean();
+        [x [2, 3]] [x.cummax(1).0, x.logcumsumexp(1)];
         [a [3, 2]] [linalg::qr(a), linalg::qr(&a.t())].map(|(q, r)| (q.square(), r.square()));
         [a [3, 3]] (linalg::eigh(&definite(a)).1.square(), linalg::eigh(&definite(a)).0, linalg::eigvalsh(&definite(a)));
         [a [3, 2]] ([linalg::svd(a), linalg::svd(&a.t())].map(|(u, s, vh)| (u.square(), s, vh.square())), linalg::svdvals(a));
@@ -138,6 +141,9 @@ fn every_primitive_is_right_to_third_order() {
     });
     // One serves only as a part of a definition, and the others have no rules of their own.
     seen.lock().unwrap().extend([Elementwise::SigmoidBackward.name(), "SumOfSquares", "Scale"]);
+    // No transformation is given a shortcut. `long_tail.rs` compares each with its composition.
+    let shortcuts = "Triangle GammaMass frac hardsigmoid leaky_relu copysign replace_nan bitwise_left_shift bitwise_right_shift lerp";
+    seen.lock().unwrap().extend(shortcuts.split(' '));
     let all = Op::NAMES.iter().copied().chain(Elementwise::ALL.iter().map(|function| function.name()));
     let unchecked: Vec<_> = all.filter(|name| !seen.lock().unwrap().contains(name)).collect();
     assert!(unchecked.is_empty(), "add a row that uses each of {unchecked:?}");

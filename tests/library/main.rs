@@ -7,6 +7,7 @@ mod extremes;
 mod gradients;
 mod growth;
 mod in_place;
+mod long_tail;
 mod loop_errors;
 mod loops;
 mod masking;

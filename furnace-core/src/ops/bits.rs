@@ -24,7 +24,7 @@ impl Tensor {
         let dtype = result_type([self, amount]);
         ensure!(dtype.is_integer(), DType, function.name(), "needs integers, but got {dtype}");
         // A large number must not wrap around to a small one in a narrow dtype.
-        let amount = if amount.is_number() { &amount.maximum(-1).minimum(64) } else { amount };
+        let amount = if amount.is_number() { &Tensor::number(amount.item_as::<i64>().clamp(-1, 64)) } else { amount };
         shortcut::elementwise(function, &[self, amount], &|| {
             let amount = amount.as_tensor(self.device(), DType::I64).cast(DType::I64);
             let amount = amount.minimum(64).masked_fill(&amount.lt(0), 64);

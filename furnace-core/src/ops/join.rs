@@ -122,7 +122,7 @@ impl Tensor {
     #[track_caller]
     pub fn flip(&self, dims: impl Ints) -> Tensor {
         let mut flipped = self.unchanged();
-        for dim in self.axes("flip", &dims.to_list()) {
+        for dim in self.axes("flip", &dims.to_list()).into_iter().filter(|&dim| self.shape()[dim] > 1) {
             flipped = flipped.take_slices("flip", dim, &self.device().arange(self.shape()[dim] as i64 - 1, -1, -1));
         }
         flipped

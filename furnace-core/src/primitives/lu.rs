@@ -53,6 +53,6 @@ impl Factorization for Lu {
         let shared = over_lower(&over_upper);
         let dlower = (over_upper - lower.matmul(&shared.triu(0))).tril(-1);
         let dupper = (over_lower(&da) - shared.tril(-1).matmul(upper)).triu(0);
-        smallvec![Some(dlower), Some(dupper), None]
+        smallvec![Some(dlower), Some(dupper), Some(permutation.spec().constant(0))]
     }
 }
