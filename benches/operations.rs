@@ -23,6 +23,7 @@ fn main() {
     let (frame_counts, label_counts) = (&full([16], 128), &full([16], 24));
     let (lower, tile, large) = (&linalg::cholesky(definite), &randn([16, 16]), &randn([512, 512]));
     let large_definite = &(large.matmul(&large.t()) / 512 + eye(512));
+    let (z, block) = (&furnace::complex(x, p), &randn([64, 64]));
 
     let mut runner = Runner::from_args(0.002);
     macro_rules! time {
@@ -369,5 +370,17 @@ fn main() {
         "eigvalsh/512" linalg::eigvalsh(large_definite);
         "svd/512" linalg::svd(large);
         "svdvals/512" linalg::svdvals(large);
+        "fft" fft::fft(z);
+        "rfft" fft::rfft(x);
+        "irfft" fft::irfft(z);
+        "fft2" fft::fft2(z);
+        "fftshift" fft::fftshift(x);
+        "stft" flat.stft(400);
+        "add/c64" z + z;
+        "mul/c64" z * z;
+        "abs/c64" z.abs();
+        "exp/c64" z.exp();
+        "matmul/c64" z.matmul(z);
+        "eig" linalg::eig(block);
     }
 }

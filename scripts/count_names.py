@@ -27,11 +27,12 @@ OTHERWISE = """
     set_default_dtype:with_default_dtype set_default_device:with_default_device get_default_device:default_device
     get_num_threads:num_threads Softmax2d:Softmax UpsamplingNearest2d:Upsample UpsamplingBilinear2d:Upsample
     BCELoss:binary_cross_entropy BCEWithLogitsLoss:binary_cross_entropy_with_logits CrossEntropyLoss:cross_entropy KLDivLoss:kl_div
-    ModuleList:Tree ModuleDict:Tree ParameterList:Tree ParameterDict:Tree Parameter:Tree
+    igamma:gammainc igammac:gammaincc from_numpy:from_ndarray ModuleList:Tree ModuleDict:Tree ParameterList:Tree ParameterDict:Tree Parameter:Tree
 """
 # Sparse and quantised tensors, and what controls Python or PyTorch's own machinery.
 NOT_COUNTED = re.compile(
     r"sparse|quantiz|^sym_|_copy$|^(set|get|is|use|are|init|import)_|^Lazy|Base$|^Uninit|^Container$|cudnn|mkldnn|fbgemm|^(hspmm|"
+    r"parse_.*|merge_type.*|unify_type_list|wait|thread_safe_generator|unsafe_.*|"
     r"sspaddmm|smm|typename|compiled_with_cxx11_abi|prepare_multiprocessing_environment|classproperty|from_file|frombuffer)$"
 )
 
@@ -69,7 +70,7 @@ def section() -> str:
         lists.append(textwrap.fill(f"**`{module.__name__}`**: {', '.join(missing)}.", 130))
     introduction = (
         f"`scripts/count_names.py` counts the documented functions and the layers of PyTorch {torch.__version__.split('+')[0]}. A loss"
-        " or an activation counts as\npresent if it is a method. It leaves out in-place forms, sparse and quantised tensors, lazy"
+        " or an activation counts as\npresent if it is a method, and options are not compared. It leaves out in-place forms, sparse and quantised tensors, lazy"
         " layers, and PyTorch's own switches."
     )
     return "\n\n".join([HEADING, introduction, "\n".join(table), *lists]) + "\n"

@@ -28,6 +28,7 @@ frames, labels = x.reshape(128, 16, 32).log_softmax(2), torch.randint(1, 32, (16
 frame_counts, label_counts = torch.full((16,), 128), torch.full((16,), 24)
 lower, tile, large = torch.linalg.cholesky(definite), torch.randn(16, 16), torch.randn(512, 512)
 large_definite = large @ large.T / 512 + torch.eye(512)
+z, block = torch.complex(x, p), torch.randn(64, 64)
 
 OPERATIONS = {
     "abs": lambda: x.abs(),
@@ -370,6 +371,18 @@ OPERATIONS = {
     "eigvalsh/512": lambda: torch.linalg.eigvalsh(large_definite),
     "svd/512": lambda: torch.linalg.svd(large),
     "svdvals/512": lambda: torch.linalg.svdvals(large),
+    "fft": lambda: torch.fft.fft(z),
+    "rfft": lambda: torch.fft.rfft(x),
+    "irfft": lambda: torch.fft.irfft(z),
+    "fft2": lambda: torch.fft.fft2(z),
+    "fftshift": lambda: torch.fft.fftshift(x),
+    "stft": lambda: flat.stft(400, return_complex=True),
+    "add/c64": lambda: z + z,
+    "mul/c64": lambda: z * z,
+    "abs/c64": lambda: z.abs(),
+    "exp/c64": lambda: z.exp(),
+    "matmul/c64": lambda: z @ z,
+    "eig": lambda: torch.linalg.eig(block),
 }
 
 ours = results(["cargo", "bench", "-q", "--bench", "operations", "--", "--json", *sys.argv[1:]])

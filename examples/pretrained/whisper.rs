@@ -66,7 +66,9 @@ impl Layer {
             memory = [0, 1].map(|part| cat([&past[part], &memory[part]], 2));
         }
         let mut x = x + self.self_attn.attend(&normal, cache.past.insert(memory));
-        if let (Some(norm), Some(attention), Some(heard)) = (&self.encoder_attn_layer_norm, &self.encoder_attn, &cache.heard) {
+        if let (Some(norm), Some(attention), Some(heard)) =
+            (&self.encoder_attn_layer_norm, &self.encoder_attn, &cache.heard)
+        {
             x += attention.attend(&norm.forward(&x), heard);
         }
         self.fc2.forward(&self.fc1.forward(&self.final_layer_norm.forward(&x)).gelu()) + x
@@ -75,7 +77,8 @@ impl Layer {
 
 fn layers(config: &Config, part: &str) -> furnace::Result<Vec<Layer>> {
     let (width, wide) = (config.size("d_model")?, config.size(&format!("{part}_ffn_dim"))?);
-    let (attention, norm) = (Attention::new(width, config.size(&format!("{part}_attention_heads"))?), nn::LayerNorm::new(width));
+    let (attention, norm) =
+        (Attention::new(width, config.size(&format!("{part}_attention_heads"))?), nn::LayerNorm::new(width));
     let layer = Layer {
         self_attn_layer_norm: norm.clone(),
         self_attn: attention.clone(),
@@ -154,7 +157,14 @@ impl Special {
         let mut task = if languages.is_empty() { vec![] } else { vec![token("task_to_id/transcribe")?] };
         task.push(token("no_timestamps_token_id")?);
         let (start, end) = (token("decoder_start_token_id")?, token("eos_token_id")?);
-        Ok(Special { start, end, languages, task, never: list("suppress_tokens"), never_first: list("begin_suppress_tokens") })
+        Ok(Special {
+            start,
+            end,
+            languages,
+            task,
+            never: list("suppress_tokens"),
+            never_first: list("begin_suppress_tokens"),
+        })
     }
 }
 
@@ -187,7 +197,11 @@ impl Whisper {
         };
         let mut parts = (encoder, decoder);
         source.load(&mut parts, LoadOptions::new().rename("model.encoder", "0").rename("model.decoder", "1"))?;
-        Ok(Whisper { encoder: parts.0, decoder: parts.1, special: Special::read(&source.json("generation_config.json")?)? })
+        Ok(Whisper {
+            encoder: parts.0,
+            decoder: parts.1,
+            special: Special::read(&source.json("generation_config.json")?)?,
+        })
     }
 
     /// The samples that it hears at once: 30 seconds.
@@ -205,13 +219,20 @@ impl Whisper {
     pub fn transcribe(&self, sound: &Tensor, language: Option<u32>) -> Vec<u32> {
         let (Whisper { encoder, decoder, special }, silence) = (self, self.span() - sound.numel());
         let heard = encoder.forward(&log_mel(&sound.pad([0, silence], 0), encoder.conv1.weight.size(1)).unsqueeze(0));
-        let listen = |layer: &Layer| LayerCache { past: None, heard: layer.encoder_attn.as_ref().map(|attention| attention.memorize(&heard)) };
+        let listen = |layer: &Layer| LayerCache {
+            past: None,
+            heard: layer.encoder_attn.as_ref().map(|attention| attention.memorize(&heard)),
+        };
         let mut caches: Vec<_> = decoder.layers.iter().map(listen).collect();
 
         let mut tokens = vec![special.start];
         let mut logits = decoder.next_logits(&tokens, &mut caches);
         let scores: Vec<f32> = logits.to_vec();
-        let likeliest = special.languages.iter().map(|&(_, id)| id).max_by(|&a, &b| scores[a as usize].total_cmp(&scores[b as usize]));
+        let likeliest = special
+            .languages
+            .iter()
+            .map(|&(_, id)| id)
+            .max_by(|&a, &b| scores[a as usize].total_cmp(&scores[b as usize]));
         for &token in language.or(likeliest).iter().chain(&special.task) {
             tokens.push(token);
             logits = decoder.next_logits(&tokens, &mut caches);

@@ -32,7 +32,7 @@ pub struct IntegerInfo {
 }
 
 impl DType {
-    /// The limits of a float dtype, as `torch.finfo` gives them.
+    /// The limits of a float dtype, or of the parts of a complex one, as `torch.finfo` gives them.
     ///
     /// ```
     /// assert_eq!(furnace::DType::F16.finfo().max, 65504.0);
@@ -42,8 +42,13 @@ impl DType {
     /// If it is another dtype.
     #[track_caller]
     pub fn finfo(self) -> FloatInfo {
-        ensure!(self.is_floating_point(), DType, "finfo", "needs a float dtype, but got {self}; integers have `iinfo`");
-        let (bits, max) = (8 * self.size() as u32, self.largest());
+        ensure!(
+            self.to_real().is_floating_point(),
+            DType,
+            "finfo",
+            "needs a float dtype, but got {self}; integers have `iinfo`"
+        );
+        let (bits, max) = (8 * self.to_real().size() as u32, self.largest());
         FloatInfo { bits, eps: self.epsilon(), min: -max, max, smallest_normal: self.smallest_normal() }
     }
 

@@ -79,6 +79,8 @@ impl Backend for Cuda {
     fn support(&self, op: &Op, _: DType) -> Support {
         match op {
             Op::Cofactors(_) | Op::RunningExtreme(_) | Op::Triangle(_) | Op::GammaMass(_) => Support::None,
+            // Its definition is made of large products, which suit a GPU.
+            Op::Fourier(_) => Support::None,
             _ if uses_host(op) => Support::OnHost,
             _ => Support::Kernel,
         }
@@ -121,7 +123,17 @@ impl Fuser for Cuda {
 }
 
 fn uses_host(op: &Op) -> bool {
-    matches!(op, Op::Solve(_) | Op::Det(_) | Op::Cholesky(_) | Op::Lu(_) | Op::Qr(_) | Op::Eigh(_) | Op::Svd(_))
+    matches!(
+        op,
+        Op::Solve(_)
+            | Op::Det(_)
+            | Op::Cholesky(_)
+            | Op::Lu(_)
+            | Op::Qr(_)
+            | Op::Eigh(_)
+            | Op::Svd(_)
+            | Op::ComplexFactor(_)
+    )
 }
 
 impl Recorder for Cuda {

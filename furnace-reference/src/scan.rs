@@ -104,7 +104,9 @@ fn find_extremes<T: Pod + PartialOrd + Sync>(indices: &mut [i64], x: &[T], aroun
                 let mut leaders = [(x[0], 0); 16];
                 leaders.iter_mut().zip(&x[columns.clone()]).for_each(|(leader, &first)| leader.0 = first);
                 for (step, (indices, x)) in indices.chunks_exact_mut(inner).zip(x.chunks_exact(inner)).enumerate() {
-                    for ((index, &value), leader) in indices[columns.clone()].iter_mut().zip(&x[columns.clone()]).zip(&mut leaders) {
+                    for ((index, &value), leader) in
+                        indices[columns.clone()].iter_mut().zip(&x[columns.clone()]).zip(&mut leaders)
+                    {
                         let is_nan = value.partial_cmp(&value).is_none();
                         if is_nan || if least { value <= leader.0 } else { value >= leader.0 } {
                             *leader = (value, step as i64);

@@ -26,7 +26,8 @@ fn activation(op: &str, a: &Arguments) -> Option<Tensor> {
 
 fn images(op: &str, a: &Arguments) -> Option<Tensor> {
     let x = || a.tensor("input");
-    let folding = || FoldOptions::new().dilation(a.ints("dilation")).padding(a.ints("padding")).stride(a.ints("stride"));
+    let folding =
+        || FoldOptions::new().dilation(a.ints("dilation")).padding(a.ints("padding")).stride(a.ints("stride"));
     Some(match op {
         "grid_sample" => {
             let mode = match a.text("mode") {
@@ -62,17 +63,24 @@ fn sequences(op: &str, a: &Arguments) -> Option<Tensor> {
             });
             let factors = a.maybe_tensor("per_sample_weights").into_iter();
             let options = factors.fold(options, EmbeddingBagOptions::per_sample_weights);
-            let options = a.maybe("padding_idx", Arguments::int).into_iter().fold(options, EmbeddingBagOptions::padding_idx);
+            let options =
+                a.maybe("padding_idx", Arguments::int).into_iter().fold(options, EmbeddingBagOptions::padding_idx);
             a.tensor("input").embedding_bag_with(a.tensor("weight"), a.maybe_tensor("offsets"), options)
         }
         "pad_sequence" => {
-            let options = PadSequenceOptions::new().batch_first(a.flag("batch_first")).left(a.text("padding_side") == "left");
+            let options =
+                PadSequenceOptions::new().batch_first(a.flag("batch_first")).left(a.text("padding_side") == "left");
             pad_sequence_with(a.tensor_list("sequences"), options.padding_value(a.float("padding_value")))
         }
         "ctc_loss" => {
             let options = CtcOptions::new().blank(a.int("blank")).zero_infinity(a.flag("zero_infinity"));
             let [frames, lengths] = ["input_lengths", "target_lengths"].map(|name| tensor(a.ints(name)));
-            a.tensor("input").log_softmax(-1).ctc_loss_with(a.tensor("targets"), &frames, &lengths, options.reduction(reduction(a)))
+            a.tensor("input").log_softmax(-1).ctc_loss_with(
+                a.tensor("targets"),
+                &frames,
+                &lengths,
+                options.reduction(reduction(a)),
+            )
         }
         _ => return None,
     })
@@ -87,7 +95,9 @@ fn loss(op: &str, a: &Arguments) -> Option<Tensor> {
         "smooth_l1_loss" => x().smooth_l1_loss_with(target(), plain().beta(a.float("beta"))),
         "poisson_nll_loss" => x().poisson_nll_loss_with(target(), likelihood().log_input(a.flag("log_input"))),
         "gaussian_nll_loss" => x().gaussian_nll_loss_with(target(), a.tensor("var"), likelihood()),
-        "cosine_embedding_loss" => a.tensor("input1").cosine_embedding_loss_with(a.tensor("input2"), target(), margin()),
+        "cosine_embedding_loss" => {
+            a.tensor("input1").cosine_embedding_loss_with(a.tensor("input2"), target(), margin())
+        }
         "margin_ranking_loss" => a.tensor("input1").margin_ranking_loss_with(a.tensor("input2"), target(), margin()),
         "triplet_margin_loss" => {
             let options = TripletOptions::new().margin(a.float("margin")).p(a.float("p")).eps(a.float("eps"));
@@ -100,7 +110,9 @@ fn loss(op: &str, a: &Arguments) -> Option<Tensor> {
 
 fn several(op: &str, a: &Arguments) -> Option<Vec<Tensor>> {
     Some(match op {
-        "adaptive_max_pool2d" => <[Tensor; 2]>::from(a.tensor("input").adaptive_max_pool2d_with_indices(a.ints("output_size"))).into(),
+        "adaptive_max_pool2d" => {
+            <[Tensor; 2]>::from(a.tensor("input").adaptive_max_pool2d_with_indices(a.ints("output_size"))).into()
+        }
         "instance_norm" => {
             let running = ["running_mean", "running_var"].map(|name| a.maybe_tensor(name).cloned().map(Buffer::new));
             let options = BatchNormOptions::new().training(a.flag("use_input_stats")).momentum(a.float("momentum"));

@@ -93,7 +93,9 @@ fn matrix_norm(name: &str) -> MatrixNorm {
         "-2" => MatrixNorm::NegativeTwo,
         "inf" => MatrixNorm::Infinity,
         "-inf" => MatrixNorm::NegativeInfinity,
-        other => Error::new(ErrorKind::Value, "matrix_norm", format_args!("`MatrixNorm` cannot express {other}")).raise(),
+        other => {
+            Error::new(ErrorKind::Value, "matrix_norm", format_args!("`MatrixNorm` cannot express {other}")).raise()
+        }
     }
 }
 

@@ -7,7 +7,9 @@
 mod arguments;
 mod case;
 mod check;
+mod complex;
 mod distributions;
+mod fourier;
 mod functional;
 mod layers;
 mod long_tail;
@@ -32,7 +34,18 @@ use furnace::Tensor;
 
 /// Runs an operation, or gives `None` if the name is not known.
 fn run(op: &str, arguments: &Arguments) -> Option<Vec<Tensor>> {
-    let families = [layers::run, optimizers::run, schedules::run, distributions::run, tensors::run, networks::run, long_tail::run, functional::run];
+    let families = [
+        complex::run,
+        fourier::run,
+        layers::run,
+        optimizers::run,
+        schedules::run,
+        distributions::run,
+        tensors::run,
+        networks::run,
+        long_tail::run,
+        functional::run,
+    ];
     families.iter().find_map(|family| family(op, arguments))
 }
 

@@ -2,9 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use furnace::fft::FftOptions;
 use furnace::linalg::TriangularOptions;
 use furnace::prelude::*;
-use furnace::{BatchNormOptions, DiffOptions, EmbeddingOptions, FoldOptions, NormOptions, ScatterReduce, UniqueOptions, VarOptions};
+use furnace::{
+    BatchNormOptions, DiffOptions, EmbeddingOptions, FoldOptions, NormOptions, ScatterReduce, StftOptions,
+    UniqueOptions, VarOptions, complex, polar,
+};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -126,6 +130,10 @@ const CALLS: &[(&str, Call)] = calls! { x, y, d:
     x.triplet_margin_loss(y, y); x.cosine_embedding_loss(x, y); x.kron(y); x.tensordot(y, d.ints(), d.ints()); x.cdist(y, d.float());
     linalg::lstsq(x, y); linalg::matrix_rank(x); linalg::cond(x, linalg::MatrixNorm::One); linalg::matrix_power(x, d.int()); linalg::lu(x).1;
     linalg::matrix_exp(x); linalg::cholesky_solve(y, x);
+    complex(x, y); polar(x, y); x.angle(); x.sgn(); x.view_as_complex(); x.view_as_real(); x.vdot(y); x.adjoint(); linalg::eig(x).1;
+    fft::fftn_with(x, FftOptions::new().dims(d.ints())); fft::irfft_with(x, FftOptions::new().sizes(d.int())); fft::rfft2(x); fft::fftshift_dim(x, d.ints());
+    x.stft_with(d.int(), StftOptions::new().hop_length(d.int()).center(d.flag())); x.like().hann_window(d.int(), d.flag()); x.like().fftfreq(d.int(), d.float());
+    x.istft_with(d.int(), StftOptions::new().hop_length(d.int()).length(d.int()));
     x.expand_as(y); x.i((.., d.ints()));
 };
 
@@ -165,4 +173,22 @@ fn no_argument_causes_a_foreign_panic() {
         failures.extend((successes == 0).then(|| format!("{name} never succeeded")));
     }
     assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn audit() {
+    for &(name, call) in CALLS {
+        let mut draws = Draws(Generator::new(0));
+        for _ in 0..1500 {
+            let (x, y) = (draws.tensor().to(DType::C64), draws.tensor());
+            let y = if draws.flag() { y } else { x.to(y.dtype()) };
+            if x.numel() > 1
+                && let Ok(Ok(r)) = catch_unwind(AssertUnwindSafe(|| catch(|| call(&x, &y, &mut draws))))
+                && r.numel() > 0
+            {
+                print!("{} {}; ", &name[..name.len().min(26)], r.dtype());
+                break;
+            }
+        }
+    }
 }

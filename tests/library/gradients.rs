@@ -25,7 +25,9 @@ impl Backend for Recorder {
         let name = call.op().name();
         self.seen.lock().unwrap().extend([name, if let Op::Map(map) = call.op() { map.function.name() } else { name }]);
         let fused =
-            ["Softmax", "Norm", "Attention", "Lstm", "Step", "MaxPoolBackward", "Lu", "Cofactors", "RunningExtreme"].iter().any(|part| name.contains(part))
+            ["Softmax", "Norm", "Attention", "Lstm", "Step", "MaxPoolBackward", "Lu", "Cofactors", "RunningExtreme"]
+                .iter()
+                .any(|part| name.contains(part))
                 || matches!(call.op(), Op::Map(map) if map.function.name().ends_with("_slope"));
         if self.decline_fused && fused { Ok(Outcome::Unsupported) } else { cpu().backend().run(call) }
     }
@@ -118,6 +120,9 @@ fn cases() -> Vec<(&'static str, Vec<Tensor>, Function)> {
         [w [2], lr []] [trained(optim::Adam::new(unit(lr) * 0.1).weight_decay(0.1), w), trained(optim::AdamW::new(0.1), w)];
         [a [3, 3], b [3, 2]] [linalg::solve(&definite(a), b), linalg::solve_triangular(&definite(a), b, TriangularOptions::new().upper(true))];
         [a [3, 3]] [linalg::det(a), linalg::slogdet(&definite(a)).1, linalg::cholesky(&definite(a))];
+        [x [2, 5]] (fft::irfft(&fft::rfft(x).square()), fft::ifft(&fft::fft(x).exp()).view_as_real());
+        [a [3, 3]] (linalg::eigvals(a).exp().sum().real(), linalg::eig(a).1.abs().square().sum_dim(1));
+        [a [2, 2, 2]] (linalg::det(&a.view_as_complex()).view_as_real(), linalg::svd(&a.view_as_complex()).0.abs());
         [a [3, 3], b [3]] linalg::det(&(b.outer(b) + a * 1e-30));
         [a [3, 2]] [linalg::lu(a), linalg::lu(&a.t())].map(|(_, l, u)| (l, u));
         [a [3, 3]] linalg::det(&(a.expand([64, 3, 3]) * arange(1, 65, 1).reshape([64, 1, 1]) / 64)).mean();

@@ -103,7 +103,8 @@ fn many_distances_match_few() {
     for (dtype, p, tolerance) in [(DType::F64, 1.0, 1e-12), (DType::F64, 2.0, 1e-12), (DType::F32, 2.0, 1e-5)] {
         let (a, b) = (cat([&a, &b.i(..1)], 0).to(dtype), b.to(dtype));
         let at_once = value_and_grad(|a| a.cdist(&b, p).sqrt().i(..70).mean(), &a);
-        let in_halves = value_and_grad(|a| cat(a.chunk(2, 0).iter().map(|a| a.cdist(&b, p)), 0).sqrt().i(..70).mean(), &a);
+        let in_halves =
+            value_and_grad(|a| cat(a.chunk(2, 0).iter().map(|a| a.cdist(&b, p)), 0).sqrt().i(..70).mean(), &a);
         assert_near(&at_once.0, &in_halves.0, tolerance);
         assert_near(&at_once.1.i(..70), &in_halves.1.i(..70), tolerance);
         assert_eq!(a.cdist(&b, p).i((70, 0)).item(), 0.0);
@@ -134,7 +135,9 @@ fn large_batches_of_tiny_matrices_match_single_ones() {
 fn draws_have_their_distributions() {
     manual_seed(4);
     let draws = nn::init::trunc_normal([20_000], 1.0, 2.0, 1.0..=f64::INFINITY);
-    assert!(draws.min().item() >= 1.0 && (draws.mean().item() - (1.0 + (8.0 / std::f64::consts::PI).sqrt())).abs() < 0.03);
+    assert!(
+        draws.min().item() >= 1.0 && (draws.mean().item() - (1.0 + (8.0 / std::f64::consts::PI).sqrt())).abs() < 0.03
+    );
     let far = nn::init::trunc_normal([1000], 0.0, 1.0, 20.0..=21.0);
     assert!((far.mean().item() - 20.05).abs() < 0.01);
 

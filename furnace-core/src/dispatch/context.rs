@@ -103,7 +103,8 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(crate) const NONE: Settings = Settings { default_device: None, precision: None, tf32: false, float: DType::F32 };
+    pub(crate) const NONE: Settings =
+        Settings { default_device: None, precision: None, tf32: false, float: DType::F32 };
 
     /// Makes these the thread's settings until the result is dropped.
     pub(crate) fn enter(self) -> impl Drop {

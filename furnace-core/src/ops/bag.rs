@@ -75,13 +75,18 @@ impl Tensor {
         let mut rows = indices.embedding_with(weight, EmbeddingOptions::new().sparse(options.sparse)).widened();
         if let Some(factors) = &options.per_sample_weights {
             ensure!(options.mode == BagMode::Sum, Value, NAME, "`per_sample_weights` go only with `BagMode::Sum`");
-            rows *= factors.expect_shape(NAME, "tensor of weights", self.shape()).cast(rows.dtype()).ravel().unsqueeze(1);
+            rows *=
+                factors.expect_shape(NAME, "tensor of weights", self.shape()).cast(rows.dtype()).ravel().unsqueeze(1);
         }
         let zeros = rows.like().zeros([count.saturating_add(1), weight.size(1)]);
         let combined = match options.mode {
             BagMode::Sum => zeros.index_add(0, &bag, rows),
-            BagMode::Mean => zeros.index_add(0, &bag, rows) / bag.like().zeros([count + 1, 1]).index_add(0, &bag, 1).maximum(1),
-            BagMode::Max => zeros.index_reduce_with(0, &bag, rows, ScatterReduce::Amax, ScatterOptions::new().include_self(false)),
+            BagMode::Mean => {
+                zeros.index_add(0, &bag, rows) / bag.like().zeros([count + 1, 1]).index_add(0, &bag, 1).maximum(1)
+            }
+            BagMode::Max => {
+                zeros.index_reduce_with(0, &bag, rows, ScatterReduce::Amax, ScatterOptions::new().include_self(false))
+            }
         };
         combined.narrow(0, 0, count).cast(weight.dtype())
     }
@@ -100,7 +105,9 @@ impl Tensor {
                     .expect_all(NAME, &format!("the offsets must start at 0, and ascend to at most {len}"));
                 (offsets.numel() - usize::from(has_last_offset), count_before(&offsets.i(1..), &places, true))
             }
-            (shape, _) => fail!(Shape, NAME, "needs a vector of indices with offsets or a matrix without, but got {shape:?}"),
+            (shape, _) => {
+                fail!(Shape, NAME, "needs a vector of indices with offsets or a matrix without, but got {shape:?}")
+            }
         }
     }
 }

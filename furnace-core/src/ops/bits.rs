@@ -32,7 +32,8 @@ impl Tensor {
             let half = amount.trunc_divide(2);
             let [first, second] = [&half, &(&amount - &half)].map(|bits| bits.like().full((), 2).pow(bits));
             let x = self.cast(dtype).cast(DType::I64);
-            if function == E::ShiftLeft { x * first * second } else { x.floor_divide(first).floor_divide(second) }.cast(dtype)
+            if function == E::ShiftLeft { x * first * second } else { x.floor_divide(first).floor_divide(second) }
+                .cast(dtype)
         })
     }
 
@@ -56,7 +57,7 @@ impl Tensor {
     /// The tensor with `value` for each NaN.
     #[track_caller]
     pub(super) fn nan_replaced(&self, value: f64) -> Tensor {
-        if !self.is_floating_point() {
+        if !self.dtype().to_real().is_floating_point() {
             return self.unchanged();
         }
         shortcut::elementwise(E::ReplaceNan, &[self, &Tensor::number(value)], &|| where_(&self.isnan(), value, self))

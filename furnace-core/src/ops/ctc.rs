@@ -30,14 +30,26 @@ impl Tensor {
 
     /// [`ctc_loss`](Self::ctc_loss) with options.
     #[track_caller]
-    pub fn ctc_loss_with(&self, targets: &Tensor, input_lengths: &Tensor, target_lengths: &Tensor, options: CtcOptions) -> Tensor {
+    pub fn ctc_loss_with(
+        &self,
+        targets: &Tensor,
+        input_lengths: &Tensor,
+        target_lengths: &Tensor,
+        options: CtcOptions,
+    ) -> Tensor {
         let &[time, batch, classes] = self.expect_float(NAME).shape() else {
             fail!(Shape, NAME, "needs [time, batch, classes], but got shape {:?}", self.shape());
         };
         let blank = options.blank;
-        ensure!((0..classes as i64).contains(&blank), Index, NAME, "the blank {blank} is not one of the {classes} classes");
-        let [frames, lengths] = [input_lengths, target_lengths]
-            .map(|lengths| lengths.expect_shape(NAME, "vector of lengths", &[batch]).as_indices(NAME).to(self.device()));
+        ensure!(
+            (0..classes as i64).contains(&blank),
+            Index,
+            NAME,
+            "the blank {blank} is not one of the {classes} classes"
+        );
+        let [frames, lengths] = [input_lengths, target_lengths].map(|lengths| {
+            lengths.expect_shape(NAME, "vector of lengths", &[batch]).as_indices(NAME).to(self.device())
+        });
         (frames.ge(0) & frames.le(time)).expect_all(NAME, &format!("the input lengths must lie between 0 and {time}"));
         let labels = padded_labels(&targets.as_indices(NAME), &lengths, time, blank);
 
@@ -72,7 +84,13 @@ fn padded_labels(targets: &Tensor, lengths: &Tensor, time: usize, blank: i64) ->
 
 /// The forward algorithm. The states of an alignment are the labels, with a blank before, between and after them.
 #[track_caller]
-fn log_likelihoods(log_probabilities: &Tensor, labels: &Tensor, frames: &Tensor, lengths: &Tensor, blank: i64) -> Tensor {
+fn log_likelihoods(
+    log_probabilities: &Tensor,
+    labels: &Tensor,
+    frames: &Tensor,
+    lengths: &Tensor,
+    blank: i64,
+) -> Tensor {
     let (time, batch, like) = (log_probabilities.size(0), labels.size(0), log_probabilities.like());
     let states = stack([&labels.full_like(blank), labels], 2).flatten(1, 2).pad([0, 1], blank);
     let count = states.size(1);

@@ -44,7 +44,10 @@ impl Tensor {
         let dim = self.axis(name, dim);
         let index = index.expect_rank(name, ..=1, "a vector of indices").ravel().resolved(name, dim, self.shape()[dim]);
         let is_named = self.device().with_dtype(DType::Bool).zeros([self.shape()[dim]]).scatter(0, &index, true);
-        self.masked_fill(&is_named.with_ones_at(1, self.ndim() - dim - 1), value.expect_rank(name, ..=0, "a single value"))
+        self.masked_fill(
+            &is_named.with_ones_at(1, self.ndim() - dim - 1),
+            value.expect_rank(name, ..=0, "a single value"),
+        )
     }
 
     /// Gives the tensor with `values` written to what `indices` select in its leading dimensions, as [`set`](Self::set) does.
@@ -60,6 +63,11 @@ impl Tensor {
     ) -> Tensor {
         let indices: Vec<Index> = indices.into_iter().map(|index| index.as_ref().into()).collect();
         ensure!(!indices.is_empty(), Index, "index_put", "needs at least one tensor of indices");
-        self.unchanged().written("index_put", indices.into(), &values.into_operand().as_fill("index_put", self.dtype()), accumulate)
+        self.unchanged().written(
+            "index_put",
+            indices.into(),
+            &values.into_operand().as_fill("index_put", self.dtype()),
+            accumulate,
+        )
     }
 }

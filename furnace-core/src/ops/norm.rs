@@ -171,9 +171,15 @@ impl Tensor {
         options: BatchNormOptions,
     ) -> Tensor {
         let (name, weight, bias) = ("instance_norm", weight.into(), bias.into());
-        let shape = self.expect_float(name).expect_rank(name, 3.., "[batch, channels, ..] with more dimensions").shape();
+        let shape =
+            self.expect_float(name).expect_rank(name, 3.., "[batch, channels, ..] with more dimensions").shape();
         if !options.training {
-            ensure!(running.is_some(), Value, name, "evaluation needs running statistics; give them, or set `training(true)`");
+            ensure!(
+                running.is_some(),
+                Value,
+                name,
+                "evaluation needs running statistics; give them, or set `training(true)`"
+            );
             return self.batch_norm(running, weight, bias, options);
         }
         let values = self.flatten(2, -1);
@@ -185,7 +191,9 @@ impl Tensor {
         if let Some((mean, variance)) = running.filter(|_| values.numel() > 0) {
             let values = values.detach().widened();
             for (buffer, new) in [(mean, values.mean_dim([0, 2])), (variance, values.var_dim(2).mean_dim(0))] {
-                buffer.set(buffer.get().expect_shape(name, "running statistic", &shape[1..2]).lerp(new, &options.momentum));
+                buffer.set(
+                    buffer.get().expect_shape(name, "running statistic", &shape[1..2]).lerp(new, &options.momentum),
+                );
             }
         }
         normalized

@@ -114,7 +114,8 @@ impl Tensor {
         let (name, spatial) = ("fold2d", Spatial { name: "fold2d", dims: 2 });
         let x = self.expect_rank(name, 2..=3, "[batch, channels * kernel elements, patches]").widened();
         let x = x.with_ones_at(0, 3 - self.ndim());
-        let window = spatial.patches(spatial.each("output size", 1, &output_size.to_list()), &kernel_size.to_list(), &options);
+        let window =
+            spatial.patches(spatial.each("output size", 1, &output_size.to_list()), &kernel_size.to_list(), &options);
         let (taps, patches) = (window.kernel[1] * window.kernel[2], window.count[1].saturating_mul(window.count[2]));
         ensure!(
             x.size(1) > 0 && x.size(1).is_multiple_of(taps) && x.size(2) == patches,
@@ -130,7 +131,8 @@ impl Tensor {
         for tap in 0..taps {
             let mut spans = whole(images.shape());
             for (dim, offset) in [(1, tap / window.kernel[2]), (2, tap % window.kernel[2])] {
-                spans[dim + 1] = Span { start: offset * window.dilation[dim], len: window.count[dim], step: window.stride[dim] };
+                spans[dim + 1] =
+                    Span { start: offset * window.dilation[dim], len: window.count[dim], step: window.stride[dim] };
             }
             let write = Write { view: View::Slice(spans), shape: images.shape().into(), add: true };
             images = write.apply(Arg::Spare(&mut images), &x.select(2, tap));

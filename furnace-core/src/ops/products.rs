@@ -27,11 +27,17 @@ impl Tensor {
         let (ours, theirs) = (self.axes(name, &dims.to_list()), other.axes(name, &other_dims.to_list()));
         let sizes = |x: &Tensor, dims: &[usize]| dims.iter().map(|&dim| x.shape()[dim]).collect::<Dims>();
         let (summed, other_summed) = (sizes(self, &ours), sizes(other, &theirs));
-        ensure!(summed == other_summed, Shape, name, "cannot pair the sizes {summed:?} with {other_summed:?}; make them equal");
+        ensure!(
+            summed == other_summed,
+            Shape,
+            name,
+            "cannot pair the sizes {summed:?} with {other_summed:?}; make them equal"
+        );
         let as_matrix = |x: &Tensor, dims: &[usize]| {
             let kept: Dims = (0..x.ndim()).filter(|dim| !dims.contains(dim)).collect();
             let shape = sizes(x, &kept);
-            let matrix = x.permuted([&kept, dims].concat().into()).reshaped(&[shape.iter().product(), summed.iter().product()]);
+            let matrix =
+                x.permuted([&kept, dims].concat().into()).reshaped(&[shape.iter().product(), summed.iter().product()]);
             (matrix, shape)
         };
         let ((a, rows), (b, columns)) = (as_matrix(self, &ours), as_matrix(other, &theirs));
@@ -72,12 +78,17 @@ impl Tensor {
 #[track_caller]
 fn distances_to(a: &Tensor, b: &Tensor, p: f64) -> Tensor {
     let differences = a - b;
-    if differences.size(-1) == 0 { differences.sum_dim(-1) } else { differences.norm_with(NormOptions::new().ord(p).dims(-1)) }
+    if differences.size(-1) == 0 {
+        differences.sum_dim(-1)
+    } else {
+        differences.norm_with(NormOptions::new().ord(p).dims(-1))
+    }
 }
 
 #[track_caller]
 fn point_by_point(a: &Tensor, b: &Tensor, p: f64) -> Tensor {
-    let row = |(): &(), point: &Tensor| ((), checkpoint(move |b, point| distances_to(&point.unsqueeze(-2), b, p), b, point));
+    let row =
+        |(): &(), point: &Tensor| ((), checkpoint(move |b, point| distances_to(&point.unsqueeze(-2), b, p), b, point));
     scan(row, &(), &a.movedim(-2, 0)).1.movedim(0, -2)
 }
 

@@ -25,7 +25,10 @@ pub fn pad_sequence(sequences: impl IntoIterator<Item = impl AsRef<Tensor>>) -> 
 
 /// [`pad_sequence`] with options.
 #[track_caller]
-pub fn pad_sequence_with(sequences: impl IntoIterator<Item = impl AsRef<Tensor>>, options: PadSequenceOptions) -> Tensor {
+pub fn pad_sequence_with(
+    sequences: impl IntoIterator<Item = impl AsRef<Tensor>>,
+    options: PadSequenceOptions,
+) -> Tensor {
     let name = "pad_sequence";
     let mut sequences = super::join::collect(name, sequences);
     let (first, mut longest) = (sequences[0].clone(), 0);
@@ -51,7 +54,9 @@ impl Tensor {
         let (least, larger) = (self.shape()[dim] / sections, self.shape()[dim] % sections);
         let mut pieces = self.reserve(name, sections);
         for piece in 0..sections {
-            pieces.push(self.sliced(dim, Span::new(piece * least + piece.min(larger), least + usize::from(piece < larger))));
+            pieces.push(
+                self.sliced(dim, Span::new(piece * least + piece.min(larger), least + usize::from(piece < larger))),
+            );
         }
         pieces
     }
@@ -99,9 +104,16 @@ impl Tensor {
     #[track_caller]
     pub fn pixel_shuffle(&self, upscale_factor: impl Int) -> Tensor {
         let name = "pixel_shuffle";
-        let (factor, [batch, channels, height, width]) = (at_least(name, "factor", 1, upscale_factor), self.as_images(name));
+        let (factor, [batch, channels, height, width]) =
+            (at_least(name, "factor", 1, upscale_factor), self.as_images(name));
         let block = factor.saturating_mul(factor);
-        ensure!(channels.is_multiple_of(block), Shape, name, "{block} does not divide the channels of {:?}", self.shape());
+        ensure!(
+            channels.is_multiple_of(block),
+            Shape,
+            name,
+            "{block} does not divide the channels of {:?}",
+            self.shape()
+        );
         let blocks = self.reshape([batch, channels / block, factor, factor, height, width]);
         self.with_images(&blocks.permute([0, 1, 4, 2, 5, 3]), [channels / block, height * factor, width * factor])
     }
@@ -110,7 +122,8 @@ impl Tensor {
     #[track_caller]
     pub fn pixel_unshuffle(&self, downscale_factor: impl Int) -> Tensor {
         let name = "pixel_unshuffle";
-        let (factor, [batch, channels, height, width]) = (at_least(name, "factor", 1, downscale_factor), self.as_images(name));
+        let (factor, [batch, channels, height, width]) =
+            (at_least(name, "factor", 1, downscale_factor), self.as_images(name));
         let divides = height.is_multiple_of(factor) && width.is_multiple_of(factor);
         ensure!(divides, Shape, name, "{factor} does not divide the height and the width of {:?}", self.shape());
         let (height, width) = (height / factor, width / factor);

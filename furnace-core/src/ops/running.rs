@@ -119,7 +119,8 @@ impl Tensor {
         let widths = if spacing.ndim() == 0 {
             spacing.clone()
         } else {
-            let positions = if spacing.ndim() == 1 { spacing.with_ones_at(1, self.ndim() - dim - 1) } else { spacing.clone() };
+            let positions =
+                if spacing.ndim() == 1 { spacing.with_ones_at(1, self.ndim() - dim - 1) } else { spacing.clone() };
             let positions = positions.with_ones_at(0, self.ndim().saturating_sub(positions.ndim()));
             let (ours, theirs) = (self.shape()[dim], positions.size(from_end));
             ensure!(ours == theirs, Shape, name, "there are {ours} samples but {theirs} positions; give one for each");

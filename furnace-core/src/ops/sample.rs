@@ -121,7 +121,12 @@ impl Tensor {
         let ours = self.expect_rank(name, 4..=5, "[batch, channels, ..] with two or three more dimensions").shape();
         let (batch, channels, image, dims) = (ours[0], ours[1], &ours[2..], ours.len() - 2);
         let fits = theirs.len() == ours.len() && theirs[0] == batch && theirs[dims + 1] == dims;
-        ensure!(fits, Shape, name, "the grid {theirs:?} does not fit {ours:?}; give it the shape [{batch}, .., {dims}]");
+        ensure!(
+            fits,
+            Shape,
+            name,
+            "the grid {theirs:?} does not fit {ours:?}; give it the shape [{batch}, .., {dims}]"
+        );
         ensure!(!image.contains(&0), Shape, name, "the image {ours:?} is empty");
         let dtype = self.dtype().promote(grid.dtype()).or_float();
         let points = grid.cast(dtype.accumulator()).flatten(1, dims);

@@ -53,7 +53,8 @@ impl Tensor {
         }
         let dtype = result_type([self, test_elements]);
         let dtype = if dtype.is_floating_point() { dtype } else { self.dtype().promote(test_elements.dtype()) };
-        let (sought, sorted) = (self.detach().cast(dtype).ravel(), test_elements.detach().cast(dtype).ravel().sort(0, false).0);
+        let (sought, sorted) =
+            (self.detach().cast(dtype).ravel(), test_elements.detach().cast(dtype).ravel().sort(0, false).0);
         let places = count_before(&sorted.narrow(0, 0, sorted.numel() - 1), &sought, false);
         sorted.gather(0, &places).eq(sought).reshaped(self.shape())
     }

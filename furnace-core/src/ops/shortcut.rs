@@ -13,7 +13,7 @@ pub(super) fn is_open(op: impl Into<Op>, operands: &[&Tensor]) -> bool {
     let first = operands[0];
     !is_tracing()
         && !first.is_number()
-        && operands.iter().all(|operand| operand.is_plain())
+        && operands.iter().all(|operand| operand.is_plain() && !operand.is_complex())
         && first.device().backend().support(&op.into(), first.dtype()) == Support::Kernel
 }
 

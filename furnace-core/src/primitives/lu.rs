@@ -2,11 +2,9 @@
 
 use smallvec::smallvec;
 
-use super::factor::{Factorization, Unused, derivatives_of_a_factorization, matrix_size, transpose, with_tail};
-use super::tangent;
+use super::factor::{Factorization, Unused, derivatives_of_a_factorization, matrix_size, with_tail};
 use crate::backend::{Lu, Solve, Structure};
 use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_one};
-use crate::tape::{Backward, Saved};
 use crate::{Tensor, where_};
 
 impl Primitive for Lu {
@@ -16,7 +14,12 @@ impl Primitive for Lu {
 
     fn plan(&self, inputs: &[Arg]) -> Plan {
         let (m, n) = matrix_size(&inputs[0]);
-        Plan::fused(self.name(), Lu {}, inputs, [[m, m.min(n)], [m.min(n), n], [m, m]].map(|tail| with_tail(&inputs[0], &tail)))
+        Plan::fused(
+            self.name(),
+            Lu {},
+            inputs,
+            [[m, m.min(n)], [m.min(n), n], [m, m]].map(|tail| with_tail(&inputs[0], &tail)),
+        )
     }
 
     /// Gaussian elimination, a column at a time.

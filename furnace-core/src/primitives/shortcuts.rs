@@ -11,7 +11,12 @@ impl Primitive for RunningExtreme {
     }
 
     fn plan(&self, inputs: &[Arg]) -> Plan {
-        Plan::fused(self.name(), self.clone(), inputs, [inputs[0].spec().with_shape(inputs[0].shape()).with_dtype(DType::I64)])
+        Plan::fused(
+            self.name(),
+            self.clone(),
+            inputs,
+            [inputs[0].spec().with_shape(inputs[0].shape()).with_dtype(DType::I64)],
+        )
     }
 
     /// Each round doubles the stretch before an element whose extreme it knows.

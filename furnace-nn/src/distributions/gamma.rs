@@ -4,12 +4,12 @@ use furnace_core::internal::numbers::operand;
 use furnace_core::{Ints, Operand, Tensor, Tree, custom_jvp, where_};
 
 use super::checks::{Checks, constructors};
-use furnace_core::internal::formulas::incomplete_gamma::{log_quantile_slope, regularized_lower};
 use super::interface::{distribution, of_numbers};
 use super::parameter::{Parameter, parameters};
 use super::precision::{exactly, in_f64, positive_draws, widened};
-use furnace_core::internal::formulas::stirling::{Deviance, entropy_term, is_seen_small};
 use super::support::{drawn_shape, log_for_power, standard_exponential};
+use furnace_core::internal::formulas::incomplete_gamma::{log_quantile_slope, regularized_lower};
+use furnace_core::internal::formulas::stirling::{Deviance, entropy_term, is_seen_small};
 
 /// The distribution with a density proportional to `x^(concentration - 1) exp(-rate x)`.
 #[derive(Clone, Debug, Tree)]

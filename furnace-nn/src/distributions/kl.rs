@@ -10,13 +10,13 @@ use furnace_core::{Tensor, where_};
 
 use super::interface::of_vectors;
 use super::precision::{ORDINARY, exactly, result_dtype, widened};
-use furnace_core::internal::formulas::stirling::{Deviance, is_seen_moderate, is_seen_small, remainder_above_tangent};
 use super::support::{half_gap, tail_quotient};
 use super::uniform::Interval;
 use super::{
     Bernoulli, Beta, Categorical, Dirichlet, Exponential, Gamma, Laplace, LogNormal, MultivariateNormal, Normal,
     Poisson, Uniform, laplace, multivariate, normal,
 };
+use furnace_core::internal::formulas::stirling::{Deviance, is_seen_moderate, is_seen_small, remainder_above_tangent};
 
 /// A distribution whose divergence from a `Q` is known in closed form. Implement it to extend [`kl_divergence`].
 #[diagnostic::on_unimplemented(

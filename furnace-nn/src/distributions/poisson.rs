@@ -9,8 +9,8 @@ use super::checks::{Checks, constructors, is_not_negative};
 use super::interface::{distribution, of_numbers};
 use super::parameter::{Parameter, parameters};
 use super::precision::{exactly, finite_draws, promoted, widened};
-use furnace_core::internal::formulas::stirling::{Deviance, is_seen_small};
 use super::support::{drawn_shape, log_for_power};
+use furnace_core::internal::formulas::stirling::{Deviance, is_seen_small};
 
 /// The distribution of the number of events that come at a steady rate. Counts are floats.
 #[derive(Clone, Debug, Tree)]

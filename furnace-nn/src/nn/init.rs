@@ -104,7 +104,12 @@ pub fn kaiming_normal_with(shape: impl Ints, options: KaimingOptions) -> Tensor 
 #[track_caller]
 pub fn trunc_normal(shape: impl Ints, mean: f64, std: f64, bounds: RangeInclusive<f64>) -> Tensor {
     let (name, (low, high)) = ("trunc_normal", bounds.into_inner());
-    ensure!(std > 0.0 && low < high, Value, name, "needs a positive deviation and a range, but got {std} and {low}..={high}");
+    ensure!(
+        std > 0.0 && low < high,
+        Value,
+        name,
+        "needs a positive deviation and a range, but got {std} and {low}..={high}"
+    );
     // Probabilities have their digits in the lower tail, so bounds in the upper one are mirrored.
     let scale = if low > mean { -std } else { std };
     let doubles = cpu().with_dtype(DType::F64);

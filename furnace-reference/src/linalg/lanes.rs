@@ -137,7 +137,13 @@ pub(super) fn scratch_len(n: usize, sides: usize) -> usize {
 }
 
 /// Solves the systems from number `first` on, and says whether it has. It has not if one is singular, or not finite.
-pub(super) fn solve<T: Real>(x: &mut [T], scratch: &mut [Lanes<T>], a: &Operand<T>, b: &Operand<T>, first: usize) -> bool {
+pub(super) fn solve<T: Real>(
+    x: &mut [T],
+    scratch: &mut [Lanes<T>],
+    a: &Operand<T>,
+    b: &Operand<T>,
+    first: usize,
+) -> bool {
     let &[.., n, sides] = b.shape else { unreachable!("the right sides are matrices") };
     let (count, (system, solution)) = (x.len() / (n * sides), scratch.split_at_mut(n * (n + sides)));
     load(system, n + sides, a, first, count);
@@ -151,7 +157,12 @@ pub(super) fn solve<T: Real>(x: &mut [T], scratch: &mut [Lanes<T>], a: &Operand<
 }
 
 /// Writes determinants, their signs and their logarithms, and says whether it has. It has not if one is near the end of the range.
-pub(super) fn determinants<T: Real>(outputs: [&mut [T]; 3], scratch: &mut [Lanes<T>], a: &Operand<T>, first: usize) -> bool {
+pub(super) fn determinants<T: Real>(
+    outputs: [&mut [T]; 3],
+    scratch: &mut [Lanes<T>],
+    a: &Operand<T>,
+    first: usize,
+) -> bool {
     let (n, [dets, signs, logs]) = (a.shape[a.shape.len() - 1], outputs);
     load(scratch, n, a, first, dets.len());
     let Some(products) = eliminate(scratch, n) else { return false };
@@ -165,7 +176,9 @@ vectorized!(
     where
         V: Vector<Elem = T>,
     {
-        for ((signs, logs), dets) in signs.chunks_mut(V::LANES).zip(logs.chunks_mut(V::LANES)).zip(dets.chunks(V::LANES)) {
+        for ((signs, logs), dets) in
+            signs.chunks_mut(V::LANES).zip(logs.chunks_mut(V::LANES)).zip(dets.chunks(V::LANES))
+        {
             let dets = V::load(dets);
             dets.sign_bit().or(V::of(1.0)).store_some(signs);
             log(dets.abs()).store_some(logs);

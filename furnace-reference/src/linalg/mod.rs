@@ -30,35 +30,47 @@ pub(crate) fn solve(op: &Solve, call: &mut Call) -> Result<()> {
             sides: b.shape[b.shape.len() - 1],
             run: &|[x, ..], scratch, a, first| lanes::solve(x, scratch, a, &b, first),
         };
-        for_each_block_or_matrix(call, 1, (op.structure == Structure::General).then_some(by_lanes), &|matrix, [x, ..]| {
-            let (a, n) = (matrix.a, matrix.a.rows());
-            let (mut x, b) = (MatMut::new(x, n, b.shape[b.shape.len() - 1]), b.matrix(matrix.index));
-            let check = |pivots: Mat<T>| match (op.caller, (0..n).find(|&k| pivots.at(k, k).is_zero())) {
-                (Some(caller), Some(k)) => Err(matrix.error(caller, format_args!("is singular: pivot {k} is zero"))),
-                _ => Ok(()),
-            };
-            if let Structure::Triangular { upper, unit, .. } = op.structure {
-                if !unit {
-                    check(a)?;
+        for_each_block_or_matrix(
+            call,
+            1,
+            (op.structure == Structure::General).then_some(by_lanes),
+            &|matrix, [x, ..]| {
+                let (a, n) = (matrix.a, matrix.a.rows());
+                let (mut x, b) = (MatMut::new(x, n, b.shape[b.shape.len() - 1]), b.matrix(matrix.index));
+                let check = |pivots: Mat<T>| match (op.caller, (0..n).find(|&k| pivots.at(k, k).is_zero())) {
+                    (Some(caller), Some(k)) => {
+                        Err(matrix.error(caller, format_args!("is singular: pivot {k} is zero")))
+                    }
+                    _ => Ok(()),
+                };
+                if let Structure::Triangular { upper, unit, .. } = op.structure {
+                    if !unit {
+                        check(a)?;
+                    }
+                    copy(x.reborrow(), b);
+                    triangular::solve(a, Triangle { upper, unit_diagonal: unit }, x);
+                    Ok(())
+                } else {
+                    with_lu(a, Some((x, b)), |factors, _| check(factors))?
                 }
-                copy(x.reborrow(), b);
-                triangular::solve(a, Triangle { upper, unit_diagonal: unit }, x);
-                Ok(())
-            } else {
-                with_lu(a, Some((x, b)), |factors, _| check(factors))?
-            }
-        })
+            },
+        )
     }
     with_real!(call.tensor(0).dtype(), run(call, op))
 }
 
 pub(crate) fn det(call: &mut Call) -> Result<()> {
     fn run<T: Real>(call: &mut Call) -> Result<()> {
-        for_each_block_or_matrix::<T>(call, 3, Some(ByLanes { sides: 0, run: &lanes::determinants }), &|matrix, outputs| {
-            let [det, sign, log] = with_lu(matrix.a, None, determinant)?;
-            outputs.into_iter().zip([det, sign, log]).for_each(|(output, value)| output[0] = T::of(value));
-            Ok(())
-        })
+        for_each_block_or_matrix::<T>(
+            call,
+            3,
+            Some(ByLanes { sides: 0, run: &lanes::determinants }),
+            &|matrix, outputs| {
+                let [det, sign, log] = with_lu(matrix.a, None, determinant)?;
+                outputs.into_iter().zip([det, sign, log]).for_each(|(output, value)| output[0] = T::of(value));
+                Ok(())
+            },
+        )
     }
     with_real!(call.tensor(0).dtype(), run(call))
 }
@@ -228,7 +240,9 @@ fn for_each_block_or_matrix<T: Real>(
     parallel::try_for_each_item(tasks, |(outputs, indices)| {
         let Some(ByLanes { sides, run }) = by_lanes else { return one_by_one(outputs, indices) };
         let mut scratch = Temp::new(lanes::scratch_len(a.matrix(0).rows(), sides))?;
-        for (first, mut outputs) in indices.step_by(lanes::WIDTH).zip(split(outputs, sizes.map(|size| size * lanes::WIDTH))) {
+        for (first, mut outputs) in
+            indices.step_by(lanes::WIDTH).zip(split(outputs, sizes.map(|size| size * lanes::WIDTH)))
+        {
             if !run(outputs.each_mut().map(|output| &mut **output), &mut scratch, &a, first) {
                 one_by_one(outputs, first..batch.min(first + lanes::WIDTH))?;
             }

@@ -38,7 +38,10 @@ pub(super) fn tridiagonalize<T: Real>(mut a: MatMut<T>) -> Result<(Band, Reflect
         update_and_multiply(&mut a.block(j + 1.., j + 1..), [&owed_v[j + 1..], &owed_w[j + 1..]], v, product);
         let along: f64 = product.iter().zip(v).map(|(w, v)| w.widen() * v.widen()).sum();
         let along = T::of(0.5 * tau.widen() * along);
-        owed_w[j + 1..].iter_mut().zip(product.iter().zip(v)).for_each(|(w, (&product, &v))| *w = tau * (product - along * v));
+        owed_w[j + 1..]
+            .iter_mut()
+            .zip(product.iter().zip(v))
+            .for_each(|(w, (&product, &v))| *w = tau * (product - along * v));
         owed_v[j + 1..].copy_from_slice(v);
     }
     Ok((band, reflections))
@@ -63,7 +66,8 @@ vectorized!(
                 len,
                 #[inline(always)]
                 |span| {
-                    let updated = minus_v.mul_add(span.load(later_w), minus_w.mul_add(span.load(later_v), span.load(row)));
+                    let updated =
+                        minus_v.mul_add(span.load(later_w), minus_w.mul_add(span.load(later_v), span.load(row)));
                     span.store(updated, row);
                     // The element serves its own row, and that of its mirror image.
                     sum = updated.mul_add(span.load(later_x), sum);
@@ -78,7 +82,8 @@ vectorized!(
 /// Reduces the tall matrix whose columns are the rows of `columns`. It gives the reflections from the left, and those from the right.
 pub(super) fn bidiagonalize<T: Real>(mut columns: MatMut<T>) -> Result<(Band, [Reflections<T>; 2])> {
     let (n, m) = (columns.rows(), columns.cols());
-    let (mut band, mut from_left, mut from_right) = (Band::new(n)?, Reflections::new(n, m, n)?, Reflections::new(n - 1, n - 1, m)?);
+    let (mut band, mut from_left, mut from_right) =
+        (Band::new(n)?, Reflections::new(n, m, n)?, Reflections::new(n - 1, n - 1, m)?);
     // The last reflection from the right still has to subtract `owed_factors[k] * owed` from column `k`.
     let (mut owed_factors, mut owed, mut combined) = (zeros::<T>(n)?, zeros::<T>(m)?, zeros::<T>(m)?);
     for j in 0..n {

@@ -1,6 +1,6 @@
 //! What depends on the rank of a matrix: its pseudoinverse, and solutions in least squares.
 
-use super::{adjoint, svd, svdvals};
+use super::{svd, svdvals};
 use crate::args::options;
 use crate::error::ensure;
 use crate::{Tensor, custom_jvp, stack, where_};
@@ -78,9 +78,18 @@ pub fn lstsq_with(a: &Tensor, b: &Tensor, options: RankOptions) -> Tensor {
     let (name, theirs) = ("lstsq", b.shape());
     let ours = a.expect_rank(name, 2.., "matrices").shape();
     let holds_vectors = b.ndim() == 1 || theirs == &ours[..ours.len() - 1];
-    let columns = if holds_vectors { b.unsqueeze(-1) } else { b.expect_rank(name, 2.., "vectors or matrices on the right").clone() };
+    let columns = if holds_vectors {
+        b.unsqueeze(-1)
+    } else {
+        b.expect_rank(name, 2.., "vectors or matrices on the right").clone()
+    };
     let rows = a.size(-2);
-    ensure!(columns.size(-2) == rows, Shape, name, "cannot solve {ours:?} for {theirs:?}; give the right side {rows} rows");
+    ensure!(
+        columns.size(-2) == rows,
+        Shape,
+        name,
+        "cannot solve {ours:?} for {theirs:?}; give the right side {rows} rows"
+    );
     let dtype = a.dtype().promote(b.dtype()).or_float();
     let x = super::product(&pinv_with(&a.cast(dtype.accumulator()), options), &columns.cast(dtype.accumulator()));
     if holds_vectors { x.squeeze(-1) } else { x }.cast(dtype)
@@ -93,9 +102,10 @@ fn truncate(a: &Tensor, options: &RankOptions) -> Truncation {
     let (u, values, vh) = svd(a);
     let kept = options.kept(a, &values).unsqueeze(-2);
     let values = values.unsqueeze(-2);
-    let inverse = super::product(&(adjoint(&vh) * where_(&kept, values.reciprocal(), 0)), &adjoint(&u));
+    let inverse = super::product(&(vh.adjoint() * where_(&kept, values.reciprocal(), 0)), &u.adjoint());
     let dropped = where_(&kept, 0, &values);
-    let rest = if dropped.is_seen_to(|value| value == 0.0) { a.zeros_like() } else { super::product(&(u * dropped), &vh) };
+    let rest =
+        if dropped.is_seen_to(|value| value == 0.0) { a.zeros_like() } else { super::product(&(u * dropped), &vh) };
     let least = where_(&kept, &values, f64::INFINITY).amin_keepdim(-1);
     (inverse, rest, least)
 }
@@ -104,14 +114,14 @@ fn truncate(a: &Tensor, options: &RankOptions) -> Truncation {
 /// those even if they are zero. No singular vectors appear in it, because they have no derivatives where their values tie.
 fn truncation_tangent(a: &Tensor, (x, rest, least): &Truncation, da: &Tensor) -> Truncation {
     let times = super::product;
-    let (x_da, da_h, rest_h) = (times(x, da), adjoint(da), adjoint(rest));
-    let (kept_gram, rest_gram) = (times(x, &adjoint(x)), times(&rest_h, rest));
+    let (x_da, da_h, rest_h) = (times(x, da), da.adjoint(), rest.adjoint());
+    let (kept_gram, rest_gram) = (times(x, &x.adjoint()), times(&rest_h, rest));
     // How the kept directions turn towards those that the matrix does not reach, and towards those that it does not see.
     let outwards = times(&kept_gram, &(&da_h - times(&times(&da_h, a), x) + times(&x_da, &rest_h)));
     let inwards = &x_da - times(&x_da, &times(x, a)) + times(&kept_gram, &times(&da_h, rest));
     let turns = solve_stein(&kept_gram, &rest_gram, &least.detach(), stack([times(&outwards, rest), inwards], 0));
     let outwards = outwards + times(&times(&kept_gram, &turns.i(0)), &rest_h);
-    let dx = outwards + times(&(adjoint(&turns.i(1)) - &x_da), x);
+    let dx = outwards + times(&(turns.i(1).adjoint() - &x_da), x);
     let drest = da - times(da, &times(x, a)) - times(a, &(times(&dx, a) + x_da));
     (dx, drest, least.zeros_like())
 }

@@ -68,7 +68,11 @@ fn regularized(a: &Tensor, x: &Tensor, log_x: &Tensor, upper: bool) -> Tensor {
         return by_quadrature(a, x, log_x, upper);
     }
     let is_huge = a.gt(HUGE);
-    where_(&is_huge, nearly_normal(&a.clamp_min(HUGE), x, upper), by_quadrature(&a.masked_fill(&is_huge, 1), x, log_x, upper))
+    where_(
+        &is_huge,
+        nearly_normal(&a.clamp_min(HUGE), x, upper),
+        by_quadrature(&a.masked_fill(&is_huge, 1), x, log_x, upper),
+    )
 }
 
 fn by_quadrature(a: &Tensor, x: &Tensor, log_x: &Tensor, upper: bool) -> Tensor {
