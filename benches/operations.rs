@@ -26,8 +26,10 @@ fn main() {
     let (z, block) = (&furnace::complex(x, p), &randn([64, 64]));
 
     let mut runner = Runner::from_args(0.002);
+    // One copy of the timing code serves all. A copy for each would take minutes to compile.
+    let mut time = |name: &str, call: &dyn Fn()| runner.run(name, "eager", || call);
     macro_rules! time {
-        ($($name:literal $call:expr;)*) => { $(runner.run($name, "eager", || || $call);)* };
+        ($($name:literal $call:expr;)*) => { $(time($name, &|| drop(std::hint::black_box($call)));)* };
     }
     time! {
         "abs" x.abs();
