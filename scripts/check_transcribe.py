@@ -18,12 +18,12 @@ from scipy.signal import resample_poly
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 MODEL = "openai/whisper-tiny"
-SENTENCE = "The weather is very nice today, so we are going to the park with the children."
+SENTENCE = "We are going to the park with the children, and then we will go home."
 Sound = npt.NDArray[np.float32]
 
 
 def speak(path: Path, rate: int) -> Sound:
-    subprocess.run(["espeak-ng", "-v", "en-us", "-s", "140", "-w", path, SENTENCE], check=True)
+    subprocess.run(["espeak-ng", "-v", "en-us", "-s", "140", "-a", "60", "-w", path, SENTENCE], check=True)
     own_rate, samples = wavfile.read(path)
     return np.asarray(resample_poly(samples / 2**15, rate, own_rate), np.float32)
 
@@ -31,7 +31,7 @@ def speak(path: Path, rate: int) -> Sound:
 def write_24_bit_stereo(path: Path, rate: int, sound: Sound) -> None:
     """The channels differ by a loud tone, which their mean does not have."""
     tone = 0.2 * np.sin(np.arange(len(sound)) * 0.1)
-    samples = (np.stack([0.7 * sound + tone, 0.7 * sound - tone], 1) * 2**23).astype("<i4")
+    samples = (np.stack([sound + tone, sound - tone], 1) * 2**23).astype("<i4")
     with wave.open(str(path), "wb") as file:
         file.setparams((2, 3, rate, 0, "NONE", ""))
         file.writeframes(samples.view(np.uint8).reshape(-1, 4)[:, :3].tobytes())

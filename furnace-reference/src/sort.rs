@@ -63,8 +63,11 @@ fn sort_rows<Bits: Pod + Send + Sync + Into<u64>>(call: &mut Call, op: &ArgSort,
         for (row, order) in (task * per_task..).zip(rows.chunks_mut(op.count)) {
             let elements = &x.data()[x.start_of(row, dim)..];
             let keys = (0..len).map(|index| (ranks.rank(elements[index * step].into()) ^ flip, index as u64));
-            if size_of::<Bits>() <= 4 && u32::try_from(len).is_ok() {
-                write_least(order, keys.map(|(rank, index)| rank << 32 | index), |key| i64::from(key as u32))?;
+            // Wide integers often lie close together, and their distances from the least then fit in the short keys too.
+            let span = |(least, most): (u64, u64), (rank, _)| (least.min(rank), most.max(rank));
+            let (least, most) = if size_of::<Bits>() <= 4 { (0, 0) } else { keys.clone().fold((u64::MAX, 0), span) };
+            if most - least <= u32::MAX.into() && u32::try_from(len).is_ok() {
+                write_least(order, keys.map(|(rank, index)| (rank - least) << 32 | index), |key| i64::from(key as u32))?;
             } else {
                 write_least(order, keys.map(|(rank, index)| u128::from(rank) << 64 | u128::from(index)), |key| {
                     key as i64

@@ -90,6 +90,8 @@ fn the_pseudoinverse_has_derivatives_where_singular_values_tie() {
     let (identity, b) = (cpu().with_dtype(DType::F64).eye(3), randn64([3, 3]));
     let second = |inverse: fn(&Tensor) -> Tensor| hessian(|a| (inverse(a) * &b).square().sum(), &identity);
     assert_near(&second(linalg::pinv), &second(linalg::inv), 1e-10);
+    // Without the values to look at, it cannot take the way for a full rank.
+    assert_near(&compile(|(): &()| second(linalg::pinv)).call(&()), &second(linalg::inv), 1e-10);
     // The pseudoinverse of `u vᵀ` is `v uᵀ / (|u|² |v|²)`.
     let (u, v) = (randn64([4]), randn64([3]));
     let by_formula = hessian(|u| (v.outer(u) / (u.dot(u) * v.dot(&v))).sin().sum(), &u);

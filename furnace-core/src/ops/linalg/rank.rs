@@ -1,9 +1,10 @@
 //! What depends on the rank of a matrix: its pseudoinverse, and solutions in least squares.
 
-use super::{svd, svdvals};
+use super::{MatrixNorm, TriangularOptions, matrix_norm, qr, solve_triangular, svd, svdvals};
 use crate::args::options;
+use crate::dispatch::is_tracing;
 use crate::error::ensure;
-use crate::{Tensor, custom_jvp, stack, where_};
+use crate::{DType, Tensor, custom_jvp, stack, where_};
 
 options! {
     /// Options of [`pinv_with`], [`lstsq_with`] and [`matrix_rank_with`].
@@ -21,10 +22,14 @@ impl RankOptions {
     /// Which of the descending singular values of `a` count.
     #[track_caller]
     fn kept(&self, a: &Tensor, values: &Tensor) -> Tensor {
-        let rounding = values.dtype().epsilon() * a.size(-2).max(a.size(-1)) as f64;
+        values.gt(self.cutoff(a, &values.narrow(-1, 0, values.size(-1).min(1))))
+    }
+
+    #[track_caller]
+    fn cutoff(&self, a: &Tensor, largest: &Tensor) -> Tensor {
+        let rounding = largest.dtype().epsilon() * a.size(-2).max(a.size(-1)) as f64;
         let rtol = self.rtol.unwrap_or(if self.atol > 0.0 { 0.0 } else { rounding });
-        let largest = values.narrow(-1, 0, values.size(-1).min(1));
-        values.gt((largest * rtol).maximum(self.atol))
+        (largest * rtol).maximum(self.atol)
     }
 }
 
@@ -55,7 +60,10 @@ pub fn pinv_with(a: &Tensor, options: RankOptions) -> Tensor {
     }
     let is_tall = a.size(-2) >= a.size(-1);
     let tall = if is_tall { wide } else { wide.t() };
-    let (inverse, ..) = custom_jvp(move |a| truncate(a, &options), truncation_tangent, &tall);
+    let inverse = match of_full_rank(&tall, &options) {
+        Some(inverse) => inverse,
+        None => custom_jvp(move |a| truncate(a, &options), truncation_tangent, &tall).0,
+    };
     if is_tall { inverse } else { inverse.t() }.cast(dtype)
 }
 
@@ -93,6 +101,20 @@ pub fn lstsq_with(a: &Tensor, b: &Tensor, options: RankOptions) -> Tensor {
     let dtype = a.dtype().promote(b.dtype()).or_float();
     let x = super::product(&pinv_with(&a.cast(dtype.accumulator()), options), &columns.cast(dtype.accumulator()));
     if holds_vectors { x.squeeze(-1) } else { x }.cast(dtype)
+}
+
+/// The pseudoinverse of tall matrices that can be seen to keep all their singular values. It costs a fraction of an SVD.
+#[track_caller]
+fn of_full_rank(a: &Tensor, options: &RankOptions) -> Option<Tensor> {
+    if is_tracing() || a.is_complex() {
+        return None;
+    }
+    let (q, r) = qr(a);
+    let inverse = solve_triangular(&r, &q.t(), TriangularOptions::new().upper(true));
+    // The Frobenius norms bound the largest singular value from above, and the least from below.
+    let norm = |x: &Tensor| matrix_norm(&x.detach(), MatrixNorm::Frobenius);
+    let may_drop = !norm(&inverse).reciprocal().gt(options.cutoff(a, &norm(a)));
+    (may_drop.cast(DType::I64).seen_largest()? == 0).then_some(inverse)
 }
 
 /// For tall matrices: the pseudoinverse, the part of the matrix that it leaves out, and the least singular value that it keeps.
