@@ -94,8 +94,8 @@ impl Scalar {
         match self {
             Self::Bool(_) => DType::Bool,
             Self::Int(_) => DType::I64,
-            Self::Float(_) => DType::F32,
-            Self::Complex(_) => DType::C64,
+            Self::Float(_) => crate::default_dtype(),
+            Self::Complex(_) => crate::default_dtype().to_complex(),
         }
     }
 }

@@ -78,6 +78,7 @@ impl Backend for Cuda {
 
     fn support(&self, op: &Op, _: DType) -> Support {
         match op {
+            Op::Cofactors(_) | Op::RunningExtreme(_) | Op::Triangle(_) | Op::GammaMass(_) => Support::None,
             // Its definition is made of large products, which suit a GPU.
             Op::Fourier(_) => Support::None,
             Op::MixedMatmul(_) | Op::Dequantize(_) | Op::CachedAttention(_) => Support::None,
@@ -125,7 +126,14 @@ impl Fuser for Cuda {
 fn uses_host(op: &Op) -> bool {
     matches!(
         op,
-        Op::Solve(_) | Op::Det(_) | Op::Cholesky(_) | Op::Qr(_) | Op::Eigh(_) | Op::Svd(_) | Op::ComplexFactor(_)
+        Op::Solve(_)
+            | Op::Det(_)
+            | Op::Cholesky(_)
+            | Op::Lu(_)
+            | Op::Qr(_)
+            | Op::Eigh(_)
+            | Op::Svd(_)
+            | Op::ComplexFactor(_)
     )
 }
 

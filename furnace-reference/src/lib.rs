@@ -8,6 +8,7 @@ mod complex_linalg;
 mod cpu;
 mod fourier;
 mod fused;
+mod incomplete_gamma;
 mod index;
 mod layer_norm;
 mod linalg;

@@ -10,7 +10,9 @@ mod check;
 mod complex;
 mod distributions;
 mod fourier;
+mod functional;
 mod layers;
+mod long_tail;
 mod networks;
 mod optimizers;
 mod plain_backend;
@@ -41,6 +43,8 @@ fn run(op: &str, arguments: &Arguments) -> Option<Vec<Tensor>> {
         distributions::run,
         tensors::run,
         networks::run,
+        long_tail::run,
+        functional::run,
     ];
     families.iter().find_map(|family| family(op, arguments))
 }

@@ -9,6 +9,7 @@ mod fourier;
 mod gradients;
 mod growth;
 mod in_place;
+mod long_tail;
 mod loop_errors;
 mod loops;
 mod masking;

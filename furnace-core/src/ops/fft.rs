@@ -203,7 +203,7 @@ impl Device {
     /// Casts values that were computed in `f64` to the float type that this handle makes.
     #[track_caller]
     pub(super) fn as_own_floats(&self, name: &str, values: &Tensor) -> Tensor {
-        let dtype = self.dtype().unwrap_or(DType::F32);
+        let dtype = self.dtype().unwrap_or(crate::default_dtype());
         ensure!(dtype.or_float() == dtype, DType, name, "makes floats, not {dtype}");
         values.cast(dtype)
     }

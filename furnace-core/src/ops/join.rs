@@ -11,7 +11,7 @@ use crate::primitives::view::{Span, View, Write};
 use crate::{DType, Operand, Tensor};
 
 #[track_caller]
-fn collect(operation: &str, tensors: impl IntoIterator<Item = impl AsRef<Tensor>>) -> Vec<Tensor> {
+pub(super) fn collect(operation: &str, tensors: impl IntoIterator<Item = impl AsRef<Tensor>>) -> Vec<Tensor> {
     let tensors: Vec<Tensor> = tensors.into_iter().map(|tensor| tensor.as_ref().clone()).collect();
     ensure!(!tensors.is_empty(), Shape, operation, "needs at least one tensor");
     tensors
@@ -123,7 +123,7 @@ impl Tensor {
     #[track_caller]
     pub fn flip(&self, dims: impl Ints) -> Tensor {
         let mut flipped = self.unchanged();
-        for dim in self.axes("flip", &dims.to_list()) {
+        for dim in self.axes("flip", &dims.to_list()).into_iter().filter(|&dim| self.shape()[dim] > 1) {
             flipped = flipped.take_slices("flip", dim, &self.device().arange(self.shape()[dim] as i64 - 1, -1, -1));
         }
         flipped

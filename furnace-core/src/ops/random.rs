@@ -3,12 +3,13 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 use std::ops::Range;
 
+use super::search::count_before;
 use crate::args::{Int, Ints, at_least, sizes};
 use crate::backend::Draw;
 use crate::dispatch::batches_of;
 use crate::error::ensure;
 use crate::random::draw;
-use crate::{DType, Device, Tensor, where_};
+use crate::{DType, Device, Tensor};
 
 impl Device {
     /// Draws floats uniformly from `[0, 1)`. Of complex numbers, each part is drawn so.
@@ -25,7 +26,7 @@ impl Device {
 
     #[track_caller]
     fn draw_floats(&self, operation: &str, kind: Draw, shape: &[usize]) -> Tensor {
-        let dtype = self.dtype().unwrap_or(DType::F32);
+        let dtype = self.dtype().unwrap_or(crate::default_dtype());
         if dtype.is_complex() {
             let scale = if kind == Draw::Normal { FRAC_1_SQRT_2 } else { 1.0 };
             let part = || draw(kind, self, dtype.to_real(), shape) * scale;
@@ -118,13 +119,7 @@ impl Tensor {
         let bounds = (&weights / weights.amax_keepdim(-1)).cumsum(-1);
         let shape = [&self.shape()[..self.ndim() - 1], &[count]].concat();
         let targets = bounds.like().rand(&shape) * bounds.narrow(-1, classes - 1, 1);
-        // A binary search, for all draws at once, for the number of bounds that are not above the target.
-        let mut found = self.device().with_dtype(DType::I64).zeros(&shape);
-        for bit in (0..=classes.ilog2()).rev() {
-            let candidate = (&found + (1usize << bit)).minimum(classes - 1);
-            found = where_(&bounds.gather(-1, &(&candidate - 1).maximum(0)).le(&targets), candidate, found);
-        }
-        found
+        count_before(&bounds.narrow(-1, 0, classes - 1), &targets, true)
     }
 
     /// Zeroes each element with probability `p`, and scales the others by `1 / (1 - p)`.
@@ -154,7 +149,7 @@ impl Tensor {
         }
         let _batches = batches_of(&[self]);
         let blocks = &self.expect_float(operation).shape()[..self.ndim() - block_dims];
-        let dropped = self.device().rand(blocks).lt(p).with_ones_at(blocks.len(), block_dims);
+        let dropped = self.device().with_dtype(DType::F32).rand(blocks).lt(p).with_ones_at(blocks.len(), block_dims);
         self.masked_fill(&dropped, 0) * if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }
     }
 }

@@ -14,11 +14,11 @@ use crate::tensor::Spec;
 use crate::{Complex, DType, Tensor, vjp, where_};
 
 /// The spec of `a` with its last two sizes replaced.
-fn with_tail(a: &Tensor, tail: &[usize]) -> Spec {
+pub(super) fn with_tail(a: &Tensor, tail: &[usize]) -> Spec {
     a.spec().with_shape(&[&a.shape()[..a.ndim() - 2], tail].concat())
 }
 
-fn matrix_size(a: &Tensor) -> (usize, usize) {
+pub(super) fn matrix_size(a: &Tensor) -> (usize, usize) {
     (a.size(-2), a.size(-1))
 }
 

@@ -18,6 +18,7 @@ pub(crate) mod fourier;
 pub(crate) mod index;
 pub(crate) mod logsumexp;
 pub(crate) mod lstm;
+mod lu;
 pub(crate) mod map;
 pub(crate) mod matmul;
 pub(crate) mod mixed;
@@ -28,6 +29,7 @@ pub(crate) mod pool;
 pub(crate) mod reduce;
 pub(crate) mod roll;
 pub(crate) mod scan;
+mod shortcuts;
 pub(crate) mod softmax;
 pub(crate) mod solve;
 pub(crate) mod view;
@@ -114,6 +116,6 @@ pub(crate) fn as_fused(op: &Op) -> Option<&dyn Primitive> {
     fused!(
         Map SumOfSquares Scale MaxPoolBackward Softmax SoftmaxBackward CrossEntropy CrossEntropyBackward LayerNorm LayerNormBackward
         BatchNorm BatchNormBackward Attention AttentionBackward Lstm LstmBackward SgdStep AdamStep Fourier
-        MixedMatmul Dequantize CachedAttention
+        MixedMatmul Dequantize CachedAttention Lu Cofactors RunningExtreme
     )
 }

@@ -9,6 +9,7 @@ mod host;
 mod ndarray;
 pub(crate) mod ownership;
 pub(crate) mod quantized;
+pub(crate) mod readable;
 pub(crate) mod sparse;
 mod staged;
 
