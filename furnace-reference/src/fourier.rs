@@ -108,7 +108,7 @@ impl<T: Real + FftNum> Transform<T> {
                 transform
                     .process_with_scratch(spectrum, signal, scratch)
                     .expect("the lengths fit, and the ends are real");
-                signal.iter_mut().for_each(|sample| *sample = *sample * scale);
+                signal.iter_mut().for_each(|sample| *sample *= scale);
             }
         }
     }

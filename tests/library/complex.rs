@@ -134,7 +134,7 @@ fn imaginary_parts_are_never_dropped_in_silence() {
     assert_fails(|| x.clone().set(0, C::I), "got complex numbers");
     assert_fails(|| x.full_like(C::I), "got complex numbers");
     assert_fails(|| x.masked_fill(&x.gt(1), C::I), "got complex numbers");
-    assert_fails(|| *(&mut x.clone()) += &z, "cannot store c128 in f64");
+    assert_fails(|| std::ops::AddAssign::add_assign(&mut x.clone(), &z), "cannot store c128 in f64");
     assert_fails(|| z.relu(), "relu: is not defined for complex numbers");
     assert_fails(|| z.softmax(0), "softmax: ");
     assert_fails(|| z.mse_loss(&z), "mse_loss: ");

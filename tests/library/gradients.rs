@@ -24,7 +24,19 @@ impl Backend for Recorder {
     fn run(&self, call: &mut Call<'_>) -> furnace::Result<Outcome> {
         let name = call.op().name();
         self.seen.lock().unwrap().extend([name, if let Op::Map(map) = call.op() { map.function.name() } else { name }]);
-        let parts = ["Softmax", "Norm", "Attention", "Lstm", "Step", "MaxPoolBackward", "Mixed", "Dequantize", "Lu", "Cofactors", "RunningExtreme"];
+        let parts = [
+            "Softmax",
+            "Norm",
+            "Attention",
+            "Lstm",
+            "Step",
+            "MaxPoolBackward",
+            "Mixed",
+            "Dequantize",
+            "Lu",
+            "Cofactors",
+            "RunningExtreme",
+        ];
         let fused = parts.iter().any(|part| name.contains(part))
             || matches!(call.op(), Op::Map(map) if map.function.name().ends_with("_slope"));
         if self.decline_fused && fused { Ok(Outcome::Unsupported) } else { cpu().backend().run(call) }

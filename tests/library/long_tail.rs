@@ -8,13 +8,13 @@ use crate::support::{assert_near, randn64};
 #[test]
 fn negative_steps_follow_python() {
     let x = arange(0, 6, 1);
-    let (one, four) = (1, 4);
+    let (one, four, far) = (1, 4, 99);
     for (index, expected) in [
         (Index::step(.., -1), vec![5, 4, 3, 2, 1, 0]),
         (Index::step(four..one, -2), vec![4, 2]),
         (Index::step(four..=0, -2), vec![4, 2, 0]),
         (Index::step(-2.., -3), vec![4, 1]),
-        (Index::step(99..-99, -5), vec![5, 0]),
+        (Index::step(far..-far, -5), vec![5, 0]),
         (Index::step(one..four, -1), vec![]),
     ] {
         assert_eq!(x.i(index).to_vec::<i64>(), expected);

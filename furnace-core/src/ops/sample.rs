@@ -133,8 +133,8 @@ impl Tensor {
 
         let along = |dim: usize| Taps::along(&points.select(2, dims - 1 - dim), image[dim], &options);
         let mut taps = along(0);
-        for dim in 1..dims {
-            taps = taps.crossed(along(dim), image[dim]);
+        for (dim, &size) in image.iter().enumerate().skip(1) {
+            taps = taps.crossed(along(dim), size);
         }
         // A tap outside reads a pixel of zeros that is added for it. A weight of 0 would let a NaN through.
         let pixels = self.cast(dtype.accumulator()).flatten(2, -1).pad([0, 1], 0);

@@ -100,7 +100,11 @@ fn elementwise(queue: &Queue, op: &Map, call: &mut Call<'_>) -> Result<()> {
         }
         flat.starts[position + 1] = queue.borrow_input(input, number_dtype(op, position))?.start;
     }
-    if is_flat { map::map(queue, op, output.dtype, arity, &flat) } else { strided_elementwise(queue, op, &output, &inputs, arity) }
+    if is_flat {
+        map::map(queue, op, output.dtype, arity, &flat)
+    } else {
+        strided_elementwise(queue, op, &output, &inputs, arity)
+    }
 }
 
 #[inline(never)]

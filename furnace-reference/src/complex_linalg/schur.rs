@@ -12,7 +12,7 @@ const MOST_STEPS: usize = 300;
 const STEPS_TO_A_JOLT: usize = 10;
 
 /// Runs `step` until no block is larger than 2×2. It is told whether to jolt. The result says whether that was reached.
-fn iterate<T: Number>(h: &mut Dense<T>, step: &mut dyn FnMut(&mut Dense<T>, Range<usize>, bool)) -> bool {
+fn iterate<T: Number>(h: &mut Dense<T>, mut step: impl FnMut(&mut Dense<T>, Range<usize>, bool)) -> bool {
     let (mut end, mut steps) = (h.rows(), 0);
     while end > 0 && steps < MOST_STEPS {
         let start = (1..end).rfind(|&k| is_negligible(h, k)).unwrap_or(0);
@@ -38,7 +38,7 @@ fn is_negligible<T: Number>(h: &Dense<T>, k: usize) -> bool {
 
 /// Francis's steps, which use a conjugate pair of shifts at once, and so stay real.
 pub(super) fn iterate_real(h: &mut Dense<f64>, basis: &mut Dense<f64>) -> bool {
-    iterate(h, &mut |h, Range { start, end }, jolts| {
+    iterate(h, |h, Range { start, end }, jolts| {
         // The shifts are the eigenvalues of a matrix with the diagonal `a, d`, whose other two elements have this product.
         let (mut a, mut d, mut product) =
             (h[(end - 2, end - 2)], h[(end - 1, end - 1)], h[(end - 2, end - 1)] * h[(end - 1, end - 2)]);
@@ -81,15 +81,15 @@ fn reflect<const N: usize>(h: &mut Dense<f64>, basis: &mut Dense<f64>, x: [f64; 
     for (rows, matrix) in [(block.end.min(k + N + 1), h), (basis.rows(), basis)] {
         let mut columns = matrix.columns::<N>(std::array::from_fn(|i| k + i)).map(|column| &mut column[..rows]);
         for row in 0..rows {
-            let new = reflected(std::array::from_fn(|i| columns[i][row]));
-            (0..N).for_each(|i| columns[i][row] = new[i]);
+            let new = reflected(columns.each_ref().map(|column| column[row]));
+            columns.iter_mut().zip(new).for_each(|(column, value)| column[row] = value);
         }
     }
 }
 
 /// Steps with one shift each.
 pub(super) fn iterate_complex(h: &mut Dense<C>, basis: &mut Dense<C>) -> bool {
-    iterate(h, &mut |h, Range { start, end }, jolts| {
+    iterate(h, |h, Range { start, end }, jolts| {
         let [_, nearer] = eigenvalues_of_pair(h, end - 2);
         let shift = if jolts { h[(end - 1, end - 1)] + 0.75 * h[(end - 1, end - 2)].norm() } else { nearer };
         rotate(h, basis, [h[(start, start)] - shift, h[(start + 1, start)]], start, start);

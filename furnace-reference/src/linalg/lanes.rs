@@ -50,13 +50,11 @@ fn store<T: Real>(out: &mut [T], block: &[Lanes<T>]) {
     }
 }
 
-/// Shares blocks of results, of `size` elements each, among the threads. `fill` gets scratch memory, and the block's first matrix.
-fn for_each_block<T: Real>(
-    out: &mut [T],
-    size: usize,
-    scratch_len: usize,
-    fill: &(dyn Fn(&mut [T], &mut [Lanes<T>], usize) + Sync),
-) -> Result<()> {
+/// Fills a block of results. It gets scratch memory, and the number of the block's first matrix.
+type Fill<'a, T> = &'a (dyn Fn(&mut [T], &mut [Lanes<T>], usize) + Sync);
+
+/// Shares blocks of results, of `size` elements each, among the threads.
+fn for_each_block<T: Real>(out: &mut [T], size: usize, scratch_len: usize, fill: Fill<T>) -> Result<()> {
     parallel::try_for_each_item(out.chunks_mut(BLOCKS_PER_TASK * WIDTH * size).enumerate(), |(task, out)| {
         let mut scratch = Temp::new(scratch_len)?;
         for (block, out) in (task * BLOCKS_PER_TASK..).zip(out.chunks_mut(WIDTH * size)) {
