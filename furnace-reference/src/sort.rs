@@ -67,7 +67,9 @@ fn sort_rows<Bits: Pod + Send + Sync + Into<u64>>(call: &mut Call, op: &ArgSort,
             let span = |(least, most): (u64, u64), (rank, _)| (least.min(rank), most.max(rank));
             let (least, most) = if size_of::<Bits>() <= 4 { (0, 0) } else { keys.clone().fold((u64::MAX, 0), span) };
             if most - least <= u32::MAX.into() && u32::try_from(len).is_ok() {
-                write_least(order, keys.map(|(rank, index)| (rank - least) << 32 | index), |key| i64::from(key as u32))?;
+                write_least(order, keys.map(|(rank, index)| (rank - least) << 32 | index), |key| {
+                    i64::from(key as u32)
+                })?;
             } else {
                 write_least(order, keys.map(|(rank, index)| u128::from(rank) << 64 | u128::from(index)), |key| {
                     key as i64

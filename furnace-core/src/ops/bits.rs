@@ -43,7 +43,7 @@ impl Tensor {
         let other: &Tensor = &other.into_operand();
         shortcut::elementwise(E::CopySign, &[self, other], &|| {
             let signs = other.as_tensor(self.device(), DType::F64).detach().widened();
-            let magnitude = self.cast(result_type([self, other]).or_float()).abs();
+            let magnitude = self.cast(result_type([self, other]).or_float()).expect_float("copysign").abs();
             where_(&(signs.lt(0) | signs.reciprocal().lt(0)), -&magnitude, magnitude)
         })
     }

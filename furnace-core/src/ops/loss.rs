@@ -97,6 +97,8 @@ impl Loss {
         for (option, is_set) in given {
             ensure!(!is_set || allowed.contains(&option), Value, name, "has no option `{option}`");
         }
+        let is_real = !input.is_complex() && !target.is_complex();
+        ensure!(is_real, DType, name, "is not defined for complex numbers; apply it to `.view_as_real()`");
         let own = if autocast::active().is_some() { input.dtype().accumulator() } else { input.dtype() };
         Loss { name, options, prediction: input.clone(), dtype: own.promote(target.dtype()).or_float() }
     }

@@ -63,7 +63,7 @@ impl Tensor {
     /// Computes `x / (1 + |x|)`.
     #[track_caller]
     pub fn softsign(&self) -> Tensor {
-        self.in_wide_floats(|x| x / (x.abs() + 1))
+        self.in_wide_floats(|x| x / (x.expect_float("softsign").abs() + 1))
     }
 
     /// Multiplies the first half of a dimension by the sigmoid of its second half.

@@ -49,24 +49,24 @@ impl Tensor {
     /// Computes the modified Bessel function of the first kind and order 0.
     #[track_caller]
     pub fn i0(&self) -> Tensor {
-        self.in_wide_floats(|x| bessel(x, 0.0, false))
+        self.in_wide_floats(|x| bessel(x.expect_float("i0"), 0.0, false))
     }
 
     /// Computes `exp(-|x|) * i0(x)`, without overflow. Its derivative at 0 is 0.
     #[track_caller]
     pub fn i0e(&self) -> Tensor {
-        self.in_wide_floats(|x| bessel(x, 0.0, true))
+        self.in_wide_floats(|x| bessel(x.expect_float("i0e"), 0.0, true))
     }
 
     /// Computes the modified Bessel function of the first kind and order 1.
     #[track_caller]
     pub fn i1(&self) -> Tensor {
-        self.in_wide_floats(|x| bessel(x, 1.0, false))
+        self.in_wide_floats(|x| bessel(x.expect_float("i1"), 1.0, false))
     }
 
     /// Computes `exp(-|x|) * i1(x)`, without overflow.
     #[track_caller]
     pub fn i1e(&self) -> Tensor {
-        self.in_wide_floats(|x| bessel(x, 1.0, true))
+        self.in_wide_floats(|x| bessel(x.expect_float("i1e"), 1.0, true))
     }
 }
