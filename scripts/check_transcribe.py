@@ -10,6 +10,7 @@ import sys
 import tempfile
 import wave
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -19,7 +20,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 MODEL = "openai/whisper-tiny"
 SENTENCE = "We are going to the park with the children, and then we will go home."
-Sound = npt.NDArray[np.float32]
+Sound: TypeAlias = npt.NDArray[np.float32]
 
 
 def speak(path: Path, rate: int) -> Sound:
