@@ -3,7 +3,10 @@
 use super::shortcut;
 use crate::args::Int;
 use crate::backend::Elementwise as E;
+use crate::dispatch::apply_one;
 use crate::error::ensure;
+use crate::primitives::map::result_type;
+use crate::primitives::prelu::Prelu;
 use crate::{Tensor, where_};
 
 const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
@@ -85,12 +88,14 @@ impl Tensor {
             ensure!(fits, Shape, "prelu", "needs [batch, {slopes}, ..] for its {slopes} slopes, but got {shape:?}");
             by_channel[1] = slopes;
         }
-        self.leaking(&weight.reshaped(&by_channel))
+        let dtype = result_type([self, weight]).or_float();
+        let slopes = weight.expect_float("prelu").cast(dtype).reshaped(&by_channel).broadcast(shape);
+        apply_one(&Prelu, [self.cast(dtype).expect_float("prelu"), &slopes])
     }
 
     /// `x` where it is positive, and `slope * x` elsewhere.
     #[track_caller]
-    pub(super) fn leaking(&self, slope: &Tensor) -> Tensor {
+    pub(crate) fn leaking(&self, slope: &Tensor) -> Tensor {
         shortcut::elementwise(E::LeakyRelu, &[self, slope], &|| where_(&self.gt(0), self, self * slope))
     }
 

@@ -26,6 +26,7 @@ pub(crate) mod norm;
 pub(crate) mod number;
 pub(crate) mod optimizer;
 pub(crate) mod pool;
+pub(crate) mod prelu;
 pub(crate) mod reduce;
 pub(crate) mod roll;
 pub(crate) mod scan;
