@@ -159,7 +159,11 @@ fn complex_tensors_come_from_peers_and_survive_a_save() {
         let (path, mut loaded) = (scratch.path(name), (weights.map_tensors(Tensor::zeros_like), optim::Adam::new(0.1)));
         save(&path, &(&weights, &adam)).unwrap();
         load(&path, &mut loaded).unwrap();
-        assert_eq!(loaded.named_tensors(), (weights.clone(), adam.clone()).named_tensors());
+        let mut unbroken = (weights.clone(), adam.clone());
+        for (weights, adam) in [&mut loaded, &mut unbroken] {
+            adam.step(weights, &gradients);
+        }
+        assert_eq!(BTreeMap::from_iter(loaded.named_tensors()), BTreeMap::from_iter(unbroken.named_tensors()));
     }
 }
 

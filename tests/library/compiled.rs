@@ -239,7 +239,7 @@ fn the_passes_do_their_work() {
         3,
         "the weight is packed once, and each product takes its bias and activation"
     );
-    assert_eq!(count(&|x| x.reshape([8, 4, 8, 8]).conv2d(&ones([2, 4, 3, 3]), &ones([2])).relu()), 1);
+    assert_eq!(count(&|x| x.reshape([8, 4, 8, 8]).conv2d(&ones([2, 4, 3, 3]), &ones([2])).relu()), 2, "so is a kernel");
 
     let update =
         compile_mut(|(weights, adam): &mut (Vec<Tensor>, optim::Adam), gradients| adam.step(weights, gradients));

@@ -138,6 +138,10 @@ fn imaginary_parts_are_never_dropped_in_silence() {
     assert_fails(|| z.relu(), "relu: is not defined for complex numbers");
     assert_fails(|| z.softmax(0), "softmax: ");
     assert_fails(|| z.mse_loss(&z), "mse_loss: ");
+    assert_fails(|| z.cosine_similarity(&x, 0), "cosine_similarity: needs real floats");
+    assert_fails(|| x.triplet_margin_loss(&z, &x), "triplet_margin_loss: needs real floats");
+    assert_fails(|| z.unsqueeze(0).cdist(&x.unsqueeze(0), 2.0), "cdist: needs real floats");
+    assert_fails(|| z.amax_dim(0), "is not defined for complex numbers");
     assert_eq!(z.to(DType::F64), tensor([1.0, 3.0]));
     assert_eq!(z.to(DType::C64).to_string(), "tensor([1.+2.j, 3.-4.j])");
     assert_eq!((z.var().item(), z.cov().item_as()), (20.0, C::new(20.0, 0.0)));

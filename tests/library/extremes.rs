@@ -176,21 +176,3 @@ fn no_argument_causes_a_foreign_panic() {
     }
     assert!(failures.is_empty(), "{failures:#?}");
 }
-
-#[test]
-fn audit() {
-    for &(name, call) in CALLS {
-        let mut draws = Draws(Generator::new(0));
-        for _ in 0..1500 {
-            let (x, y) = (draws.tensor().to(DType::C64), draws.tensor());
-            let y = if draws.flag() { y } else { x.to(y.dtype()) };
-            if x.numel() > 1
-                && let Ok(Ok(r)) = catch_unwind(AssertUnwindSafe(|| catch(|| call(&x, &y, &mut draws))))
-                && r.numel() > 0
-            {
-                print!("{} {}; ", &name[..name.len().min(26)], r.dtype());
-                break;
-            }
-        }
-    }
-}

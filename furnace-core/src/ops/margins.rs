@@ -43,7 +43,8 @@ fn compared(name: &str, operands: &[&Tensor], reduction: Reduction, losses: &dyn
         broadcast_shapes(name, first, shape);
         dtype = dtype.promote(operand.dtype());
     }
-    let wide: Vec<Tensor> = operands.iter().map(|operand| operand.cast(dtype.accumulator())).collect();
+    let wide: Vec<Tensor> =
+        operands.iter().map(|operand| operand.cast(dtype.accumulator()).expect_float(name).clone()).collect();
     reduction.of(losses(&wide)).cast(if crate::autocast::active().is_some() { dtype.accumulator() } else { dtype })
 }
 

@@ -225,7 +225,7 @@ impl Tensor {
         let (shape, dtype) =
             (broadcast_shapes("cosine_similarity", self.shape(), other.shape()), self.dtype().promote(other.dtype()));
         let [a, b] = [self, other].map(|x| x.cast(dtype.or_float().accumulator()).broadcast(&shape));
-        let dim = a.axis("cosine_similarity", dim);
+        let dim = a.expect_float("cosine_similarity").axis("cosine_similarity", dim);
         (a.normalize_with(dim, 2.0, eps) * b.normalize_with(dim, 2.0, eps)).sum_dim(dim).cast(dtype.or_float())
     }
 }

@@ -61,7 +61,7 @@ impl Tensor {
         ensure!(self.size(-1) == other.size(-1), Shape, name, "the points of {ours:?} and {theirs:?} differ in length");
         let batch = broadcast_shapes(name, &ours[..ours.len() - 2], &theirs[..theirs.len() - 2]);
         let dtype = self.dtype().promote(other.dtype()).or_float();
-        let [a, b] = [self, other].map(|x| x.cast(dtype.accumulator()).with_batch(&batch));
+        let [a, b] = [self, other].map(|x| x.cast(dtype.accumulator()).expect_float(name).with_batch(&batch));
         let distances = if a.numel().saturating_mul(b.size(-2)) <= MOST_DIFFERENCES {
             distances_to(&a.unsqueeze(-2), &b.unsqueeze(-3), p)
         } else if p == 2.0 && dtype != DType::F64 {
