@@ -10,7 +10,7 @@ import sys
 import tempfile
 import wave
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -39,7 +39,8 @@ def write_24_bit_stereo(path: Path, rate: int, sound: Sound) -> None:
 
 
 def expected_tokens(sound: Sound) -> list[int]:
-    processor, model = WhisperProcessor.from_pretrained(MODEL), WhisperForConditionalGeneration.from_pretrained(MODEL)
+    processor: Any = WhisperProcessor.from_pretrained(MODEL)
+    model: Any = WhisperForConditionalGeneration.from_pretrained(MODEL)
     features = processor(sound, sampling_rate=16_000, return_tensors="pt").input_features
     tokens = model.generate(features)[0].tolist()
     print("transformers:", processor.decode(tokens, skip_special_tokens=True))
