@@ -341,7 +341,7 @@ fn main() {
         "adaptive_max_pool2d" image.adaptive_max_pool2d(7);
         "instance_norm" image.instance_norm(None, channels, channels, BatchNormOptions::new().training(true));
         "embedding_bag" rows.embedding_bag(x, offsets);
-        "pad_sequence" furnace::pad_sequence(sequences);
+        "pad_sequence" furnace::data::pad_sequence(sequences);
         "ctc_loss" frames.ctc_loss(labels, frame_counts, label_counts);
         "smooth_l1_loss" x.smooth_l1_loss(p);
         "triplet_margin_loss" x.triplet_margin_loss(p, big);

@@ -15,8 +15,8 @@ pub use furnace_core::{
 };
 pub use furnace_core::{
     BagMode, CtcOptions, DiffOptions, EmbeddingBagOptions, FloatInfo, FoldOptions, GridSampleOptions, IntegerInfo,
-    Interpolation, MarginOptions, PadSequenceOptions, QuantileOptions, Readable, SampleMode, SamplePadding,
-    TripletOptions, UniqueOptions, default_dtype, pad_sequence, pad_sequence_with, with_default_dtype,
+    Interpolation, MarginOptions, QuantileOptions, Readable, SampleMode, SamplePadding, TripletOptions, UniqueOptions,
+    default_dtype, with_default_dtype,
 };
 #[cfg(feature = "ndarray")]
 pub use furnace_device::from_ndarray;

@@ -68,7 +68,6 @@ pub use ops::pad::PadMode;
 pub use ops::patches::FoldOptions;
 pub use ops::pointwise::{CloseOptions, where_};
 pub use ops::pool::PoolOptions;
-pub use ops::rearrange::{PadSequenceOptions, pad_sequence, pad_sequence_with};
 pub use ops::running::DiffOptions;
 pub use ops::sample::{GridSampleOptions, SampleMode, SamplePadding};
 pub use ops::search::UniqueOptions;

@@ -1,9 +1,10 @@
 //! The wider family functional.
 
+use furnace::data::{PadSequenceOptions, PaddingSide, pad_sequence_with};
 use furnace::prelude::*;
 use furnace::{
     BagMode, BatchNormOptions, CtcOptions, EmbeddingBagOptions, FoldOptions, GridSampleOptions, MarginOptions,
-    PadSequenceOptions, SampleMode, SamplePadding, TripletOptions, pad_sequence_with,
+    SampleMode, SamplePadding, TripletOptions,
 };
 
 use crate::arguments::Arguments;
@@ -68,8 +69,8 @@ fn sequences(op: &str, a: &Arguments) -> Option<Tensor> {
             a.tensor("input").embedding_bag_with(a.tensor("weight"), a.maybe_tensor("offsets"), options)
         }
         "pad_sequence" => {
-            let options =
-                PadSequenceOptions::new().batch_first(a.flag("batch_first")).left(a.text("padding_side") == "left");
+            let side = if a.text("padding_side") == "left" { PaddingSide::Left } else { PaddingSide::Right };
+            let options = PadSequenceOptions::new().batch_first(a.flag("batch_first")).padding_side(side);
             pad_sequence_with(a.tensor_list("sequences"), options.padding_value(a.float("padding_value")))
         }
         "ctc_loss" => {

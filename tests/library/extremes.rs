@@ -127,7 +127,7 @@ const CALLS: &[(&str, Call)] = calls! { x, y, d:
     x.interpolate(Resize::size(d.int()).cubic().antialias(d.flag())); x.grid_sample(y); x.pixel_shuffle(d.int()); x.pixel_unshuffle(d.int());
     x.like().ones([1, 2, 3]).affine_grid([1, 1, d.int(), d.int()], d.flag()); x.unfold2d_with(d.int(), FoldOptions::new().padding(d.int()));
     x.fold2d(d.int(), d.int()); x.adaptive_max_pool2d(d.ints()); x.instance_norm(None, None, None, BatchNormOptions::new().training(true));
-    y.embedding_bag(x, None); y.ravel().embedding_bag(x, &tensor([0, d.int()])); furnace::pad_sequence([x, y]); x.smooth_l1_loss(y);
+    y.embedding_bag(x, None); y.ravel().embedding_bag(x, &tensor([0, d.int()])); furnace::data::pad_sequence([x, y]); x.smooth_l1_loss(y);
     x.reshape((-1, 1, 2)).ctc_loss(&tensor([1, d.int()]), &tensor([d.int()]), &tensor([d.int()])); x.gaussian_nll_loss(x, y);
     x.triplet_margin_loss(y, y); x.cosine_embedding_loss(x, y); x.kron(y); x.tensordot(y, d.ints(), d.ints()); x.cdist(y, d.float());
     linalg::lstsq(x, y); linalg::matrix_rank(x); linalg::cond(x, linalg::MatrixNorm::One); linalg::matrix_power(x, d.int()); linalg::lu(x).1;

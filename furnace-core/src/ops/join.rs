@@ -11,7 +11,7 @@ use crate::primitives::view::{Span, View, Write};
 use crate::{DType, Operand, Tensor};
 
 #[track_caller]
-pub(super) fn collect(operation: &str, tensors: impl IntoIterator<Item = impl AsRef<Tensor>>) -> Vec<Tensor> {
+fn collect(operation: &str, tensors: impl IntoIterator<Item = impl AsRef<Tensor>>) -> Vec<Tensor> {
     let tensors: Vec<Tensor> = tensors.into_iter().map(|tensor| tensor.as_ref().clone()).collect();
     ensure!(!tensors.is_empty(), Shape, operation, "needs at least one tensor");
     tensors

@@ -30,7 +30,7 @@ pub(crate) mod pointwise;
 pub(crate) mod pool;
 mod products;
 mod random;
-pub(crate) mod rearrange;
+mod rearrange;
 mod rectifiers;
 pub(crate) mod reduce;
 pub(crate) mod running;

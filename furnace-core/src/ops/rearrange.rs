@@ -1,49 +1,9 @@
 //! Rearrangements that are made of reshapes, permutations and joins.
 
-use crate::args::{Int, Ints, at_least, options, sizes};
+use crate::Tensor;
+use crate::args::{Int, Ints, at_least, sizes};
 use crate::error::ensure;
 use crate::primitives::view::Span;
-use crate::{Scalar, Tensor, stack};
-
-options! {
-    /// Options of [`pad_sequence_with`].
-    PadSequenceOptions {
-        /// Whether the result is `[batch, time, ..]`, instead of `[time, batch, ..]`. The default is `false`.
-        batch_first: bool = false, |first: bool| first;
-        /// What short sequences are filled with. The default is 0.
-        padding_value: Scalar = Scalar::Int(0), |value: impl Into<Scalar>| value.into();
-        /// Whether the padding goes before each sequence, instead of after it. The default is `false`.
-        left: bool = false, |left: bool| left;
-    }
-}
-
-/// Stacks sequences `[time, ..]` of different lengths as `[longest, batch, ..]`, with zeros after the short ones.
-#[track_caller]
-pub fn pad_sequence(sequences: impl IntoIterator<Item = impl AsRef<Tensor>>) -> Tensor {
-    pad_sequence_with(sequences, PadSequenceOptions::new())
-}
-
-/// [`pad_sequence`] with options.
-#[track_caller]
-pub fn pad_sequence_with(
-    sequences: impl IntoIterator<Item = impl AsRef<Tensor>>,
-    options: PadSequenceOptions,
-) -> Tensor {
-    let name = "pad_sequence";
-    let mut sequences = super::join::collect(name, sequences);
-    let (first, mut longest) = (sequences[0].clone(), 0);
-    for sequence in &sequences {
-        let (ours, theirs) = (first.shape(), sequence.expect_rank(name, 1.., "sequences [time, ..]").shape());
-        ensure!(ours[1..] == theirs[1..], Shape, name, "{ours:?} and {theirs:?} may differ only in their first size");
-        longest = longest.max(theirs[0]);
-    }
-    for sequence in &mut sequences {
-        let mut amounts = vec![0; 2 * sequence.ndim()];
-        amounts[2 * sequence.ndim() - 1 - usize::from(options.left)] = longest - sequence.shape()[0];
-        *sequence = sequence.pad(amounts, options.padding_value);
-    }
-    stack(sequences, usize::from(!options.batch_first))
-}
 
 impl Tensor {
     /// Cuts a dimension into exactly `sections` views, whose sizes differ by at most 1. The larger ones come first.
