@@ -369,6 +369,7 @@ fn main() {
         "cholesky/512" linalg::cholesky(large_definite);
         "qr/512" linalg::qr(large);
         "eigh/512" linalg::eigh(large_definite);
+        "eig/512" linalg::eig(large);
         "eigvalsh/512" linalg::eigvalsh(large_definite);
         "svd/512" linalg::svd(large);
         "svdvals/512" linalg::svdvals(large);

@@ -368,6 +368,7 @@ OPERATIONS = {
     "cholesky/512": lambda: torch.linalg.cholesky(large_definite),
     "qr/512": lambda: torch.linalg.qr(large),
     "eigh/512": lambda: torch.linalg.eigh(large_definite),
+    "eig/512": lambda: torch.linalg.eig(large),
     "eigvalsh/512": lambda: torch.linalg.eigvalsh(large_definite),
     "svd/512": lambda: torch.linalg.svd(large),
     "svdvals/512": lambda: torch.linalg.svdvals(large),
