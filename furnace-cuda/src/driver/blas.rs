@@ -4,7 +4,6 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{self, null_mut};
 use std::sync::OnceLock;
 
-use cudarc::cublas::sys::{self, cublasComputeType_t as Compute, cublasOperation_t as Operation, cudaDataType as Kind};
 use furnace_core::{DType, Error, ErrorKind, Result};
 
 use super::libraries::{Found, Library, functions};
@@ -21,20 +20,52 @@ pub(super) const LIBRARY: Library = Library {
 type Object = *mut c_void;
 type Factor = *const c_void;
 
+// cudarc has these too, but takes ten seconds to build them.
+const MAJOR_VERSION: c_int = 0;
+const NO_REDUCED_PRECISION_SUMS: c_int = 16;
+const DEFAULT_ALGORITHM: c_int = -1;
+
+/// `cudaDataType`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) enum Kind {
+    F32 = 0,
+    F64 = 1,
+    F16 = 2,
+    BF16 = 14,
+}
+
+/// `cublasComputeType_t`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) enum Compute {
+    F32 = 68,
+    F64 = 70,
+    Tf32 = 77,
+}
+
+/// `cublasOperation_t`
+#[derive(Clone, Copy)]
+#[repr(C)]
+enum Operation {
+    Plain = 0,
+    Transposed = 1,
+}
+
 functions! {
     struct Functions {
-        cublasGetProperty(sys::libraryPropertyType, *mut c_int);
+        cublasGetProperty(c_int, *mut c_int);
         cublasCreate_v2(*mut Object);
-        cublasSetMathMode(Object, sys::cublasMath_t);
+        cublasSetMathMode(Object, c_int);
         cublasSetStream_v2(Object, Object);
         cublasSetWorkspace_v2(Object, u64, usize);
         cublasGemmStridedBatchedEx(
             Object, Operation, Operation, i32, i32, i32, Factor, u64, Kind, i32, i64, u64, Kind, i32, i64,
-            Factor, u64, Kind, i32, i64, i32, Compute, sys::cublasGemmAlgo_t,
+            Factor, u64, Kind, i32, i64, i32, Compute, c_int,
         );
         cublasGemmStridedBatchedEx_64(
             Object, Operation, Operation, i64, i64, i64, Factor, u64, Kind, i64, i64, u64, Kind, i64, i64,
-            Factor, u64, Kind, i64, i64, i64, Compute, sys::cublasGemmAlgo_t,
+            Factor, u64, Kind, i64, i64, i64, Compute, c_int,
         );
     }
 }
@@ -61,7 +92,7 @@ fn load() -> Result<&'static Functions> {
     let driver = super::start()?;
     let examine = |library| {
         let (functions, mut major) = (Functions::look_up(library)?, 0);
-        call!(functions.cublasGetProperty(sys::libraryPropertyType::MAJOR_VERSION, &mut major)).ok()?;
+        call!(functions.cublasGetProperty(MAJOR_VERSION, &mut major)).ok()?;
         let suits = (12..=driver).contains(&(major as u32));
         Some(if suits { Found::Suitable(functions) } else { Found::Unsuitable(major.to_string()) })
     };
@@ -112,9 +143,7 @@ impl Blas {
     pub(crate) fn new(_: Current, workspace: (u64, usize), always_wide: bool) -> Result<Blas> {
         let (functions, mut handle) = (load()?, null_mut());
         call!(functions.cublasCreate_v2(&mut handle))?;
-        call!(
-            functions.cublasSetMathMode(handle, sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
-        )?;
+        call!(functions.cublasSetMathMode(handle, NO_REDUCED_PRECISION_SUMS))?;
         Ok(Blas { functions, handle: Handle(handle), stream: None, workspace, always_wide })
     }
 
@@ -129,24 +158,19 @@ impl Blas {
         }
         let &Product { output, a, b, batch, rows, inner, columns, scale, add, tf32 } = product;
         let kind = |matrices: Matrices| match matrices.dtype {
-            DType::F16 => Kind::CUDA_R_16F,
-            DType::BF16 => Kind::CUDA_R_16BF,
-            DType::F32 => Kind::CUDA_R_32F,
-            _ => Kind::CUDA_R_64F,
+            DType::F16 => Kind::F16,
+            DType::BF16 => Kind::BF16,
+            DType::F32 => Kind::F32,
+            _ => Kind::F64,
         };
-        let operation =
-            |matrices: Matrices| if matrices.transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N };
+        let operation = |matrices: Matrices| if matrices.transposed { Operation::Transposed } else { Operation::Plain };
         // The factors have the type that is computed in, not that of the matrices.
         let doubles = [scale, f64::from(u8::from(add))];
         let singles = doubles.map(|factor| factor as f32);
         let (compute, [alpha, beta]): (_, [*const c_void; 2]) = match a.dtype {
-            DType::F64 => (Compute::CUBLAS_COMPUTE_64F, doubles.each_ref().map(|factor| ptr::from_ref(factor).cast())),
+            DType::F64 => (Compute::F64, doubles.each_ref().map(|factor| ptr::from_ref(factor).cast())),
             dtype => {
-                let compute = if tf32 && dtype == DType::F32 {
-                    Compute::CUBLAS_COMPUTE_32F_FAST_TF32
-                } else {
-                    Compute::CUBLAS_COMPUTE_32F
-                };
+                let compute = if tf32 && dtype == DType::F32 { Compute::Tf32 } else { Compute::F32 };
                 (compute, singles.each_ref().map(|factor| ptr::from_ref(factor).cast()))
             }
         };
@@ -176,7 +200,7 @@ impl Blas {
                     output.batch_stride as i64,
                     batch as $size,
                     compute,
-                    sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+                    DEFAULT_ALGORITHM,
                 ))
             };
         }

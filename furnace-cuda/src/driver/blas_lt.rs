@@ -5,10 +5,9 @@ use std::ffi::{c_int, c_void};
 use std::ptr::{self, null_mut};
 use std::sync::OnceLock;
 
-use cudarc::cublas::sys::{cublasComputeType_t as Compute, cudaDataType as Kind};
 use furnace_core::{DType, Result};
 
-use super::blas::{self, check};
+use super::blas::{self, Compute, Kind, check};
 use super::libraries::{Found, Library, functions};
 use super::{Current, Handle, Stream};
 
@@ -213,7 +212,7 @@ impl BlasLt {
         const BIAS_POINTER: c_int = 8;
         let &Linear { dtype, rows, inner, columns, transposed, leading, epilogue } = linear;
         let (functions, mut operation) = (self.functions, null_mut());
-        call!(functions.cublasLtMatmulDescCreate(&mut operation, Compute::CUBLAS_COMPUTE_32F, Kind::CUDA_R_32F))?;
+        call!(functions.cublasLtMatmulDescCreate(&mut operation, Compute::F32, Kind::F32))?;
         let operation = Owned(operation, functions.cublasLtMatmulDescDestroy);
         let settings = [
             (TRANSPOSE_FIRST, transposed[1].into()),
@@ -224,7 +223,7 @@ impl BlasLt {
             call!(functions.cublasLtMatmulDescSetAttribute(operation.0, attribute, pointer_to::<u32>(&value), 4))?;
         }
         call!(functions.cublasLtMatmulDescSetAttribute(operation.0, BIAS_POINTER, pointer_to(&bias), 8))?;
-        let kind = if dtype == DType::F16 { Kind::CUDA_R_16F } else { Kind::CUDA_R_16BF };
+        let kind = if dtype == DType::F16 { Kind::F16 } else { Kind::BF16 };
         let layout = |rows: usize, columns: usize, transposed: bool, leading: usize| {
             let (mut layout, [adjacent, apart]) =
                 (null_mut(), if transposed { [rows, columns] } else { [columns, rows] });

@@ -43,13 +43,22 @@ impl<const N: usize> Walk<N> {
             }
         }
         axes.push(last);
-        // Dimensions along which the leader repeats go outside.
-        let order = |(_, strides): &(usize, [usize; N])| strides[leader].wrapping_sub(1);
-        if !axes.is_sorted_by_key(order) {
-            axes.sort_by_key(order);
+        if !axes.is_sorted_by_key(|axis| Self::place(axis, leader)) {
+            Self::sort(&mut axes, leader);
             axes.dedup_by(join);
         }
         Walk(axes)
+    }
+
+    /// Dimensions along which the leader repeats go outside.
+    #[inline(always)]
+    fn place((_, strides): &(usize, [usize; N]), leader: usize) -> usize {
+        strides[leader].wrapping_sub(1)
+    }
+
+    /// Apart from `new`, so that the sort is not compiled again for each caller's closure.
+    fn sort(axes: &mut [(usize, [usize; N])], leader: usize) {
+        axes.sort_by_key(|axis| Self::place(axis, leader));
     }
 
     #[inline(always)]

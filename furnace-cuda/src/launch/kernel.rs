@@ -111,23 +111,30 @@ impl<A: Argument> Kernel<A> {
         {
             return Ok(function);
         }
-        let function = self.find(gpu, current, parameters, codes)?;
+        let template = Template { name: self.name, files: self.files, body: self.body, declare: A::declare };
+        let function = gpu.modules.variant((key.1, codes), &|| template.load(gpu, current, parameters))?;
         RECENT.with(|recent| recent[slot].set(Some((key, function))));
         Ok(function)
     }
+}
 
+/// A [`Kernel`] without its type, so that what follows is compiled only once.
+struct Template {
+    name: &'static str,
+    files: &'static [&'static str],
+    body: &'static str,
+    declare: fn(&mut String) -> String,
+}
+
+impl Template {
     #[cold]
-    fn find(&'static self, gpu: &Gpu, current: Current, parameters: &[Parameter], codes: u64) -> Result<Function> {
-        gpu.modules.variant((std::ptr::from_ref(self).addr(), codes), || {
-            let name = self.name.to_lowercase() + "_kernel";
-            gpu.load(current, &name, self.source(&name, parameters))
-        })
-    }
-
-    fn source(&self, name: &str, parameters: &[Parameter]) -> String {
-        let fill = |body: String, (position, parameter): (usize, &Parameter)| {
-            body.replace(&format!("${position}"), &parameter.text())
-        };
-        module_source(name, self.files, A::declare, &parameters.iter().enumerate().fold(self.body.to_owned(), fill))
+    #[inline(never)]
+    fn load(&self, gpu: &Gpu, current: Current, parameters: &[Parameter]) -> Result<Function> {
+        let name = self.name.to_lowercase() + "_kernel";
+        let mut body = self.body.to_owned();
+        for (position, parameter) in parameters.iter().enumerate() {
+            body = body.replace(&format!("${position}"), &parameter.text());
+        }
+        gpu.load(current, &name, module_source(&name, self.files, self.declare, &body))
     }
 }

@@ -20,7 +20,8 @@ pub(crate) struct Modules {
 }
 
 impl Modules {
-    pub(super) fn variant(&self, key: (usize, u64), load: impl FnOnce() -> Result<Function>) -> Result<Function> {
+    #[cold]
+    pub(super) fn variant(&self, key: (usize, u64), load: &dyn Fn() -> Result<Function>) -> Result<Function> {
         if let Some(&function) = self.variants.read().unwrap_or_else(PoisonError::into_inner).get(&key) {
             return Ok(function);
         }
