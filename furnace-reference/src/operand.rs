@@ -84,6 +84,12 @@ impl<T: Pod> Temp<T> {
     pub(crate) fn new(len: usize) -> Result<Self> {
         Ok(Temp(Scratch::of::<T>(len)?, PhantomData))
     }
+
+    pub(crate) fn copy_of(values: &[T]) -> Result<Self> {
+        let mut copy = Self::new(values.len())?;
+        copy.copy_from_slice(values);
+        Ok(copy)
+    }
 }
 
 impl<T: Pod> Deref for Temp<T> {

@@ -2,34 +2,48 @@
 
 use std::ops::{Index, IndexMut, Mul};
 
-use bytemuck::Pod;
-use furnace_core::{Error, ErrorKind, Result};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use furnace_core::Result;
 use num_complex::{Complex, ComplexFloat};
+
+use crate::matmul::{Update, multiply};
+use crate::matrix::{Mat, MatMut};
+use crate::operand::Temp;
+use crate::parallel;
+use crate::simd::vectorized;
 
 pub(super) type C = Complex<f64>;
 
 /// `f64` or [`C`].
-pub(super) trait Number: ComplexFloat<Real = f64> + Pod + From<f64> + Mul<f64, Output = Self> {}
+pub(super) trait Number:
+    ComplexFloat<Real = f64> + Pod + Send + Sync + From<f64> + Mul<f64, Output = Self>
+{
+}
 
 impl Number for f64 {}
 impl Number for C {}
 
+/// It has a spare row and a spare column of zeros, so that a reflection of three coordinates can serve the last two.
 pub(super) struct Dense<T> {
     rows: usize,
     cols: usize,
-    elements: Vec<T>,
+    elements: Temp<T>,
 }
 
-fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
-    let mut elements = Vec::new();
-    elements.try_reserve_exact(len).map_err(|error| Error::new(ErrorKind::OutOfMemory, "linalg", error))?;
-    elements.resize(len, value);
-    Ok(elements)
+/// The distance between columns. It is an odd number of cache lines, so that the elements of a row do not all compete for one set.
+fn stride_for(rows: usize) -> usize {
+    (rows + 1).next_multiple_of(8) | 8
 }
 
 impl<T: Number> Dense<T> {
-    fn from_fn(rows: usize, cols: usize, f: &dyn Fn(usize, usize) -> T) -> Result<Self> {
-        let mut matrix = Dense { rows, cols, elements: filled((rows | 1) * cols, T::zero())? };
+    pub(super) fn zeros(rows: usize, cols: usize) -> Result<Self> {
+        let mut elements = Temp::new(stride_for(rows) * (cols + 1))?;
+        elements.fill(T::zero());
+        Ok(Dense { rows, cols, elements })
+    }
+
+    fn from_fn(rows: usize, cols: usize, f: impl Fn(usize, usize) -> T) -> Result<Self> {
+        let mut matrix = Self::zeros(rows, cols)?;
         for col in 0..cols {
             matrix.column(col).iter_mut().enumerate().for_each(|(row, element)| *element = f(row, col));
         }
@@ -37,22 +51,22 @@ impl<T: Number> Dense<T> {
     }
 
     pub(super) fn from_rows(rows: usize, cols: usize, elements: &[T]) -> Result<Self> {
-        Self::from_fn(rows, cols, &|row, col| elements[row * cols + col])
+        Self::from_fn(rows, cols, |row, col| elements[row * cols + col])
     }
 
     pub(super) fn identity(rows: usize, cols: usize) -> Result<Self> {
-        Self::from_fn(rows, cols, &|row, col| if row == col { T::one() } else { T::zero() })
+        Self::from_fn(rows, cols, |row, col| if row == col { T::one() } else { T::zero() })
     }
 
     pub(super) fn map<U: Number>(&self, f: impl Fn(T) -> U) -> Result<Dense<U>> {
-        Dense::from_fn(self.rows, self.cols, &|row, col| f(self[(row, col)]))
+        Dense::from_fn(self.rows, self.cols, |row, col| f(self[(row, col)]))
     }
 
     /// The first `count` rows, one after another, with each complex number as its two parts.
-    pub(super) fn to_rows(&self, count: usize) -> Result<Vec<f64>> {
-        let mut parts = filled(count * self.cols * size_of::<T>() / size_of::<f64>(), 0.0)?;
-        for (position, element) in bytemuck::cast_slice_mut(&mut parts).iter_mut().enumerate() {
-            *element = self[(position / self.cols, position % self.cols)];
+    pub(super) fn to_rows(&self, count: usize) -> Result<Temp<f64>> {
+        let mut parts = Temp::new(count * self.cols * size_of::<T>() / size_of::<f64>())?;
+        for (row, elements) in cast_slice_mut(&mut parts).chunks_mut(self.cols.max(1)).enumerate() {
+            elements.iter_mut().enumerate().for_each(|(col, element)| *element = self[(row, col)]);
         }
         Ok(parts)
     }
@@ -65,9 +79,8 @@ impl<T: Number> Dense<T> {
         self.cols
     }
 
-    /// It is odd, so that the elements of a row do not all compete for one set of the cache.
-    fn stride(&self) -> usize {
-        self.rows | 1
+    pub(super) fn stride(&self) -> usize {
+        stride_for(self.rows)
     }
 
     pub(super) fn elements(&mut self) -> &mut [T] {
@@ -79,18 +92,24 @@ impl<T: Number> Dense<T> {
         column
     }
 
+    pub(super) fn read_column(&self, col: usize) -> &[T] {
+        &self.elements[col * self.stride()..][..self.rows]
+    }
+
+    /// Shares the columns among the threads, a few at a time. `f` gets the number of the first, and the columns.
+    pub(super) fn for_each_group(&mut self, f: &(dyn Fn(usize, &mut [&mut [T]]) + Sync)) {
+        const GROUP: usize = 8;
+        let (rows, stride) = (self.rows, self.stride());
+        parallel::for_each_chunk(&mut self.elements[..self.cols * stride], GROUP * stride, |group, elements| {
+            let mut columns: Vec<&mut [T]> = elements.chunks_mut(stride).map(|column| &mut column[..rows]).collect();
+            f(group * GROUP, &mut columns);
+        });
+    }
+
     /// Different columns at once.
     pub(super) fn columns<const N: usize>(&mut self, cols: [usize; N]) -> [&mut [T]; N] {
         let ranges = cols.map(|col| col * self.stride()..col * self.stride() + self.rows);
         self.elements.get_disjoint_mut(ranges).expect("the columns exist, and differ")
-    }
-
-    /// The rows `first..first + N` of each column from `col` on.
-    pub(super) fn row_group<const N: usize>(&mut self, first: usize, col: usize) -> impl Iterator<Item = &mut [T; N]> {
-        let stride = self.stride();
-        self.elements[col * stride..]
-            .chunks_exact_mut(stride)
-            .filter_map(move |column| column[first..].first_chunk_mut())
     }
 
     /// Makes the matrix Hermitian.
@@ -99,6 +118,24 @@ impl<T: Number> Dense<T> {
             self[(col, col)] = self[(col, col)].re().into();
             (0..col).for_each(|row| self[(row, col)] = self[(col, row)].conj());
         }
+    }
+}
+
+impl Dense<C> {
+    /// The matrix product, from one real product for each part of `other`.
+    pub(super) fn times(&self, other: &Self) -> Result<Self> {
+        let columns = Mat::strided(cast_slice(&self.elements), 0, [self.cols, 2 * self.rows], [2 * self.stride(), 1]);
+        let with_part = |part: usize| -> Result<Self> {
+            let weights =
+                Mat::strided(cast_slice(&other.elements), part, [other.cols, other.rows], [2 * other.stride(), 2]);
+            let mut product = Self::zeros(self.rows, other.cols)?;
+            let mut sums = MatMut::new(cast_slice_mut(&mut product.elements), other.cols, 2 * self.stride());
+            multiply::<f64>(sums.block(.., ..2 * self.rows), weights, columns, Update::Set);
+            Ok(product)
+        };
+        let mut product = with_part(0)?;
+        add_multiple(&mut product.elements, C::I, &with_part(1)?.elements);
+        Ok(product)
     }
 }
 
@@ -117,25 +154,36 @@ impl<T: Number> IndexMut<(usize, usize)> for Dense<T> {
     }
 }
 
-pub(super) fn add_multiple<T: Number>(target: &mut [T], factor: T, source: &[T]) {
-    for (target, &source) in target.iter_mut().zip(source) {
-        *target = *target + factor * source;
+vectorized!(
+    pub(super) fn add_multiple<T: Number>(target: &mut [T], factor: T, source: &[T]) {
+        for (target, &source) in target.iter_mut().zip(source) {
+            *target = *target + factor * source;
+        }
     }
-}
+);
 
-/// The inner product, with `a` conjugated. Several sums at once keep the adder busy.
-pub(super) fn inner_product<T: Number>(a: &[T], b: &[T]) -> T {
-    let ((a_fours, a_rest), (b_fours, b_rest)) = (a.as_chunks::<4>(), b.as_chunks::<4>());
-    let mut sums = [T::zero(); 4];
-    for (a, b) in a_fours.iter().zip(b_fours) {
-        sums = std::array::from_fn(|lane| sums[lane] + a[lane].conj() * b[lane]);
+vectorized!(
+    /// The inner product, with `a` conjugated. Several sums at once keep the adder busy.
+    pub(super) fn inner_product<T: Number>(a: &[T], b: &[T]) -> T {
+        let ((a_groups, a_rest), (b_groups, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+        let mut sums = [T::zero(); 8];
+        for (a, b) in a_groups.iter().zip(b_groups) {
+            for lane in 0..8 {
+                sums[lane] = sums[lane] + a[lane].conj() * b[lane];
+            }
+        }
+        a_rest.iter().zip(b_rest).map(|(a, &b)| a.conj() * b).chain(sums).fold(T::zero(), |sum, term| sum + term)
     }
-    a_rest.iter().zip(b_rest).map(|(a, &b)| a.conj() * b).chain(sums).fold(T::zero(), |sum, term| sum + term)
-}
+);
 
 /// The Euclidean length, without overflow or underflow on the way.
+#[inline]
 pub(super) fn length<T: Number>(x: &[T]) -> f64 {
-    let parts: &[f64] = bytemuck::cast_slice(x);
+    let parts: &[f64] = cast_slice(x);
+    let squares: f64 = parts.iter().map(|part| part * part).sum();
+    if (1e-280..1e280).contains(&squares) {
+        return squares.sqrt();
+    }
     let unit = parts.iter().fold(f64::MIN_POSITIVE, |largest, part| largest.max(part.abs()));
     unit * parts.iter().map(|part| (part / unit).powi(2)).sum::<f64>().sqrt()
 }

@@ -14,15 +14,15 @@ pub(super) fn eig(mut a: Dense<C>, wants_vectors: bool) -> Result<Option<(Vec<C>
     let scales = balance(&mut a);
     let largest = a.elements().iter().fold(f64::MIN_POSITIVE, |largest, z| largest.max(z.re.abs()).max(z.im.abs()));
     let unit = largest.log2().floor().min(1023.0).exp2();
-    a.elements().iter_mut().for_each(|element| *element /= unit);
+    a.elements().iter_mut().for_each(|element| *element *= unit.recip());
 
     let (mut triangle, mut basis, has_converged) = if is_real {
         let (mut h, mut basis) = hessenberg(a.map(|element| element.re)?, wants_vectors)?;
-        let has_converged = schur::iterate_real(&mut h, &mut basis);
+        let has_converged = schur::iterate(&mut h, &mut basis);
         (h.map(C::from)?, basis.map(C::from)?, has_converged)
     } else {
         let (mut h, mut basis) = hessenberg(a, wants_vectors)?;
-        let has_converged = schur::iterate_complex(&mut h, &mut basis);
+        let has_converged = schur::iterate(&mut h, &mut basis);
         (h, basis, has_converged)
     };
     if !has_converged {
@@ -31,24 +31,36 @@ pub(super) fn eig(mut a: Dense<C>, wants_vectors: bool) -> Result<Option<(Vec<C>
     schur::split_pairs(&mut triangle, &mut basis);
     let values: Vec<C> = (0..triangle.rows()).map(|k| triangle[(k, k)]).collect();
     if wants_vectors {
-        // Vector `k` needs only the basis up to `k`, so from the last one down, each can take its place there.
-        for k in (0..values.len()).rev() {
-            let is_paired = is_real && values[k].im != 0.0;
-            let vector: Vec<C> = if is_paired && is_first_of_pair(&values, k) {
-                basis.column(k + 1).iter().map(C::conj).collect()
-            } else {
-                let coordinates = back_substitute(&mut triangle, k);
-                normalized(combination(&mut basis, &coordinates), &scales, is_real && !is_paired)
-            };
-            basis.column(k).copy_from_slice(&vector);
-        }
+        basis = vectors(&triangle, basis, &scales, is_real)?;
     }
     Ok(Some((values.iter().map(|value| value * unit).collect(), basis)))
 }
 
-/// In a real matrix, the values that are not real come as neighbouring conjugates.
-fn is_first_of_pair(values: &[C], k: usize) -> bool {
-    values[..k].iter().filter(|value| value.im != 0.0).count() % 2 == 0
+/// The eigenvectors of the matrix that is `triangle` in this basis, before it was balanced by these scales.
+fn vectors(triangle: &Dense<C>, mut basis: Dense<C>, scales: &[f64], is_real: bool) -> Result<Dense<C>> {
+    // In a real matrix, the values that are not real come as neighbouring conjugates. Only the second of each pair is solved for.
+    let is_paired = |k: usize| is_real && triangle[(k, k)].im != 0.0;
+    let (mut solved, mut next) = (Vec::new(), 0);
+    while next < triangle.rows() {
+        next += if is_paired(next) { 2 } else { 1 };
+        solved.push(next - 1);
+    }
+    let mut coordinates = Dense::zeros(triangle.rows(), solved.len())?;
+    coordinates.for_each_group(&|first, columns| {
+        for (column, &k) in columns.iter_mut().zip(&solved[first..]) {
+            back_substitute(triangle, &mut column[..=k]);
+        }
+    });
+    let mut vectors = basis.times(&coordinates)?;
+    for (col, &k) in solved.iter().enumerate() {
+        let vector = vectors.column(col);
+        normalize(vector, scales, is_real && !is_paired(k));
+        basis.column(k).copy_from_slice(vector);
+        if is_paired(k) {
+            basis.column(k - 1).iter_mut().zip(vector).for_each(|(twin, element)| *twin = element.conj());
+        }
+    }
+    Ok(basis)
 }
 
 /// A basis that is not wanted has no rows.
@@ -83,39 +95,34 @@ fn balance(a: &mut Dense<C>) -> Vec<f64> {
     scales
 }
 
-/// The first `k + 1` elements of eigenvector `k` of a triangular matrix. The rest are 0.
-fn back_substitute(triangle: &mut Dense<C>, k: usize) -> Vec<C> {
+/// Writes the first `k + 1` elements of eigenvector `k` of a triangular matrix. The rest are 0.
+fn back_substitute(triangle: &Dense<C>, x: &mut [C]) {
     const HUGE: f64 = 1e100;
+    let k = x.len() - 1;
     let value = triangle[(k, k)];
     let least_gap = (f64::EPSILON * value.l1_norm()).max(1.0 / HUGE);
-    let mut x: Vec<C> = triangle.column(k)[..k].iter().copied().chain([C::ONE]).collect();
+    x.copy_from_slice(&triangle.read_column(k)[..=k]);
+    x[k] = C::ONE;
     for j in (0..k).rev() {
         let gap = value - triangle[(j, j)];
-        let element = x[j].fdiv(if gap.l1_norm() < least_gap { least_gap.into() } else { gap });
+        let element = x[j] * if gap.l1_norm() < least_gap { least_gap.into() } else { gap }.inv();
         x[j] = element;
-        add_multiple(&mut x[..j], element, &triangle.column(j)[..j]);
+        add_multiple(&mut x[..j], element, triangle.read_column(j));
         if element.l1_norm() > HUGE {
             x.iter_mut().for_each(|other| *other /= element.l1_norm());
         }
     }
-    x
-}
-
-fn combination(basis: &mut Dense<C>, coordinates: &[C]) -> Vec<C> {
-    let mut sum = vec![C::ZERO; basis.rows()];
-    for (col, &coordinate) in coordinates.iter().enumerate() {
-        add_multiple(&mut sum, coordinate, basis.column(col));
-    }
-    sum
 }
 
 /// Undoes the balancing, and gives the vector a length of 1 and a largest element that is real and positive.
-fn normalized(mut vector: Vec<C>, scales: &[f64], is_real: bool) -> Vec<C> {
-    let size = length(&vector);
+fn normalize(vector: &mut [C], scales: &[f64], is_real: bool) {
+    let size = length(vector);
     for (element, scale) in vector.iter_mut().zip(scales) {
         *element = C::new(element.re, if is_real { 0.0 } else { element.im }) / size * scale;
     }
-    let largest = vector.iter().copied().max_by(|a, b| a.norm().total_cmp(&b.norm())).unwrap_or(C::ONE);
-    let (turn, size) = (largest.conj() / largest.norm(), length(&vector));
-    vector.iter().map(|element| element * turn / size).collect()
+    let size = length(vector);
+    vector.iter_mut().for_each(|element| *element /= size);
+    let largest = vector.iter().copied().max_by(|a, b| a.norm_sqr().total_cmp(&b.norm_sqr())).unwrap_or(C::ONE);
+    let turn = largest.conj() / largest.norm();
+    vector.iter_mut().for_each(|element| *element *= turn);
 }

@@ -1,5 +1,6 @@
 //! Factorisations of complex matrices, and the eigenvectors of any square ones. All are computed in double precision.
 
+mod bulge;
 mod dense;
 mod eigenvectors;
 mod reflections;
@@ -11,6 +12,7 @@ use furnace_core::{DType, Error, ErrorKind, Result};
 use self::dense::{C, Dense};
 use crate::cast::cast;
 use crate::cpu::no_kernel;
+use crate::operand::Temp;
 use crate::parallel;
 use crate::view::View;
 
@@ -36,13 +38,13 @@ pub(crate) fn factor(op: &ComplexFactor, call: &mut Call) -> Result<()> {
 }
 
 /// The elements of each output, or `None` if an iteration did not converge.
-fn factors_of(op: &ComplexFactor, mut a: Dense<C>) -> Result<Option<Vec<Vec<f64>>>> {
+fn factors_of(op: &ComplexFactor, mut a: Dense<C>) -> Result<Option<Vec<Temp<f64>>>> {
     let (m, n) = (a.rows(), a.cols());
-    let pairs = |numbers: &[C]| bytemuck::cast_slice(numbers).to_vec();
+    let pairs = |numbers: &[C]| Temp::copy_of(bytemuck::cast_slice(numbers));
     Ok(Some(match op.factors {
         Factors::Det => {
             let (det, sign, log) = determinant(a);
-            vec![pairs(&[det]), pairs(&[sign]), vec![log]]
+            vec![pairs(&[det])?, pairs(&[sign])?, Temp::copy_of(&[log])?]
         }
         Factors::Qr => {
             let q = reflections::triangularize(&mut a).product(m, m.min(n))?;
@@ -59,7 +61,7 @@ fn factors_of(op: &ComplexFactor, mut a: Dense<C>) -> Result<Option<Vec<Vec<f64>
             vec![b, left.product(m, n)?.to_rows(m)?, right.product(n, n)?.to_rows(n)?]
         }
         Factors::Eig { vectors } => match eigenvectors::eig(a, vectors)? {
-            Some((values, vectors)) => vec![pairs(&values), vectors.to_rows(vectors.rows())?],
+            Some((values, vectors)) => vec![pairs(&values)?, vectors.to_rows(vectors.rows())?],
             None => return Ok(None),
         },
         _ => return Err(no_kernel(op)),

@@ -31,26 +31,30 @@ impl<T: Number> Reflection<T> {
         Reflection { start, v, tau }
     }
 
-    /// Multiplies the columns from `first` on by `I - tau v vᴴ`.
-    fn reflect_columns(&self, tau: T, a: &mut Dense<T>, first: usize) {
-        for col in first..a.cols() {
-            let column = &mut a.column(col)[self.start..][..self.v.len()];
-            add_multiple(column, -tau * inner_product(&self.v, column), &self.v);
-        }
+    /// Multiplies a column by `I - tau v vᴴ`.
+    fn reflect(&self, tau: T, column: &mut [T]) {
+        let part = &mut column[self.start..][..self.v.len()];
+        add_multiple(part, -tau * inner_product(&self.v, part), &self.v);
     }
 
-    fn adjoint_times(&self, a: &mut Dense<T>, first_col: usize) {
-        self.reflect_columns(self.tau.conj(), a, first_col);
+    /// The element of `v` for a coordinate.
+    fn weight(&self, coordinate: usize) -> T {
+        self.v.get(coordinate - self.start).copied().unwrap_or(T::zero())
+    }
+
+    /// Turns column `col` of a matrix into that of its product with the reflection. `along_v` is the matrix times `v`.
+    fn reflect_from_right(&self, col: usize, column: &mut [T], along_v: &[T]) {
+        add_multiple(column, -self.tau * self.weight(col).conj(), along_v);
     }
 
     /// Multiplies the rows from `first` on by the reflection, from the right.
     fn reflect_rows(&self, a: &mut Dense<T>, first: usize) {
         let mut along_v = vec![T::zero(); a.rows() - first];
-        for (col, &weight) in (self.start..).zip(&self.v) {
-            add_multiple(&mut along_v, weight, &a.column(col)[first..]);
+        for col in self.start..a.cols() {
+            add_multiple(&mut along_v, self.weight(col), &a.column(col)[first..]);
         }
-        for (col, weight) in (self.start..).zip(&self.v) {
-            add_multiple(&mut a.column(col)[first..], -self.tau * weight.conj(), &along_v);
+        for col in self.start..a.cols() {
+            self.reflect_from_right(col, &mut a.column(col)[first..], &along_v);
         }
     }
 }
@@ -62,17 +66,21 @@ impl<T: Number> Reflections<T> {
     /// Its first `cols` columns.
     pub(super) fn product(&self, rows: usize, cols: usize) -> Result<Dense<T>> {
         let mut product = Dense::identity(rows, cols)?;
-        for reflection in self.0.iter().rev() {
-            reflection.reflect_columns(reflection.tau, &mut product, reflection.start);
-        }
+        product.for_each_group(&|first, columns| {
+            for reflection in self.0.iter().rev() {
+                for column in columns.iter_mut().skip(reflection.start.saturating_sub(first)) {
+                    reflection.reflect(reflection.tau, column);
+                }
+            }
+        });
         Ok(product)
     }
 }
 
 /// Makes zeros in a column below the row `start`.
-fn clear_column<T: Number>(a: &mut Dense<T>, start: usize, col: usize) -> Reflection<T> {
+fn clear_column(a: &mut Dense<C>, start: usize, col: usize) -> Reflection<C> {
     let reflection = Reflection::clearing(&mut a.column(col)[start..], start);
-    reflection.adjoint_times(a, col + 1);
+    (col + 1..a.cols()).for_each(|later| reflection.reflect(reflection.tau.conj(), a.column(later)));
     reflection
 }
 
@@ -82,12 +90,31 @@ pub(super) fn triangularize(a: &mut Dense<C>) -> Reflections<C> {
 }
 
 /// Turns `a` into the `h` of `q h qᴴ`, which has zeros below its subdiagonal, and gives `q`.
+///
+/// A product from the right needs the whole matrix times `v` first. So it is owed until the next step, and they share one pass.
 pub(super) fn to_hessenberg<T: Number>(a: &mut Dense<T>) -> Reflections<T> {
-    let mut reflections = Vec::new();
-    for k in 1..a.rows() {
-        let reflection = clear_column(a, k, k - 1);
-        reflection.reflect_rows(a, 0);
+    let (n, mut reflections) = (a.rows(), Vec::<Reflection<T>>::new());
+    let mut owed = Vec::new();
+    for k in 1..=n {
+        let pay = |col: usize, column: &mut [T]| {
+            if let Some(last) = reflections.last() {
+                last.reflect_from_right(col, column, &owed);
+            }
+        };
+        pay(k - 1, a.column(k - 1));
+        if k == n {
+            break;
+        }
+        let reflection = Reflection::clearing(&mut a.column(k - 1)[k..], k);
+        let mut along_v = vec![T::zero(); n];
+        for col in k..n {
+            let column = a.column(col);
+            pay(col, column);
+            reflection.reflect(reflection.tau.conj(), column);
+            add_multiple(&mut along_v, reflection.weight(col), column);
+        }
         reflections.push(reflection);
+        owed = along_v;
     }
     Reflections(reflections)
 }

@@ -1,19 +1,25 @@
-//! The QR iteration, which turns a Hessenberg matrix `h` into a triangular one by rotations, and applies those to a `basis` too.
+//! The QR iteration, which turns a Hessenberg matrix `h` into a triangular one by reflections, and applies those to a `basis` too.
 //!
 //! Each step works on the last block without a zero below its diagonal, and drives such an element towards zero.
 
 use std::ops::Range;
 
+use super::bulge;
 use super::dense::{C, Dense, Number, length};
+use crate::parallel;
 
 /// An iteration that has not split off an eigenvalue after this many steps never will.
 const MOST_STEPS: usize = 300;
 /// Every so many steps, an arbitrary shift breaks a cycle.
 const STEPS_TO_A_JOLT: usize = 10;
+/// From this size of a block on, a second thread is worth waking.
+const LARGE_BLOCK: usize = 48;
 
-/// Runs `step` until no block is larger than 2×2. It is told whether to jolt. The result says whether that was reached.
-fn iterate<T: Number>(h: &mut Dense<T>, mut step: impl FnMut(&mut Dense<T>, Range<usize>, bool)) -> bool {
+/// Goes on until no block is larger than 2×2, and says whether that was reached. If the basis has no rows, only the blocks on the
+/// diagonal of `h` are right in the end.
+pub(super) fn iterate<T: Number>(h: &mut Dense<T>, basis: &mut Dense<T>) -> bool {
     let (mut end, mut steps) = (h.rows(), 0);
+    let (mut last_start, mut last_sweep) = (0, Vec::new());
     while end > 0 && steps < MOST_STEPS {
         let start = (1..end).rfind(|&k| is_negligible(h, k)).unwrap_or(0);
         if start > 0 {
@@ -21,11 +27,27 @@ fn iterate<T: Number>(h: &mut Dense<T>, mut step: impl FnMut(&mut Dense<T>, Rang
         }
         if end - start <= 2 {
             (end, steps) = (start, 0);
-        } else {
-            steps += 1;
-            step(h, start..end, steps % STEPS_TO_A_JOLT == 0);
+            continue;
         }
+        steps += 1;
+        let x = shifted_column(h, start..end, steps % STEPS_TO_A_JOLT == 0);
+        if basis.rows() == 0 {
+            bulge::sweep(h, x, start..end, start..end);
+            continue;
+        }
+        // The basis stays one sweep behind, so that another thread can turn it meanwhile.
+        let owed = std::mem::take(&mut last_sweep);
+        let mut sweep = || last_sweep = bulge::sweep(h, x, start..end, 0..h.cols());
+        let mut turn = || bulge::turn(basis, last_start, &owed);
+        let jobs: [&mut (dyn FnMut() + Send); 2] = [&mut sweep, &mut turn];
+        if end - start >= LARGE_BLOCK {
+            parallel::for_each_item(jobs.into_iter(), |job| job());
+        } else {
+            jobs.into_iter().for_each(|job| job());
+        }
+        last_start = start;
     }
+    bulge::turn(basis, last_start, &last_sweep);
     end == 0
 }
 
@@ -36,68 +58,18 @@ fn is_negligible<T: Number>(h: &Dense<T>, k: usize) -> bool {
     h[(k, k - 1)].l1_norm() <= (f64::EPSILON * size).max(f64::MIN_POSITIVE.sqrt())
 }
 
-/// Francis's steps, which use a conjugate pair of shifts at once, and so stay real.
-pub(super) fn iterate_real(h: &mut Dense<f64>, basis: &mut Dense<f64>) -> bool {
-    iterate(h, |h, Range { start, end }, jolts| {
-        // The shifts are the eigenvalues of a matrix with the diagonal `a, d`, whose other two elements have this product.
-        let (mut a, mut d, mut product) =
-            (h[(end - 2, end - 2)], h[(end - 1, end - 1)], h[(end - 2, end - 1)] * h[(end - 1, end - 2)]);
-        if jolts {
-            let size = h[(end - 1, end - 2)].abs() + h[(end - 2, end - 3)].abs();
-            (a, d, product) = (d + 0.75 * size, d + 0.75 * size, -0.4375 * size * size);
-        }
-        let at = |row: usize, col: usize| h[(start + row, start + col)];
-        let mut x = [
-            ((at(0, 0) - a) * (at(0, 0) - d) - product) / at(1, 0) + at(0, 1),
-            (at(0, 0) - a) + (at(1, 1) - d),
-            at(2, 1),
-        ];
-        for k in start..end - 2 {
-            reflect(h, basis, x, k, start..end);
-            x = [h[(k + 1, k)], h[(k + 2, k)], if k + 3 < end { h[(k + 3, k)] } else { 0.0 }];
-        }
-        reflect(h, basis, [x[0], x[1]], end - 2, start..end);
-    })
-}
-
-/// Applies, on both sides and from coordinate `k` on, the reflection that leaves of `x` only its first element.
-fn reflect<const N: usize>(h: &mut Dense<f64>, basis: &mut Dense<f64>, x: [f64; N], k: usize, block: Range<usize>) {
-    let left = -length(&x).copysign(x[0]);
-    if left == 0.0 {
-        return;
+/// The direction of the first column of `(h - s)(h - t)`. Francis's two shifts `s` and `t` at once keep a real matrix real.
+fn shifted_column<T: Number>(h: &Dense<T>, Range { start, end }: Range<usize>, jolts: bool) -> [T; 3] {
+    // The shifts are the eigenvalues of a matrix with the diagonal `a, d`, whose other two elements have this product.
+    let (mut a, mut d) = (h[(end - 2, end - 2)], h[(end - 1, end - 1)]);
+    let mut product = h[(end - 2, end - 1)] * h[(end - 1, end - 2)];
+    if jolts {
+        let size = h[(end - 1, end - 2)].l1_norm() + h[(end - 2, end - 3)].l1_norm();
+        d = d + (0.75 * size).into();
+        (a, product) = (d, (-0.4375 * size * size).into());
     }
-    let mut v = x.map(|element| element / (x[0] - left));
-    v[0] = 1.0;
-    let scaled = v.map(|element| element * (left - x[0]) / left);
-    let reflected = |y: [f64; N]| -> [f64; N] {
-        let along: f64 = (1..N).fold(y[0], |sum, i| sum + v[i] * y[i]);
-        std::array::from_fn(|i| y[i] - along * scaled[i])
-    };
-    if k > block.start {
-        h.column(k - 1)[k..k + N].fill(0.0);
-        h[(k, k - 1)] = left;
-    }
-    h.row_group(k, k).for_each(|group| *group = reflected(*group));
-    for (rows, matrix) in [(block.end.min(k + N + 1), h), (basis.rows(), basis)] {
-        let mut columns = matrix.columns::<N>(std::array::from_fn(|i| k + i)).map(|column| &mut column[..rows]);
-        for row in 0..rows {
-            let new = reflected(columns.each_ref().map(|column| column[row]));
-            columns.iter_mut().zip(new).for_each(|(column, value)| column[row] = value);
-        }
-    }
-}
-
-/// Steps with one shift each.
-pub(super) fn iterate_complex(h: &mut Dense<C>, basis: &mut Dense<C>) -> bool {
-    iterate(h, |h, Range { start, end }, jolts| {
-        let [_, nearer] = eigenvalues_of_pair(h, end - 2);
-        let shift = if jolts { h[(end - 1, end - 1)] + 0.75 * h[(end - 1, end - 2)].norm() } else { nearer };
-        rotate(h, basis, [h[(start, start)] - shift, h[(start + 1, start)]], start, start);
-        for k in start + 1..end - 1 {
-            rotate(h, basis, [h[(k, k - 1)], h[(k + 1, k - 1)]], k, k - 1);
-            h[(k + 1, k - 1)] = C::ZERO;
-        }
-    })
+    let at = |row: usize, col: usize| h[(start + row, start + col)];
+    [((at(0, 0) - a) * (at(0, 0) - d) - product) / at(1, 0) + at(0, 1), (at(0, 0) - a) + (at(1, 1) - d), at(2, 1)]
 }
 
 /// Makes the 2×2 blocks that an iteration has left triangular. A real one gets real eigenvalues, or an exactly conjugate pair.
@@ -105,7 +77,7 @@ pub(super) fn split_pairs(h: &mut Dense<C>, basis: &mut Dense<C>) {
     for k in 0..h.rows().saturating_sub(1) {
         if h[(k + 1, k)] != C::ZERO {
             let [first, second] = eigenvalues_of_pair(h, k);
-            rotate(h, basis, [first - h[(k + 1, k + 1)], h[(k + 1, k)]], k, k);
+            rotate(h, basis, [first - h[(k + 1, k + 1)], h[(k + 1, k)]], k);
             (h[(k, k)], h[(k + 1, k)], h[(k + 1, k + 1)]) = (first, C::ZERO, second);
         }
     }
@@ -126,15 +98,15 @@ fn eigenvalues_of_pair(h: &Dense<C>, k: usize) -> [C; 2] {
 }
 
 /// Applies, on both sides and to the coordinates `k` and `k + 1`, the rotation that leaves of `x` only its first element.
-fn rotate(h: &mut Dense<C>, basis: &mut Dense<C>, x: [C; 2], k: usize, first_col: usize) {
+fn rotate(h: &mut Dense<C>, basis: &mut Dense<C>, x: [C; 2], k: usize) {
     let size = length(&x);
     if size == 0.0 {
         return;
     }
     let [c, s] = x.map(|element| element / size);
-    for pair in h.row_group(k, first_col) {
-        let [upper, lower] = *pair;
-        *pair = [c.conj() * upper + s.conj() * lower, c * lower - s * upper];
+    for col in k..h.cols() {
+        let (upper, lower) = (h[(k, col)], h[(k + 1, col)]);
+        (h[(k, col)], h[(k + 1, col)]) = (c.conj() * upper + s.conj() * lower, c * lower - s * upper);
     }
     for (rows, matrix) in [(h.rows().min(k + 3), h), (basis.rows(), basis)] {
         let [left, right] = matrix.columns([k, k + 1]);

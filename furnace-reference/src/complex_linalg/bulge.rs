@@ -1,0 +1,120 @@
+//! One step of the QR iteration: a reflection makes a bulge below the subdiagonal, and others chase it down and out.
+//!
+//! The matrix is stored by columns, so reflecting three of its rows at once would touch every column for three elements. Instead a
+//! column waits until the bulge is near, and then takes all the reflections that it has missed, from top to bottom.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use super::dense::{Dense, Number, length};
+use crate::simd::vectorized;
+
+/// The columns that catch up together. Each is a chain in which a reflection waits for the last, so several keep the processor busy.
+const GROUP: usize = 4;
+
+/// `I - scaled vᴴ`, on three neighbouring coordinates. The first element of `v` is 1.
+#[derive(Clone, Copy)]
+pub(super) struct Reflection<T> {
+    conjugate_v: [T; 2],
+    scaled: [T; 3],
+}
+
+impl<T: Number> Reflection<T> {
+    /// The one that leaves of `x` only its first element, and that element.
+    fn clearing(x: [T; 3]) -> (Self, T) {
+        let (size, head) = (length(&x), length(&x[..1]));
+        if size < f64::MIN_POSITIVE {
+            return (Reflection { conjugate_v: [T::zero(); 2], scaled: [T::zero(); 3] }, x[0]);
+        }
+        let direction = if head < f64::MIN_POSITIVE { T::one() } else { x[0] * head.recip() };
+        let (tau, factor) = (1.0 + head / size, direction.conj() * (head + size).recip());
+        let v = [T::one(), x[1] * factor, x[2] * factor];
+        (Reflection { conjugate_v: [v[1].conj(), v[2].conj()], scaled: v.map(|v| v * tau) }, direction * -size)
+    }
+
+    #[inline(always)]
+    fn times(&self, y: [T; 3]) -> [T; 3] {
+        let along = y[0] + (self.conjugate_v[0] * y[1] + self.conjugate_v[1] * y[2]);
+        [y[0] - along * self.scaled[0], y[1] - along * self.scaled[1], y[2] - along * self.scaled[2]]
+    }
+
+    /// Multiplies these rows of a matrix by the reflection of the coordinates from `k` on, from the right.
+    fn reflect_columns(&self, matrix: &mut Dense<T>, k: usize, rows: Range<usize>) {
+        let transposed = Reflection { conjugate_v: self.conjugate_v.map(T::conj), scaled: self.scaled.map(T::conj) };
+        let [first, second, third] = matrix.columns([k, k + 1, k + 2]).map(|column| &mut column[rows.clone()]);
+        reflect_across(transposed, first, second, third);
+    }
+}
+
+vectorized!(
+    fn reflect_across<T: Number>(reflection: Reflection<T>, first: &mut [T], second: &mut [T], third: &mut [T]) {
+        for ((first, second), third) in first.iter_mut().zip(second).zip(third) {
+            [*first, *second, *third] = reflection.times([*first, *second, *third]);
+        }
+    }
+);
+
+vectorized!(
+    /// Applies reflections, which start at the row `top` and each a row further down, to up to `GROUP` columns.
+    fn catch_up<T: Number>(h: &mut Dense<T>, cols: Range<usize>, top: usize, reflections: &[Reflection<T>]) {
+        let stride = h.stride();
+        // Cells let the last column stand in for those that a short group lacks.
+        let cells = Cell::from_mut(h.elements()).as_slice_of_cells();
+        let columns: [&[Cell<T>]; GROUP] = std::array::from_fn(|member| {
+            &cells[(cols.start + member).min(cols.end - 1) * stride + top..][..reflections.len() + 2]
+        });
+        let mut held = columns.map(|column| [column[0].get(), column[1].get()]);
+        for (row, reflection) in reflections.iter().enumerate() {
+            for (column, held) in columns.iter().zip(&mut held) {
+                let [done, second, third] = reflection.times([held[0], held[1], column[row + 2].get()]);
+                column[row].set(done);
+                *held = [second, third];
+            }
+        }
+        for (column, held) in columns.iter().zip(held) {
+            column[reflections.len()].set(held[0]);
+            column[reflections.len() + 1].set(held[1]);
+        }
+    }
+);
+
+/// Sweeps over a block of `h`, starting with the reflection that clears `x`, and gives the reflections. Only the rows and columns
+/// `within` are kept up to date.
+pub(super) fn sweep<T: Number>(
+    h: &mut Dense<T>,
+    mut x: [T; 3],
+    block: Range<usize>,
+    within: Range<usize>,
+) -> Vec<Reflection<T>> {
+    let (mut reflections, mut ready) = (Vec::with_capacity(block.len()), block.start);
+    let mut make_ready = |h: &mut Dense<T>, wanted: usize, reflections: &[Reflection<T>]| {
+        while ready < wanted.min(within.end) {
+            let cols = ready..within.end.min(ready + GROUP);
+            ready = cols.end;
+            catch_up(h, cols, block.start, reflections);
+        }
+        ready
+    };
+    for k in block.start..block.end - 1 {
+        let (reflection, left) = Reflection::clearing(x);
+        if k > block.start {
+            [h[(k, k - 1)], h[(k + 1, k - 1)], h[(k + 2, k - 1)]] = [left, T::zero(), T::zero()];
+        }
+        for col in k..make_ready(h, k + 3, &reflections) {
+            [h[(k, col)], h[(k + 1, col)], h[(k + 2, col)]] =
+                reflection.times([h[(k, col)], h[(k + 1, col)], h[(k + 2, col)]]);
+        }
+        reflection.reflect_columns(h, k, within.start..block.end.min(k + 4));
+        reflections.push(reflection);
+        x = [1, 2, 3].map(|down| if k + down < block.end { h[(k + down, k)] } else { T::zero() });
+    }
+    make_ready(h, within.end, &reflections);
+    reflections
+}
+
+/// Multiplies a basis by the reflections of a sweep that began at the coordinate `first`.
+pub(super) fn turn<T: Number>(basis: &mut Dense<T>, first: usize, reflections: &[Reflection<T>]) {
+    for (k, reflection) in (first..).zip(reflections) {
+        reflection.reflect_columns(basis, k, 0..basis.rows());
+    }
+}
