@@ -173,8 +173,12 @@ struct Rotation {
 impl Rotation {
     fn new(x: f64, y: f64) -> Self {
         let square = x * x + y * y;
-        // `hypot` is slow, and needed only where the squares underflow.
-        let length = if square > 1e-280 { square.sqrt() } else { x.hypot(y) };
+        if square > 1e-280 {
+            // The next rotation waits for this one. In this form the division runs beside the root, instead of after it.
+            let (length, inverse) = (square.sqrt(), square.recip());
+            return Rotation { cos: x * inverse * length, sin: y * inverse * length, length };
+        }
+        let length = x.hypot(y);
         if length < f64::MIN_POSITIVE {
             return Rotation { cos: 1.0, sin: 0.0, length: x };
         }

@@ -8,7 +8,7 @@ use super::identity;
 use crate::matmul::{Update, copy, multiply};
 use crate::matrix::{Mat, MatMut, blocks};
 use crate::operand::Temp;
-use crate::simd::Real;
+use crate::simd::{Real, sum_spans, vectorized};
 
 /// Reflections applied together, by two matrix products.
 const BLOCK: usize = 24;
@@ -42,13 +42,13 @@ impl<T: Real> Reflections<T> {
             return head;
         }
         // Dividing by the largest element keeps the squares from overflowing or vanishing.
-        let scale = tail.iter().fold(head.abs(), |largest, x| largest.max(x.abs())).widen();
-        let head = head.widen() / scale;
-        let squares: f64 = tail.iter().map(|x| (x.widen() / scale).powi(2)).sum();
-        let beta = -(head * head + squares).sqrt().copysign(head);
-        tail.iter_mut().for_each(|x| *x = T::of(x.widen() / scale / (head - beta)));
+        let scale = largest_magnitude(tail).max(head.abs());
+        let head = head.widen() / scale.widen();
+        let beta = -(head * head + divide_and_add_squares(tail, scale).widen()).sqrt().copysign(head);
+        let factor = T::of((head - beta).recip());
+        tail.iter_mut().for_each(|x| *x *= factor);
         self.taus[j] = T::of((beta - head) / beta);
-        T::of(beta * scale)
+        T::of(beta * scale.widen())
     }
 
     /// `τⱼ`, and `vⱼ` from element `j` on.
@@ -88,6 +88,32 @@ impl<T: Real> Reflections<T> {
         multiply(target, weights.view().t(), vectors, Update::Subtract);
     }
 }
+
+vectorized!(
+    /// It is NaN if an element is.
+    pub(super) fn largest_magnitude<T: Real>(values: &[T]) -> T {
+        // The bits of magnitudes are in the order of their values, with infinity and NaN last.
+        T::with_bits(values.iter().fold(0, |largest, x| largest.max(x.abs().bits())))
+    }
+);
+
+vectorized!(
+    fn divide_and_add_squares<T: Real>(values: &mut [T], divisor: T) -> T
+    where
+        V: Vector<Elem = T>,
+    {
+        let [sum] = sum_spans::<V, 1>(
+            values.len(),
+            #[inline(always)]
+            |span| {
+                let quotient = span.load::<V>(values) / V::splat(divisor);
+                span.store(quotient, values);
+                [quotient * quotient]
+            },
+        );
+        sum
+    }
+);
 
 /// Writes the reduced factors of `a = q r`.
 pub(super) fn qr<T: Real>(a: Mat<T>, q: MatMut<T>, mut r: MatMut<T>) -> Result<()> {

@@ -5,6 +5,7 @@
 use furnace_core::Result;
 
 use super::basis::Basis;
+use super::householder::largest_magnitude;
 use super::identity;
 use super::reduction::{bidiagonalize, tridiagonalize};
 use crate::matmul::copy;
@@ -73,11 +74,11 @@ pub(super) fn svd<T: Real>(a: Mat<T>, values: &mut [T], u_and_vh: Option<[MatMut
 fn normalize<T: Real>(a: &mut MatMut<T>) -> Option<f64> {
     let mut largest = T::min_positive_value();
     for row in 0..a.rows() {
-        // The bits of magnitudes are in the order of their values, with infinity and NaN last.
-        largest = T::with_bits(a.row(row).iter().fold(largest.bits(), |largest, x| largest.max(x.abs().bits())));
-    }
-    if !largest.is_finite() {
-        return None;
+        let own = largest_magnitude(a.row(row));
+        if !own.is_finite() {
+            return None;
+        }
+        largest = largest.max(own);
     }
     let scale = f64::from_bits(largest.widen().to_bits() & f64::INFINITY.to_bits());
     for row in 0..a.rows() {
