@@ -1,51 +1,69 @@
 //! The incomplete gamma function, by its series below the peak and by Legendre's continued fraction above it.
+//!
+//! Each lane stops adding at its own last term, so that a result does not depend on its neighbours.
 
 use furnace_core::Result;
 use furnace_core::backend::Call;
 
 use crate::parallel;
+use crate::simd::{Lanewise, Mask, Pair, Vector, vectorized};
 use crate::view::widened;
 
-/// Several times what the largest `a` needs. Only NaN gets this far.
+/// Several times what the largest `a` needs.
 const MOST_TERMS: u32 = 4000;
+const NEGLIGIBLE: f64 = 0.25 * f64::EPSILON;
 const TASK_SIZE: usize = 512;
 
 pub(crate) fn scaled_mass(call: &mut Call) -> Result<()> {
     let (a, x) = (widened(call.tensor(0))?, widened(call.tensor(1))?);
     let (a, x, [out]) = (a.get::<f64>(), x.get::<f64>(), call.outputs());
     parallel::for_each_chunk(out.into_slice::<f64>(), TASK_SIZE, |task, out| {
-        for ((out, &a), &x) in out.iter_mut().zip(&a[task * TASK_SIZE..]).zip(&x[task * TASK_SIZE..]) {
-            *out = if x < a + 1.0 { series(a, x) } else { -continued_fraction(a, x) };
-        }
+        masses(out, &a[task * TASK_SIZE..][..out.len()], &x[task * TASK_SIZE..][..out.len()]);
     });
     Ok(())
 }
 
-/// `1 / a + x / (a (a + 1)) + ..`
-fn series(a: f64, x: f64) -> f64 {
-    let (mut term, mut sum) = (1.0, 1.0);
-    for k in 1..MOST_TERMS {
-        term *= x / (a + f64::from(k));
-        sum += term;
-        if term <= 0.25 * f64::EPSILON * sum {
-            break;
+vectorized!(
+    fn masses(out: &mut [f64], a: &[f64], x: &[f64])
+    where
+        V: Vector<Elem = f64>,
+    {
+        let lanes = Pair::<V>::LANES;
+        for ((out, a), x) in out.chunks_mut(lanes).zip(a.chunks(lanes)).zip(x.chunks(lanes)) {
+            let (a, x) = (Pair::<V>::load_or(a, 1.0), Pair::load_or(x, 1.0));
+            let is_below = x.lt(a + Pair::of(1.0));
+            Pair::select(is_below, series(a, x, is_below), -continued_fraction(a, x, !is_below)).store_some(out);
         }
+    }
+);
+
+/// `1 / a + x / (a (a + 1)) + ..`, in the lanes that are `open`.
+#[inline(always)]
+fn series<V: Vector>(a: V, x: V, mut open: V::Mask) -> V {
+    let (mut term, mut sum, mut k) = (V::of(1.0), V::of(1.0), 1);
+    while open.any() && k < MOST_TERMS {
+        term = V::select(open, term * (x / (a + V::of(k.into()))), V::zero());
+        sum += term;
+        open = term.gt(V::of(NEGLIGIBLE) * sum);
+        k += 1;
     }
     sum / a
 }
 
 /// `1 / (x + 1 - a - 1 (1 - a) / (x + 3 - a - 2 (2 - a) / ..))`, as a sum of the differences between its convergents (Steed).
-fn continued_fraction(a: f64, x: f64) -> f64 {
-    let mut ratio = 1.0 / (x + 1.0 - a);
-    let (mut change, mut sum) = (ratio, ratio);
-    for k in (1..MOST_TERMS).map(f64::from) {
+#[inline(always)]
+fn continued_fraction<V: Vector>(a: V, x: V, mut open: V::Mask) -> V {
+    let one = V::of(1.0);
+    let mut ratio = one / (x + one - a);
+    let (mut change, mut sum, mut terms) = (ratio, ratio, 1);
+    while open.any() && terms < MOST_TERMS {
+        let k = V::of(terms.into());
         let carried = k * (k - a) * ratio;
-        ratio = 1.0 / (x - a + 2.0 * k + 1.0 - carried);
-        change *= carried * ratio;
+        ratio = one / (x - a + k + k + one - carried);
+        change = V::select(open, change * carried * ratio, V::zero());
         sum += change;
-        if change.abs() <= 0.25 * f64::EPSILON * sum {
-            break;
-        }
+        open = open & change.abs().gt(V::of(NEGLIGIBLE) * sum);
+        terms += 1;
     }
     sum
 }

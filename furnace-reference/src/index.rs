@@ -97,9 +97,20 @@ fn scatter_lines<T: Copy + Send + Sync>(
 ) -> Result<()> {
     let (count, step) = (walk.outer.iter().map(|axis| axis.len).product::<usize>() * walk.steps.len, walk.steps.source);
     if !walk.moves_rows() || step != 1 || out.is_empty() {
-        return walk.for_each_line(0..count, &mut |line| {
-            let (source, out) = (&source[line.source..], &mut *out);
-            walk.for_each_place(line, 0..line.len, |at, place| out[place] = combine(out[place], source[at * step]))
+        // Each step along an outermost dimension that is not indexed has a slab of the output to itself.
+        let (slabs, slab_len) = walk.slabs(out.len());
+        let per_task = (TASK_SIZE * slabs).div_ceil(count.max(1));
+        let mut rest = out;
+        let tasks = blocks(slabs, per_task).map(|own| {
+            let len = if own.end == slabs { rest.len() } else { own.len() * slab_len };
+            (own, rest.split_off_mut(..len).expect("the slabs lie in the output"))
+        });
+        return parallel::try_for_each_item(tasks, |(own, out)| {
+            walk.for_each_line(own.start * (count / slabs)..own.end * (count / slabs), &mut |mut line| {
+                line.indexed -= own.start * slab_len;
+                let (source, out) = (&source[line.source..], &mut *out);
+                walk.for_each_place(line, 0..line.len, |at, place| out[place] = combine(out[place], source[at * step]))
+            })
         });
     }
     // Each task goes through all rows, and writes what falls into its own share of the table. That pays only for long rows.
@@ -184,6 +195,19 @@ impl<'a> Walk<'a> {
     /// Whether a line is one index and one contiguous row, as in an embedding.
     fn moves_rows(&self) -> bool {
         self.steps.index == 0 && self.steps.indexed == 1
+    }
+
+    /// Into how many slabs the index cuts an indexed tensor of `len` elements, so that each part of it stays in one, and their length.
+    fn slabs(&self, len: usize) -> (usize, usize) {
+        let Some((outermost, inner)) = self.outer.split_last() else { return (1, len) };
+        let span = |axis: &Line| axis.len.saturating_sub(1) * axis.indexed;
+        let reach = inner.iter().chain([&self.steps]).map(span).sum::<usize>()
+            + self.dim_size.saturating_sub(1) * self.dim_stride;
+        if len > 0 && outermost.len > 0 && reach < outermost.indexed {
+            (outermost.len, outermost.indexed)
+        } else {
+            (1, len)
+        }
     }
 
     /// Visits the lines, or parts of lines, that hold these elements of the index.

@@ -65,8 +65,15 @@ fn sort_rows<Bits: Pod + Send + Sync + Into<u64>>(call: &mut Call, op: &ArgSort,
             let keys = (0..len).map(|index| (ranks.rank(elements[index * step].into()) ^ flip, index as u64));
             // Wide integers often lie close together, and their distances from the least then fit in the short keys too.
             let span = |(least, most): (u64, u64), (rank, _)| (least.min(rank), most.max(rank));
-            let (least, most) = if size_of::<Bits>() <= 4 { (0, 0) } else { keys.clone().fold((u64::MAX, 0), span) };
-            if most - least <= u32::MAX.into() && u32::try_from(len).is_ok() {
+            let is_float = ranks.infinity.is_some();
+            let (least, most) = if size_of::<Bits>() <= 4 && is_float {
+                (0, u32::MAX.into())
+            } else {
+                keys.clone().fold((u64::MAX, 0), span)
+            };
+            if most - least < len as u64 && order.len() == len {
+                count_into_places(order, keys.map(|(rank, _)| (rank - least) as usize), (most - least) as usize + 1)?;
+            } else if most - least <= u32::MAX.into() && u32::try_from(len).is_ok() {
                 write_least(order, keys.map(|(rank, index)| (rank - least) << 32 | index), |key| {
                     i64::from(key as u32)
                 })?;
@@ -78,6 +85,23 @@ fn sort_rows<Bits: Pod + Send + Sync + Into<u64>>(call: &mut Call, op: &ArgSort,
         }
         Ok(())
     })
+}
+
+/// Sorts without comparing, where there are only so many different ranks.
+fn count_into_places(order: &mut [i64], ranks: impl Iterator<Item = usize> + Clone, different: usize) -> Result<()> {
+    let mut places = Temp::<usize>::new(different)?;
+    let places = &mut *places;
+    places.fill(0);
+    ranks.clone().for_each(|rank| places[rank] += 1);
+    let mut before = 0;
+    for place in places.iter_mut() {
+        before += std::mem::replace(place, before);
+    }
+    for (index, rank) in (0..).zip(ranks) {
+        order[places[rank]] = index;
+        places[rank] += 1;
+    }
+    Ok(())
 }
 
 /// Fills `order` with the indices in the least keys.

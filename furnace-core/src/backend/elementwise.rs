@@ -150,7 +150,7 @@ elementwise! {
     LeakyRelu "leaky_relu" Float
     /// NaN counts as positive.
     CopySign "copysign" Float
-    /// Of `(x, replacement)`.
+    /// Of `(x, replacement, bound)`: other elements than NaN are clamped to that bound and its negative.
     ReplaceNan "replace_nan" Float
     /// An amount that is negative, or not below the width, shifts all bits out.
     ShiftLeft "bitwise_left_shift" Bits
@@ -158,12 +158,15 @@ elementwise! {
     ShiftRight "bitwise_right_shift" Bits
     /// Of `(start, end, weight)`: exact at both ends, and without overflow between finite ones.
     Lerp "lerp" Float
+    /// `a * b + c`, rounded twice.
+    MulAdd "mul_add" Float
+    /// `a * b - c`, likewise.
+    MulSub "mul_sub" Float
 }
 
 impl Elementwise {
     /// Whether it only stands in for a composition, as `ops/shortcut.rs` describes.
     pub(crate) fn is_shortcut(self) -> bool {
-        use Elementwise::{CopySign, Frac, Hardsigmoid, LeakyRelu, Lerp, ReplaceNan, ShiftLeft, ShiftRight};
-        matches!(self, Frac | Hardsigmoid | LeakyRelu | CopySign | ReplaceNan | ShiftLeft | ShiftRight | Lerp)
+        self as usize >= Elementwise::Frac as usize
     }
 }

@@ -10,6 +10,7 @@ use super::Parts;
 use crate::backend::Elementwise as E;
 use crate::dispatch::Arg;
 use crate::error::fail;
+use crate::ops::shortcut::{mul_add, mul_sub};
 use crate::primitives::map::{binary, result_type, unary};
 use crate::{DType, Scalar, Tensor, where_};
 
@@ -325,10 +326,9 @@ impl Mul for Z {
     #[track_caller]
     fn mul(self, other: Z) -> Z {
         let (a, c) = (&self.re, &other.re);
-        let im = sum(self.im.as_ref().map(|b| b * c), other.im.as_ref().map(|d| a * d));
         match (&self.im, &other.im) {
-            (Some(b), Some(d)) => Z { re: a * c - b * d, im },
-            _ => Z { re: a * c, im },
+            (Some(b), Some(d)) => Z::new(mul_sub(a, c, &(b * d)), mul_add(b, c, &(a * d))),
+            (b, d) => Z { re: a * c, im: sum(b.as_ref().map(|b| b * c), d.as_ref().map(|d| a * d)) },
         }
     }
 }

@@ -60,6 +60,7 @@ impl Tensor {
         if !self.dtype().to_real().is_floating_point() {
             return self.unchanged();
         }
-        shortcut::elementwise(E::ReplaceNan, &[self, &Tensor::number(value)], &|| where_(&self.isnan(), value, self))
+        let operands = [self, &Tensor::number(value), &Tensor::number(f64::INFINITY)];
+        shortcut::elementwise(E::ReplaceNan, &operands, &|| where_(&self.isnan(), value, self))
     }
 }

@@ -39,7 +39,7 @@ pub(crate) mod sample;
 pub(crate) mod search;
 pub(crate) mod segment;
 pub(crate) mod shape;
-mod shortcut;
+pub(crate) mod shortcut;
 mod sort;
 pub(crate) mod special;
 pub(crate) mod statistics;

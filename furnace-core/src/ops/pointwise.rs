@@ -248,8 +248,8 @@ impl Tensor {
     pub fn logit(&self) -> Tensor {
         let x = self.widened();
         // Near a half the quotient is near 1, where its logarithm would lose digits.
-        let central = x.gt(0.25) & x.lt(0.75);
-        where_(&central, (&x * 2 - 1).atanh() * 2, (&x / (1 - &x)).log()).cast(self.dtype().or_float())
+        let rest = 1 - &x;
+        where_(&x.gt(0.25), ((&x * 2 - 1) / &rest).log1p(), (&x / rest).log()).cast(self.dtype().or_float())
     }
 
     /// Computes [`logit`](Self::logit) of `x` clamped to `eps..=1 - eps`.
@@ -296,10 +296,11 @@ impl Tensor {
         }
         let largest = self.dtype().largest();
         let (above, below) = (posinf.unwrap_or(largest), neginf.unwrap_or(-largest));
-        if nan.abs() <= largest {
-            return ternary(E::ReplaceInf, self.nan_replaced(nan), above, below);
+        let by_steps = || where_(&self.isnan(), nan, ternary(E::ReplaceInf, self, above, below));
+        if posinf.is_some() || neginf.is_some() {
+            return by_steps();
         }
-        where_(&self.isnan(), nan, ternary(E::ReplaceInf, self, above, below))
+        shortcut::elementwise(E::ReplaceNan, &[self, &Tensor::number(nan), &Tensor::number(largest)], &by_steps)
     }
 
     /// Limits each element to `min..=max`, giving `max` if `min` is the greater.

@@ -112,16 +112,14 @@ impl Spatial {
         }
         // Windows differ in length, so each is read at the greatest length and its excess is masked.
         for (dim, (&size, &count)) in (2..).zip(sizes.iter().zip(counts)) {
-            let at = x.device().indices(count).unsqueeze(1);
-            let (start, end) = (
-                (&at * size).floor_divide(count.max(1)),
-                ((at + 1) * size + (count.max(1) - 1)).floor_divide(count.max(1)),
-            );
-            let places = &start + x.device().indices(size.div_ceil(count.max(1)) + 1);
+            let window = |at: usize| at * size / count..((at + 1) * size).div_ceil(count);
+            let (longest, device) = (size.div_ceil(count.max(1)) + 1, x.device().without_dtype());
+            let places = device.from_fn([count, longest], |at| (window(at[0]).start + at[1]).min(size - 1) as i64);
+            let is_excess = device.from_fn([count, longest], |at| at[1] >= window(at[0]).len());
+            let lengths = device.from_fn([count, 1], |at| window(at[0]).len() as i64);
             let align = |table: Tensor| table.with_ones_at(2, x.ndim() - dim - 1);
-            let windows =
-                x.take_slices(self.name, dim, &places.minimum(size - 1)).masked_fill(&align(places.ge(&end)), 0);
-            x = (windows.sum_keepdim(dim + 1) / align(end - start)).squeeze(dim + 1);
+            let windows = x.take_slices(self.name, dim, &places).masked_fill(&align(is_excess), 0);
+            x = (windows.sum_keepdim(dim + 1) / align(lengths)).squeeze(dim + 1);
         }
         self.like_input(&x.cast(input.dtype().or_float()), input)
     }

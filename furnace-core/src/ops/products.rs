@@ -14,10 +14,16 @@ impl Tensor {
     pub fn kron(&self, other: &Tensor) -> Tensor {
         let rank = self.ndim().max(other.ndim());
         let [a, b] = [self, other].map(|x| x.with_ones_at(0, rank - x.ndim()));
+        let sizes: Dims = a.shape().iter().zip(b.shape()).map(|(a, b)| a * b).collect();
         let outer: Dims = a.shape().iter().flat_map(|&size| [size, 1]).collect();
         let inner: Dims = b.shape().iter().flat_map(|&size| [1, size]).collect();
-        let product = a.reshaped(&outer) * b.reshaped(&inner);
-        product.reshaped(&a.shape().iter().zip(b.shape()).map(|(a, b)| a * b).collect::<Dims>())
+        let mut factors = [a.reshaped(&outer), b.reshaped(&inner)];
+        if rank >= 2 {
+            // Repeating each factor along the last dimension takes small copies, and gives the product long rows.
+            let last = [a.shape()[rank - 1], b.shape()[rank - 1]];
+            factors = factors.map(|x| x.broadcast(&[&x.shape()[..2 * rank - 2], &last].concat()).flatten(-2, -1));
+        }
+        (&factors[0] * &factors[1]).reshaped(&sizes)
     }
 
     /// Sums products over pairs of dimensions, `dims[k]` with `other_dims[k]`. The result has the others of this tensor, then those of `other`.

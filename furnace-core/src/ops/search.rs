@@ -138,7 +138,7 @@ pub(super) fn count_before(sorted: &Tensor, values: &Tensor, inclusive: bool) ->
 fn starts_run(items: &Tensor, dim: usize) -> Tensor {
     let [earlier, later] = items.neighbours(dim);
     let others: Vec<usize> = (0..items.ndim()).filter(|&other| other != dim).collect();
-    let changes = later.ne(earlier).any_dim(others);
+    let changes = if others.is_empty() { later.ne(earlier) } else { later.ne(earlier).any_dim(others) };
     cat([changes.like().ones([items.shape()[dim].min(1)]), changes], 0)
 }
 

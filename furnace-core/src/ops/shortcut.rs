@@ -30,3 +30,15 @@ pub(super) fn elementwise(function: Elementwise, operands: &[&Tensor], compositi
         _ => unreachable!("an elementwise function has one to three operands"),
     }
 }
+
+/// `a * b + c`
+#[track_caller]
+pub(crate) fn mul_add(a: &Tensor, b: &Tensor, c: &Tensor) -> Tensor {
+    elementwise(Elementwise::MulAdd, &[a, b, c], &|| a * b + c)
+}
+
+/// `a * b - c`
+#[track_caller]
+pub(crate) fn mul_sub(a: &Tensor, b: &Tensor, c: &Tensor) -> Tensor {
+    elementwise(Elementwise::MulSub, &[a, b, c], &|| a * b - c)
+}

@@ -76,9 +76,11 @@ UNARY(Frac, x - trunc(x))
 UNARY(Hardsigmoid, Clamp<T>(x + 3, 0, 6) / 6)
 BINARY(LeakyRelu, a > 0 ? a : a * b)
 BINARY(CopySign, copysign(a, b != b ? (T)1 : b))
-BINARY(ReplaceNan, a != a ? b : a)
 BINARY(ShiftLeft, (u64)b < 8 * sizeof(T) ? (T)((Wrapping<T>)a << b) : (T)0)
 BINARY(ShiftRight, (i64)a >> ((u64)b < 63 ? (int)b : 63))
+template <class T> INLINE T ReplaceNan(T x, T replacement, T bound) { return x != x ? replacement : Clamp(x, -bound, bound); }
+template <class T> INLINE T MulAdd(T a, T b, T c) { return a * b + c; }
+template <class T> INLINE T MulSub(T a, T b, T c) { return a * b - c; }
 
 // The distance between two finite ends may overflow, but half of it does not.
 template <class T> INLINE T Lerp(T start, T end, T weight) {

@@ -264,9 +264,9 @@ impl<'a> Machine<'a> {
 /// Where a load has the element of a position.
 fn offset_of(load: &Load, mut position: usize) -> usize {
     let mut offset = 0;
-    for &(len, stride) in load.axes.iter().rev() {
+    for &(len, stride) in load.axes[1..].iter().rev() {
         offset += position % len * stride;
         position /= len;
     }
-    offset
+    offset + position * load.axes[0].1
 }

@@ -69,7 +69,7 @@ macro_rules! vector_tile {
 pub(crate) fn after_product(function: Elementwise, dtype: DType) -> Option<Tile> {
     fn of<T: Real>(function: Elementwise) -> Option<Tile> {
         match function {
-            Elementwise::Add => Some(vector_tile!(|a, b, c| a * b + c)),
+            Elementwise::Add => Some(float::<T>(Elementwise::MulAdd)?.tile),
             Elementwise::Mul => Some(vector_tile!(|a, b, c| a * b * c)),
             _ => None,
         }
@@ -178,8 +178,10 @@ float_functions! {
     Hardsigmoid, LIGHT, |x| V::of(6.0).min(V::zero().max(x + V::of(3.0))) / V::of(6.0);
     LeakyRelu, LIGHT, |x, slope| V::select(x.gt(V::zero()), x, x * slope);
     CopySign, LIGHT, |x, sign| x.abs().or(V::select(sign.eq(sign), sign.sign_bit(), V::zero()));
-    ReplaceNan, LIGHT, |x, replacement| V::select(x.eq(x), x, replacement);
+    ReplaceNan, LIGHT, |x, replacement, bound| V::select(x.eq(x), x.max(-bound).min(bound), replacement);
     Lerp, LIGHT, |start, end, weight| lerp(start, end, weight);
+    MulAdd, LIGHT, |a, b, c| a * b + c;
+    MulSub, LIGHT, |a, b, c| a * b - c;
 }
 
 macro_rules! usual_powers {
@@ -276,8 +278,8 @@ impl<T: Pod + PrimInt + WrappingAdd + WrappingSub + WrappingMul + WrappingNeg> I
 
 fn integer<T: Integer>(function: Elementwise) -> Option<Kernel> {
     macro_rules! arithmetic {
-        ($method:ident) => {
-            Kernel { tile: in_every_tier!(Integer, T, 2, |a, b, _| a.$method(&b)), grain: LIGHT }
+        (|$a:ident, $b:ident| $result:expr) => {
+            Kernel { tile: in_every_tier!(Integer, T, 2, |$a, $b, _| $result), grain: LIGHT }
         };
     }
     macro_rules! dividing {
@@ -295,18 +297,18 @@ fn integer<T: Integer>(function: Elementwise) -> Option<Kernel> {
         Elementwise::Square => on_elements!(T, |x| x.wrapping_mul(&x)),
         Elementwise::Relu => on_elements!(T, |x| x.max(T::zero())),
         Elementwise::Not => on_elements!(T, |x| !x),
-        Elementwise::Add => arithmetic!(wrapping_add),
-        Elementwise::Sub => arithmetic!(wrapping_sub),
-        Elementwise::Mul => arithmetic!(wrapping_mul),
+        Elementwise::Add => arithmetic!(|a, b| a.wrapping_add(&b)),
+        Elementwise::Sub => arithmetic!(|a, b| a.wrapping_sub(&b)),
+        Elementwise::Mul => arithmetic!(|a, b| a.wrapping_mul(&b)),
         Elementwise::Maximum => on_elements!(T, |a, b| a.max(b)),
         Elementwise::Minimum => on_elements!(T, |a, b| a.min(b)),
         Elementwise::And => on_elements!(T, |a, b| a & b),
         Elementwise::Or => on_elements!(T, |a, b| a | b),
         Elementwise::Xor => on_elements!(T, |a, b| a ^ b),
-        Elementwise::ShiftLeft => on_elements!(T, |a, b| shift_amount(b).map_or(T::zero(), |bits| a << bits)),
+        Elementwise::ShiftLeft => arithmetic!(|a, b| shift_amount(b).map_or(T::zero(), |bits| a << bits)),
         // Two steps, because one of the whole width would overflow.
         Elementwise::ShiftRight => {
-            on_elements!(T, |a, b| shift_amount(b).map_or(a >> (8 * size_of::<T>() - 1) >> 1, |bits| a >> bits))
+            arithmetic!(|a, b| shift_amount(b).map_or(a >> (8 * size_of::<T>() - 1) >> 1, |bits| a >> bits))
         }
         Elementwise::Clamp => on_elements!(T, 3, |x, low, high| x.max(low).min(high)),
         Elementwise::Pow => Kernel { tile: integer_power::<T>, grain: HEAVY },
@@ -321,6 +323,7 @@ fn integer<T: Integer>(function: Elementwise) -> Option<Kernel> {
 }
 
 /// The number of bits to shift by, unless all are shifted out.
+#[inline(always)]
 fn shift_amount<T: Integer>(amount: T) -> Option<usize> {
     amount.to_usize().filter(|&bits| bits < 8 * size_of::<T>())
 }

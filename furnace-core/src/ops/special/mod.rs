@@ -10,6 +10,7 @@ pub mod stirling;
 
 use std::f64::consts::PI;
 
+use super::shortcut::mul_add;
 use crate::primitives::map::result_type;
 use crate::{Operand, Tensor, where_};
 
@@ -17,8 +18,8 @@ use crate::{Operand, Tensor, where_};
 #[track_caller]
 fn polynomial(x: &Tensor, coefficients: &[f64]) -> Tensor {
     let mut value = Tensor::number(coefficients[coefficients.len() - 1]);
-    for coefficient in coefficients.iter().rev().skip(1) {
-        value = value * x + coefficient;
+    for &coefficient in coefficients.iter().rev().skip(1) {
+        value = mul_add(x, &value, &Tensor::number(coefficient));
     }
     value
 }
