@@ -6,8 +6,8 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::error::{ensure, fail};
 use crate::layout::Dims;
-use crate::primitives::map::result_type;
-use crate::{Device, Frozen, Scalar, Tensor};
+use crate::promotion::result_type;
+use crate::{Device, Scalar, Tensor};
 
 pub(crate) type IntList = SmallVec<[i64; 6]>;
 
@@ -159,7 +159,7 @@ macro_rules! references {
         }
     )*};
 }
-references!(&Tensor, &&Tensor, &mut Tensor, &Frozen<Tensor>);
+references!(&Tensor, &&Tensor, &mut Tensor);
 
 macro_rules! numbers {
     ($($number:ty),*) => {$(

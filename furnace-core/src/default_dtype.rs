@@ -1,9 +1,9 @@
 //! The float dtype of whatever has no other reason for one.
 
-use crate::DType;
 use crate::dispatch::context::{ORIGIN, SETTINGS, Settings};
 use crate::dispatch::is_observed;
 use crate::error::ensure;
+use crate::{DType, Scalar};
 
 /// Runs `f` with `dtype`, which is `F32` or `F64`, as this thread's default float dtype.
 ///
@@ -36,4 +36,25 @@ pub fn with_default_dtype<R>(dtype: DType, f: impl FnOnce() -> R) -> R {
 pub fn default_dtype() -> DType {
     // The dtypes in a derivative's rule follow from those of its primitive, wherever it runs.
     if is_observed() && ORIGIN.get().is_none() { SETTINGS.get().float } else { DType::F32 }
+}
+
+impl DType {
+    /// The dtype that functions such as `exp` give for this one.
+    #[inline]
+    pub(crate) fn or_float(self) -> DType {
+        if self.is_floating_point() || self.is_complex() { self } else { default_dtype() }
+    }
+}
+
+impl Scalar {
+    /// The dtype of a tensor made from this number when nothing else decides.
+    #[inline]
+    pub(crate) fn default_dtype(self) -> DType {
+        match self {
+            Self::Bool(_) => DType::Bool,
+            Self::Int(_) => DType::I64,
+            Self::Float(_) => default_dtype(),
+            Self::Complex(_) => default_dtype().to_complex(),
+        }
+    }
 }

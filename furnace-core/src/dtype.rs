@@ -159,12 +159,6 @@ impl DType {
         }
     }
 
-    /// The dtype that functions such as `exp` give for this one.
-    #[inline]
-    pub(crate) fn or_float(self) -> DType {
-        if self.is_floating_point() || self.is_complex() { self } else { crate::default_dtype() }
-    }
-
     /// The dtype that sums and products give for this one.
     pub(crate) const fn or_i64(self) -> DType {
         if self.is_floating_point() || self.is_complex() { self } else { Self::I64 }

@@ -272,3 +272,17 @@ pub fn merge_axes<const N: usize>(
     }
     merged
 }
+
+/// The part of one dimension that a slice keeps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Span {
+    pub(crate) start: usize,
+    pub(crate) len: usize,
+    pub(crate) step: usize,
+}
+
+impl Span {
+    pub(crate) fn new(start: usize, len: usize) -> Span {
+        Span { start, len, step: 1 }
+    }
+}

@@ -12,10 +12,9 @@ use crate::backend::{Draw, Layout};
 use crate::defer::Defer;
 use crate::dispatch::cell::Cell;
 use crate::dispatch::context::MARKER;
-use crate::dispatch::{Arg, apply_one};
+use crate::dispatch::{Arg, Spec, apply_one};
 use crate::primitives::create::Sample;
 use crate::primitives::number::Fold;
-use crate::tensor::Spec;
 use crate::tree::{Visitor, VisitorMut};
 use crate::{DType, Device, Tensor, Tree};
 

@@ -87,17 +87,6 @@ impl Scalar {
             DType::C128 => self.to::<Complex<f64>>().into(),
         }
     }
-
-    /// The dtype of a tensor made from this number when nothing else decides.
-    #[inline]
-    pub(crate) fn default_dtype(self) -> DType {
-        match self {
-            Self::Bool(_) => DType::Bool,
-            Self::Int(_) => DType::I64,
-            Self::Float(_) => crate::default_dtype(),
-            Self::Complex(_) => crate::default_dtype().to_complex(),
-        }
-    }
 }
 
 impl fmt::Display for Scalar {

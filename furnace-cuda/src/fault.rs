@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, Weak};
 use furnace_core::{Error, ErrorKind, Result};
 
 use crate::driver::{Current, Stream};
-use crate::launch::arguments;
+use crate::launch::argument::arguments;
 use crate::lock;
 use crate::view::Operand;
 

@@ -12,7 +12,7 @@ use crate::driver::blas_lt::BlasLt;
 use crate::driver::dnn::Dnn;
 use crate::driver::{Context, Stream, device_error};
 use crate::fault::Faults;
-use crate::launch::Modules;
+use crate::modules::Modules;
 use crate::settings::Settings;
 use crate::upload::Uploader;
 

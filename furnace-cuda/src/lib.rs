@@ -14,12 +14,14 @@
 mod allocator;
 mod backend;
 mod collectives;
+mod disk_cache;
 mod driver;
 mod fault;
 mod fused;
 mod gpu;
 mod kernels;
 mod launch;
+mod modules;
 mod queue;
 mod record;
 mod settings;

@@ -6,7 +6,7 @@ use furnace_core::backend::Layout;
 use furnace_core::internal::backends::Dims;
 use furnace_core::{DType, Scalar, bf16, f16};
 
-use crate::launch::arguments;
+use crate::launch::argument::arguments;
 
 arguments! {
     /// Where a kernel finds an operand. `prelude.cu` reads the kinds.

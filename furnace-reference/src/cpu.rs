@@ -4,7 +4,7 @@ use furnace_core::backend::{Backend, Call, Op, Outcome, Storage, Support};
 use furnace_core::{DType, Error, ErrorKind, Result};
 
 use crate::{
-    attention, batch_norm, complex_linalg, fourier, index, layer_norm, linalg, lstm, map, matmul, movement, native,
+    attention, batch_norm, complex_linalg, fourier, index, layer_norm, linalg, lstm, matmul, movement, native,
     optimizer, parallel, random, reduce, scan, simd, softmax, sort, window,
 };
 use crate::{cached_attention, narrow};
@@ -58,7 +58,11 @@ impl Backend for Cpu {
 
     fn run(&self, call: &mut Call<'_>) -> Result<Outcome> {
         // Tiny elementwise calls are the most common, and should not pay for the other kernels' stack frame.
-        if let Op::Map(op) = call.op() { map::map(op, call).map(|()| Outcome::Done) } else { Self::run_other(call) }
+        if let Op::Map(op) = call.op() {
+            crate::elementwise::map(op, call).map(|()| Outcome::Done)
+        } else {
+            Self::run_other(call)
+        }
     }
 }
 
@@ -115,10 +119,4 @@ impl Cpu {
         }?;
         Ok(Outcome::Done)
     }
-}
-
-/// The error for a variant of a primitive that is newer than this backend, or a dtype outside its contract.
-#[cold]
-pub(crate) fn no_kernel(primitive: &dyn std::fmt::Debug) -> Error {
-    Error::new(ErrorKind::Unsupported, "cpu", format_args!("there is no kernel for {primitive:?}"))
 }

@@ -5,7 +5,7 @@ use furnace_core::backend::{Call, RunningExtreme, Scan, ScanKind};
 use furnace_core::{DType, Result};
 use num_traits::AsPrimitive;
 
-use crate::cpu::no_kernel;
+use crate::missing::no_kernel;
 use crate::parallel;
 use crate::reduce::Around;
 use crate::view::{Widened, widened};

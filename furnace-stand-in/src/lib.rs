@@ -61,6 +61,7 @@ mod convolution;
 mod driver;
 mod error;
 mod gemm;
+mod host_bytes;
 mod machine;
 mod memory;
 mod number;

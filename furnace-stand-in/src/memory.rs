@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::address::Space;
 use crate::error::{Result, fail, require};
-use crate::machine::History;
+use crate::machine::race::History;
 use crate::traffic::Meter;
 
 /// What the host reads from a byte that nothing wrote. It makes every float a NaN.

@@ -1,8 +1,7 @@
 //! How a device exchanges tensors with the devices of other processes, without the host.
 
 use super::{Output, RawTensor};
-use crate::tensor::Content;
-use crate::{Result, Tensor};
+use crate::Result;
 
 /// A device's library of collective operations, such as NCCL.
 pub trait Collectives: Send + Sync {
@@ -31,18 +30,4 @@ pub trait Communicator: Send + Sync {
 
     /// Writes all ranks' inputs, one after another.
     fn all_gather(&self, input: RawTensor<'_>, output: Output<'_>) -> Result<()>;
-}
-
-/// Makes a tensor of `shape`, with the dtype and device of `input`, that `fill` writes from a contiguous form of that.
-/// Nothing may track or trace the input.
-pub fn fill_raw(
-    input: &Tensor,
-    shape: &[usize],
-    fill: impl FnOnce(RawTensor<'_>, Output<'_>) -> Result<()>,
-) -> Result<Tensor> {
-    let (input, spec) = (input.contiguous(), input.spec().with_shape(shape));
-    let storage = spec.device.backend().allocate(spec.layout.numel() * spec.dtype.size())?;
-    let mut output = Tensor::from_parts(spec, Content::Data(storage));
-    fill(input.raw(), output.raw_mut())?;
-    Ok(output)
 }

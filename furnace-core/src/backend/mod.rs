@@ -11,6 +11,7 @@
 
 mod call;
 pub(crate) mod collectives;
+pub(crate) mod device;
 pub(crate) mod elementwise;
 pub(crate) mod fuser;
 mod op;

@@ -6,15 +6,17 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use super::executable::{Executable, Frame, Options};
-use crate::dispatch::{Arg, Level, Outputs, Plan, Primitive, Transform, apply_all};
+use crate::dispatch::batch::batch_size;
+use crate::dispatch::content::Rows;
+use crate::dispatch::{
+    Arg, Attachment, Backward, Level, Outputs, Plan, Primitive, Tracking, Transform, Type, apply_all,
+};
 use crate::error::OrRaise;
 use crate::layout::Dims;
+use crate::program::flow::{Flow, Parts};
 use crate::program::linearize::Cut;
 use crate::program::{Program, Trace, select};
-use crate::tape::{Attachment, Backward, Flow, Parts};
-use crate::tensor::Type;
-use crate::tensor::sparse::Rows;
-use crate::transforms::flat::{Tracking, batch_size, tracked_by, unwrap_all, wrap_batched};
+use crate::transforms::flat::{tracked_by, unwrap_all, wrap_batched};
 use crate::transforms::taylor::Operands;
 use crate::{Result, Tensor, lock};
 

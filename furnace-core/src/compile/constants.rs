@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use crate::backend::Storage;
+use crate::dispatch::{Content, Type};
 use crate::program::{Atom, Program};
-use crate::tensor::{Content, Type};
 use crate::{Tensor, lock};
 
 /// A constant with fewer bytes is not worth comparing with others.

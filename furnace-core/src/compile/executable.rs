@@ -3,17 +3,15 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::Objective;
 use super::graph::{Access, Formula, Graph, Value};
 use super::lower::{lower, specialize, strided_inputs, types_for};
 use super::nodes::Undo;
-use super::passes;
+use super::objective::Objective;
 use super::plan::{Plan, SlotKind, plan};
 use super::segment::{History, Segment, segments};
 use crate::backend::Storage;
-use crate::error::OrRaise;
+use crate::dispatch::{Content, Spec, Type};
 use crate::program::Program;
-use crate::tensor::{Content, Spec, Type};
 use crate::{Result, Scalar, Tensor};
 
 /// How a program is to be compiled.
@@ -84,13 +82,6 @@ pub(super) struct Replay<'a> {
 }
 
 impl Executable {
-    /// Compiles a program that has been specialized.
-    pub(super) fn new(specialized: &Program, options: &Options) -> Executable {
-        let mut graph = options.lower(specialized);
-        passes::run(&mut graph, options.objective, &mut |_, _| {}).or_raise();
-        Executable::from_graph(graph)
-    }
-
     pub(super) fn from_graph(mut graph: Graph) -> Executable {
         let plan = plan(&mut graph);
         Executable { segments: segments(&graph, &plan), graph, plan }

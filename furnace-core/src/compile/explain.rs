@@ -7,7 +7,7 @@ use super::executable::{Executable, Options};
 use super::graph::{Access, Graph, Node, Number, Source, Value, Work};
 use super::host::Task;
 use super::lower::{specialize, strided_inputs, types_for};
-use super::passes;
+use super::pipeline;
 use super::plan::SlotKind;
 use crate::Tensor;
 use crate::backend::fuser::{Kernel, Register};
@@ -136,7 +136,7 @@ impl Explanation {
             machine_code: String::new(),
         };
         explanation.add_stage("trace", &graph);
-        passes::run(&mut graph, options.objective, &mut |name, graph| explanation.add_stage(name, graph)).or_raise();
+        pipeline::run(&mut graph, options.objective, &mut |name, graph| explanation.add_stage(name, graph)).or_raise();
         explanation.machine_code = machine_code(&graph);
         explanation.memory = describe_memory(&Executable::from_graph(graph));
         explanation

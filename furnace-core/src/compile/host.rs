@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use super::Objective;
 use super::executable::{Executable, Frame, Options};
 use super::graph::Value;
 use super::loops::{CompiledLoop, run_sweep};
-use super::parts::Parts;
+use super::objective::Objective;
+use super::part_runner::Parts;
 use super::routine::CompiledRoutine;
 use crate::dispatch::context::ORIGIN;
-use crate::dispatch::{Arg, Args, Effects, KeptPrimitive, Origin, Primitive};
+use crate::dispatch::{Arg, Args, Effects, KeptPrimitive, Origin, Primitive, Type};
 use crate::program::nested::{Loop, Nested, Switch};
 use crate::program::{Atom, Program};
-use crate::tensor::Type;
 use crate::{Result, Tensor};
 
 pub(crate) struct HostWork {

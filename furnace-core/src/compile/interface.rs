@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use super::constants::Watched;
 use super::signature::{LeafKind, Signature};
+use crate::dispatch::Spec;
 use crate::dispatch::cell::Cell;
 use crate::program::body::Body;
 use crate::program::{Program, Purpose};
 use crate::random::default_cells;
-use crate::tensor::Spec;
 use crate::tensor::quantized::Packings;
 use crate::tree::buffer::write_cell;
 use crate::tree::visit::{exchange_leaves, write_buffers};

@@ -2,18 +2,15 @@
 
 use std::sync::Arc;
 
-use super::Objective;
 use super::executable::{Executable, Frame, Options};
 use super::lower::specialize;
+use super::objective::Objective;
+use super::room::{BYTES_PER_TENSOR, expect_room, out_of_memory};
 use crate::backend::{Call, Input, Layout, Outcome, Place, unsupported};
-use crate::dispatch::{Effects, Plan};
+use crate::dispatch::{Content, Effects, Plan, Spec, Type, ValueId};
 use crate::program::nested::{Loop, Steps};
 use crate::program::{Atom, Program};
-use crate::tensor::{Content, Spec, Type, ValueId};
-use crate::{Error, ErrorKind, Result, Tensor};
-
-/// What keeping one more tensor costs besides its elements.
-pub(super) const BYTES_PER_TENSOR: usize = 256;
+use crate::{Result, Tensor};
 
 pub(super) struct CompiledLoop {
     /// The work that is the same in every step. It runs once, on the loop's constants.
@@ -236,25 +233,4 @@ fn write_row(stack: &mut Tensor, row: usize, values: &Tensor) -> Result<()> {
         Outcome::Done => Ok(()),
         Outcome::Unsupported => Err(unsupported(&place, device, dtype)),
     }
-}
-
-/// Ends a loop whose backward pass could not keep `bytes` for each of its steps so far.
-///
-/// The system may promise memory that it does not have, and kill the process that touches it. So this only asks for it.
-pub(super) fn expect_room(name: &str, steps: usize, bytes: usize) -> Result<()> {
-    if bytes == 0 || steps < 1024 || !steps.is_power_of_two() {
-        return Ok(());
-    }
-    let mut probe = Vec::<u8>::new();
-    probe.try_reserve_exact(steps.saturating_mul(bytes)).map_err(|_| out_of_memory(name, steps))?;
-    std::hint::black_box(&probe);
-    Ok(())
-}
-
-#[cold]
-pub(super) fn out_of_memory(name: &str, steps: usize) -> Error {
-    let problem = format_args!(
-        "out of memory: reverse mode cannot keep more than {steps} steps; make sure that the loop ends, or set `max_steps` or `checkpointing`"
-    );
-    Error::new(ErrorKind::OutOfMemory, name, problem)
 }

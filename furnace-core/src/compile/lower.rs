@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Objective;
 use super::graph::{Access, BufferId, BufferInfo, Formula, Graph, Node, Number, Source, Value, Work};
 use super::host::HostWork;
+use super::objective::Objective;
 use crate::Tensor;
 use crate::backend::Storage;
-use crate::dispatch::{Arg, Args, Launch, Plan};
+use crate::dispatch::{Arg, Args, Launch, Plan, Spec, Type};
 use crate::error::OrRaise;
 use crate::primitives::number::Fold;
 use crate::program::{Atom, Equation, Program, Purpose, Trace};
-use crate::tensor::{Spec, Type};
 
 /// The program for inputs of these types, strides included, with only the work that it needs and no primitive to expand. The
 /// outputs that are to be `contiguous` are made so.
@@ -170,7 +169,7 @@ impl Builder<'_> {
 
     fn add_host_work(&mut self, equation: &Equation, inputs: SmallVec<[Value; 2]>) -> Vec<Value> {
         let types = self.program.operand_types(equation);
-        let mut output = |id: &crate::tensor::ValueId| match self.program.type_of(*id) {
+        let mut output = |id: &crate::dispatch::ValueId| match self.program.type_of(*id) {
             Type::Tensor(spec) => Value::Tensor(self.buffer(spec, Source::Computed)),
             Type::Number(_) => self.number(Formula::FromHost),
             Type::Vacant => Value::Vacant,

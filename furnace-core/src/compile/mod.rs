@@ -13,9 +13,14 @@ pub(crate) mod kernel;
 mod loops;
 pub(crate) mod lower;
 mod nodes;
+pub(crate) mod objective;
+mod optimize;
+mod part_runner;
 mod parts;
 pub(crate) mod passes;
+mod pipeline;
 mod plan;
+mod room;
 mod routine;
 mod segment;
 mod signature;
@@ -26,6 +31,7 @@ use std::fmt;
 use cache::CacheStats;
 use explain::Explanation;
 use function::Function;
+use objective::Objective;
 
 use crate::{Point, Tree};
 
@@ -68,18 +74,6 @@ pub fn compile_mut<'f, S: Tree, I: Tree, O: Tree>(
     f: impl Fn(&mut S, &I) -> O + Send + Sync + 'f,
 ) -> CompiledMut<'f, S, I, O> {
     CompiledMut(Function::new(f))
-}
-
-/// What a compiled function is made to save. The results are the same bits for each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Objective {
-    /// Time.
-    #[default]
-    Speed,
-    /// Peak memory, at some cost in time: values such as the activations that a backward pass needs are computed again
-    /// instead of kept.
-    Memory,
 }
 
 /// The result of [`compile`]. It can be stored, and called from many threads. It keeps the 64 programs that it used last.

@@ -1,8 +1,8 @@
 //! What a compiled program depends on, other than the values in its arguments.
 
+use crate::dispatch::content::Packing;
 use crate::dispatch::context::{SETTINGS, Settings};
 use crate::layout::Dims;
-use crate::tensor::quantized::Packing;
 use crate::tree::{self, Skeleton};
 use crate::{DType, Device, Tensor, Tree};
 

@@ -6,48 +6,50 @@
 use std::f64::consts::{LN_2, LN_10};
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use super::Parts;
 use crate::backend::Elementwise as E;
-use crate::dispatch::Arg;
+use crate::dispatch::{Arg, Parts};
 use crate::error::fail;
 use crate::ops::shortcut::{mul_add, mul_sub};
-use crate::primitives::map::{binary, result_type, unary};
+use crate::primitives::map::{binary, unary};
+use crate::promotion::result_type;
 use crate::{DType, Scalar, Tensor, where_};
 
 /// Up to this exponent, a power is a few products, which are exact for small integers.
 const LARGEST_PRODUCT_POWER: f64 = 64.0;
 
-/// Applies an elementwise function to operands of which one or more are complex.
-#[cold]
-#[track_caller]
-pub(crate) fn map(function: E, inputs: &[Arg]) -> Tensor {
-    let operands = &inputs[usize::from(function == E::Where)..];
-    let dtype = result_type(operands.iter().map(|input| &**input)).to_real();
-    let Some(device) = inputs.iter().find_map(|input| Some(input.node()?.spec.device)) else {
-        fail!(Value, function.name(), "needs a tensor among its operands")
-    };
-    // Numbers stay numbers in arithmetic, which then needs no buffer for them.
-    let z = |position: usize| Z::of(&operands[position], dtype);
-    let whole = |position: usize| z(position).each(|part| part.as_tensor(device, dtype));
-    let result = match function {
-        E::Abs => return whole(0).abs(),
-        E::Eq => return whole(0).equals(&z(1)),
-        E::Ne => return !whole(0).equals(&z(1)),
-        E::Where => {
-            let (a, b) = (whole(0), z(1));
-            Z::new(where_(&inputs[0], &a.re, &b.re), where_(&inputs[0], a.im(), b.im()))
-        }
-        E::Add => z(0) + z(1),
-        E::Sub => z(0) - z(1),
-        E::Mul => z(0) * z(1),
-        E::Div if operands[1].is_complex() => z(0) / whole(1),
-        E::Div => z(0) / z(1),
-        E::Pow => whole(0).pow(whole(1), operands[1].constant()),
-        _ => whole(0).function(function).unwrap_or_else(|| refuse(function.name())),
-    };
-    let (re, im) = (result.re.as_tensor(device, dtype), result.im().as_tensor(device, dtype));
-    let shape = crate::args::broadcast_shapes(function.name(), re.shape(), im.shape());
-    Tensor::complex(re.broadcast(&shape), im.broadcast(&shape))
+impl E {
+    /// Applies the function to operands of which one or more are complex.
+    #[cold]
+    #[track_caller]
+    pub(crate) fn apply_on_parts(self, inputs: &[Arg]) -> Tensor {
+        let operands = &inputs[usize::from(self == E::Where)..];
+        let dtype = result_type(operands.iter().map(|input| &**input)).to_real();
+        let Some(device) = inputs.iter().find_map(|input| Some(input.node()?.spec.device)) else {
+            fail!(Value, self.name(), "needs a tensor among its operands")
+        };
+        // Numbers stay numbers in arithmetic, which then needs no buffer for them.
+        let z = |position: usize| Z::of(&operands[position], dtype);
+        let whole = |position: usize| z(position).each(|part| part.as_tensor(device, dtype));
+        let result = match self {
+            E::Abs => return whole(0).abs(),
+            E::Eq => return whole(0).equals(&z(1)),
+            E::Ne => return !whole(0).equals(&z(1)),
+            E::Where => {
+                let (a, b) = (whole(0), z(1));
+                Z::new(where_(&inputs[0], &a.re, &b.re), where_(&inputs[0], a.im(), b.im()))
+            }
+            E::Add => z(0) + z(1),
+            E::Sub => z(0) - z(1),
+            E::Mul => z(0) * z(1),
+            E::Div if operands[1].is_complex() => z(0) / whole(1),
+            E::Div => z(0) / z(1),
+            E::Pow => whole(0).pow(whole(1), operands[1].constant()),
+            _ => whole(0).function(self).unwrap_or_else(|| refuse(self.name())),
+        };
+        let (re, im) = (result.re.as_tensor(device, dtype), result.im().as_tensor(device, dtype));
+        let shape = crate::args::broadcast_shapes(self.name(), re.shape(), im.shape());
+        Tensor::complex(re.broadcast(&shape), im.broadcast(&shape))
+    }
 }
 
 #[cold]

@@ -5,9 +5,8 @@
 
 use smallvec::smallvec;
 
-use super::Parts;
 use crate::backend::{Cholesky, Eigh, Qr, Solve, Structure, Svd};
-use crate::dispatch::{Outputs, Primitive, apply_one, single, unpack};
+use crate::dispatch::{Outputs, Parts, Primitive, apply_one, single, unpack};
 use crate::primitives::complex_factor::OfComplex;
 use crate::primitives::solve::Determinant;
 use crate::{Tensor, stack};

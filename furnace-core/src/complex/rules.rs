@@ -3,37 +3,41 @@
 use std::mem;
 
 use super::functions::refuse;
-use super::{Parts, linalg};
+use super::linalg;
 use crate::backend::{Conv, Gather, Map, Matmul, Reduce, ReduceKind, Scan, ScanKind, Solve};
-use crate::dispatch::{Arg, Args, Outputs, Primitive, apply, apply_all, only, single};
+use crate::dispatch::{Arg, Args, Outputs, Parts, Primitive, apply, apply_all, only, single};
+use crate::layout::Span;
 use crate::primitives::copy::{Cast, Join, Transfer, lost_imaginary_parts};
 use crate::primitives::roll::Roll;
-use crate::primitives::view::{Span, View};
+use crate::primitives::view::View;
 use crate::{Tensor, cat};
 
-#[cold]
-#[track_caller]
-pub(crate) fn apply_on_parts(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
-    if let Some(map) = primitive.downcast::<Map>() {
-        single(super::map(map.function, inputs))
-    } else if let Some(cast) = primitive.downcast::<Cast>() {
-        single(on_each_part(&Cast { dtype: cast.dtype.to_real(), ..*cast }, inputs))
-    } else if primitive.as_update(1).is_some() {
-        single(update(primitive, inputs))
-    } else if is_linear(primitive) {
-        single(on_each_part(primitive, inputs))
-    } else if primitive.is::<Matmul>() || primitive.is::<Conv>() {
-        single(bilinear(primitive, &inputs[0], &inputs[1]))
-    } else if let Some(&Reduce { reduction: ReduceKind::Prod, dims, keepdim }) = primitive.downcast() {
-        let dim = dims.trailing_zeros() as usize;
-        let product = product_along(&inputs[0], dim);
-        single(if keepdim { product } else { product.squeeze(dim) })
-    } else if let Some(&Scan { kind: ScanKind::Prod, dim, reverse: false }) = primitive.downcast() {
-        single(running_product(&inputs[0], dim))
-    } else if let Some(solve) = primitive.downcast::<Solve>() {
-        single(linalg::solve(solve, &inputs[0], &inputs[1]))
-    } else {
-        linalg::factor(primitive, &inputs[0]).unwrap_or_else(|| refuse(primitive.name()))
+impl dyn Primitive {
+    /// Applies the primitive to operands of which some are complex.
+    #[cold]
+    #[track_caller]
+    pub(crate) fn apply_on_parts(&self, inputs: &mut [Arg]) -> Outputs {
+        if let Some(map) = self.downcast::<Map>() {
+            single(map.function.apply_on_parts(inputs))
+        } else if let Some(cast) = self.downcast::<Cast>() {
+            single(on_each_part(&Cast { dtype: cast.dtype.to_real(), ..*cast }, inputs))
+        } else if self.as_update(1).is_some() {
+            single(update(self, inputs))
+        } else if is_linear(self) {
+            single(on_each_part(self, inputs))
+        } else if self.is::<Matmul>() || self.is::<Conv>() {
+            single(bilinear(self, &inputs[0], &inputs[1]))
+        } else if let Some(&Reduce { reduction: ReduceKind::Prod, dims, keepdim }) = self.downcast() {
+            let dim = dims.trailing_zeros() as usize;
+            let product = product_along(&inputs[0], dim);
+            single(if keepdim { product } else { product.squeeze(dim) })
+        } else if let Some(&Scan { kind: ScanKind::Prod, dim, reverse: false }) = self.downcast() {
+            single(running_product(&inputs[0], dim))
+        } else if let Some(solve) = self.downcast::<Solve>() {
+            single(linalg::solve(solve, &inputs[0], &inputs[1]))
+        } else {
+            linalg::factor(self, &inputs[0]).unwrap_or_else(|| refuse(self.name()))
+        }
     }
 }
 

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use super::checkpoints;
-use super::{LoopOptions, ScanOptions};
+use super::{LoopOptions, ScanOptions, checkpoints};
 use crate::Tensor;
+use crate::dispatch::Type;
 use crate::dispatch::cell::{Cell, CellUse};
 use crate::error::ensure;
 use crate::program::body::Body;
 use crate::program::nested::{Loop, Steps, Switch};
 use crate::program::{Purpose, Trace};
-use crate::tensor::Type;
 use crate::tensor::quantized::Packings;
 use crate::tree::buffer::write_cell;
 

@@ -4,9 +4,9 @@
 //! loop's carries, and runs a block again when the backward pass reaches it. Deeper nests keep less.
 
 use super::{Checkpointing, LoopOptions};
+use crate::dispatch::Type;
 use crate::program::nested::{Loop, Steps};
 use crate::program::{Trace, intern};
-use crate::tensor::Type;
 use crate::{DType, Tensor, cat};
 
 /// The steps or blocks in each loop of a logarithmic nest.

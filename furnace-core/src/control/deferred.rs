@@ -6,13 +6,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::Tensor;
+use crate::dispatch::batch::replicate;
 use crate::dispatch::context::SALT;
-use crate::dispatch::{Arg, Host, Outputs, Plan, Primitive, Tangents, apply_all};
+use crate::dispatch::{
+    Arg, Backward, Batch, Cotangent, Host, Outputs, Plan, Primitive, Saved, Tangents, Tracking, Type, apply_all,
+};
 use crate::program::select;
-use crate::tape::{Backward, Cotangent, Saved};
-use crate::tensor::Type;
-use crate::transforms::batch::{Batch, replicate};
-use crate::transforms::flat::{Dual, Recorded, Tracking, map_examples, push_forward};
+use crate::transforms::flat::{Dual, Recorded, map_examples, push_forward};
 
 /// All its outputs are tensors.
 #[derive(Clone)]

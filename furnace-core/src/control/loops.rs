@@ -9,14 +9,14 @@ use std::sync::Arc;
 use super::phases::Phases;
 use super::switch::known_index;
 use crate::compile::host::run_nested;
-use crate::dispatch::{Arg, Effects, Host, Level, Outputs, Plan, Primitive, Transform, apply_all, is_tracing};
+use crate::dispatch::batch::{batch_size, replicate};
+use crate::dispatch::{
+    Arg, Effects, Host, Level, Outputs, Plan, Primitive, Transform, Type, apply_all, is_tracing, nan,
+};
 use crate::error::OrRaise;
 use crate::program::derive::Transformed;
 use crate::program::nested::{Loop, Steps};
-use crate::tensor::Type;
-use crate::transforms::batch::replicate;
-use crate::transforms::flat::{batch_size, tracked_by, unwrap_all, wrap_batched};
-use crate::transforms::nan;
+use crate::transforms::flat::{tracked_by, unwrap_all, wrap_batched};
 use crate::transforms::taylor::Operands;
 use crate::{Tensor, stack};
 

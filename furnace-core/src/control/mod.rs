@@ -8,6 +8,7 @@
 
 mod bodies;
 mod checkpoints;
+pub(crate) mod chunks;
 mod deferred;
 mod loops;
 mod phases;

@@ -9,11 +9,10 @@ use std::sync::Arc;
 use super::loops::with_batches;
 use super::switch::{StandIn, choose_examples, expect_no_external_effects, fail_on_number};
 use crate::Tensor;
-use crate::dispatch::apply_all;
 use crate::dispatch::context::SALT;
+use crate::dispatch::{Type, apply_all};
 use crate::program::nested::{Loop, Steps, Sweep};
 use crate::program::{Program, Trace};
-use crate::tensor::Type;
 
 /// Both loops have one more carry in front of the original's: their own flag.
 pub(super) struct Phases {

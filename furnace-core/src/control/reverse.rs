@@ -6,14 +6,15 @@
 
 use std::sync::Arc;
 
-use crate::dispatch::{Arg, Effects, Host, Level, Outputs, Plan, Primitive, apply_all, apply_one, single};
+use crate::dispatch::{
+    Arg, Attachment, Backward, Batch, Effects, Host, Level, NumberType, Outputs, Plan, Primitive, Tracking, Type,
+    ValueId, apply_all, apply_one, single,
+};
+use crate::program::flow::{Flow, Parts};
 use crate::program::linearize::{Cut, can_repeat};
 use crate::program::nested::{Loop, Steps, Sweep};
 use crate::program::{Equation, Program, Trace, select};
-use crate::tape::{Attachment, Backward, Flow, Parts};
-use crate::tensor::{NumberType, Type, ValueId};
-use crate::transforms::batch::Batch;
-use crate::transforms::flat::{Tracking, unwrap_all};
+use crate::transforms::flat::unwrap_all;
 use crate::{Scalar, Tensor};
 
 /// A step of a while loop counts as keeping at least this much, so that even one which keeps nothing cannot go on for ever.

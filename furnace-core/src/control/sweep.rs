@@ -7,12 +7,12 @@ use super::deferred::Deferred;
 use super::loops::with_batches;
 use super::phases::Phases;
 use crate::compile::host::run_nested;
-use crate::dispatch::{Arg, Effects, Host, Level, Outputs, Plan, Primitive, Transform, apply, apply_all};
+use crate::dispatch::batch::batch_size;
+use crate::dispatch::{Arg, Effects, Host, Level, Mark, Outputs, Plan, Primitive, Transform, Type, apply, apply_all};
 use crate::error::OrRaise;
 use crate::program::Trace;
 use crate::program::nested::{Loop, Steps, Sweep};
-use crate::tensor::{Mark, Type};
-use crate::transforms::flat::{batch_size, tracked_by, unwrap_all, wrap_batched};
+use crate::transforms::flat::{tracked_by, unwrap_all, wrap_batched};
 use crate::transforms::taylor::Operands;
 use crate::{DType, Tensor};
 

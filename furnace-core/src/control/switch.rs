@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use super::bodies::only_if;
 use crate::backend::Elementwise;
+use crate::dispatch::batch::{batch_size, replicate};
 use crate::dispatch::context::SALT;
-use crate::dispatch::{Arg, Effects, Host, Level, Outputs, Plan, Primitive, Transform, apply_all};
+use crate::dispatch::{
+    Arg, Attachment, Backward, Effects, Host, Level, Mark, Outputs, Plan, Primitive, Tracking, Transform, Type,
+    apply_all,
+};
 use crate::error::{ensure, fail};
 use crate::primitives::map::binary;
 use crate::program::derive::Transformed;
+use crate::program::flow::{Flow, Parts};
 use crate::program::linearize::{Cut, can_repeat};
 use crate::program::nested::Switch;
 use crate::program::{Atom, Program, Trace, select};
-use crate::tape::{Attachment, Backward, Flow, Parts};
-use crate::tensor::{Mark, Type};
-use crate::transforms::batch::replicate;
-use crate::transforms::flat::{Tracking, batch_size, tracked_by, unwrap_all, wrap_batched};
+use crate::transforms::flat::{tracked_by, unwrap_all, wrap_batched};
 use crate::transforms::taylor::Operands;
 use crate::{Tensor, where_};
 

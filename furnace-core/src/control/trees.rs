@@ -7,10 +7,9 @@ use super::bodies::{self, Branch};
 use super::{LoopOptions, ScanOptions};
 use crate::args::Int;
 use crate::compile::interface::{changed_leaves, write_changed_leaves};
-use crate::dispatch::Scope;
+use crate::dispatch::{Scope, Type};
 use crate::error::{ensure, fail};
-use crate::tensor::Type;
-use crate::transforms::batch::common_size;
+use crate::tree::leading::common_size;
 use crate::tree::{self, Point, Skeleton};
 use crate::{DType, Device, Error, ErrorKind, Tensor, Tree};
 

@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 
 use super::context::{LEVEL, MARKER};
 use super::level::Level;
+use super::{Content, Mark, Spec};
 use crate::backend::{Backend, Call, Layout, Outcome, Storage};
 use crate::error::OrRaise;
-use crate::tensor::{Content, Mark, Spec};
 use crate::{DType, Device, Result, Tensor};
 
 /// The device of markers, which never reach a kernel.

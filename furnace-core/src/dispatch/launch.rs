@@ -5,10 +5,9 @@ use std::mem;
 use smallvec::SmallVec;
 
 use super::context::ORIGIN;
-use super::{Arg, Launch, Origin, Outputs, Plan, Primitive, list_of, single};
+use super::{Arg, Content, Launch, Node, Origin, Outputs, Plan, Primitive, Spec, list_of, single};
 use crate::backend::{Call, Input, Op, Outcome, unsupported};
 use crate::error::{OrRaise, ensure, fail};
-use crate::tensor::{Content, Node, Spec};
 use crate::{Device, Tensor, profile};
 
 /// The one device of all the inputs that are not numbers.

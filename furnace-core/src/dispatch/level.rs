@@ -3,10 +3,10 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use super::HeavyVertices;
 use super::context::{LEVEL, Restore};
 use crate::error::ensure;
 use crate::memory::Shared;
-use crate::tape::HeavyVertices;
 
 /// One run of a transformation. Later runs have higher ids, and no id is used twice, so derivatives are never confused.
 ///

@@ -3,38 +3,58 @@
 //! [`apply`] gives a primitive to the innermost transformation among its operands. That unwraps them, applies the
 //! primitive's rule in terms of further `apply` calls, and wraps the results. A trace is one more such transformation, which
 //! records the primitive. With none left, the primitive is evaluated: its outputs are allocated and a backend fills them.
+//!
+//! A tensor points into the tape, the tape keeps primitives, and their rules take tensors. All such types are in this folder, which
+//! imports nothing that is built on it. What it needs of operations, it calls as methods.
 
+mod attach;
+mod backward;
+pub(crate) mod batch;
 pub(crate) mod cell;
+pub(crate) mod content;
 pub(crate) mod context;
+mod cotangent;
 mod examples;
+pub(crate) mod forward;
 pub(crate) mod launch;
 mod level;
-mod origin;
+pub(crate) mod nan;
+pub(crate) mod origin;
+mod parts;
 mod plan;
 mod primitive;
-mod quantized;
-mod sparse;
+mod release;
+mod staged;
+pub(crate) mod tape;
+mod tensor;
 mod tracer;
 
 use std::borrow::Cow;
 use std::ops::Deref;
 
+pub(crate) use attach::Attachment;
+pub(crate) use backward::{Backward, Cotangents};
+pub(crate) use batch::Batch;
+pub(crate) use content::{Content, Mark, Node, Rewrites, Tracked};
+pub use content::{Share, Tie};
 use context::ORIGIN;
+pub(crate) use cotangent::Cotangent;
 pub use examples::batches_of;
 pub(crate) use examples::{marker, marker_inside};
 pub(crate) use launch::device_of;
 pub(crate) use level::{Level, Scope, innermost_level};
 pub(crate) use origin::{Origin, is_observed, observe, stop_observing};
+pub(crate) use parts::Parts;
 pub(crate) use plan::{Effects, Host, Launch, Plan};
 pub(crate) use primitive::{Boxed, KeptPrimitive, Primitive, Transform};
+pub(crate) use release::{HeavyVertices, ReleaseOnDrop};
 use smallvec::SmallVec;
+pub(crate) use staged::{NumberType, Staged, Symbol, Type, ValueId};
+pub(crate) use tape::{Edge, Linearity, Masking, Saved, Tracking};
+pub use tensor::Tensor;
+pub(crate) use tensor::{Spec, without_finished};
 pub use tracer::is_tracing;
 pub(crate) use tracer::{Tracer, untraced, with_tracer};
-
-use crate::Tensor;
-use crate::tape;
-use crate::tensor::{Content, Mark, Tracked};
-use crate::transforms::{batch, forward, nan, taylor};
 
 pub(crate) type Outputs = SmallVec<[Tensor; 1]>;
 /// A derivative for each input or output. `None` is zero.
@@ -192,9 +212,9 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
         if let Some(tracked) = input.tracked() {
             top = top.filter(|top| top.level.id() > tracked.level.id()).or(Some(tracked));
         } else if input.is_complex() {
-            return crate::complex::rules::apply_on_parts(primitive, inputs);
+            return primitive.apply_on_parts(inputs);
         } else if input.is_compressed() {
-            return sparse::apply(primitive, inputs);
+            return primitive.apply_on_compressed(inputs);
         }
     }
     if is_observed()
@@ -230,7 +250,7 @@ pub(crate) fn interpret(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Output
     match transform {
         _ if !primitive.has_rule(transform) => primitive.transform(transform, level, inputs),
         Transform::Forward => forward::push(primitive, level, inputs),
-        Transform::Taylor => taylor::push(primitive, level, inputs),
+        Transform::Taylor => primitive.push_series(level, inputs),
         Transform::Reverse => tape::record(primitive, owned, inputs),
         Transform::Batch => batch::map(primitive, level, inputs),
     }

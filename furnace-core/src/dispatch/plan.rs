@@ -2,10 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::{Arg, device_of, list_of};
+use super::{Arg, NumberType, Spec, Type, device_of, list_of};
 use crate::Scalar;
 use crate::backend::{Layout, Op, Support};
-use crate::tensor::{NumberType, Spec, Type};
 
 #[derive(Clone)]
 #[allow(clippy::large_enum_variant, reason = "a box would cost each eager operation an allocation")]

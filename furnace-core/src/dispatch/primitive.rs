@@ -3,11 +3,11 @@
 use std::any::Any;
 use std::fmt::Debug;
 
-use super::{Arg, Effects, Level, Outputs, Plan, Tangents, apply_all, launch};
+use super::{
+    Arg, Backward, Batch, Effects, Level, Linearity, Masking, Outputs, Plan, Saved, Tangents, apply_all, launch,
+};
 use crate::Tensor;
 use crate::error::fail;
-use crate::tape::{Backward, Linearity, Masking, Saved};
-use crate::transforms::batch::Batch;
 
 /// The kinds of transformation.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -8,5 +8,5 @@ pub use crate::primitives::effect::{Effect, perform};
 
 /// Whether a running transformation, or `requires_grad`, tracks the tensor.
 pub fn is_tracked(tensor: &Tensor) -> bool {
-    crate::transforms::without_finished(tensor).tracked().is_some()
+    crate::dispatch::without_finished(tensor).tracked().is_some()
 }

@@ -1,22 +1,12 @@
 //! Fused primitives and careful formulas that layers and optimizers are made of.
 
-use std::ops::RangeInclusive;
-
 use crate::backend::{Attention, Scale, SumOfSquares, Support};
 use crate::dispatch::{Arg, apply, apply_all, unpack};
-use crate::error::ensure;
+pub use crate::ops::special::stirling::is_seen_within;
 pub use crate::ops::special::{incomplete_gamma, stirling};
-pub use crate::primitives::lstm::{lstm_sequence, lstm_step};
+pub use crate::primitives::lstm::{equal_parts, lstm_sequence, lstm_step};
 pub use crate::primitives::optimizer::{adam_step, sgd_step};
 use crate::{DType, Tensor};
-
-/// Whether all elements can be seen to lie in a range, without waiting for a device or a later call.
-///
-/// A formula uses this to skip a careful form that the values do not need. If it is false, nothing is known.
-pub fn is_seen_within(tensor: &Tensor, range: RangeInclusive<f64>) -> bool {
-    let (least, greatest) = range.into_inner();
-    tensor.is_seen_to(|x| (x >= least) & (x <= greatest))
-}
 
 /// The norm of all elements times `factor`, in `f64`. It is right also where the norm itself would overflow.
 #[track_caller]
@@ -47,19 +37,6 @@ pub fn scale_at_once(gradient: &mut Tensor, factor: &Tensor) -> bool {
         [*gradient] = unpack(apply(&scale, &mut [Arg::Spare(gradient), Arg::Kept(&factor)]));
     }
     is_possible
-}
-
-/// Cuts a dimension into exactly `N` equal parts. It is for packed weights, which a user may have replaced.
-#[track_caller]
-pub fn equal_parts<const N: usize>(operation: &str, packed: &Tensor, dim: i64) -> [Tensor; N] {
-    let (shape, size) = (packed.shape(), packed.size(dim));
-    ensure!(
-        size.is_multiple_of(N),
-        Shape,
-        operation,
-        "{shape:?} does not divide into {N} parts; check the weights' shapes"
-    );
-    packed.split_with_sizes(&[size / N; N][..], dim).try_into().expect("there is a part for each size")
 }
 
 /// The weights of attention, for queries and keys `[.., length, size]`. A query that sees no key gets zeros.

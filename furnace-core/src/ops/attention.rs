@@ -1,11 +1,11 @@
 //! Scaled dot-product attention.
 
+use super::cached_attention::attend_from;
 use crate::args::{broadcast_shapes, options};
 use crate::backend::{Attention, Support};
 use crate::dispatch::{Arg, Args, apply, batches_of, unpack};
 use crate::error::ensure;
 use crate::layout::Dims;
-use crate::primitives::cached_attention::attend_from;
 use crate::{DType, Operand, Tensor, where_};
 
 options! {

@@ -3,7 +3,7 @@
 use super::shortcut;
 use crate::backend::Elementwise as E;
 use crate::error::ensure;
-use crate::primitives::map::result_type;
+use crate::promotion::result_type;
 use crate::{DType, Operand, Tensor, where_};
 
 impl Tensor {

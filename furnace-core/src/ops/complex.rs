@@ -3,9 +3,9 @@
 use std::f64::consts::PI;
 
 use crate::args::broadcast_shapes;
-use crate::complex::Parts;
+use crate::dispatch::Parts;
 use crate::error::ensure;
-use crate::primitives::map::result_type;
+use crate::promotion::result_type;
 use crate::{Tensor, stack, where_};
 
 /// Makes complex numbers from real and imaginary parts, which broadcast. It gives `c128` from `f64`, and otherwise `c64`.

@@ -105,7 +105,7 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn as_tensor(&self, device: Device, dtype: DType) -> Tensor {
         if self.is_number() {
-            self.copy_into(crate::tensor::Spec { dtype, device, layout: crate::backend::Layout::SCALAR })
+            self.copy_into(crate::dispatch::Spec { dtype, device, layout: crate::backend::Layout::SCALAR })
         } else {
             self.unchanged()
         }

@@ -2,11 +2,10 @@
 
 use crate::args::{Int, Ints, at_least, sizes};
 use crate::backend::{Layout, Triangle};
-use crate::dispatch::{Arg, apply_one};
+use crate::dispatch::{Arg, Spec, apply_one};
 use crate::error::ensure;
 use crate::primitives::create::Progression;
 use crate::primitives::view::{View, Write};
-use crate::tensor::Spec;
 use crate::{DType, Device, Scalar, Tensor, where_};
 
 #[track_caller]

@@ -3,8 +3,7 @@
 use crate::args::{Int, IntList, Ints, at_least, options};
 use crate::backend::{Fourier, FourierKind};
 use crate::error::ensure;
-use crate::layout::Dims;
-use crate::primitives::view::Span;
+use crate::layout::{Dims, Span};
 use crate::{DType, Device, Tensor, cat};
 
 /// Which direction of a transform of `n` elements is scaled.

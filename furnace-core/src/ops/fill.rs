@@ -1,9 +1,14 @@
 //! Copies of a tensor with some of its elements replaced.
 
+use smallvec::smallvec;
+
 use crate::args::{Int, broadcast_shapes};
 use crate::backend::Gather;
+use crate::dispatch::Arg;
 use crate::error::ensure;
-use crate::{DType, Index, Operand, Tensor, where_};
+use crate::layout::Span;
+use crate::primitives::view::{View, Write};
+use crate::{DType, Device, Index, Operand, Tensor, where_};
 
 impl Tensor {
     /// Gives the tensor with the elements of `source`, in row-major order, at the places where `mask` is true.
@@ -69,5 +74,24 @@ impl Tensor {
             &values.into_operand().as_fill("index_put", self.dtype()),
             accumulate,
         )
+    }
+}
+
+impl Tensor {
+    /// The tensor with zeros where `mask` is false.
+    pub(crate) fn zeroed_unless(self, mask: &Tensor) -> Tensor {
+        where_(mask, self, 0)
+    }
+}
+
+impl Device {
+    /// A vector of `size` bools that are true in these spans.
+    pub(crate) fn true_in(&self, size: usize, spans: &[Span]) -> Tensor {
+        let mut mask = self.full([size], false);
+        for &span in spans {
+            let write = Write { view: View::Slice(smallvec![span]), shape: smallvec![size], add: false };
+            mask = write.apply(Arg::Spare(&mut mask), &Tensor::number(true));
+        }
+        mask
     }
 }

@@ -3,12 +3,13 @@
 use super::shape::spliced;
 use crate::args::{Int, at_least, broadcast_shapes};
 use crate::backend::{Gather, Nonzero, Scatter};
+use crate::dispatch::batch::prepend;
 use crate::dispatch::{Arg, apply_one, untraced};
 use crate::error::ensure;
-use crate::layout::Dims;
+use crate::layout::{Dims, Span};
 use crate::primitives::index::Put;
-use crate::primitives::view::{Span, Spans, View, Write, whole};
-use crate::transforms::batch::prepend;
+use crate::primitives::index::unravel;
+use crate::primitives::view::{Spans, View, Write, whole};
 use crate::{DType, Operand, Tensor, stack};
 
 impl Tensor {
@@ -193,18 +194,4 @@ impl Tensor {
         }
         apply_one(&put, [&Tensor::number(0), &index, &index.spec().constant(1)])
     }
-}
-
-/// The index along each dimension of `shape`, for row-major positions.
-#[track_caller]
-pub(crate) fn unravel(positions: &Tensor, shape: &[usize]) -> Vec<Tensor> {
-    let (mut indices, mut rest) = (Vec::new(), positions.clone());
-    for &size in shape.iter().skip(1).rev() {
-        let quotient = rest.trunc_divide(size.max(1));
-        indices.push(rest - &quotient * size);
-        rest = quotient;
-    }
-    indices.push(rest);
-    indices.reverse();
-    indices
 }

@@ -4,10 +4,10 @@ use super::shape::spliced;
 use crate::args::{Int, Ints, at_least, sizes};
 use crate::dispatch::{Arg, apply_all, apply_one, only};
 use crate::error::ensure;
-use crate::layout::Dims;
+use crate::layout::{Dims, Span};
 use crate::primitives::copy::Join;
 use crate::primitives::roll::Roll;
-use crate::primitives::view::{Span, View, Write};
+use crate::primitives::view::{View, Write};
 use crate::{DType, Operand, Tensor};
 
 #[track_caller]

@@ -4,6 +4,7 @@ pub(crate) mod activation;
 pub(crate) mod attention;
 pub(crate) mod bag;
 mod bits;
+mod cached_attention;
 pub(crate) mod complex;
 pub(crate) mod conv;
 pub(crate) mod convert;

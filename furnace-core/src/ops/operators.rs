@@ -7,7 +7,8 @@ use crate::backend::Elementwise as E;
 use crate::dispatch::Arg;
 use crate::dtype::Kind;
 use crate::error::{ensure, fail};
-use crate::primitives::map::{binary, map_two, result_type, unary};
+use crate::primitives::map::{binary, map_two, unary};
+use crate::promotion::result_type;
 use crate::{Complex, Operand, Tensor};
 
 macro_rules! operators {

@@ -3,8 +3,8 @@
 use crate::args::{Ints, sizes};
 use crate::dispatch::Arg;
 use crate::error::ensure;
-use crate::layout::Dims;
-use crate::primitives::view::{Span, View, Write, whole};
+use crate::layout::{Dims, Span};
+use crate::primitives::view::{View, Write, whole};
 use crate::{Scalar, Tensor, cat};
 
 /// What [`Tensor::pad_with`] fills in, shown for `1 2 3` padded by two at the start.

@@ -8,7 +8,8 @@ use crate::args::{IntList, Ints, options};
 use crate::backend::Window;
 use crate::dispatch::Arg;
 use crate::error::ensure;
-use crate::primitives::view::{Span, View, Write, whole};
+use crate::layout::Span;
+use crate::primitives::view::{View, Write, whole};
 use crate::{PoolOptions, Tensor};
 
 options! {

@@ -4,7 +4,8 @@ use super::shortcut;
 use crate::args::{Int, at_least, options};
 use crate::backend::Elementwise as E;
 use crate::error::ensure;
-use crate::primitives::map::{binary, result_type, ternary, unary};
+use crate::primitives::map::{binary, ternary, unary};
+use crate::promotion::result_type;
 use crate::{DType, Operand, Tensor};
 
 macro_rules! methods {

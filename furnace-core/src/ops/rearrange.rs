@@ -3,7 +3,7 @@
 use crate::Tensor;
 use crate::args::{Int, Ints, at_least, sizes};
 use crate::error::ensure;
-use crate::primitives::view::Span;
+use crate::layout::Span;
 
 impl Tensor {
     /// Cuts a dimension into exactly `sections` views, whose sizes differ by at most 1. The larger ones come first.

@@ -5,8 +5,8 @@ use crate::args::Int;
 use crate::backend::Elementwise as E;
 use crate::dispatch::apply_one;
 use crate::error::ensure;
-use crate::primitives::map::result_type;
 use crate::primitives::prelu::Prelu;
+use crate::promotion::result_type;
 use crate::{Tensor, where_};
 
 const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;

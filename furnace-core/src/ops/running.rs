@@ -127,7 +127,7 @@ impl Tensor {
             positions.widened().diff(from_end)
         };
         let [left, right] = self.widened().neighbours(dim);
-        let dtype = crate::primitives::map::result_type([self, spacing]).or_float();
+        let dtype = crate::promotion::result_type([self, spacing]).or_float();
         add_up(&((left + right) * (widths * 0.5)), from_end).cast(dtype)
     }
 }

@@ -3,7 +3,7 @@
 use super::shape::spliced;
 use crate::args::{Int, options};
 use crate::error::ensure;
-use crate::primitives::map::result_type;
+use crate::promotion::result_type;
 use crate::{DType, Tensor, cat, where_};
 
 options! {

@@ -4,8 +4,8 @@ use crate::Tensor;
 use crate::args::{Int, Ints, at_least, infer_shape, sizes};
 use crate::dispatch::Arg;
 use crate::error::{ensure, fail};
-use crate::layout::Dims;
-use crate::primitives::view::{Span, View, Write, inverse};
+use crate::layout::{Dims, Span};
+use crate::primitives::view::{View, Write, inverse};
 
 impl Tensor {
     /// Gives the elements, in row-major order, another shape. One size may be -1, for whatever is left.

@@ -3,7 +3,7 @@
 use super::reduce::{Over, along_dims};
 use crate::args::{IntList, Ints, options};
 use crate::error::ensure;
-use crate::primitives::view::Span;
+use crate::layout::Span;
 use crate::{DType, Tensor, where_};
 
 options! {

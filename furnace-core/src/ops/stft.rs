@@ -4,7 +4,8 @@ use super::fft::{self, FftNorm, FftOptions};
 use crate::args::{Int, at_least, options};
 use crate::dispatch::Arg;
 use crate::error::ensure;
-use crate::primitives::view::{Span, View, Write};
+use crate::layout::Span;
+use crate::primitives::view::{View, Write};
 use crate::{PadMode, Tensor};
 
 /// `istft` cannot restore a sample where the squares of the windows over it add up to less.

@@ -5,15 +5,14 @@ use std::ops::{Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, 
 
 use smallvec::SmallVec;
 
-use super::gather::unravel;
 use super::shape::spliced;
 use crate::args::{Int, at_least, broadcast_shapes};
 use crate::backend::{Gather, Layout};
 use crate::dispatch::{Arg, apply_one};
 use crate::error::ensure;
-use crate::layout::Dims;
-use crate::primitives::index::Put;
-use crate::primitives::view::{Span, Spans, View, Write, inverse, whole};
+use crate::layout::{Dims, Span};
+use crate::primitives::index::{Put, unravel};
+use crate::primitives::view::{Spans, View, Write, inverse, whole};
 use crate::{DType, Operand, Tensor, where_};
 
 /// One entry of a subscript. Integers, ranges, tensors, and slices or `Vec`s of positions convert into it.

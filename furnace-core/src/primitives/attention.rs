@@ -3,10 +3,7 @@
 use smallvec::smallvec;
 
 use crate::backend::{Attention, AttentionBackward, Layout, SoftmaxBackward};
-use crate::dispatch::{Arg, Args, Outputs, Plan, Primitive, Transform, apply, apply_one};
-use crate::tape::{Backward, Saved};
-use crate::tensor::Spec;
-use crate::transforms::batch::Batch;
+use crate::dispatch::{Arg, Args, Backward, Batch, Outputs, Plan, Primitive, Saved, Spec, Transform, apply, apply_one};
 use crate::{DType, Tensor};
 
 /// Heads inside the sequence, so that joining the heads afterwards is a view.

@@ -1,7 +1,6 @@
 //! A requirement on values, which holds up in every transformation and in compiled code.
 
-use crate::dispatch::{Arg, Effects, Host, Outputs, Plan, Primitive, apply};
-use crate::transforms::batch::Batch;
+use crate::dispatch::{Arg, Batch, Effects, Host, Outputs, Plan, Primitive, apply};
 use crate::{Error, ErrorKind, Tensor};
 
 /// `[holds] -> []`: raises this error unless the one bool is true.

@@ -9,7 +9,7 @@ use super::factor::{Factorization, Unused, derivatives_of_a_factorization, inver
 use super::solve::Determinant;
 use crate::backend::{ComplexFactor, Eigh, Factors, Qr, Solve, Structure, Svd};
 use crate::dispatch::{Arg, Launch, Outputs, Plan, Primitive, Tangents, apply, apply_one, unpack};
-use crate::{Complex, Tensor, linalg};
+use crate::{Complex, Tensor};
 
 /// The outputs are those of the real primitive of the same name.
 #[derive(Clone, Copy, Debug)]
@@ -73,10 +73,11 @@ fn kernel(factors: Factors, pairs: &Tensor) -> Outputs {
 #[track_caller]
 fn eigh(pairs: &Tensor, vectors: bool) -> Outputs {
     let [tridiagonal, q] = unpack(kernel(Factors::Tridiagonal, pairs));
+    let of_real = apply(&Eigh { vectors }, &mut [Arg::Kept(&tridiagonal)]);
     if !vectors {
-        return smallvec![linalg::eigvalsh(&tridiagonal)];
+        return of_real;
     }
-    let (values, rotation) = linalg::eigh(&tridiagonal);
+    let [values, rotation] = unpack(of_real);
     smallvec![values, q.view_as_complex().matmul(&rotation).view_as_real()]
 }
 
@@ -86,10 +87,11 @@ fn svd(pairs: &Tensor, vectors: bool) -> Outputs {
     let is_wide = pairs.size(-3) < pairs.size(-2);
     let tall = if is_wide { pairs.transpose(-3, -2) } else { pairs.clone() };
     let [bidiagonal, left, right] = unpack(kernel(Factors::Bidiagonal, &tall));
+    let of_real = apply(&Svd { vectors }, &mut [Arg::Kept(&bidiagonal)]);
     if !vectors {
-        return smallvec![linalg::svdvals(&bidiagonal)];
+        return of_real;
     }
-    let (u, s, vh) = linalg::svd(&bidiagonal);
+    let [s, u, vh] = unpack(of_real);
     let (u, vh) = (left.view_as_complex().matmul(&u), vh.matmul(&right.view_as_complex().adjoint()));
     let (u, vh) = if is_wide { (vh.t(), u.t()) } else { (u, vh) };
     smallvec![s, u.view_as_real(), vh.view_as_real()]

@@ -3,10 +3,8 @@
 use super::{bilinear_jvp, channels_last};
 use crate::Tensor;
 use crate::backend::{Conv, ConvPart, Layout};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_one, single};
+use crate::dispatch::{Arg, Backward, Batch, Linearity, Outputs, Plan, Primitive, Saved, Tangents, apply_one, single};
 use crate::layout::Dims;
-use crate::tape::{Backward, Linearity, Saved};
-use crate::transforms::batch::Batch;
 
 /// `[outer, inner, ..]` with the last sizes of `spatial`, for a tensor of `rank` dimensions.
 pub(super) fn image_shape(outer: usize, inner: usize, spatial: [usize; 3], rank: usize) -> Dims {

@@ -1,16 +1,14 @@
 //! Primitives that only move elements: casts, moves between devices, and joining.
 
 use super::create::Fill;
-use super::view::Span;
 use super::{moves_elements, one_tangent, tangent};
 use crate::backend::{Cat, Convert, Layout};
-use crate::complex::Parts;
-use crate::dispatch::{Arg, Effects, Host, Launch, Outputs, Plan, Primitive, Tangents, apply_all, apply_one, single};
+use crate::dispatch::{
+    Arg, Backward, Batch, Content, Effects, Host, Launch, Outputs, Parts, Plan, Primitive, Spec, Tangents, Type,
+    apply_all, apply_one, single,
+};
 use crate::error::{OrRaise, fail};
-use crate::layout::Dims;
-use crate::tape::Backward;
-use crate::tensor::{Content, Spec, Type};
-use crate::transforms::batch::Batch;
+use crate::layout::{Dims, Span};
 use crate::{DType, Device, Tensor};
 
 /// A copy in `dtype`.

@@ -2,10 +2,9 @@
 
 use crate::Tensor;
 use crate::backend::{Arange, Convert, Draw, Random};
+use crate::dispatch::batch::prepend;
 use crate::dispatch::context::SALT;
-use crate::dispatch::{Arg, Launch, Outputs, Plan, Primitive, apply_one, single};
-use crate::tensor::Spec;
-use crate::transforms::batch::{Batch, prepend};
+use crate::dispatch::{Arg, Batch, Launch, Outputs, Plan, Primitive, Spec, apply_one, single};
 
 /// `[source] -> [copy]`: a tensor of this spec, filled with a number or with the elements of an untracked tensor.
 #[derive(Clone, Debug)]

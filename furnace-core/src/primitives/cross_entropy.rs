@@ -4,8 +4,7 @@
 use smallvec::smallvec;
 
 use crate::backend::{CrossEntropy, CrossEntropyBackward, Gather, Softmax};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Transform, apply_one, single};
-use crate::tape::{Backward, Saved};
+use crate::dispatch::{Arg, Backward, Outputs, Plan, Primitive, Saved, Transform, apply_one, single};
 use crate::{Tensor, where_};
 
 fn log_probabilities(logits: &Tensor) -> Tensor {

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::dispatch::{Arg, Effects, Host, Outputs, Plan, Primitive, Tangents, apply_all};
+use crate::dispatch::{
+    Arg, Backward, Batch, Effects, Host, Linearity, Outputs, Plan, Primitive, Tangents, Type, apply_all,
+};
 use crate::error::OrRaise;
-use crate::tape::{Backward, Linearity};
-use crate::tensor::Type;
-use crate::transforms::batch::Batch;
 use crate::{Result, Tensor};
 
 /// Work that others can observe, so `compile` never removes it, merges it or reorders it against other effects.

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, PI};
 use super::map::{binary, ternary, unary};
 use crate::Tensor;
 use crate::backend::Elementwise as E;
-use crate::tape::Saved;
+use crate::dispatch::Saved;
 
 /// Multiplies `d` by the derivative with respect to one input. It gets all inputs, and then the output.
 pub(crate) struct Partial {

@@ -8,9 +8,7 @@ use smallvec::smallvec;
 
 use super::one_tangent;
 use crate::backend::{Cholesky, Eigh, Qr, Solve, Structure, Svd};
-use crate::dispatch::{Arg, Plan, Primitive, Tangents, apply, apply_one, unpack};
-use crate::tape::Backward;
-use crate::tensor::Spec;
+use crate::dispatch::{Arg, Backward, Plan, Primitive, Spec, Tangents, apply, apply_one, unpack};
 use crate::{Complex, DType, Tensor, vjp, where_};
 
 /// The spec of `a` with its last two sizes replaced.
@@ -91,11 +89,11 @@ macro_rules! derivatives_of_a_factorization {
             self.tangents(&inputs[0], outputs, super::tangent(tangents, 0), &crate::primitives::factor::Unused::NONE)
         }
 
-        fn saves(&self, _: usize) -> crate::tape::Saved {
-            crate::tape::Saved::ALL
+        fn saves(&self, _: usize) -> crate::dispatch::Saved {
+            crate::dispatch::Saved::ALL
         }
 
-        fn vjp(&self, backward: &mut crate::tape::Backward) {
+        fn vjp(&self, backward: &mut crate::dispatch::Backward) {
             super::factor::transpose(self, backward);
         }
     };

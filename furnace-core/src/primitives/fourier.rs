@@ -5,12 +5,9 @@ use std::f64::consts::TAU;
 use smallvec::smallvec;
 
 use super::linear_in_all;
-use super::view::Span;
 use crate::backend::{Fourier, FourierKind, Matmul};
-use crate::complex::Parts;
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all};
-use crate::layout::Dims;
-use crate::tape::{Backward, Linearity};
+use crate::dispatch::{Arg, Backward, Linearity, Outputs, Parts, Plan, Primitive, Tangents, apply_all};
+use crate::layout::{Dims, Span};
 use crate::{DType, Tensor, cat, polar, where_};
 
 /// The definition transforms up to this many elements by one matrix product.

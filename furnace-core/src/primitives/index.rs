@@ -3,16 +3,14 @@
 use super::view::{Restride, View, run_update};
 use super::{moves_elements, one_tangent, tangent};
 use crate::backend::{ArgSort, Gather, Layout, Nonzero, Scatter};
+use crate::dispatch::batch::prepend;
 use crate::dispatch::{
-    Arg, Boxed, KeptPrimitive, Outputs, Plan, Primitive, Tangents, apply, apply_all, apply_one, only, single,
+    Arg, Backward, Batch, Boxed, KeptPrimitive, Outputs, Plan, Primitive, Saved, Tangents, apply, apply_all, apply_one,
+    only, single,
 };
 use crate::error::OrRaise;
 use crate::layout::Dims;
-use crate::ops::gather::unravel;
 use crate::ops::shape::spliced;
-use crate::tape::{Backward, Saved};
-use crate::tensor::sparse::gradient_of_rows;
-use crate::transforms::batch::{Batch, prepend};
 use crate::{DType, Tensor};
 
 /// The shape with as many dimensions from `dim` on merged as leaves `rank`.
@@ -88,7 +86,7 @@ impl Primitive for Gather {
         let (cotangent, index) = (backward.take_masked(0), &backward.inputs()[1]);
         let Some(spec) = backward.wanted(0) else { return };
         if self.sparse_gradient
-            && let Some(gradient) = gradient_of_rows(spec.shape(), index, &cotangent.clone().into_zeroed())
+            && let Some(gradient) = Tensor::gradient_of_rows(spec.shape(), index, &cotangent.clone().into_zeroed())
         {
             return backward.give(0, |_| gradient);
         }
@@ -209,4 +207,18 @@ impl Primitive for Nonzero {
         let spec = inputs[0].spec().with_shape(&[self.count]).with_dtype(DType::I64);
         Plan::kernel(self.name(), self.clone(), inputs, [spec])
     }
+}
+
+/// The index along each dimension of `shape`, for row-major positions.
+#[track_caller]
+pub(crate) fn unravel(positions: &Tensor, shape: &[usize]) -> Vec<Tensor> {
+    let (mut indices, mut rest) = (Vec::new(), positions.clone());
+    for &size in shape.iter().skip(1).rev() {
+        let quotient = rest.trunc_divide(size.max(1));
+        indices.push(rest - &quotient * size);
+        rest = quotient;
+    }
+    indices.push(rest);
+    indices.reverse();
+    indices
 }

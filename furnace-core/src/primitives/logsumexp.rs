@@ -2,9 +2,9 @@
 
 use super::{one_tangent, tangent};
 use crate::backend::Softmax;
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all, apply_one, single};
-use crate::tape::{Backward, Masking, Saved};
-use crate::transforms::batch::Batch;
+use crate::dispatch::{
+    Arg, Backward, Batch, Masking, Outputs, Plan, Primitive, Saved, Tangents, apply_all, apply_one, single,
+};
 use crate::{Tensor, where_};
 
 /// `[x] -> [y]`, over one dimension that is not empty, which it keeps. `x` is `f32` or `f64`.

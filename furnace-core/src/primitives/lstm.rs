@@ -3,9 +3,8 @@
 use smallvec::smallvec;
 
 use crate::backend::{Lstm, LstmBackward, Support};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Transform, apply, unpack};
-use crate::internal::formulas::equal_parts;
-use crate::tape::{Backward, Saved};
+use crate::dispatch::{Arg, Backward, Outputs, Plan, Primitive, Saved, Transform, apply, unpack};
+use crate::error::ensure;
 use crate::{DType, ScanOptions, Tensor, cat, scan_with, vjp};
 
 /// A shorter sequence does not repay laying the weight out for its products.
@@ -120,4 +119,17 @@ impl Primitive for LstmBackward {
             vjp(forward, &(&*inputs[2], &*inputs[4], &*inputs[5])).1.call(&(&*inputs[0], &*inputs[1]));
         smallvec![dprojected, dhidden, dcell]
     }
+}
+
+/// Cuts a dimension into exactly `N` equal parts. It is for packed weights, which a user may have replaced.
+#[track_caller]
+pub fn equal_parts<const N: usize>(operation: &str, packed: &Tensor, dim: i64) -> [Tensor; N] {
+    let (shape, size) = (packed.shape(), packed.size(dim));
+    ensure!(
+        size.is_multiple_of(N),
+        Shape,
+        operation,
+        "{shape:?} does not divide into {N} parts; check the weights' shapes"
+    );
+    packed.split_with_sizes(&[size / N; N][..], dim).try_into().expect("there is a part for each size")
 }

@@ -9,14 +9,13 @@ use crate::backend::elementwise::Domain;
 use crate::backend::{Elementwise as E, Layout, Map, unsupported};
 use crate::dispatch::launch::{Like, try_launch};
 use crate::dispatch::{
-    Arg, Args, Launch, Outputs, Plan, Primitive, Tangents, Transform, apply, apply_all, device_of, only, single,
+    Arg, Args, Backward, Batch, Cotangent, Launch, Linearity, Masking, Outputs, Plan, Primitive, Saved, Spec, Tangents,
+    Transform, apply, apply_all, device_of, only, single,
 };
 use crate::dtype::Kind;
 use crate::error::{OrRaise, fail};
 use crate::layout::Dims;
-use crate::tape::{Backward, Cotangent, Linearity, Masking, Saved};
-use crate::tensor::Spec;
-use crate::transforms::batch::Batch;
+use crate::promotion::result_type;
 use crate::{DType, Tensor};
 
 #[inline]
@@ -38,27 +37,6 @@ pub(crate) fn ternary(function: E, a: impl Operand, b: impl Operand, c: impl Ope
         function,
         &mut [(&mut a.into_operand()).into(), (&mut b.into_operand()).into(), (&mut c.into_operand()).into()],
     )
-}
-
-/// PyTorch's result type: tensors with dimensions outrank those without, which outrank numbers, and an operand of a lower
-/// rank counts only if its kind is higher.
-pub(crate) fn result_type<'a>(operands: impl IntoIterator<Item = &'a Tensor>) -> DType {
-    let mut by_rank: [Option<DType>; 3] = [None; 3];
-    for operand in operands {
-        let (rank, dtype) = match operand.dtype() {
-            DType::F64 if operand.is_number() => (2, crate::default_dtype()),
-            DType::C128 if operand.is_number() => (2, crate::default_dtype().to_complex()),
-            dtype if operand.is_number() => (2, dtype),
-            dtype => (usize::from(operand.ndim() == 0), dtype),
-        };
-        by_rank[rank] = Some(by_rank[rank].map_or(dtype, |other| other.promote(dtype)));
-    }
-    let combine = |high: DType, low: DType| match (high.kind(), low.kind()) {
-        (Kind::Float, Kind::Complex) => high.to_complex(),
-        (high_kind, low_kind) if low_kind > high_kind => low,
-        _ => high,
-    };
-    by_rank.into_iter().flatten().reduce(combine).expect("there is an operand")
 }
 
 // A copy of `map` for each arity unrolls its loops over the operands, which is a third of a small operation's time. They are
@@ -122,7 +100,7 @@ fn is_widened(function: E, dtype: DType) -> bool {
 #[track_caller]
 fn promote_and_map(function: E, inputs: &mut [Arg]) -> Tensor {
     if inputs.iter().any(|input| input.is_complex()) {
-        return crate::complex::map(function, inputs);
+        return function.apply_on_parts(inputs);
     }
     let (name, condition) = (function.name(), usize::from(function == E::Where));
     let mut dtype = result_type(inputs[condition..].iter().map(|input| &**input));

@@ -4,11 +4,10 @@ use super::bilinear_jvp;
 use crate::Tensor;
 use crate::args::broadcast_shapes;
 use crate::backend::Matmul;
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_one, single};
+use crate::dispatch::{
+    Arg, Backward, Batch, Linearity, Outputs, Plan, Primitive, Saved, Spec, Tangents, apply_one, single,
+};
 use crate::layout::Dims;
-use crate::tape::{Backward, Linearity, Saved};
-use crate::tensor::Spec;
-use crate::transforms::batch::Batch;
 
 impl Matmul {
     /// The product of vectors or matrices of one dtype, whose inner sizes agree and whose leading dimensions broadcast.

@@ -2,11 +2,9 @@
 
 use super::sum_terms;
 use crate::backend::{Dequantize, Matmul, MixedMatmul, Support};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_one, single};
+use crate::dispatch::{Arg, Backward, Batch, Linearity, Outputs, Plan, Primitive, Saved, Tangents, apply_one, single};
 use crate::ops::shape::spliced;
-use crate::quantization::decode;
-use crate::tape::{Backward, Linearity, Saved};
-use crate::transforms::batch::Batch;
+use crate::quantization::decode::decode;
 use crate::{DType, Tensor};
 
 impl MixedMatmul {

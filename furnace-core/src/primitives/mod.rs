@@ -39,17 +39,16 @@ use smallvec::smallvec;
 
 use crate::Tensor;
 use crate::backend::{Layout, Op};
-use crate::dispatch::{Arg, Primitive, Tangents, apply_one};
-use crate::tape::Linearity;
+use crate::dispatch::{Arg, Linearity, Primitive, Tangents, apply_one};
 
 /// The rules of a primitive that only moves, picks or adds up the elements of its float inputs.
 macro_rules! moves_elements {
     () => {
-        fn masking(&self, _: &[crate::dispatch::Arg]) -> crate::tape::Masking {
-            crate::tape::Masking::Passed
+        fn masking(&self, _: &[crate::dispatch::Arg]) -> crate::dispatch::Masking {
+            crate::dispatch::Masking::Passed
         }
 
-        fn linearity(&self, varied: &[bool]) -> crate::tape::Linearity {
+        fn linearity(&self, varied: &[bool]) -> crate::dispatch::Linearity {
             super::linear_in_all(varied)
         }
     };

@@ -8,11 +8,10 @@ use smallvec::smallvec;
 use super::image_layout;
 use crate::Tensor;
 use crate::backend::{BatchNorm, BatchNormBackward, LayerNorm, LayerNormBackward};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Transform, apply, apply_all};
+use crate::dispatch::{Arg, Backward, Outputs, Plan, Primitive, Saved, Transform, apply, apply_all};
 use crate::layout::Dims;
 use crate::ops::reduce::Over;
 use crate::ops::statistics::{Squares, unscaled};
-use crate::tape::{Backward, Saved};
 
 /// Normalisation over `dims`, with weights that run along `weight_dim`, in plain operations.
 struct Plain {

@@ -1,9 +1,8 @@
 //! Arithmetic on numbers alone, as rules and optimizers do on exponents, step counts and rates, and generators on their counters.
 
 use crate::backend::Elementwise as E;
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, apply, only, single};
+use crate::dispatch::{Arg, NumberType, Outputs, Plan, Primitive, apply, only, single};
 use crate::error::fail;
-use crate::tensor::NumberType;
 use crate::{Scalar, Tensor};
 
 /// A function of one or two numbers.

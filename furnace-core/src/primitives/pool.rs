@@ -4,10 +4,9 @@ use super::conv::image_shape;
 use super::index::Put;
 use super::{image_layout, one_tangent, tangent};
 use crate::backend::{Gather, MaxPool, MaxPoolBackward, SumPool};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_one, single};
-use crate::tape::{Backward, Linearity, Saved};
-use crate::tensor::Spec;
-use crate::transforms::batch::Batch;
+use crate::dispatch::{
+    Arg, Backward, Batch, Linearity, Outputs, Plan, Primitive, Saved, Spec, Tangents, apply_one, single,
+};
 use crate::{DType, Tensor};
 
 /// The spec of `like` with other spatial sizes.

@@ -1,8 +1,7 @@
 //! `prelu`. It has rules of its own because, as in PyTorch, the two modes take different sides of its kink.
 
 use super::one_tangent;
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, single};
-use crate::tape::{Backward, Masking, Saved};
+use crate::dispatch::{Arg, Backward, Masking, Outputs, Plan, Primitive, Saved, Tangents, single};
 use crate::{Tensor, where_};
 
 /// `[x, slopes] -> [y]`, all of one shape and dtype.

@@ -3,10 +3,10 @@
 use super::scan::previous;
 use super::{one_tangent, tangent};
 use crate::backend::{Reduce, ReduceKind, Scan, ScanKind};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all, apply_one};
+use crate::dispatch::{
+    Arg, Backward, Batch, Linearity, Masking, Outputs, Plan, Primitive, Saved, Tangents, apply_all, apply_one,
+};
 use crate::layout::Dims;
-use crate::tape::{Backward, Linearity, Masking, Saved};
-use crate::transforms::batch::Batch;
 use crate::{DType, Tensor, where_};
 
 impl Reduce {
@@ -140,4 +140,14 @@ pub(crate) fn broadcast_dims(large: &[usize], small: &[usize]) -> u64 {
     let added = large.len() - small.len();
     let repeated = (0..large.len()).filter(|&dim| large[dim] != 1 && (dim < added || small[dim - added] == 1));
     repeated.fold(0, |dims, dim| dims | 1 << dim)
+}
+
+impl Tensor {
+    /// Undoes a broadcast of bools from `shape`: an element is true if one of its copies is.
+    pub(crate) fn any_to(&self, shape: &[usize]) -> Tensor {
+        match broadcast_dims(self.shape(), shape) {
+            0 => self.reshaped(shape),
+            dims => apply_one(&Reduce { reduction: ReduceKind::Max, dims, keepdim: false }, [self]).reshaped(shape),
+        }
+    }
 }

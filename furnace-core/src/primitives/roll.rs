@@ -1,11 +1,10 @@
 //! Rolling. As a primitive, its transpose is one more roll, which a fused kernel can read in place.
 
-use super::view::Span;
+use super::copy::Join;
 use super::{moves_elements, one_tangent, tangent};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all, apply_one, single};
-use crate::tape::Backward;
-use crate::transforms::batch::Batch;
-use crate::{Tensor, cat};
+use crate::Tensor;
+use crate::dispatch::{Arg, Backward, Batch, Outputs, Plan, Primitive, Tangents, apply_all, apply_one};
+use crate::layout::Span;
 
 /// Moves the last `shift` of the `size` slices along `dim` to the front. Neither part is empty.
 #[derive(Clone, Debug)]
@@ -26,10 +25,9 @@ impl Primitive for Roll {
 
     fn expand(&self, inputs: &mut [Arg]) -> Outputs {
         let Roll { dim, size, shift } = *self;
-        single(cat(
-            [Span::new(size - shift, shift), Span::new(0, size - shift)].map(|span| inputs[0].sliced(dim, span)),
-            dim,
-        ))
+        let pieces =
+            [Span::new(size - shift, shift), Span::new(0, size - shift)].map(|span| inputs[0].sliced(dim, span));
+        apply_all(&Join { dim, sizes: pieces.iter().map(|piece| piece.shape()[dim]).collect() }, &pieces)
     }
 
     fn jvp(&self, _: &[Arg], _: &[Tensor], tangents: &mut [Option<Tensor>]) -> Tangents {

@@ -3,13 +3,14 @@
 //! The derivative of a running product is a linear recurrence, and so is the derivative of a linear recurrence. No rule
 //! divides, so zeros are exact at every order.
 
-use super::view::{Span, View, Write, whole};
+use super::view::{View, Write, whole};
 use super::{one_tangent, sum_terms, tangent};
 use crate::Tensor;
 use crate::backend::{Scan, ScanKind};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all, apply_one};
-use crate::tape::{Backward, Linearity, Saved};
-use crate::transforms::batch::Batch;
+use crate::dispatch::{
+    Arg, Backward, Batch, Linearity, Outputs, Plan, Primitive, Saved, Tangents, apply_all, apply_one,
+};
+use crate::layout::Span;
 
 /// For each element, the one that a scan meets just before it, or `first` where there is none.
 pub(super) fn previous(x: &Tensor, dim: usize, reverse: bool, first: i64) -> Tensor {

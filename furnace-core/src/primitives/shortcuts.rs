@@ -1,8 +1,7 @@
 //! Primitives that have no derivatives: their outputs are indices, or no transformation is ever given them.
 
 use crate::backend::{GammaMass, RunningExtreme, Triangle};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, apply_all, single};
-use crate::transforms::batch::Batch;
+use crate::dispatch::{Arg, Batch, Outputs, Plan, Primitive, apply_all, single};
 use crate::{DType, cat, where_};
 
 impl Primitive for RunningExtreme {

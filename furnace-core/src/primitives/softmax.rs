@@ -2,9 +2,9 @@
 
 use super::{one_tangent, tangent};
 use crate::backend::{Softmax, SoftmaxBackward};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, Transform, apply_all, apply_one, single};
-use crate::tape::{Backward, Saved};
-use crate::transforms::batch::Batch;
+use crate::dispatch::{
+    Arg, Backward, Batch, Outputs, Plan, Primitive, Saved, Tangents, Transform, apply_all, apply_one, single,
+};
 use crate::{Tensor, where_};
 
 /// Above this probability, `1 - p` has lost digits, and the derivatives avoid it.

@@ -5,10 +5,12 @@ use std::f64::consts::PI;
 use smallvec::smallvec;
 
 use super::{one_tangent, sum_terms, tangent};
+use crate::backend::Svd;
 use crate::backend::{Cofactors, Det, Solve, Structure};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, Transform, apply, apply_one, unpack};
-use crate::tape::{Backward, Linearity, Saved};
-use crate::{DType, Tensor, linalg};
+use crate::dispatch::{
+    Arg, Backward, Linearity, Outputs, Plan, Primitive, Saved, Tangents, Transform, apply, apply_one, unpack,
+};
+use crate::{DType, Tensor};
 
 impl Solve {
     /// The same system for use in a rule, where a singular matrix gives infinities instead of an error.
@@ -161,7 +163,8 @@ fn inverse_transposed(a: &Tensor) -> Tensor {
 /// Let `lift` raise the `r` singular values that are near zero. The cofactors of `a + t * lift` are a polynomial in `t` of
 /// degree `r`, and the matrix is invertible for `t` other than 0, so interpolating from Chebyshev nodes gives them at 0.
 fn cofactors(a: &Tensor, threshold: f64) -> Tensor {
-    let (u, s, vh) = linalg::svd(&a.detach().nan_to_num_with(0.0, 0.0, 0.0));
+    let finite = a.detach().nan_to_num_with(0.0, 0.0, 0.0);
+    let [s, u, vh] = unpack(apply(&Svd { vectors: true }, &mut [Arg::Kept(&finite)]));
     let small = s.le(s.amax_keepdim(-1) * threshold);
     let least_kept = s.masked_fill(&small, f64::INFINITY).amin_keepdim(-1).nan_to_num_with(1.0, 1.0, 1.0);
     let lift = (u * (least_kept * &small).unsqueeze(-2)).matmul(&vh);

@@ -4,29 +4,13 @@ use smallvec::SmallVec;
 
 use super::{moves_elements, one_tangent, tangent};
 use crate::backend::{Layout, Place};
+use crate::dispatch::batch::prepend;
 use crate::dispatch::{
-    Arg, Boxed, KeptPrimitive, Level, Outputs, Plan, Primitive, Tangents, Transform, apply, apply_one, device_of,
-    launch, only, single,
+    Arg, Backward, Batch, Boxed, KeptPrimitive, Level, Outputs, Plan, Primitive, Rewrites, Spec, Tangents, Transform,
+    apply, apply_one, device_of, launch, only, single,
 };
-use crate::layout::Dims;
-use crate::tape::Backward;
-use crate::tensor::{Rewrites, Spec};
-use crate::transforms::batch::{Batch, prepend};
+use crate::layout::{Dims, Span};
 use crate::{DType, Tensor};
-
-/// The part of one dimension that a slice keeps.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Span {
-    pub(crate) start: usize,
-    pub(crate) len: usize,
-    pub(crate) step: usize,
-}
-
-impl Span {
-    pub(crate) fn new(start: usize, len: usize) -> Span {
-        Span { start, len, step: 1 }
-    }
-}
 
 pub(crate) type Spans = SmallVec<[Span; 4]>;
 

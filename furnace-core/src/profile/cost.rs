@@ -2,7 +2,7 @@
 
 use crate::backend::fuser::Kernel;
 use crate::backend::{ConvPart, Input, Layout, Op, RawTensor, Support};
-use crate::dispatch::Origin;
+use crate::dispatch::origin::Origin;
 use crate::{DType, Device};
 
 /// A smaller tensor fits the first cache in any order, so how it is read or copied does not matter.

@@ -11,7 +11,7 @@ pub use report::{Profile, ProfileRow};
 
 use crate::backend::{Input, Layout};
 use crate::defer::Defer;
-use crate::dispatch::{Origin, is_observed, observe};
+use crate::dispatch::origin::{Origin, is_observed, observe};
 use crate::memory::{self, Stats};
 use crate::{DType, Device};
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::{Event, Record};
-use crate::dispatch::Origin;
+use crate::dispatch::origin::Origin;
 use crate::{Error, ErrorKind, Result};
 
 /// The most rows that a printed table has.

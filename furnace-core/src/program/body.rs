@@ -73,7 +73,7 @@ impl Body {
 fn stand_in(purpose: Purpose, trace: Rc<Trace>) -> Option<StandIn> {
     match purpose {
         Purpose::Function { .. } => Some(Box::new(move |value| trace.input_like(value))),
-        Purpose::Body => Some(Box::new(move |value| trace.input(crate::tensor::Type::of(value).packed()))),
+        Purpose::Body => Some(Box::new(move |value| trace.input(crate::dispatch::Type::of(value).packed()))),
         // A part runs exactly once, so it can see the value itself, and capture that.
         Purpose::Part { .. } | Purpose::Derivation | Purpose::Lowering => None,
     }

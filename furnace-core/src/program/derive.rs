@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{Program, Trace};
+use crate::dispatch::batch::replicate;
 use crate::dispatch::context::SALT;
-use crate::transforms::batch::replicate;
 use crate::transforms::flat::map_examples;
 use crate::transforms::taylor::{Jet, push_jets};
 

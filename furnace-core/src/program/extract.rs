@@ -7,8 +7,7 @@ use smallvec::SmallVec;
 use super::nested::Nested;
 use super::{Atom, Equation, Program};
 use crate::Tensor;
-use crate::dispatch::{Effects, Host, Plan};
-use crate::tensor::ValueId;
+use crate::dispatch::{Effects, Host, Plan, ValueId};
 
 impl Program {
     /// For each value, the equation that makes it.

@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use lru::LruCache;
 
 use super::{Atom, Program};
-use crate::tensor::Type;
+use crate::dispatch::Type;
 use crate::{Scalar, lock};
 
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(256).unwrap();

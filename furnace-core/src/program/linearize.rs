@@ -6,13 +6,12 @@
 
 use std::sync::Arc;
 
+use super::flow::Parts;
 use super::trace::Inputs;
 use super::{Atom, Equation, Program, Trace};
 use crate::Tensor;
-use crate::dispatch::{Effects, Plan};
-use crate::tape::{Edge, Parts};
-use crate::tensor::{Type, ValueId};
-use crate::transforms::flat::{Recorded, Tracking};
+use crate::dispatch::{Edge, Effects, Plan, Tracking, Type, ValueId};
+use crate::transforms::flat::Recorded;
 
 pub(crate) struct Linearized {
     /// The original's work, with what the tape has saved as further outputs.

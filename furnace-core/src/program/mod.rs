@@ -7,6 +7,7 @@
 pub(crate) mod body;
 pub(crate) mod derive;
 mod extract;
+pub(crate) mod flow;
 mod intern;
 pub(crate) mod linearize;
 pub(crate) mod nested;
@@ -20,15 +21,16 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use smallvec::SmallVec;
+
+use crate::dispatch::{
+    Arg, Args, Effects, KeptPrimitive, Origin, Outputs, Plan, Type, ValueId, apply_from, is_tracing,
+};
+use crate::error::OrRaise;
+use crate::{Tensor, lock};
 pub(crate) use extract::select;
 pub(crate) use intern::intern;
-use smallvec::SmallVec;
 pub(crate) use trace::{Purpose, Trace};
-
-use crate::dispatch::{Arg, Args, Effects, KeptPrimitive, Origin, Outputs, Plan, apply_from, is_tracing};
-use crate::error::OrRaise;
-use crate::tensor::{Type, ValueId};
-use crate::{Tensor, lock};
 
 /// The most results that a program keeps of what has been derived from it.
 const DERIVED_CAPACITY: usize = 64;

@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 use super::nested::{Loop, Nested, Steps};
 use super::{Atom, Equation, Program};
 use crate::backend::Map;
+use crate::dispatch::{Type, ValueId};
 use crate::primitives::view::View;
-use crate::tensor::{Type, ValueId};
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -11,17 +11,16 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::flow::{Flow, Parts};
 use super::widenings::Widenings;
 use super::{Atom, Equation, Program};
 use crate::dispatch::context::{ORIGIN, SETTINGS, Settings, TRACER};
 use crate::dispatch::{
-    Arg, Args, Effects, Level, Origin, Outputs, Plan, Primitive, Scope, Tracer, observe, only, untraced,
+    Arg, Args, Content, Effects, Level, Origin, Outputs, Plan, Primitive, Scope, Staged, Tracer, Type, ValueId,
+    observe, only, untraced, without_finished,
 };
 use crate::error::fail;
 use crate::primitives::view::Restride;
-use crate::tape::{Flow, Parts};
-use crate::tensor::{Content, Staged, Type, ValueId};
-use crate::transforms::without_finished;
 use crate::{Scalar, Tensor};
 
 /// Lowering computes a constant at once only up to this many elements. Its graph may be cached for long.

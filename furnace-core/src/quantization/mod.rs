@@ -1,13 +1,10 @@
 //! The block formats of GGUF files, in which quantised tensors keep their elements.
 
-mod decode;
-mod encode;
+pub(crate) mod decode;
+pub(crate) mod encode;
 
 use std::fmt;
 use std::str::FromStr;
-
-pub(crate) use decode::decode;
-pub(crate) use encode::encode;
 
 use crate::{Error, ErrorKind};
 

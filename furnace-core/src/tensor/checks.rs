@@ -5,6 +5,12 @@ use crate::error::{ensure, fail};
 use crate::{DType, Tensor};
 
 impl Tensor {
+    /// The size of one dimension. Here and everywhere, a negative dimension counts from the end.
+    #[track_caller]
+    pub fn size(&self, dim: impl Int) -> usize {
+        self.shape()[self.axis("size", dim)]
+    }
+
     /// Resolves a dimension that the user gave to `operation`.
     #[track_caller]
     pub(crate) fn axis(&self, operation: &str, dim: impl Int) -> usize {

@@ -2,7 +2,7 @@
 
 use approx::{AbsDiffEq, RelativeEq, UlpsEq};
 
-use crate::complex::Parts;
+use crate::dispatch::Parts;
 use crate::{DType, Tensor};
 
 /// Whether the shapes are equal and `close` holds for each pair of elements, or for both parts of complex ones.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use super::Mark;
+use crate::dispatch::Mark;
 use crate::layout::Dims;
 use crate::{DType, Tensor, cat};
 

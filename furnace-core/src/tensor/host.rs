@@ -1,8 +1,7 @@
 //! Moving elements between tensors and ordinary Rust values.
 
-use super::{Content, Node, Spec};
 use crate::backend::{Layout, Storage};
-use crate::dispatch::{untraced, with_tracer};
+use crate::dispatch::{Content, Node, Spec, untraced, with_tracer};
 use crate::error::{OrRaise, ensure};
 use crate::layout::Dims;
 use crate::{Complex, DType, Device, Element, Tensor};

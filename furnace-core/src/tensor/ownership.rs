@@ -1,8 +1,8 @@
 //! What an optimizer must know of a parameter beyond its values: which variable it is, and who else has its buffer.
 
-use super::{Content, Mark, Node, Tensor};
+use crate::Tensor;
 use crate::backend::Layout;
-use crate::dispatch::{Level, is_tracing};
+use crate::dispatch::{Content, Level, Mark, Node, is_tracing};
 
 /// A number that two live tensors share exactly if they are the same `requires_grad` variable, whatever else tracks them.
 #[inline]

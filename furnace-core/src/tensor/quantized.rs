@@ -1,40 +1,21 @@
 //! Quantised tensors: floats that are kept as blocks of small integers.
 //!
-//! Products and look-ups read the blocks. Transposing and converting keep them (see `dispatch::quantized`), and every other
+//! Products and look-ups read the blocks. Transposing and converting keep them (see `quantized_rules`), and every other
 //! operation works on the dequantised values. So no primitive sees a quantised tensor, and no program has one: it has the
 //! blocks, which are ordinary bytes.
 
 use std::sync::OnceLock;
 
-use super::{Content, Spec, Tensor};
 use crate::backend::{Dequantize, Layout};
-use crate::dispatch::{apply_one, untraced};
+use crate::dispatch::content::{Packing, Quantized};
+use crate::dispatch::{Content, Spec, apply_one, untraced, without_finished};
 use crate::error::ensure;
 use crate::memory::Shared;
-use crate::quantization::encode;
-use crate::transforms::without_finished;
-use crate::{DType, Quantization};
+use crate::quantization::encode::encode;
+use crate::{DType, Quantization, Tensor};
 
 /// `quantize` widens about this many elements at a time.
 const ELEMENTS_AT_ONCE: usize = 1 << 18;
-
-/// The content of a quantised tensor.
-pub(crate) struct Quantized {
-    pub(crate) packing: Packing,
-    /// Bytes, whose last dimension runs through whole blocks. No transformation tracks them, but they may be a value of a trace.
-    pub(crate) blocks: Tensor,
-    /// Made only for the rare code that borrows the elements' buffer.
-    dense: OnceLock<Tensor>,
-}
-
-/// All of a quantised tensor but its blocks.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Packing {
-    pub(crate) format: Quantization,
-    pub(crate) dtype: DType,
-    /// Whether it is a matrix whose blocks run down the columns.
-    pub(crate) is_transposed: bool,
-}
 
 impl Packing {
     /// The quantised tensor that has these blocks. It is frozen if they are.

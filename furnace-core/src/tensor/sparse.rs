@@ -1,33 +1,17 @@
 //! Gradients that know where they are zero: that of a parameter which the loss did not use, and that of a sparse embedding.
 //!
-//! Either is a tensor like any other. Scaling, adding and converting keep what it knows (see `dispatch::sparse`), and every
+//! Either is a tensor like any other. Scaling, adding and converting keep what it knows (see `sparse_rules`), and every
 //! other operation works on its [dense](Tensor::dense) form.
 
 use std::sync::OnceLock;
 
-use super::{Content, Spec, Tensor};
-use crate::dispatch::untraced;
+use crate::backend::Gather;
+use crate::dispatch::content::{Rows, Sparse};
+use crate::dispatch::{Content, Spec, untraced, without_finished};
 use crate::memory::Shared;
 use crate::ops::runs::Runs;
 use crate::primitives::index::Put;
-use crate::transforms::without_finished;
-use crate::{backend::Gather, cat, where_};
-
-/// The content of a tensor that is zero but for some rows.
-pub(crate) struct Sparse {
-    /// The tensor is their sum. The gradient of an unused parameter has none.
-    pieces: Vec<Rows>,
-    /// Made when the elements are first read.
-    dense: OnceLock<Tensor>,
-}
-
-/// Rows of a matrix. No transformation tracks the two tensors.
-#[derive(Clone)]
-pub(crate) struct Rows {
-    /// A vector of `i64` that are in range, and may repeat.
-    pub(crate) indices: Tensor,
-    pub(crate) values: Tensor,
-}
+use crate::{Tensor, cat, where_};
 
 impl Rows {
     fn len(&self) -> usize {
@@ -58,6 +42,19 @@ impl Rows {
 }
 
 impl Tensor {
+    /// The gradient of a table of `shape` from which the rows at `index` were picked, or `None` if it has to be dense.
+    #[track_caller]
+    pub(crate) fn gradient_of_rows(shape: &[usize], index: &Tensor, values: &Tensor) -> Option<Tensor> {
+        let (index, values) = (without_finished(index), without_finished(values));
+        let is_tracked = index.tracked().is_some() || values.tracked().is_some();
+        if is_tracked || shape.len() != 2 || shape[1] == 0 {
+            return None;
+        }
+        // A compiled function leaves out a look-up whose result it does not need, and with it the check of the indices.
+        let indices = index.select(1, 0).within("embedding", 0, shape[0]);
+        Some(Tensor::from_rows(shape, [Rows { indices, values: values.to_dense() }]))
+    }
+
     /// The gradient of a parameter that the loss did not use: zeros that take no memory, and that optimizers pass by.
     #[track_caller]
     pub(crate) fn unused(spec: &Spec) -> Tensor {
@@ -126,19 +123,6 @@ impl Tensor {
         let put = Put { scatter: Gather::new("embedding", 0).scatter(true), shape: self.shape().into() };
         put.in_place(&mut Tensor::number(0), &indices.unsqueeze(1).broadcast(values.shape()), &values)
     }
-}
-
-/// The gradient of a table of `shape` from which the rows at `index` were picked, or `None` if it has to be dense.
-#[track_caller]
-pub(crate) fn gradient_of_rows(shape: &[usize], index: &Tensor, values: &Tensor) -> Option<Tensor> {
-    let (index, values) = (without_finished(index), without_finished(values));
-    let is_tracked = index.tracked().is_some() || values.tracked().is_some();
-    if is_tracked || shape.len() != 2 || shape[1] == 0 {
-        return None;
-    }
-    // A compiled function leaves out a look-up whose result it does not need, and with it the check of the indices.
-    let indices = index.select(1, 0).within("embedding", 0, shape[0]);
-    Some(Tensor::from_rows(shape, [Rows { indices, values: values.to_dense() }]))
 }
 
 /// Whether this is the gradient of a parameter that the loss did not use.

@@ -1,7 +1,7 @@
 //! A gradient of a function that has more results than its loss.
 
 use super::reverse::differentiate;
-use super::without_finished;
+use crate::dispatch::without_finished;
 use crate::tree::{self, Point};
 use crate::{Tensor, Tree};
 

@@ -4,12 +4,10 @@
 
 use std::sync::Arc;
 
-use super::batch::replicate;
-use super::without_finished;
 use crate::Tensor;
-use crate::dispatch::{Arg, Level, Outputs, Scope};
-use crate::tape::{Cotangent, Cotangents, Edge, ReleaseOnDrop};
-use crate::tensor::Mark;
+use crate::dispatch::Tracking;
+use crate::dispatch::batch::replicate;
+use crate::dispatch::{Arg, Cotangent, Cotangents, Edge, Level, Mark, Outputs, ReleaseOnDrop, Scope, without_finished};
 
 /// A function from leaves to leaves.
 pub(crate) type Flat = Arc<dyn Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync>;
@@ -30,11 +28,6 @@ pub(crate) fn unwrap_all(inputs: &[Arg], level: &Level) -> Vec<Tensor> {
 /// Which inputs `level` tracks or batches.
 pub(crate) fn tracked_by(inputs: &[Arg], level: &Level) -> Vec<bool> {
     inputs.iter().map(|input| input.tracked_at(level).is_some()).collect()
-}
-
-/// The number of examples of the `vmap` at `level`, which batches one of the inputs.
-pub(crate) fn batch_size(inputs: &[Arg], level: &Level) -> usize {
-    inputs.iter().find_map(|input| input.tracked_at(level)).expect("the level is an input's").inner.shape()[0]
 }
 
 /// A value with its tangent. `None` is zero.
@@ -121,29 +114,6 @@ pub(crate) fn sum_shared(cotangents: Vec<Tensor>, batched: &[bool]) -> Vec<Tenso
         if is_batched || dx.is_number() { dx } else { dx.sum_dim(0).cast(dx.dtype()) }
     };
     cotangents.into_iter().zip(batched).map(total).collect()
-}
-
-/// What reverse mode wants for a value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Tracking {
-    Nothing,
-    Cotangent,
-    /// Also which of the cotangent's elements are masked out.
-    CotangentAndMask,
-}
-
-impl Tracking {
-    pub(crate) fn of(edge: Option<&Edge>) -> Tracking {
-        match edge {
-            None => Tracking::Nothing,
-            Some(edge) if edge.wants_mask() => Tracking::CotangentAndMask,
-            Some(_) => Tracking::Cotangent,
-        }
-    }
-
-    pub(crate) fn of_all(inputs: &[Arg], level: &Level) -> Vec<Tracking> {
-        inputs.iter().map(|input| Tracking::of(Edge::of(input, level))).collect()
-    }
 }
 
 /// `vjp`: the graph of one run of a function.

@@ -1,10 +1,8 @@
 //! Forward mode: each tracked tensor carries its tangent along.
 
-use std::mem;
-
-use super::{expect_like, expect_some_float, without_finished, zero_like};
-use crate::dispatch::{Arg, Level, Outputs, Primitive, Scope, Tangents, interpret, unwrapped};
-use crate::tensor::Mark;
+use super::{expect_like, expect_some_float, zero_like};
+use crate::dispatch::forward::tangent_of;
+use crate::dispatch::{Mark, Scope, without_finished};
 use crate::tree::{self, Point};
 use crate::{Tensor, Tree};
 
@@ -58,39 +56,4 @@ fn run<T: Tree, O: Tree>(scope: &Scope, f: impl FnOnce(&T) -> O, mut input: T, t
         *tensor = result.tracked_at(level).map_or(result, |tracked| &tracked.inner).clone();
     });
     (value, derivative)
-}
-
-fn tangent_of<'a>(tensor: &'a Tensor, level: &Level) -> Option<&'a Tensor> {
-    match &tensor.tracked_at(level)?.mark {
-        Mark::Tangent(tangent) => Some(tangent),
-        _ => None,
-    }
-}
-
-/// Applies a primitive to inputs of which `level` tracks some, and pushes their tangents through it.
-#[track_caller]
-pub(crate) fn push(primitive: &dyn Primitive, level: &Level, inputs: &mut [Arg]) -> Outputs {
-    let mut tangents = Tangents::new();
-    inputs.iter().for_each(|input| tangents.push(tangent_of(input, level).cloned()));
-    let is_update = primitive.as_update(1).is_some();
-    let mut primals = unwrapped(inputs, level, is_update);
-    let mut outputs = interpret(primitive, &mut primals);
-    if is_update {
-        // The first input is used up, and its tangent can be overwritten once nothing else has it.
-        drop(primals);
-        if let Arg::Spare(base) = &mut inputs[0] {
-            **base = Tensor::VACANT;
-        }
-        primals = unwrapped(inputs, level, false);
-    }
-    if outputs.iter().any(Tensor::is_differentiable) {
-        let results = primitive.jvp(&primals, &outputs, &mut tangents);
-        for (output, tangent) in outputs.iter_mut().zip(results) {
-            if let Some(tangent) = tangent.filter(|_| output.is_differentiable()) {
-                debug_assert_eq!((tangent.shape(), tangent.dtype()), (output.shape(), output.dtype()));
-                *output = Tensor::track(level.clone(), mem::replace(output, Tensor::VACANT), Mark::Tangent(tangent));
-            }
-        }
-    }
-    outputs
 }

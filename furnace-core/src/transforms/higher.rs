@@ -5,6 +5,7 @@ use super::forward::jvp;
 use super::replay::Replay;
 use super::reverse::{Pullback, differentiate, linearize};
 use crate::dispatch::Scope;
+use crate::dispatch::batch::prepend;
 use crate::error::ensure;
 use crate::tree::{self, Point, Skeleton};
 use crate::{Tensor, Tree, stack};
@@ -61,7 +62,7 @@ pub fn jacfwd<T: Tree>(f: impl FnOnce(&T) -> Tensor, at: &impl Point<T>) -> T {
     };
     let tangents = per_leaf(&|leaf, start, size| {
         if size == 0 {
-            leaf.spec().with_shape(&batch::prepend(total, leaf.shape())).constant(0)
+            leaf.spec().with_shape(&prepend(total, leaf.shape())).constant(0)
         } else {
             basis(leaf, start, total)
         }

@@ -8,26 +8,14 @@ pub mod finite;
 pub(crate) mod flat;
 pub(crate) mod forward;
 pub(crate) mod higher;
-pub(crate) mod nan;
 pub(crate) mod replay;
 pub(crate) mod reverse;
 pub(crate) mod solving;
 pub(crate) mod taylor;
 
+use crate::dispatch::without_finished;
 use crate::error::{ensure, fail};
-use crate::tensor::Mark;
 use crate::{Tensor, Tree, tree};
-
-/// The tensor without the wrappers of derivatives that have ended.
-pub(crate) fn without_finished(mut tensor: &Tensor) -> &Tensor {
-    while let Some(tracked) = tensor.tracked().filter(|tracked| !tracked.level.is_live()) {
-        if let Mark::Batch = tracked.mark {
-            tracked.level.expect_live("transformation");
-        }
-        tensor = &tracked.inner;
-    }
-    tensor
-}
 
 /// The derivative of a leaf that has none. A number in a tree is a setting, and stays as it is.
 fn zero_like(leaf: &Tensor) -> Tensor {

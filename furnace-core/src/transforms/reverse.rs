@@ -4,13 +4,13 @@ pub(crate) mod gradual;
 
 use std::fmt;
 
-use super::{expect_like, expect_some_float, without_finished};
-use crate::dispatch::{Level, Scope, apply_one, with_tracer};
+use super::{expect_like, expect_some_float};
+use crate::dispatch::{
+    Cotangents, Edge, Level, Mark, ReleaseOnDrop, Scope, Share, Tracked, apply_one, with_tracer, without_finished,
+};
 use crate::error::{ensure, fail};
 use crate::primitives::view::StopGradient;
-use crate::tape::{Cotangents, Edge, ReleaseOnDrop};
-use crate::tensor::{Mark, Tracked};
-use crate::tree::ties::{Share, TieFinder};
+use crate::tree::ties::TieFinder;
 use crate::tree::{self, Point};
 use crate::{Tensor, Tree};
 

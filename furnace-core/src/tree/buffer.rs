@@ -6,9 +6,8 @@ use std::sync::{Arc, Weak};
 use super::visit::{BufferWrites, Role};
 use super::{Tree, Visitor, VisitorMut};
 use crate::Tensor;
-use crate::complex::Parts;
 use crate::dispatch::cell::Cell;
-use crate::dispatch::{Level, innermost_level};
+use crate::dispatch::{Level, Parts, innermost_level};
 
 /// A tensor that `forward` may replace through `&self`, such as a running mean. It is saved and moved, but not trained.
 ///

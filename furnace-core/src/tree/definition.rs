@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::ties::{Renewed, Tie};
+use super::ties::Renewed;
 use super::visit::{self, BufferWrites, Leaf, Visitor, VisitorMut, inspect};
+use crate::dispatch::Tie;
 use crate::dtype::Kind;
 use crate::error::{ensure, fail};
 use crate::{DType, Selector, Target, Tensor};

@@ -1,9 +1,12 @@
 //! Fields that say how a model is trained.
 
+use std::borrow::Cow;
 use std::ops::{Deref, DerefMut};
 
 use super::visit::Role;
 use super::{Tree, Visitor, VisitorMut};
+use crate::Tensor;
+use crate::args::sealed;
 
 /// A part of a model that is saved and moved with it, but not trained: its gradients are zeros, and optimizers skip it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -74,5 +77,15 @@ impl Tree for Mode {
 
     fn same_structure(&self, other: &Self) -> bool {
         self == other
+    }
+}
+
+impl sealed::Operand for &Frozen<Tensor> {
+    #[inline]
+    fn into_operand<'a>(self) -> Cow<'a, Tensor>
+    where
+        Self: 'a,
+    {
+        Cow::Borrowed(self)
     }
 }

@@ -6,6 +6,7 @@
 pub(crate) mod buffer;
 mod containers;
 pub(crate) mod definition;
+pub(crate) mod leading;
 pub(crate) mod markers;
 pub(crate) mod selector;
 pub(crate) mod ties;

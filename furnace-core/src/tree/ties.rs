@@ -10,27 +10,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use super::visit::exchange_leaves;
 use super::{Leaf, Tree};
 use crate::Tensor;
-use crate::complex::Parts;
-use crate::dispatch::with_tracer;
+use crate::dispatch::{Parts, with_tracer};
+use crate::dispatch::{Share, Tie};
 use crate::tensor::ownership::variable_id;
-
-/// How much of its variable's gradient a tied field holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Share {
-    /// All of it, as each of the other fields does.
-    Whole,
-    /// The part that came through this field.
-    Part,
-}
-
-/// What the gradients of one variable's fields have in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Tie {
-    /// As bytes, it fits into the padding of a tensor's node.
-    number: [u8; 4],
-    /// How much each of them holds.
-    pub share: Share,
-}
 
 impl Tie {
     fn new(share: Share) -> Tie {

@@ -1,8 +1,8 @@
 //! Trees as vectors, whose elements are those of the trained tensors.
 
 use super::definition::{Tree, matching_leaves};
-use super::ties::Tie;
 use super::visit::{Leaf, inspect, inspect_unnamed, update_unnamed};
+use crate::dispatch::Tie;
 use crate::error::{OrRaise, ensure};
 use crate::tensor::sparse::{TouchedRows, stored_values, unused_like};
 use crate::{Error, ErrorKind, Operand, Result, Tensor, cat, stack};

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::fmt::{self, Write};
 
 use super::Tree;
-use super::ties::Tie;
 use crate::Tensor;
+use crate::dispatch::Tie;
 use crate::dtype::Kind;
 
 /// What a tree does with a leaf.

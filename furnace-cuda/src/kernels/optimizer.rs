@@ -76,7 +76,7 @@ fn launch<const N: usize>(
         Op::SgdStep(op) => (sgd, op.nesterov),
         Op::AdamStep(op) => (adam, op.decoupled),
         Op::Scale(_) => (scale, false),
-        other => return Err(super::no_kernel(other)),
+        other => return Err(crate::no_kernel(other)),
     };
     let (mut arguments, parameters) = (Updates::ZERO, [Parameter::Type(dtype_of(&calls[0])), Parameter::flag(flag)]);
     for (update, call) in arguments.updates.iter_mut().zip(&mut *calls) {

@@ -61,6 +61,6 @@ pub(super) fn random(queue: &Queue, draw: Draw, output: &View, seed: &View, stre
             integers(&keys, 0, u64::MAX)?;
             argsort(queue, false, output, &keys)
         }
-        _ => Err(super::no_kernel(&draw)),
+        _ => Err(crate::no_kernel(&draw)),
     }
 }

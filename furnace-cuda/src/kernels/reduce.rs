@@ -29,7 +29,7 @@ kernels! {
 /// The parameter that picks a `Fold` of `reducers.cu`.
 pub(crate) fn fold_of(reduction: ReduceKind) -> Result<Parameter> {
     let folds = [ReduceKind::Sum, ReduceKind::Prod, ReduceKind::Max, ReduceKind::Min];
-    let position = folds.iter().position(|&fold| fold == reduction).ok_or_else(|| super::no_kernel(&reduction))?;
+    let position = folds.iter().position(|&fold| fold == reduction).ok_or_else(|| crate::no_kernel(&reduction))?;
     Ok(Parameter::Number(position as u8))
 }
 

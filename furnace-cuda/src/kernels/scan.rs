@@ -68,7 +68,7 @@ pub(super) fn scan(queue: &Queue, op: &Scan, y: &View, inputs: [&View; 2]) -> Re
                 &arguments,
             )
         }
-        _ => Err(super::no_kernel(op)),
+        _ => Err(crate::no_kernel(op)),
     }
 }
 

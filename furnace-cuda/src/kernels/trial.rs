@@ -8,8 +8,8 @@ use std::cell::Cell;
 use furnace_core::{DType, ErrorKind, Result, Scalar, bf16, f16};
 
 use super::map::contiguous;
+use crate::disk_cache::DiskCache;
 use crate::driver::{device_error, nvrtc};
-use crate::launch::DiskCache;
 use crate::queue::Queue;
 use crate::view::{View, bits_of};
 use crate::{lock, record};

@@ -40,14 +40,14 @@ macro_rules! arguments {
         #[repr(C)]
         $visibility struct $name $(<const $count: usize>)? { $($(#[$meaning])* pub(crate) $field: $type),+ }
 
-        impl $(<const $count: usize>)? $crate::launch::Argument for $name $(<$count>)? {
-            const ZERO: Self = Self { $($field: <$type as $crate::launch::Argument>::ZERO),+ };
+        impl $(<const $count: usize>)? $crate::launch::argument::Argument for $name $(<$count>)? {
+            const ZERO: Self = Self { $($field: <$type as $crate::launch::argument::Argument>::ZERO),+ };
 
             fn declare(source: &mut String) -> String {
                 // Older drivers and NVRTCs take no more.
                 const { assert!(size_of::<Self>() <= 4096) };
                 let name = stringify!($name).to_owned() $(+ &$count.to_string())?;
-                let fields = [$(format!("{} {};", <$type as $crate::launch::Argument>::declare(source), stringify!($field))),+];
+                let fields = [$(format!("{} {};", <$type as $crate::launch::argument::Argument>::declare(source), stringify!($field))),+];
                 let (fields, size) = (fields.join(" "), size_of::<Self>());
                 let declaration = format!("struct {name} {{ {fields} }};\nstatic_assert(sizeof({name}) == {size});\n");
                 if !source.contains(&declaration) {

@@ -29,6 +29,7 @@ mod float8;
 mod formats;
 mod gguf;
 pub(crate) mod limits;
+mod load_options;
 mod loading;
 mod matching;
 pub(crate) mod memory;
@@ -43,5 +44,6 @@ mod values;
 
 pub use csv::{CsvOptions, Table, read_csv, read_csv_with};
 pub use gguf::{GgufValue, read_gguf_metadata};
-pub use loading::{LoadOptions, LoadReport, load, load_map, load_map_with, load_tensor, load_with};
+pub use load_options::{LoadOptions, LoadReport};
+pub use loading::{load, load_map, load_map_with, load_tensor, load_with};
 pub use saving::{SaveOptions, save, save_with};

@@ -7,8 +7,8 @@ use furnace_core::internal::{gradients, trees};
 use furnace_core::{DType, Tree};
 use serde_json::json;
 
-use super::LoadOptions;
 use super::contents::Stored;
+use super::load_options::LoadOptions;
 use super::problem::{Outcome, excerpt, malformed};
 
 /// Each value's text, by its path.

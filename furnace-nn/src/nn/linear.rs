@@ -4,7 +4,7 @@ use furnace_core::internal::arguments::at_least;
 use furnace_core::tree::{Visitor, VisitorMut};
 use furnace_core::{Int, Tensor, Tree};
 
-use super::lora::Adapter;
+use super::adapter::Adapter;
 use super::parameter::{default_bound, switched, uniform};
 use crate::Module;
 

@@ -16,6 +16,7 @@
 //! ```
 
 mod activation;
+mod adapter;
 mod attention;
 mod batch_norm;
 mod cell;

@@ -29,7 +29,11 @@ pub fn quantize(model: &mut impl Tree, selector: impl Into<Selector>, format: Qu
             && matches!(*matrix.shape(), [_, columns] if columns > 0 && columns.is_multiple_of(format.block_len()))
     };
     trees::update(model, &mut |leaf, tensor| {
-        if fits(tensor) && !leaf.is_buffer() && !super::lora::is_adapter(leaf.path()) && selector.matches(leaf.path()) {
+        if fits(tensor)
+            && !leaf.is_buffer()
+            && !super::adapter::is_adapter(leaf.path())
+            && selector.matches(leaf.path())
+        {
             *tensor = tensor.quantize(format);
             paths.push(leaf.path().to_owned());
         }

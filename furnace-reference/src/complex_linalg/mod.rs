@@ -11,7 +11,7 @@ use furnace_core::{DType, Error, ErrorKind, Result};
 
 use self::dense::{C, Dense};
 use crate::cast::cast;
-use crate::cpu::no_kernel;
+use crate::missing::no_kernel;
 use crate::operand::Temp;
 use crate::parallel;
 use crate::view::View;

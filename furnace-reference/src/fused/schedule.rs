@@ -11,8 +11,8 @@ use super::native_product::NativeProducts;
 use super::pass::{Operand, Pass, Role, TOTALS};
 use super::stages::{Stage, stages};
 use crate::cast::{Cast, caster};
-use crate::cpu::no_kernel;
 use crate::map::{self, LIGHT, Tile, after_product};
+use crate::missing::no_kernel;
 use crate::native::{MAX_CHAINS, Shape, Target};
 use crate::reduce::Folder;
 

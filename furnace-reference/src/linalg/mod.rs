@@ -2,8 +2,8 @@
 
 mod band;
 mod basis;
+mod by_lanes;
 mod householder;
-mod lanes;
 mod reduction;
 mod spectral;
 mod tiny;
@@ -14,13 +14,14 @@ use std::ops::Range;
 use furnace_core::backend::{Call, Solve, Structure};
 use furnace_core::{Error, ErrorKind, Result};
 
+use crate::lanes::{Lanes, WIDTH};
 use crate::matmul::{copy, task_count};
 use crate::matrix::{Mat, MatMut, blocks};
 use crate::operand::{Operand, Temp};
 use crate::parallel;
 use crate::simd::Real;
 use crate::view::with_real;
-pub(crate) use lanes::{cofactors, try_multiply};
+pub(crate) use by_lanes::cofactors;
 use triangular::Triangle;
 
 pub(crate) fn solve(op: &Solve, call: &mut Call) -> Result<()> {
@@ -28,7 +29,7 @@ pub(crate) fn solve(op: &Solve, call: &mut Call) -> Result<()> {
         let b = Operand::<T>::new(call.tensor(1))?;
         let by_lanes = ByLanes {
             sides: b.shape[b.shape.len() - 1],
-            run: &|[x, ..], scratch, a, first| lanes::solve(x, scratch, a, &b, first),
+            run: &|[x, ..], scratch, a, first| by_lanes::solve(x, scratch, a, &b, first),
         };
         for_each_block_or_matrix(
             call,
@@ -64,7 +65,7 @@ pub(crate) fn det(call: &mut Call) -> Result<()> {
         for_each_block_or_matrix::<T>(
             call,
             3,
-            Some(ByLanes { sides: 0, run: &lanes::determinants }),
+            Some(ByLanes { sides: 0, run: &by_lanes::determinants }),
             &|matrix, outputs| {
                 let [det, sign, log] = with_lu(matrix.a, None, determinant)?;
                 outputs.into_iter().zip([det, sign, log]).for_each(|(output, value)| output[0] = T::of(value));
@@ -192,7 +193,7 @@ type Factorization<'a, T> = &'a (dyn Fn(Member<T>, [&mut [T]; 3]) -> Result<()> 
 
 /// Takes the parts of the outputs for a block of tiny matrices, scratch memory, all matrices and the number of the block's first.
 /// It says whether it has done the work.
-type OnBlock<'a, T> = &'a (dyn Fn([&mut [T]; 3], &mut [lanes::Lanes<T>], &Operand<T>, usize) -> bool + Sync);
+type OnBlock<'a, T> = &'a (dyn Fn([&mut [T]; 3], &mut [Lanes<T>], &Operand<T>, usize) -> bool + Sync);
 
 /// A way to eliminate in many square matrices at once, with so many right sides.
 struct ByLanes<'a, T> {
@@ -233,18 +234,16 @@ fn for_each_block_or_matrix<T: Real>(
         let mut members = indices.zip(split(outputs, sizes));
         members.try_for_each(|(index, outputs)| factorization(Member { a: a.matrix(index), index, batch }, outputs))
     };
-    let by_lanes = by_lanes.filter(|by_lanes| lanes::suits_systems(batch, a.matrix(0).rows(), by_lanes.sides));
+    let by_lanes = by_lanes.filter(|by_lanes| by_lanes::suits_systems(batch, a.matrix(0).rows(), by_lanes.sides));
     // Which matrices share a block must not depend on the number of threads.
-    let per_task = if by_lanes.is_some() { per_task.next_multiple_of(lanes::WIDTH) } else { per_task };
+    let per_task = if by_lanes.is_some() { per_task.next_multiple_of(WIDTH) } else { per_task };
     let tasks = split(outputs, sizes.map(|size| size * per_task)).zip(blocks(batch, per_task));
     parallel::try_for_each_item(tasks, |(outputs, indices)| {
         let Some(ByLanes { sides, run }) = by_lanes else { return one_by_one(outputs, indices) };
-        let mut scratch = Temp::new(lanes::scratch_len(a.matrix(0).rows(), sides))?;
-        for (first, mut outputs) in
-            indices.step_by(lanes::WIDTH).zip(split(outputs, sizes.map(|size| size * lanes::WIDTH)))
-        {
+        let mut scratch = Temp::new(by_lanes::scratch_len(a.matrix(0).rows(), sides))?;
+        for (first, mut outputs) in indices.step_by(WIDTH).zip(split(outputs, sizes.map(|size| size * WIDTH))) {
             if !run(outputs.each_mut().map(|output| &mut **output), &mut scratch, &a, first) {
-                one_by_one(outputs, first..batch.min(first + lanes::WIDTH))?;
+                one_by_one(outputs, first..batch.min(first + WIDTH))?;
             }
         }
         Ok(())

@@ -26,7 +26,7 @@ pub(crate) enum Source<'a> {
 pub(crate) type Sources<'a> = [Source<'a>; 3];
 
 impl Source<'_> {
-    pub(super) const UNUSED: Self = Self::Repeated(&Element([0; 8]).0);
+    pub(crate) const UNUSED: Self = Self::Repeated(&Element([0; 8]).0);
 }
 
 /// An integer was divided by zero.

@@ -1,5 +1,6 @@
 //! Matrix products: the `Matmul` primitive, and the building block of convolution, attention and the factorisations.
 
+mod by_lanes;
 mod few_rows;
 mod gemm;
 mod integer;
@@ -137,7 +138,7 @@ pub(crate) fn multiply_then<T: Real>(
         multiply_panels(MatMut::new(out, m, n), left, Panels::packed(b.data(), k, n), Update::Set);
         return Ok(false);
     }
-    if crate::linalg::try_multiply(out, &a, &b)? {
+    if by_lanes::try_multiply(out, &a, &b)? {
         return Ok(false);
     }
     // Only a tall product is cut by rows anyway. Any other is faster whole, and its result is small beside its work.

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::Target;
+use super::helper::Helper;
 use super::ir::*;
-use super::memory::Helper;
 
 /// A comparison that is further back than this is not repeated to save its mask, since its operands would have to be kept.
 const NEARBY: usize = 32;

@@ -5,8 +5,8 @@
 
 use smallvec::SmallVec;
 
-use super::Target;
-use super::memory::Helper;
+use super::helper::Helper;
+use super::target::Target;
 
 /// A whole function.
 pub(crate) struct Code {

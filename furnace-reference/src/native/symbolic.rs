@@ -12,8 +12,8 @@ use furnace_core::backend::Elementwise;
 use smallvec::SmallVec;
 
 use super::builder::{Builder, OpenBranch};
+use super::helper::helper;
 use super::ir::{Address, Binary, Format, Kind, Op, Predicate, Rounding, Shape, Value};
-use super::memory::helper;
 use crate::map::formula;
 use crate::simd::{Exact, Lanewise, Real, Vector, derived_operators, patch_lanes};
 

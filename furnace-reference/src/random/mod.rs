@@ -10,8 +10,8 @@ use furnace_core::backend::{Call, Draw, Output, Random};
 use furnace_core::{DType, Result};
 
 use self::philox::{GROUP, Philox};
-use crate::cpu::no_kernel;
 use crate::math::log_of_normal;
+use crate::missing::no_kernel;
 use crate::parallel;
 use crate::simd::{Mask, Pair, Real, Vector, vectorized};
 use crate::view::{Widened, number, with_real};

@@ -14,7 +14,7 @@ use furnace_core::{DType, Result};
 use smallvec::SmallVec;
 
 pub(crate) use self::fold::Folder;
-use crate::cpu::no_kernel;
+use crate::missing::no_kernel;
 use crate::parallel;
 use crate::simd::Real;
 use crate::view::{Buffer, Dims, Scratch, View, dense_strides, fill};

@@ -16,7 +16,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Result, fail};
-pub(crate) use memory::HostBytes;
 
 /// The calls of one symbol.
 struct Counter {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{Driver, Handle, Mark};
-use crate::api::HostBytes;
 use crate::collective::Collective;
 use crate::convolution::Convolution;
 use crate::error::{Result, require};
 use crate::gemm::Gemm;
+use crate::host_bytes::HostBytes;
 use crate::machine::Launch;
 use crate::traffic::Meter;
 

@@ -4,7 +4,7 @@ mod access;
 mod async_copy;
 mod collective;
 mod matrix;
-mod race;
+pub(crate) mod race;
 mod warp;
 
 use std::sync::Arc;
@@ -14,7 +14,6 @@ use crate::memory::{Memory, Region};
 use crate::ptx::{Kernel, Module, Operation, Tally, WARP_SIZE, lanes};
 use crate::traffic::Meter;
 use race::Clock;
-pub(crate) use race::History;
 use warp::Warp;
 
 #[derive(Clone)]

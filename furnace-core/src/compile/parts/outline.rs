@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::chain::{Chain, Place};
 use super::rules::{Cut, Cuts};
-use super::{Parts, first_part};
 use crate::Result;
 use crate::backend::{Layout, Op};
-use crate::compile::Objective;
 use crate::compile::executable::Executable;
 use crate::compile::graph::{Access, BufferId, BufferInfo, Formula, Graph, Node, Number, Source, Value, Work};
 use crate::compile::host::{HostWork, Task};
-use crate::compile::passes;
+use crate::compile::objective::Objective;
+use crate::compile::optimize::optimize;
+use crate::compile::part_runner::{Parts, first_part};
 use crate::dispatch::Effects;
 
 struct Outliner<'a> {
@@ -43,7 +43,7 @@ pub(super) fn replace(graph: &mut Graph, chain: &Chain, count: usize) -> Result<
         }
     }
     let Outliner { inputs, mut body, .. } = outliner;
-    passes::optimize(&mut body, Objective::Speed, &mut |_, _| {})?;
+    optimize(&mut body, Objective::Speed, &mut |_, _| {})?;
 
     let (first, _) = chain.nodes(graph).next().expect("a chain has nodes");
     let parts = Parts {

@@ -13,21 +13,12 @@ pub(crate) mod recompute;
 mod simplify;
 mod updates;
 
-use super::Objective;
 use super::graph::{BufferId, Graph, Node, Value};
 use crate::Result;
 
 type Pass = fn(&mut Graph) -> Result<()>;
 /// Is shown the graph after each pass, with that pass's name.
-type Observer<'a> = &'a mut dyn FnMut(&'static str, &Graph);
-
-/// Runs all the passes.
-pub(super) fn run(graph: &mut Graph, objective: Objective, observe: Observer) -> Result<()> {
-    tidy(graph, observe)?;
-    super::parts::split(graph)?;
-    observe("split the batch", graph);
-    optimize(graph, objective, observe)
-}
+pub(super) type Observer<'a> = &'a mut dyn FnMut(&'static str, &Graph);
 
 /// The passes that need no decision.
 pub(super) fn tidy(graph: &mut Graph, observe: Observer) -> Result<()> {
@@ -42,13 +33,6 @@ pub(super) fn tidy(graph: &mut Graph, observe: Observer) -> Result<()> {
         ],
         observe,
     )
-}
-
-/// The passes after [`tidy`].
-pub(super) fn optimize(graph: &mut Graph, objective: Objective, observe: Observer) -> Result<()> {
-    let groups = recompute::run(graph, objective)?;
-    observe("keep or recompute", graph);
-    make_kernels(graph, groups, observe)
 }
 
 /// The passes after the choice of what to recompute, which has put the nodes in `groups`.

@@ -9,9 +9,9 @@ use super::{ArraySource, Writer};
 use crate::DType;
 use crate::backend::routine::{Block, Carry, Count, Rounds, Statement, Variable};
 use crate::backend::{Elementwise as E, Layout};
+use crate::dispatch::Type;
 use crate::program::Program;
 use crate::program::nested::{Loop, Nested, Steps, Sweep};
-use crate::tensor::Type;
 
 /// One round of a loop. It gets the carries, and the position if the loop is counted, and gives the next carries.
 type Round<'a> = &'a mut dyn FnMut(&mut Writer, &[Item], Option<Variable>) -> Option<Vec<Item>>;

@@ -6,13 +6,12 @@ use crate::DType;
 use crate::backend::Elementwise as E;
 use crate::backend::routine::{Statement, Variable};
 use crate::compile::lower::{definition, specialize};
-use crate::dispatch::{Effects, Launch, Plan};
+use crate::dispatch::{Effects, Launch, Plan, Type};
 use crate::primitives::as_fused;
 use crate::primitives::check::Check;
 use crate::primitives::number::Fold;
 use crate::program::nested::Nested;
 use crate::program::{Atom, Equation, Program};
-use crate::tensor::Type;
 
 impl Writer {
     /// Writes out a program for these inputs. `None` if it has something that a routine cannot do.
@@ -81,7 +80,7 @@ impl Writer {
             self.factorization(op, inputs, outputs, &|writer| writer.on_host(program, equation, inputs))
         } else if as_fused(op).is_some() {
             let results = self.evaluate(&definition(equation, &program.operand_types(equation)), inputs)?;
-            let laid_out = |(result, output): (&Item, &crate::tensor::Spec)| {
+            let laid_out = |(result, output): (&Item, &crate::dispatch::Spec)| {
                 Some(Item::new(output.dtype, &output.layout, &self.spread(result, output.shape(), output.dtype)?))
             };
             results.iter().zip(outputs).map(laid_out).collect()

@@ -5,7 +5,7 @@ use super::tensors::{Item, SMALL};
 use crate::DType;
 use crate::backend::routine::{Count, Variable};
 use crate::backend::{Elementwise as E, Gather, Layout, Map, Op, Place, Reduce, ReduceKind, Scatter};
-use crate::tensor::Spec;
+use crate::dispatch::Spec;
 
 /// The most multiplications of a matrix product that are written out.
 const LARGEST_PRODUCT: usize = 512;

@@ -7,7 +7,7 @@ use super::tensors::Item;
 use crate::DType;
 use crate::backend::routine::{Statement, Variable};
 use crate::backend::{Cholesky, Elementwise as E, Op, Solve, Structure};
-use crate::tensor::Spec;
+use crate::dispatch::Spec;
 
 /// Above this size, the choices of a row swap cost more than a call to the backend's kernel.
 const LARGEST: usize = 6;

@@ -20,9 +20,8 @@ use self::builder::Builder;
 use self::tensors::{ArrayInfo, Item, SMALL, dtype_of, numel_of, shape_of};
 use crate::backend::routine::{Count, Routine, RunnableRoutine};
 use crate::backend::{Layout, Storage};
-use crate::dispatch::KeptPrimitive;
+use crate::dispatch::{KeptPrimitive, Type};
 use crate::program::nested::{Loop, Nested, Steps};
-use crate::tensor::Type;
 use crate::{DType, Device};
 
 /// A longer routine would take long to write, and gain little.

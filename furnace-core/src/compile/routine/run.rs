@@ -6,10 +6,9 @@ use super::tensors::{dtype_of, numel_of};
 use super::{ArraySource, CompiledRoutine, HostTask};
 use crate::backend::routine::{Array, Count, Ending, RoutineCall, from_bits, read_bits, to_bits, write_bits};
 use crate::backend::{Input, Storage};
-use crate::compile::loops::{BYTES_PER_TENSOR, expect_room, out_of_memory};
-use crate::dispatch::{Arg, Args, Origin};
+use crate::compile::room::{BYTES_PER_TENSOR, expect_room, out_of_memory};
+use crate::dispatch::{Arg, Args, Content, Origin, Type};
 use crate::profile::{self, Task};
-use crate::tensor::{Content, Type};
 use crate::{DType, Result, Tensor};
 
 /// How many steps of a `while_loop` there is room for at first. A loop that takes more starts again, with `GROWTH` times as much.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{ArraySource, Writer};
 use crate::backend::routine::{Count, Element, Move, Statement, Variable, is_routine_dtype};
 use crate::backend::{Layout, Storage};
-use crate::tensor::{Spec, Type};
+use crate::dispatch::{Spec, Type};
 use crate::{DType, Scalar, Tensor};
 
 /// A tensor up to this size can be written out. A larger one can only be viewed, indexed, and updated where it is.

@@ -15,7 +15,7 @@ use crate::args::broadcast_shapes;
 use crate::backend::GammaMass;
 use crate::dispatch::apply_one;
 use crate::ops::shortcut;
-use crate::primitives::map::result_type;
+use crate::promotion::result_type;
 use crate::{DType, Operand, Tensor, jvp, where_};
 
 /// The trapezoid rule in `u`, where `s = exp(u - exp(-u))`, runs from `FIRST_NODE` in this many steps of `SPACING`.

@@ -11,7 +11,7 @@ pub mod stirling;
 use std::f64::consts::PI;
 
 use super::shortcut::mul_add;
-use crate::primitives::map::result_type;
+use crate::promotion::result_type;
 use crate::{Operand, Tensor, where_};
 
 /// The polynomial with these coefficients, of which the first is the constant one. There are at least two.

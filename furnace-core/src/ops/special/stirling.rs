@@ -5,7 +5,6 @@
 //! Where all parameters are seen to be small, only the textbook form is computed. Otherwise a function computes both forms, and
 //! takes the better for each element. The other gets harmless arguments there.
 
-use crate::internal::formulas::is_seen_within;
 use crate::{DType, Tensor, where_};
 
 /// `ln(2π) / 2`
@@ -107,4 +106,12 @@ impl Deviance {
         let careful = -(self.value + lgamma_remainder_series(a) + log_x);
         where_(&(self.is_near & a.gt(large(a))), careful, textbook)
     }
+}
+
+/// Whether all elements can be seen to lie in a range, without waiting for a device or a later call.
+///
+/// A formula uses this to skip a careful form that the values do not need. If it is false, nothing is known.
+pub fn is_seen_within(tensor: &Tensor, range: std::ops::RangeInclusive<f64>) -> bool {
+    let (least, greatest) = range.into_inner();
+    tensor.is_seen_to(|x| (x >= least) & (x <= greatest))
 }

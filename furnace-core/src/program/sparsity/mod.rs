@@ -13,8 +13,7 @@ use super::nested::{Loop, Nested, Steps, Switch};
 use super::{Atom, Equation, Program};
 use crate::backend::Layout;
 use crate::compile::lower::{definition, specialize};
-use crate::dispatch::{Effects, Plan, untraced};
-use crate::tensor::{Type, ValueId};
+use crate::dispatch::{Effects, Plan, Type, ValueId, untraced};
 use crate::transforms::solving::closure::Closure;
 use crate::{Tensor, catch};
 

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::traced;
-use crate::dispatch::{Arg, Level, Outputs, Plan, Primitive, Tangents, Transform, apply_all, is_tracing};
+use crate::dispatch::{
+    Arg, Backward, Batch, Edge, Level, Linearity, Masking, Outputs, Plan, Primitive, Saved, Tangents, Tracking,
+    Transform, apply_all, is_tracing,
+};
 use crate::error::{ensure, fail};
-use crate::tape::{Backward, Edge, Linearity, Masking, Saved};
-use crate::transforms::batch::Batch;
-use crate::transforms::flat::{Dual, Flat, Recorded, Tracking, for_all_examples, sum_shared, tracked_by};
+use crate::transforms::flat::{Dual, Flat, Recorded, for_all_examples, sum_shared, tracked_by};
 use crate::transforms::taylor::{Jet, Operands, by_forward_rule, push_jets};
 use crate::transforms::zero_like;
 use crate::{Tensor, stack};

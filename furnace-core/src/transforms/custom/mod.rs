@@ -5,17 +5,16 @@ mod traced;
 
 use std::sync::{Arc, OnceLock};
 
-use closures::{Custom, Derivative};
-
 use super::flat::Flat;
 use super::replay::Replay;
-use super::{expect_like, without_finished, zero_like};
+use super::{expect_like, zero_like};
 use crate::dispatch::context::{MARKER, ORIGIN, SETTINGS};
-use crate::dispatch::{Level, Scope, apply_all};
+use crate::dispatch::{Level, Scope, apply_all, without_finished};
 use crate::error::fail;
 use crate::tensor::quantized::Packings;
 use crate::tree::{self, Point, Skeleton};
 use crate::{Tensor, Tree};
+use closures::{Custom, Derivative};
 
 /// Computes `f`, whose derivative is given by `rule(x, y, dx)`, the tangent of the result `y`.
 ///

@@ -9,11 +9,10 @@ use std::sync::Arc;
 use super::closures::{Custom, Derivative};
 use crate::Tensor;
 use crate::dispatch::cell::Layer;
-use crate::dispatch::{Arg, Effects, Level, Outputs, Plan, Primitive, Transform, apply, apply_all, with_tracer};
+use crate::dispatch::{Arg, Effects, Level, Outputs, Plan, Primitive, Transform, Type, apply, apply_all, with_tracer};
 use crate::error::ensure;
 use crate::program::body::Body;
 use crate::program::{Program, Purpose, Trace};
-use crate::tensor::Type;
 use crate::transforms::flat::Flat;
 use crate::transforms::zero_like;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Pullback, fill_gradients, linearize, seed};
-use crate::tape::{Cotangents, Edge, ReleaseOnDrop};
+use crate::dispatch::{Cotangents, Edge, ReleaseOnDrop};
 use crate::tree::Point;
 use crate::{Tensor, Tree};
 

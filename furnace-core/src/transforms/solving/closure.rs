@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::Tensor;
+use crate::dispatch::Type;
 use crate::error::ensure;
 use crate::program::body::Body;
 use crate::program::{Program, Purpose, Trace};
-use crate::tensor::Type;
 
 /// A traced function. Its last inputs stand for what the closure captured.
 #[derive(Clone, Debug)]

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use super::closure::Closure;
 use crate::Tensor;
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all};
+use crate::dispatch::batch::replicate;
+use crate::dispatch::{Arg, Backward, Batch, Masking, Outputs, Plan, Primitive, Saved, Tangents, Tracking, apply_all};
 use crate::program::Program;
-use crate::tape::{Backward, Masking, Saved};
-use crate::transforms::batch::{Batch, replicate};
-use crate::transforms::flat::{Dual, Flat, Recorded, Tracking, for_all_examples, push_forward, sum_shared};
+use crate::transforms::flat::{Dual, Flat, Recorded, for_all_examples, push_forward, sum_shared};
 use crate::transforms::zero_like;
 
 /// `[results.., inputs..] -> [results..]`, where the results are what the function gives for the inputs.

@@ -9,10 +9,12 @@ use std::sync::Arc;
 use super::closure::{Closure, detached};
 use super::krylov::{Krylov, Method, Outcome};
 use super::{full_precision, solve_dense};
-use crate::dispatch::{Arg, Outputs, Plan, Primitive, Tangents, apply_all, only, single};
-use crate::tape::{Backward, Cotangent, Linearity, Masking, Saved};
-use crate::transforms::batch::{Batch, replicate};
-use crate::transforms::flat::{Dual, Flat, Recorded, Tracking, for_all_examples, push_forward};
+use crate::dispatch::batch::replicate;
+use crate::dispatch::{
+    Arg, Backward, Batch, Cotangent, Linearity, Masking, Outputs, Plan, Primitive, Saved, Tangents, Tracking,
+    apply_all, only, single,
+};
+use crate::transforms::flat::{Dual, Flat, Recorded, for_all_examples, push_forward};
 use crate::{Tensor, cond, jacfwd, jvp, vjp, where_};
 
 /// A Jacobian with at most this many rows is formed and factorised.

@@ -3,32 +3,18 @@
 use std::sync::Arc;
 
 use crate::Tensor;
-use crate::dispatch::{Arg, Level, Outputs, Scope};
-use crate::tensor::Mark;
-use crate::transforms::{without_finished, zero_like};
+use crate::dispatch::content::{Directions, Series};
+use crate::dispatch::{Arg, Level, Mark, Outputs, Scope, without_finished};
+use crate::transforms::zero_like;
 
 /// A derivative. `None` is zero.
 pub(super) type Term = Option<Tensor>;
-
-/// What a tensor that Taylor mode tracks has besides its value.
-pub(crate) struct Series {
-    /// The derivatives of order 1, 2, and so on. There are at least two, as a single one is a [`Mark::Tangent`].
-    pub(crate) terms: Vec<Term>,
-    /// For a Laplacian, the batch that the first derivative runs over. The second is then the sum over that batch.
-    directions: Option<Directions>,
-}
 
 impl Series {
     pub(crate) fn map(&self, f: impl Fn(&Tensor) -> Tensor) -> Arc<Series> {
         let terms = self.terms.iter().map(|term| term.as_ref().map(&f)).collect();
         Arc::new(Series { terms, directions: self.directions.clone() })
     }
-}
-
-#[derive(Clone)]
-pub(super) struct Directions {
-    pub(super) level: Level,
-    pub(super) count: usize,
 }
 
 impl Directions {

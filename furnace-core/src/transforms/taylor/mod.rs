@@ -5,14 +5,13 @@
 mod jets;
 mod rules;
 
-pub(crate) use jets::{Jet, Operands, Series, push_jets};
-pub(crate) use rules::{by_forward_rule, push};
-
-use self::jets::Directions;
+pub(crate) use self::jets::{Jet, Operands, push_jets};
+pub(crate) use self::rules::by_forward_rule;
 use super::higher::{basis, directions};
-use super::{expect_like, expect_some_float, without_finished, zero_like};
+use super::{expect_like, expect_some_float, zero_like};
 use crate::args::{Int, at_least};
-use crate::dispatch::{Scope, innermost_level};
+use crate::dispatch::content::Directions;
+use crate::dispatch::{Scope, innermost_level, without_finished};
 use crate::error::ensure;
 use crate::tree::{self, Point};
 use crate::{Tensor, Tree};

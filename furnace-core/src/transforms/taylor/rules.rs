@@ -5,24 +5,25 @@ use std::f64::consts::LN_2;
 use super::jets::{Jet, Operands, Term};
 use crate::Tensor;
 use crate::backend::{Conv, Elementwise as E, Map, Matmul, Solve};
-use crate::dispatch::{Arg, Level, Outputs, Primitive, Tangents, apply_all, apply_one, kept, only};
+use crate::dispatch::{Arg, Level, Linearity, Outputs, Primitive, Tangents, apply_all, apply_one, kept, only};
 use crate::primitives::map::unary;
-use crate::tape::Linearity;
 
-/// Applies a primitive to inputs of which `level` tracks some, and pushes their derivatives through it.
-#[track_caller]
-pub(crate) fn push(primitive: &dyn Primitive, level: &Level, inputs: &[Arg]) -> Outputs {
-    let varied: Vec<bool> = inputs.iter().map(|input| input.tracked_at(level).is_some()).collect();
-    if let Linearity::Linear | Linearity::Affine = primitive.linearity(&varied) {
-        return linear(primitive, &Operands::as_they_are(inputs, level));
+impl dyn Primitive {
+    /// Applies a primitive to inputs of which `level` tracks some, and pushes their derivatives through it.
+    #[track_caller]
+    pub(crate) fn push_series(&self, level: &Level, inputs: &[Arg]) -> Outputs {
+        let varied: Vec<bool> = inputs.iter().map(|input| input.tracked_at(level).is_some()).collect();
+        if let Linearity::Linear | Linearity::Affine = self.linearity(&varied) {
+            return linear(self, &Operands::as_they_are(inputs, level));
+        }
+        let operands = Operands::of(inputs, level);
+        let Some(mut jet) = by_recurrence(self, &operands) else { return by_forward_rule(self, &operands) };
+        let shape = jet.value().shape().to_vec();
+        for term in jet.0.iter_mut().flatten() {
+            *term = term.broadcast(&shape);
+        }
+        operands.wrap([jet])
     }
-    let operands = Operands::of(inputs, level);
-    let Some(mut jet) = by_recurrence(primitive, &operands) else { return by_forward_rule(primitive, &operands) };
-    let shape = jet.value().shape().to_vec();
-    for term in jet.0.iter_mut().flatten() {
-        *term = term.broadcast(&shape);
-    }
-    operands.wrap([jet])
 }
 
 /// Each derivative goes through the forward rule by itself, and so does a sum of them.

@@ -22,7 +22,7 @@ pub(super) fn conv(queue: &Queue, op: &Conv, output: &View, a: &View, b: &View) 
         ConvPart::Features => [a, b, output],
         ConvPart::Image => [output, b, a],
         ConvPart::Kernel => [a, output, b],
-        _ => return Err(super::no_kernel(op)),
+        _ => return Err(crate::no_kernel(op)),
     }
     .map(in_three_dimensions);
     if cudnn::convolve(queue, op, &tensors)? { Ok(()) } else { patches::convolve(queue, op, &tensors) }

@@ -21,66 +21,14 @@
 mod files;
 
 pub use files::{load, save};
-use furnace_core::internal::arguments::{at_least, options};
 use furnace_core::internal::errors::ensure;
 use furnace_core::internal::trees;
-use furnace_core::{DType, Int, Selector, Tensor, Tree};
+use furnace_core::{Selector, Tree};
 
-use super::parameter::{default_bound, probability};
-use super::{Dropout, Linear};
-use crate::Module;
-
-options! {
-    /// Options of [`add`].
-    LoraOptions {
-        /// The inner size of the two matrices. The default is 8.
-        rank: usize = 8, |rank: impl Int| at_least("lora", "rank", 1, rank);
-        /// An adapter's result is multiplied by this over the rank. The default is 8.
-        alpha: f64 = 8.0, |alpha: f64| alpha;
-        /// The probability of dropping each of an adapter's inputs in training. The default is 0.
-        dropout: f64 = 0.0, |p: f64| probability("lora", p);
-    }
-}
-
-#[derive(Clone, Debug, Tree)]
-pub(super) struct Adapter {
-    /// `[rank, in_features]`
-    #[tree(rename = "lora_A.weight")]
-    down: Tensor,
-    /// `[out_features, rank]`
-    #[tree(rename = "lora_B.weight")]
-    up: Tensor,
-    dropout: Dropout,
-    #[tree(static)]
-    options: LoraOptions,
-}
-
-impl Adapter {
-    /// One that changes nothing yet.
-    #[track_caller]
-    fn new(weight: &Tensor, options: &LoraOptions) -> Adapter {
-        let (outputs, inputs) = (weight.size(0), weight.size(1));
-        let device = weight.device().with_dtype(if weight.dtype() == DType::F64 { DType::F64 } else { DType::F32 });
-        let down = (furnace_device::cpu().rand([options.rank, inputs]) * 2.0 - 1.0) * default_bound(inputs);
-        let (up, dropout) = (device.zeros([outputs, options.rank]), Dropout::new(options.dropout));
-        Adapter { down: down.to(device), up, dropout, options: options.clone() }
-    }
-
-    fn scale(&self) -> f64 {
-        self.options.alpha / self.options.rank as f64
-    }
-
-    /// Adds to the `result` that the layer's weight gives for `x`.
-    #[track_caller]
-    pub(super) fn adapt(&self, x: &Tensor, result: Tensor) -> Tensor {
-        let (dtype, thin) = (result.dtype(), self.dropout.forward(x).linear(&self.down, None) * self.scale());
-        (result + thin.linear(&self.up, None)).to(dtype)
-    }
-}
-
-pub(super) fn is_adapter(path: &str) -> bool {
-    path.ends_with("lora_A.weight") || path.ends_with("lora_B.weight")
-}
+use super::adapter::Adapter;
+pub use super::adapter::LoraOptions;
+use super::adapter::is_adapter;
+use super::linear::Linear;
 
 fn for_each_linear(model: &mut impl Tree, mut f: impl FnMut(&str, &mut Linear)) {
     trees::update_layers(model, &mut |path, layer| layer.downcast_mut().into_iter().for_each(|layer| f(path, layer)));

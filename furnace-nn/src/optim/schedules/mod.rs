@@ -59,7 +59,7 @@ mod sealed {
     /// One of Furnace's own schedules, which need no tensor for their arithmetic, and may have a floor.
     pub trait Curve: Tree {
         /// What it does to a rate after `steps`. Working on a number leaf, and not on `f64`, lets compiled code follow it.
-        fn at(&self, steps: &Tensor) -> super::Scaling;
+        fn at(&self, steps: &Tensor) -> crate::optim::rate::Scaling;
     }
 }
 use sealed::Curve;

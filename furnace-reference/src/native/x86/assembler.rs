@@ -5,7 +5,7 @@
 
 use std::fmt::{self, Display, Write};
 
-use crate::native::Target;
+use crate::native::target::Target;
 
 /// A general register, by its number.
 #[derive(Clone, Copy, PartialEq, Eq)]

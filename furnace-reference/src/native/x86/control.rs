@@ -10,8 +10,8 @@ use super::assembler::{Assembler, Condition, Fields, Operand, RAX};
 use super::instructions::float_predicate;
 use super::opcodes;
 use super::registers::{Location, Registers, scratch};
-use crate::native::Target;
 use crate::native::ir::{Branch, Kind, Loop, Predicate, Test, Value};
+use crate::native::target::Target;
 
 /// A place where paths meet.
 #[derive(Clone, Copy)]

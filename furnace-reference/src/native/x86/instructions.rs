@@ -5,8 +5,8 @@ use super::assembler::{Fields, General, Memory, Opcode, Operand, RAX, RCX};
 use super::control::word_condition;
 use super::opcodes::{self, Order};
 use super::registers::{FRAME, SCRATCH, register_bytes, scratch};
-use crate::native::Target;
 use crate::native::ir::*;
+use crate::native::target::Target;
 
 /// The immediates of the comparisons that raise no exception.
 pub(super) fn float_predicate(predicate: Predicate) -> u8 {

@@ -8,8 +8,8 @@ use std::ops::Range;
 use super::Emitter;
 use super::assembler::{Fields, General, Memory, Operand, RAX, RDI, RSI};
 use super::opcodes;
-use crate::native::Target;
 use crate::native::ir::{Kind, Source, Value};
+use crate::native::target::Target;
 
 /// It points to the frame, which holds the arguments and the spilled values.
 pub(super) const FRAME: General = RDI;

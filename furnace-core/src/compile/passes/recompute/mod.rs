@@ -9,17 +9,15 @@ pub(crate) mod candidates;
 pub(crate) mod features;
 pub(crate) mod policy;
 
+use super::fuse;
+use crate::compile::graph::Graph;
+use crate::compile::objective::Objective;
+use crate::{Device, Result};
 use candidates::Candidates;
 use policy::Weights;
 
-use super::fuse;
-use crate::Device;
-use crate::Result;
-use crate::compile::Objective;
-use crate::compile::graph::Graph;
-
 /// Gives the positions of the nodes in each kernel.
-pub(super) fn run(graph: &mut Graph, objective: Objective) -> Result<Vec<Vec<usize>>> {
+pub(crate) fn run(graph: &mut Graph, objective: Objective) -> Result<Vec<Vec<usize>>> {
     // The memory objective starts from the kernels that speed would have, so that sums add in the same order.
     by_hand::run(graph)?;
     if objective == Objective::Speed {

@@ -7,16 +7,12 @@ use std::sync::PoisonError;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Cotangent, Edge, Parts, Step, Vertex};
-use crate::Tensor;
-use crate::dispatch::context::ORIGIN;
-use crate::dispatch::{Origin, is_observed};
-use crate::lock;
+use super::context::ORIGIN;
+use super::tape::{Step, Vertex};
+use super::{Cotangent, Edge, Origin, Spec, Tracking, is_observed, nan};
+use crate::layout::Span;
 use crate::memory::Shared;
-use crate::primitives::view::Span;
-use crate::tensor::Spec;
-use crate::transforms::flat::Tracking;
-use crate::transforms::nan;
+use crate::{Tensor, lock};
 
 /// A sum of 16-bit cotangents goes on in `f32` after this many. In `bf16`, 256 + 1 is 256.
 const NARROW_TERMS: u32 = 4;
@@ -157,6 +153,10 @@ impl<'a> Backward<'a> {
         self.step.parents.len()
     }
 
+    pub(crate) fn output_count(&self) -> usize {
+        self.incoming.len()
+    }
+
     /// The spec of an input, if it wants a cotangent.
     pub(crate) fn wanted(&self, input: usize) -> Option<&'a Spec> {
         self.step.parents[input].as_ref().map(Edge::spec)
@@ -211,15 +211,6 @@ impl<'a> Backward<'a> {
         self.sums.take(self.step.parents[input].as_ref()?)
     }
 
-    /// Gives each input its entry, if it has one.
-    pub(crate) fn give_all(&mut self, cotangents: impl IntoIterator<Item = Option<Parts>>) {
-        for (input, parts) in cotangents.into_iter().enumerate() {
-            if let Some(parts) = parts {
-                self.give(input, |_| parts.into_cotangent());
-            }
-        }
-    }
-
     /// Gives each input from `first` on its entry, if it has one.
     pub(crate) fn give_from(&mut self, first: usize, cotangents: impl IntoIterator<Item = Option<Cotangent>>) {
         for (input, cotangent) in (first..).zip(cotangents) {
@@ -227,11 +218,6 @@ impl<'a> Backward<'a> {
                 self.give(input, |_| cotangent);
             }
         }
-    }
-
-    /// Takes the cotangent of each output.
-    pub(crate) fn take_all(&mut self) -> Vec<Option<Parts>> {
-        (0..self.incoming.len()).map(|output| Parts::of(self.try_take_masked(output))).collect()
     }
 
     /// Adds `part` to some elements of an input's cotangent, in place. See [`Cotangent::add_part`].

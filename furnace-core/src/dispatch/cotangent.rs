@@ -9,12 +9,9 @@ use std::mem;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::backend::{Reduce, ReduceKind};
-use crate::dispatch::{Arg, apply_one};
+use crate::layout::Span;
 use crate::memory::Shared;
-use crate::primitives::reduce::broadcast_dims;
-use crate::primitives::view::{Span, View, Write, whole};
-use crate::{DType, Tensor, where_};
+use crate::{DType, Tensor};
 
 /// A cotangent, of which perhaps only some elements count.
 #[derive(Clone)]
@@ -84,7 +81,7 @@ impl Cotangent {
 
     fn zero(&mut self) {
         if let Some(Reach::Mask { mask, is_zeroed: false }) = self.reach.as_deref() {
-            let value = where_(mask, mem::replace(&mut self.value, Tensor::VACANT), 0);
+            let value = mem::replace(&mut self.value, Tensor::VACANT).zeroed_unless(mask);
             *self = Cotangent::masked(value, Some(mask.clone()), true);
         }
     }
@@ -148,14 +145,7 @@ impl Cotangent {
             return self;
         }
         let (value, mask) = self.into_zeroed_parts();
-        let any = |mask: Tensor| match broadcast_dims(value.shape(), shape) {
-            0 => mask.broadcast(value.shape()).reshaped(shape),
-            dims => {
-                let reduce = Reduce { reduction: ReduceKind::Max, dims, keepdim: false };
-                apply_one(&reduce, [&mask.broadcast(value.shape())]).reshaped(shape)
-            }
-        };
-        let mask = mask.map(any);
+        let mask = mask.map(|mask| mask.broadcast(value.shape()).any_to(shape));
         Cotangent::masked(value.sum_to(shape), mask, true)
     }
 
@@ -251,12 +241,6 @@ fn mask_of_slices(like: &Tensor, dim: usize, mut spans: SmallVec<[Span; 4]>) -> 
     if covered == size {
         return None;
     }
-    let mut mask = like.device().full([size], false);
-    for span in spans {
-        let mut region = whole(&[size]);
-        region[0] = span;
-        let write = Write { view: View::Slice(region), shape: smallvec![size], add: false };
-        mask = write.apply(Arg::Spare(&mut mask), &Tensor::number(true));
-    }
+    let mask = like.device().true_in(size, &spans);
     Some(mask.with_ones_at(1, like.ndim() - dim - 1))
 }

@@ -4,13 +4,12 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::{Arc, Mutex};
 
-use super::{Backward, CLOCK, Edge, Linearity, Step, Vertex, keep};
+use super::context::ORIGIN;
+use super::tape::weigh;
+use super::tape::{CLOCK, Step, Vertex, keep};
+use super::{Arg, Backward, Boxed, Edge, Level, Linearity, Mark, Outputs, Plan, Primitive, Tracking};
 use crate::Tensor;
-use crate::dispatch::context::ORIGIN;
-use crate::dispatch::{Arg, Boxed, Level, Outputs, Plan, Primitive};
 use crate::memory::Shared;
-use crate::tensor::Mark;
-use crate::transforms::flat::Tracking;
 
 /// What a primitive that holds a program leaves on the tape.
 pub(crate) struct Attachment<F> {
@@ -48,7 +47,7 @@ impl<F: Fn(&mut Backward) + Send + Sync + 'static> Attachment<F> {
         let wants_mask = tracking.contains(&Tracking::CotangentAndMask);
         let mut vertex =
             Shared::new(Vertex { time, wants_mask, weight: 0, outputs: specs.collect(), step: Mutex::new(Some(step)) });
-        super::weigh(&mut vertex, weight, level);
+        weigh(&mut vertex, weight, level);
 
         let mut outputs = Outputs::from(outputs);
         for (position, output) in outputs.iter_mut().enumerate() {

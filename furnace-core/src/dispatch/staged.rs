@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::{Content, Node, Repr, Spec, Tensor};
+use super::Tensor;
+use super::tensor::Repr;
+use super::{Content, Level, Node, Spec};
 use crate::backend::Layout;
-use crate::dispatch::Level;
 use crate::error::fail;
 use crate::memory::Shared;
 use crate::{DType, Scalar};

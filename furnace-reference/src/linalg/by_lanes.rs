@@ -1,104 +1,19 @@
-//! Large batches of tiny matrices, with one matrix in each lane.
-//!
-//! A block of matrices is turned into one row of lanes for each element. Every step of the usual algorithm is then a short loop over
-//! such rows, which the compiler vectorises.
+//! Determinants, cofactors and solutions of many tiny matrices, with one in each lane.
 
 use furnace_core::Result;
 use furnace_core::backend::Call;
 
+use crate::lanes::{LEAST_BATCH, Lanes, WIDTH, for_each_block, load, store};
 use crate::math::log;
-use crate::operand::{Operand, Temp};
-use crate::parallel;
+use crate::operand::Operand;
 use crate::simd::{Real, vectorized};
 use crate::view::{Widened, with_real};
 
-/// The matrices in a block.
-pub(super) const WIDTH: usize = 64;
-/// With fewer matrices than this, most of a block would be wasted.
-const LEAST_BATCH: usize = 32;
 const LARGEST_SYSTEM: usize = 8;
-const MOST_MULTIPLICATIONS: usize = 64;
-const BLOCKS_PER_TASK: usize = 16;
-
-/// One element of each matrix of a block.
-pub(super) type Lanes<T> = [T; WIDTH];
-
 /// Whether systems of `n` equations with so many right sides go across the lanes.
 pub(super) fn suits_systems(batch: usize, n: usize, sides: usize) -> bool {
     batch >= LEAST_BATCH && (1..=LARGEST_SYSTEM).contains(&n) && sides <= LARGEST_SYSTEM
 }
-
-/// Reads `count` matrices from number `first` on into rows of `stride` elements. The other lanes repeat the last matrix.
-fn load<T: Real>(block: &mut [Lanes<T>], stride: usize, source: &Operand<T>, first: usize, count: usize) {
-    let (data, dims) = (source.data(), source.shape.len() - 2);
-    let starts: [usize; WIDTH] = match source.merged_stride(0..dims) {
-        Some(step) => std::array::from_fn(|lane| (first + lane.min(count - 1)) * step),
-        None => std::array::from_fn(|lane| source.start_of(first + lane.min(count - 1), dims)),
-    };
-    for row in 0..source.shape[dims] {
-        for (col, lanes) in block[row * stride..][..source.shape[dims + 1]].iter_mut().enumerate() {
-            let data = &data[row * source.strides[dims] + col * source.strides[dims + 1]..];
-            lanes.iter_mut().zip(&starts).for_each(|(lane, &start)| *lane = data[start]);
-        }
-    }
-}
-
-/// Writes as many row-major matrices as `out` has room for.
-fn store<T: Real>(out: &mut [T], block: &[Lanes<T>]) {
-    for (lane, matrix) in (0..WIDTH).zip(out.chunks_exact_mut(block.len())) {
-        matrix.iter_mut().zip(block).for_each(|(element, lanes)| *element = lanes[lane]);
-    }
-}
-
-/// Fills a block of results. It gets scratch memory, and the number of the block's first matrix.
-type Fill<'a, T> = &'a (dyn Fn(&mut [T], &mut [Lanes<T>], usize) + Sync);
-
-/// Shares blocks of results, of `size` elements each, among the threads.
-fn for_each_block<T: Real>(out: &mut [T], size: usize, scratch_len: usize, fill: Fill<T>) -> Result<()> {
-    parallel::try_for_each_item(out.chunks_mut(BLOCKS_PER_TASK * WIDTH * size).enumerate(), |(task, out)| {
-        let mut scratch = Temp::new(scratch_len)?;
-        for (block, out) in (task * BLOCKS_PER_TASK..).zip(out.chunks_mut(WIDTH * size)) {
-            fill(out, &mut scratch, block * WIDTH);
-        }
-        Ok(())
-    })
-}
-
-/// Multiplies the matrices if they are many and tiny, and says whether it has.
-pub(crate) fn try_multiply<T: Real>(out: &mut [T], a: &Operand<T>, b: &Operand<T>) -> Result<bool> {
-    let (&[.., m, k], &[.., n]) = (a.shape, b.shape) else { return Ok(false) };
-    let dims = a.shape.len() - 2;
-    // With one right operand for all, the batch is one tall product.
-    let is_tiny = (1..=MOST_MULTIPLICATIONS).contains(&(m * n).saturating_mul(k));
-    if !is_tiny || out.len() < LEAST_BATCH * m * n || b.merged_stride(0..dims) == Some(0) {
-        return Ok(false);
-    }
-    for_each_block(out, m * n, m * k + k * n + m * n, &|out, scratch, first| {
-        let (left, rest) = scratch.split_at_mut(m * k);
-        let (right, product) = rest.split_at_mut(k * n);
-        load(left, k, a, first, out.len() / (m * n));
-        load(right, n, b, first, out.len() / (m * n));
-        multiply(product, left, right, k);
-        store(out, product);
-    })?;
-    Ok(true)
-}
-
-vectorized!(
-    fn multiply<T: Real>(product: &mut [Lanes<T>], a: &[Lanes<T>], b: &[Lanes<T>], k: usize) {
-        let n = b.len() / k;
-        for (product, a) in product.chunks_exact_mut(n).zip(a.chunks_exact(k)) {
-            for (col, sum) in product.iter_mut().enumerate() {
-                *sum = [T::zero(); WIDTH];
-                for (term, a) in a.iter().enumerate() {
-                    for ((sum, &a), &b) in sum.iter_mut().zip(a).zip(&b[term * n + col]) {
-                        *sum += a * b;
-                    }
-                }
-            }
-        }
-    }
-);
 
 pub(crate) fn cofactors(call: &mut Call) -> Result<()> {
     fn run<T: Real>(call: &mut Call) -> Result<()> {

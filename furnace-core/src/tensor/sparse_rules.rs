@@ -3,30 +3,33 @@
 //! What is done to gradients between `grad` and an optimizer's step keeps them sparse: scaling, adding and converting. As
 //! in PyTorch, the zeros that are not stored then stay zeros, even under a factor that is infinite or NaN.
 
-use super::quantized::keeping_blocks;
-use super::{Arg, Args, Outputs, Primitive, interpret, only, single};
+use super::quantized_rules::keeping_blocks;
 use crate::Tensor;
-use crate::tensor::sparse::Rows;
+use crate::dispatch::content::Rows;
+use crate::dispatch::{Arg, Args, Outputs, Primitive, interpret, only, single};
 
-#[cold]
-#[track_caller]
-pub(super) fn apply(primitive: &dyn Primitive, inputs: &mut [Arg]) -> Outputs {
-    if inputs.iter().any(|input| input.is_complex()) {
-        return crate::complex::rules::apply_on_parts(primitive, inputs);
-    } else if let Some(result) = keeping_blocks(primitive, inputs).or_else(|| keeping_sparse(primitive, inputs)) {
-        return single(result);
+impl dyn Primitive {
+    /// Applies the primitive to operands of which some are sparse or quantised.
+    #[cold]
+    #[track_caller]
+    pub(crate) fn apply_on_compressed(&self, inputs: &mut [Arg]) -> Outputs {
+        if inputs.iter().any(|input| input.is_complex()) {
+            return self.apply_on_parts(inputs);
+        } else if let Some(result) = keeping_blocks(self, inputs).or_else(|| keeping_sparse(self, inputs)) {
+            return single(result);
+        }
+        let mut dense: Vec<Option<Tensor>> =
+            inputs.iter().map(|input| input.is_compressed().then(|| input.to_dense())).collect();
+        let mut operands = Args::new();
+        for (input, dense) in inputs.iter_mut().zip(&mut dense) {
+            operands.push(match (dense, input) {
+                (Some(dense), _) => Arg::Spare(dense),
+                (None, Arg::Spare(input)) => Arg::Spare(input),
+                (None, Arg::Kept(input)) => Arg::Kept(input),
+            });
+        }
+        interpret(self, &mut operands)
     }
-    let mut dense: Vec<Option<Tensor>> =
-        inputs.iter().map(|input| input.is_compressed().then(|| input.to_dense())).collect();
-    let mut operands = Args::new();
-    for (input, dense) in inputs.iter_mut().zip(&mut dense) {
-        operands.push(match (dense, input) {
-            (Some(dense), _) => Arg::Spare(dense),
-            (None, Arg::Spare(input)) => Arg::Spare(input),
-            (None, Arg::Kept(input)) => Arg::Kept(input),
-        });
-    }
-    interpret(primitive, &mut operands)
 }
 
 #[track_caller]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use furnace_core::Result;
 
-use super::disk_cache::DiskCache;
+use crate::disk_cache::DiskCache;
 use crate::driver::{Current, Function, nvrtc};
 use crate::gpu::Gpu;
 use crate::lock;
@@ -21,7 +21,7 @@ pub(crate) struct Modules {
 
 impl Modules {
     #[cold]
-    pub(super) fn variant(&self, key: (usize, u64), load: &dyn Fn() -> Result<Function>) -> Result<Function> {
+    pub(crate) fn variant(&self, key: (usize, u64), load: &dyn Fn() -> Result<Function>) -> Result<Function> {
         if let Some(&function) = self.variants.read().unwrap_or_else(PoisonError::into_inner).get(&key) {
             return Ok(function);
         }

@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::mem::{self, ManuallyDrop};
 use std::sync::{Mutex, PoisonError};
 
-use super::{Step, Vertex};
-use crate::dispatch::Level;
+use super::Level;
+use super::tape::{Step, Vertex};
 use crate::lock;
 use crate::memory::Shared;
 

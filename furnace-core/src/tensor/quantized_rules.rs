@@ -1,10 +1,10 @@
 //! The primitives that leave a [quantised](crate::tensor::quantized) tensor quantised: transposing and converting.
 
-use super::{Arg, Primitive, apply_one};
 use crate::Tensor;
+use crate::dispatch::content::{Packing, Quantized};
+use crate::dispatch::{Arg, Primitive, apply_one};
 use crate::primitives::copy::{Cast, Order, Transfer};
 use crate::primitives::view::View;
-use crate::tensor::quantized::{Packing, Quantized};
 
 #[track_caller]
 pub(super) fn keeping_blocks(primitive: &dyn Primitive, inputs: &[Arg]) -> Option<Tensor> {

@@ -3,58 +3,46 @@
 //! There is no global tape: each tracked tensor points to the vertex that made it, and each vertex to its parents, so a
 //! graph lives only as long as a tensor that needs it.
 
-mod attach;
-mod backward;
-mod cotangent;
-mod flow;
-mod release;
-mod uses;
-
 use std::cell::Cell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::panic::Location;
 use std::sync::Mutex;
 
 use smallvec::{SmallVec, smallvec};
 
-pub(crate) use self::attach::Attachment;
-pub(crate) use self::backward::{Backward, Cotangents};
-pub(crate) use self::cotangent::Cotangent;
-pub(crate) use self::flow::{Flow, Parts};
-pub(crate) use self::release::{HeavyVertices, ReleaseOnDrop};
+use super::context::ORIGIN;
+use super::release::HEAVY_BYTES;
+use super::{Arg, Args, KeptPrimitive, Level, Mark, Outputs, Primitive, Spec, interpret, is_observed};
 use crate::Tensor;
-use crate::dispatch::context::ORIGIN;
-use crate::dispatch::{Arg, Args, KeptPrimitive, Level, Outputs, Primitive, interpret, is_observed};
 use crate::memory::Shared;
-use crate::tensor::{Mark, Spec};
 
 /// One output of a vertex.
 #[derive(Clone)]
 pub(crate) struct Edge {
-    vertex: Shared<Vertex>,
-    output: usize,
+    pub(super) vertex: Shared<Vertex>,
+    pub(super) output: usize,
 }
 
-struct Vertex {
+pub(super) struct Vertex {
     /// When it was recorded: later than any parent. Leaves have 0.
-    time: u64,
+    pub(super) time: u64,
     /// Whether it matters which elements of its cotangent are masked out. See [`Masking`].
-    wants_mask: bool,
+    pub(super) wants_mask: bool,
     /// About how many bytes it keeps alive, not counting those behind [`HeavyVertices`].
-    weight: u32,
-    outputs: SmallVec<[Spec; 1]>,
+    pub(super) weight: u32,
+    pub(super) outputs: SmallVec<[Spec; 1]>,
     /// `None` for a leaf, and once it has been released.
-    step: Mutex<Option<Step>>,
+    pub(super) step: Mutex<Option<Step>>,
 }
 
 /// What a primitive's `vjp` needs.
-struct Step {
-    primitive: KeptPrimitive,
-    location: &'static Location<'static>,
-    parents: SmallVec<[Option<Edge>; 2]>,
+pub(super) struct Step {
+    pub(super) primitive: KeptPrimitive,
+    pub(super) location: &'static Location<'static>,
+    pub(super) parents: SmallVec<[Option<Edge>; 2]>,
     /// The inputs and then the outputs, vacant where the rule does not read them. Empty if it reads none.
-    values: SmallVec<[Tensor; 3]>,
+    pub(super) values: SmallVec<[Tensor; 3]>,
 }
 
 /// What a primitive's `vjp` does with a [`Cotangent`] of which some elements are masked out.
@@ -132,7 +120,7 @@ impl Edge {
         self.vertex.time == 0
     }
 
-    fn spec(&self) -> &Spec {
+    pub(super) fn spec(&self) -> &Spec {
         &self.vertex.outputs[self.output]
     }
 
@@ -152,6 +140,25 @@ impl Edge {
                 waiting.extend(step.parents.iter().flatten().cloned());
             }
         }
+    }
+
+    /// For each leaf that this depends on, by its [id](Self::id), the time of the first step that reads it.
+    pub(crate) fn first_uses(&self) -> HashMap<usize, u64> {
+        let mut first_uses = HashMap::new();
+        let mut seen = HashSet::new();
+        let mut waiting = vec![self.vertex.clone()];
+        while let Some(vertex) = waiting.pop() {
+            let Some(step) = &*crate::lock(&vertex.step) else { continue };
+            for parent in step.parents.iter().flatten() {
+                if parent.is_leaf() {
+                    let first = first_uses.entry(parent.id()).or_insert(vertex.time);
+                    *first = vertex.time.min(*first);
+                } else if seen.insert(parent.id()) {
+                    waiting.push(parent.vertex.clone());
+                }
+            }
+        }
+        first_uses
     }
 
     /// The least linear of the steps that lead to these edges.
@@ -177,7 +184,7 @@ impl Edge {
 
 thread_local! {
     /// The time of the vertex that this thread recorded last.
-    static CLOCK: Cell<u64> = const { Cell::new(0) };
+    pub(super) static CLOCK: Cell<u64> = const { Cell::new(0) };
 }
 
 /// Applies a primitive to inputs of which `level` tracks some, and adds a vertex for it.
@@ -250,8 +257,8 @@ pub(crate) fn record(primitive: &dyn Primitive, level: Level, inputs: &mut [Arg]
 
 /// Notes how many bytes a new vertex keeps alive.
 #[inline(always)]
-fn weigh(vertex: &mut Shared<Vertex>, weight: usize, level: &Level) {
-    if weight < release::HEAVY_BYTES {
+pub(super) fn weigh(vertex: &mut Shared<Vertex>, weight: usize, level: &Level) {
+    if weight < HEAVY_BYTES {
         vertex.get_mut().expect("a new vertex has one owner").weight = weight as u32;
     } else if let Some(heavy) = level.heavy_vertices() {
         heavy.add(vertex.clone(), weight);
@@ -260,11 +267,34 @@ fn weigh(vertex: &mut Shared<Vertex>, weight: usize, level: &Level) {
 
 /// What a step holds of a value. Its bytes are added to `weight`.
 #[inline(always)]
-fn keep(value: &Tensor, is_read: bool, weight: &mut usize) -> Tensor {
+pub(super) fn keep(value: &Tensor, is_read: bool, weight: &mut usize) -> Tensor {
     if !is_read {
         return Tensor::VACANT;
     }
     let Some(base) = value.base().node() else { return value.clone() };
     *weight = weight.saturating_add(base.spec.layout.numel() * base.spec.dtype.size());
     if base.rewrites.is_part() { value.copied() } else { value.clone() }
+}
+
+/// What reverse mode wants for a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tracking {
+    Nothing,
+    Cotangent,
+    /// Also which of the cotangent's elements are masked out.
+    CotangentAndMask,
+}
+
+impl Tracking {
+    pub(crate) fn of(edge: Option<&Edge>) -> Tracking {
+        match edge {
+            None => Tracking::Nothing,
+            Some(edge) if edge.wants_mask() => Tracking::CotangentAndMask,
+            Some(_) => Tracking::Cotangent,
+        }
+    }
+
+    pub(crate) fn of_all(inputs: &[Arg], level: &Level) -> Vec<Tracking> {
+        inputs.iter().map(|input| Tracking::of(Edge::of(input, level))).collect()
+    }
 }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use super::Backend;
 use crate::DType;
-use crate::backend::Backend;
 use crate::error::OrRaise;
 
 /// A small handle to a backend, with the constructors that make tensors there.

@@ -4,11 +4,10 @@ use std::cell::Cell;
 use std::panic::Location;
 use std::sync::LazyLock;
 
+use super::{Arg, Args, Backward, Origin, Outputs, Primitive, interpret, observe, stop_observing, untraced};
 use crate::Tensor;
 use crate::defer::set_for_now;
-use crate::dispatch::{Arg, Args, Origin, Outputs, Primitive, interpret, observe, stop_observing, untraced};
 use crate::error::ensure;
-use crate::tape::Backward;
 
 static EVERYWHERE: LazyLock<bool> = LazyLock::new(|| {
     let value = std::env::var("FURNACE_DETECT_NAN").unwrap_or_default().trim().to_ascii_lowercase();

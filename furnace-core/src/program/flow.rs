@@ -3,10 +3,9 @@
 //! On a tape, a cotangent may be absent or masked. A program has a fixed list of tensors, so it is traced for one [`Flow`] of
 //! each cotangent, which says what tensors stand for it.
 
-use super::Cotangent;
-use crate::primitives::view::{Span, View};
-use crate::tensor::{Spec, Type};
-use crate::transforms::flat::Tracking;
+use crate::dispatch::{Backward, Cotangent, Spec, Tracking, Type};
+use crate::layout::Span;
+use crate::primitives::view::View;
 use crate::{DType, Tensor};
 
 /// Each kind can stand for those before it.
@@ -105,4 +104,20 @@ fn first_element(tensor: &Tensor) -> Tensor {
         return tensor.clone();
     }
     tensor.view(&View::Slice(tensor.shape().iter().map(|_| Span::new(0, 1)).collect())).reshaped(&[])
+}
+
+impl Backward<'_> {
+    /// Gives each input its entry, if it has one.
+    pub(crate) fn give_all(&mut self, cotangents: impl IntoIterator<Item = Option<Parts>>) {
+        for (input, parts) in cotangents.into_iter().enumerate() {
+            if let Some(parts) = parts {
+                self.give(input, |_| parts.into_cotangent());
+            }
+        }
+    }
+
+    /// Takes the cotangent of each output.
+    pub(crate) fn take_all(&mut self) -> Vec<Option<Parts>> {
+        (0..self.output_count()).map(|output| Parts::of(self.try_take_masked(output))).collect()
+    }
 }
