@@ -5,10 +5,13 @@
 mod support;
 
 use std::f64::consts::TAU;
+use std::path::PathBuf;
 
+use clap::Parser;
 use furnace::distributions::{MultivariateNormal, Normal, kl_divergence};
 use furnace::prelude::*;
-use support::{Options, Outcome, Plot, Progress};
+use support::arguments::count;
+use support::{Outcome, Plot, Progress};
 
 const NOISE: f64 = 0.5;
 const CHAINS: usize = 64;
@@ -55,15 +58,25 @@ fn outline(normal: &MultivariateNormal) -> Tensor {
     2 * stack([angles.cos(), angles.sin()], 1).matmul(&normal.scale_tril().t()) + normal.loc()
 }
 
+/// Finds a posterior by Hamiltonian Monte Carlo and by variational inference, beside the exact one.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Moves of each chain, and updates of the guess
+    #[arg(long, default_value_t = 1000, value_parser = count())]
+    steps: usize,
+    /// The picture
+    #[arg(long, default_value = "target/bayes.svg")]
+    out: PathBuf,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Finds a posterior by Hamiltonian Monte Carlo and by variational inference, beside the exact one.",
-        &[
-            ["steps", "1000", "moves of each chain, and updates of the guess"],
-            ["out", "target/bayes.svg", "the picture"],
-        ],
-    );
-    let steps = options.count("steps");
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let steps = options.steps;
     let inputs = stack([ones(20), linspace(0.0, 2.0, 20)], 1);
     let observed = Normal::new(inputs.matmul(&tensor([0.5f32, -1.0])), NOISE).sample(());
     let log_joint = |line: &Tensor| {
@@ -99,10 +112,7 @@ fn main() -> Outcome {
 
     let plot = Plot::new("The posterior, with ellipses at two deviations", "intercept", "slope")
         .dots("Monte Carlo", &samples.i(-600..));
-    support::save_plots(
-        &options.out(),
-        &[plot.line("exact", &outline(&exact)).line("variational", &outline(&fitted))],
-    )?;
+    support::save_plots(&options.out, &[plot.line("exact", &outline(&exact)).line("variational", &outline(&fitted))])?;
     let [by_sampling, by_fitting] = [&sampled, &fitted].map(|found| kl_divergence(found, &exact).item());
     println!("divergence from the exact posterior, in nats: Monte Carlo {by_sampling:.5}, variational {by_fitting:.5}");
     println!("larger divergence: {:.5}", by_sampling.max(by_fitting));

@@ -2,10 +2,14 @@
 
 mod support;
 
+use std::path::PathBuf;
+
+use clap::Parser;
 use furnace::data::{Dataset, TextDataset};
 use furnace::distributions::Categorical;
 use furnace::prelude::*;
-use support::{Options, Outcome, Progress};
+use support::arguments::count;
+use support::{Outcome, Progress};
 
 const WINDOW: usize = 48;
 const NUMBERS: &str = "zero one two three four five six seven eight nine ten";
@@ -42,13 +46,26 @@ impl Writer {
     }
 }
 
+/// Trains an LSTM to predict the next character, and lets it write.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// A text file to learn from, instead of sums in words
+    #[arg(long)]
+    text: Option<PathBuf>,
+    /// Updates
+    #[arg(long, default_value_t = 1500, value_parser = count())]
+    steps: usize,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Trains an LSTM to predict the next character, and lets it write.",
-        &[["text", "", "a text file to learn from, instead of sums in words"], ["steps", "1500", "updates"]],
-    );
-    let (sums, steps) = (sums(), options.count("steps"));
-    let text = match options.path("text") {
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let (sums, steps) = (sums(), options.steps);
+    let text = match &options.text {
         Some(path) => TextDataset::open(path, WINDOW)?,
         None => {
             let lines = randint(0..sums.len(), 5000).to_vec::<i64>();
@@ -79,7 +96,7 @@ fn main() -> Outcome {
 
     let written = text.decode(&state.0.write(text.get(0)?.0.i(..1), 5000))?;
     println!("\n{}\n", written.chars().take(300).collect::<String>());
-    if options.path("text").is_none() {
+    if options.text.is_none() {
         let correct = written.lines().filter(|&line| sums.iter().any(|sum| sum == line)).count();
         println!("share of true sentences: {:.3}", correct as f64 / written.lines().count() as f64);
     }

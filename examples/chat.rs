@@ -17,14 +17,16 @@ mod llama_gguf;
 mod support;
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use clap::Parser;
 use furnace::nn::{KvCache, Sampling, lora};
 use furnace::prelude::*;
 use hub::problem;
-use llama_files::Pretrained;
-use support::{Options, Outcome};
+use llama::Pretrained;
+use support::Outcome;
+use support::arguments::{count, real, refuse, text};
 
 /// Long texts are read in pieces of this many tokens, which bounds the memory.
 const PIECE: usize = 512;
@@ -96,45 +98,68 @@ fn perplexity(pretrained: &Pretrained, file: &Path) -> Outcome {
     Ok(())
 }
 
+/// A Llama-family model answers a question, from the hub, a folder or a GGUF file.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// The question
+    #[arg(default_value = "What is gravity?", value_parser = text())]
+    prompt: String,
+    /// A GGUF file, a folder, or a name on huggingface.co
+    #[arg(long, default_value = llama::NAME, value_parser = text())]
+    model: String,
+    /// The form to keep the weights in, instead of their own
+    #[arg(long, value_parser = llama::FORMATS)]
+    format: Option<String>,
+    /// A folder that the example lora, or peft, has saved
+    #[arg(long)]
+    adapter: Option<PathBuf>,
+    /// What the model is told first; `none` continues PROMPT as plain text
+    #[arg(long, default_value = "You are a helpful assistant.", allow_hyphen_values = true, value_parser = text())]
+    system: String,
+    /// The most tokens to give
+    #[arg(long, default_value_t = 200, value_parser = count())]
+    tokens: usize,
+    /// How freely to choose; 0 takes the likeliest token
+    #[arg(long, default_value_t = 0.6, value_parser = real(0.0..=f64::MAX))]
+    temperature: f64,
+    /// How many of the likeliest tokens to choose from
+    #[arg(long, default_value_t = 50, value_parser = count())]
+    top_k: usize,
+    /// The share of the probability to choose from
+    #[arg(long, default_value_t = 0.9, value_parser = real(0.0..=1.0))]
+    top_p: f64,
+    /// A file to save the logits for each token of the answer in
+    #[arg(long)]
+    logits: Option<PathBuf>,
+    /// A text file to score, instead of answering
+    #[arg(long)]
+    perplexity: Option<PathBuf>,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "A Llama-family model answers a question, from the hub, a folder or a GGUF file.",
-        &[
-            ["PROMPT", "What is gravity?", "the question"],
-            ["model", llama_files::NAME, "a GGUF file, a folder, or a name on huggingface.co"],
-            ["format", "", "f32, bf16, f16, q8_0 or q4_0, instead of the weights' own"],
-            ["adapter", "", "a folder that the example lora, or peft, has saved"],
-            [
-                "system",
-                "You are a helpful assistant.",
-                "what the model is told first; `none` continues PROMPT as plain text",
-            ],
-            ["tokens", "200", "the most tokens to give"],
-            ["temperature", "0.6", "how freely to choose; 0 takes the likeliest token"],
-            ["top-k", "50", "how many of the likeliest tokens to choose from"],
-            ["top-p", "0.9", "the share of the probability to choose from"],
-            ["logits", "", "a file to save the logits for each token of the answer in"],
-            ["perplexity", "", "a text file to score, instead of answering"],
-        ],
-    );
-    let (temperature, mass) = (options.real("temperature", 0.0..=f64::MAX), options.real("top-p", 0.0..=1.0));
-    let sampling = Sampling::new().temperature(temperature).top_k(options.count("top-k")).top_p(mass);
-    let count = options.count("tokens");
-    let mut pretrained = Pretrained::open(&options.text("model"), &options.text("format"))?;
-    if let Some(folder) = options.path("adapter") {
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let sampling = Sampling::new().temperature(options.temperature).top_k(options.top_k).top_p(options.top_p);
+    let count = options.tokens;
+    let mut pretrained = Pretrained::open(&options.model, options.format.as_deref())?;
+    if let Some(folder) = &options.adapter {
         lora::load(folder, &mut pretrained.model)?;
     }
-    if let Some(file) = options.path("perplexity") {
-        return perplexity(&pretrained, &file);
+    if let Some(file) = &options.perplexity {
+        return perplexity(&pretrained, file);
     }
-    let (system, question) = (options.text("system"), options.text("PROMPT"));
+    let (system, question) = (options.system, options.prompt);
     let text = if system == "none" { question } else { conversation(&pretrained, &system, &question) };
     let prompt = [pretrained.start.as_slice(), &pretrained.encode(&text)?].concat();
     let context = pretrained.model.config.context;
     if prompt.is_empty() || prompt.len() >= context {
-        options.refuse(&format!("the prompt has {} tokens, but needs from 1 to {}", prompt.len(), context - 1));
+        refuse(&format!("the prompt has {} tokens, but needs from 1 to {}", prompt.len(), context - 1));
     }
-    let (file, mut kept) = (options.path("logits"), Vec::new());
+    let (file, mut kept) = (options.logits, Vec::new());
     let keep = &mut |logits: &Tensor| kept.extend(file.is_some().then(|| logits.clone()));
     generate(&pretrained, &prompt, count.min(context - prompt.len()), &sampling, keep)?;
     file.map_or(Ok(()), |file| save(file, &cat(kept, 0)))

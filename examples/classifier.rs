@@ -2,9 +2,13 @@
 
 mod support;
 
+use std::path::PathBuf;
+
+use clap::Parser;
 use furnace::data::{DataLoader, Dataset, LabeledImages, Split, TensorDataset};
 use furnace::prelude::*;
-use support::{Options, Outcome, Progress};
+use support::arguments::{count, refuse};
+use support::{Outcome, Progress};
 
 type Batch = (Tensor, Tensor);
 
@@ -30,7 +34,7 @@ fn run<D: Dataset<Item = Batch> + 'static>(training: D, test: D, classes: usize,
         loss
     });
 
-    let (mut loader, epochs) = (DataLoader::new(training, 64).shuffle(0), options.count("epochs"));
+    let (mut loader, epochs) = (DataLoader::new(training, 64).shuffle(0), options.epochs);
     let progress = Progress::new("batch", epochs * loader.batches_per_epoch());
     while loader.epoch() < epochs {
         for batch in &mut loader {
@@ -45,26 +49,38 @@ fn run<D: Dataset<Item = Batch> + 'static>(training: D, test: D, classes: usize,
     }
     let mistakes = cat(mistakes, 0);
     if mistakes.size(0) > 0 {
-        support::save_images(&options.out(), &mistakes.i(..96))?;
+        support::save_images(&options.out, &mistakes.i(..96))?;
     }
     println!("test accuracy: {:.4}", 1.0 - mistakes.size(0) as f64 / total as f64);
     Ok(())
 }
 
+/// Trains a convolutional network on handwritten digits, or on files in MNIST's format.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// A folder with train-images-idx3-ubyte and its three companions, gzipped or not
+    #[arg(long)]
+    data: Option<PathBuf>,
+    /// Passes over the training set
+    #[arg(long, default_value_t = 20, value_parser = count())]
+    epochs: usize,
+    /// The picture of test images that it gets wrong
+    #[arg(long, default_value = "target/classifier.png")]
+    out: PathBuf,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Trains a convolutional network on handwritten digits, or on files in MNIST's format.",
-        &[
-            ["data", "", "a folder with train-images-idx3-ubyte and its three companions, gzipped or not"],
-            ["epochs", "20", "passes over the training set"],
-            ["out", "target/classifier.png", "the picture of test images that it gets wrong"],
-        ],
-    );
-    if let Some(folder) = options.path("data") {
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    if let Some(folder) = &options.data {
         let (training, test) =
-            (LabeledImages::mnist(&folder, Split::Train)?, LabeledImages::mnist(&folder, Split::Test)?);
+            (LabeledImages::mnist(folder, Split::Train)?, LabeledImages::mnist(folder, Split::Test)?);
         if training.is_empty() || test.is_empty() {
-            options.refuse(&format!("{} needs at least one training image and one test image", folder.display()));
+            refuse(&format!("{} needs at least one training image and one test image", folder.display()));
         }
         let classes = training.labels().max().item_as::<i64>() as usize + 1;
         return run(training, test, classes, &options);

@@ -2,14 +2,11 @@
 
 #[path = "support/digits.rs"]
 mod digits;
-#[path = "support/options.rs"]
-#[allow(dead_code, reason = "other examples use the rest")]
-mod options;
 
+use clap::{Parser, ValueEnum};
 use digits::Digits;
 use furnace::prelude::*;
 use indicatif::{ProgressBar, ProgressStyle};
-use options::Options;
 
 const BATCH: usize = 32;
 
@@ -51,16 +48,34 @@ fn train<O: optim::Optimizer>(optimizer: O, data: &Digits, epochs: u64) -> Mlp {
     state.0
 }
 
+/// Trains a 64-128-10 network on 1,797 handwritten digits.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// The rule that updates the weights
+    #[arg(long, default_value = "adam", value_enum)]
+    optimizer: Method,
+    /// The passes over the training set
+    #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u32).range(1..))]
+    epochs: u32,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
+#[derive(Clone, ValueEnum)]
+enum Method {
+    Adam,
+    Sgd,
+}
+
 fn main() {
-    let options = Options::parse(
-        "Trains a 64-128-10 network on 1,797 handwritten digits.",
-        &[["optimizer", "adam", "adam or sgd"], ["epochs", "40", "the passes over the training set"]],
-    );
-    let ((training, test), epochs) = (digits::load(), options.count("epochs") as u64);
-    let model = match &*options.text("optimizer") {
-        "adam" => train(optim::Adam::new(3e-3), &training, epochs),
-        "sgd" => train(optim::Sgd::new(0.05).momentum(0.9), &training, epochs),
-        other => options.refuse(&format!("cannot understand `--optimizer {other}`")),
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let ((training, test), epochs) = (digits::load(), u64::from(options.epochs));
+    let model = match options.optimizer {
+        Method::Adam => train(optim::Adam::new(3e-3), &training, epochs),
+        Method::Sgd => train(optim::Sgd::new(0.05).momentum(0.9), &training, epochs),
     };
     let accuracy = model.forward(&test.images).argmax_dim(1).eq(&test.labels).mean();
     println!("test accuracy: {:.3}", accuracy.item());

@@ -7,10 +7,14 @@
 
 mod support;
 
+use std::path::PathBuf;
+
+use clap::Parser;
 use furnace::data::{DataLoader, Position, TensorDataset};
 use furnace::distributed::{ProcessGroup, ReduceOp};
 use furnace::prelude::*;
-use support::{Options, Outcome, Progress};
+use support::arguments::count;
+use support::{Outcome, Progress};
 
 type State = (nn::Sequential, optim::Adam);
 
@@ -22,16 +26,28 @@ struct Checkpoint {
     position: Position,
 }
 
+/// Trains a 64-128-10 network on 1,797 handwritten digits, alone or under `mpirun`.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Passes over the data
+    #[arg(long, default_value_t = 60, value_parser = count())]
+    epochs: usize,
+    /// Examples in a step, on all ranks together: a multiple of their number
+    #[arg(long, default_value_t = 60, value_parser = count())]
+    batch: usize,
+    /// A file to save to after each epoch, and to resume from
+    #[arg(long)]
+    checkpoint: Option<PathBuf>,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Trains a 64-128-10 network on 1,797 handwritten digits, alone or under `mpirun`.",
-        &[
-            ["epochs", "60", "passes over the data"],
-            ["batch", "60", "examples in a step, on all ranks together: a multiple of their number"],
-            ["checkpoint", "", "a file to save to after each epoch, and to resume from"],
-        ],
-    );
-    let (epochs, checkpoint) = (options.count("epochs"), options.path("checkpoint"));
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let (epochs, checkpoint) = (options.epochs, options.checkpoint);
     let group = ProcessGroup::world()?;
 
     let hidden = nn::Sequential::new().layer(nn::Linear::new(64, 128)).func(Tensor::relu);
@@ -44,7 +60,7 @@ fn main() -> Outcome {
     let mut run = group.broadcast(&run, 0);
 
     let (training, test) = support::digits::load();
-    let loader = DataLoader::new(TensorDataset::new((training.images, training.labels)), options.count("batch"));
+    let loader = DataLoader::new(TensorDataset::new((training.images, training.labels)), options.batch);
     let mut loader = catch(|| loader.shuffle(0).shard(group.rank(), group.size()))?;
     loader.seek(&run.position);
 

@@ -9,25 +9,43 @@ mod hub;
 mod support;
 
 use bert::Bert;
+use clap::Parser;
 use furnace::prelude::*;
 use hub::{Source, problem};
-use support::{Options, Outcome};
+use support::Outcome;
+use support::arguments::text;
 use tokenizers::{PaddingParams, TruncationParams};
 
 /// Where the `sentence-transformers` package cuts a text for this model.
 const MOST_TOKENS: usize = 256;
 
+/// A pretrained sentence encoder says how alike two texts are in meaning, from -1 to 1.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// A text
+    #[arg(value_parser = text())]
+    a: String,
+    /// Another
+    #[arg(value_parser = text())]
+    b: String,
+    /// A folder, or a name on huggingface.co
+    #[arg(long, default_value = bert::NAME, value_parser = text())]
+    model: String,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "A pretrained sentence encoder says how alike two texts are in meaning, from -1 to 1.",
-        &[["A", "", "a text"], ["B", "", "another"], ["model", bert::NAME, "a folder, or a name on huggingface.co"]],
-    );
-    let source = Source(options.text("model"));
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let source = Source(options.model);
     let (model, mut tokenizer) = (Bert::load(&source)?, source.tokenizer()?);
     let failed = |error| problem("tokenizer", error);
     let truncation = TruncationParams { max_length: MOST_TOKENS, ..TruncationParams::default() };
     tokenizer.with_padding(Some(PaddingParams::default())).with_truncation(Some(truncation)).map_err(failed)?;
-    let texts = tokenizer.encode_batch(vec![options.text("A"), options.text("B")], true).map_err(failed)?;
+    let texts = tokenizer.encode_batch(vec![options.a, options.b], true).map_err(failed)?;
     if texts.iter().any(|text| !text.get_overflowing().is_empty()) {
         eprintln!("only the first {MOST_TOKENS} tokens of a text are read");
     }

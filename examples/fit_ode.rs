@@ -2,9 +2,13 @@
 
 mod support;
 
+use std::path::PathBuf;
+
+use clap::Parser;
 use furnace::prelude::*;
 use furnace::solve;
-use support::{Options, Outcome, Plot};
+use support::arguments::count;
+use support::{Outcome, Plot};
 
 const YEARS: f64 = 8.0;
 const NOISE: f64 = 0.1;
@@ -29,14 +33,27 @@ impl Model {
     }
 }
 
+/// Fits the Lotka-Volterra equations to noisy counts of hares and lynxes.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Counts of each species after the first
+    #[arg(long, default_value_t = 80, value_parser = count())]
+    counts: usize,
+    /// The picture
+    #[arg(long, default_value = "target/fit_ode.svg")]
+    out: PathBuf,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Fits the Lotka-Volterra equations to noisy counts of hares and lynxes.",
-        &[["counts", "80", "counts of each species after the first"], ["out", "target/fit_ode.svg", "the picture"]],
-    );
+    let options = Options::parse();
+    manual_seed(options.seed.into());
     let doubles = default_device().with_dtype(DType::F64);
     let truth = Model { rates: doubles.tensor([1.5, 1.0, 3.0, 1.0]).log(), start: doubles.zeros(2) };
-    let times = doubles.linspace(0.0, YEARS, options.count("counts") + 1);
+    let times = doubles.linspace(0.0, YEARS, options.counts + 1);
     let exact = truth.simulate(&times);
     let observed = &exact + NOISE * exact.randn_like();
 
@@ -58,7 +75,7 @@ fn main() -> Outcome {
         let points = |times: &Tensor, logs: &Tensor| stack([times, &logs.i((.., species)).exp()], 1);
         plot = plot.dots(name, &points(&times, &observed)).line(&format!("{name}, fitted"), &points(&fine, &fitted));
     }
-    support::save_plots(&options.out(), &[plot])?;
+    support::save_plots(&options.out, &[plot])?;
     println!("largest relative error of a rate: {:.5}", (model.rates - truth.rates).expm1().abs().max().item());
     Ok(())
 }

@@ -3,9 +3,12 @@
 mod support;
 
 use std::f64::consts::TAU;
+use std::path::PathBuf;
 
+use clap::Parser;
 use furnace::prelude::*;
-use support::{Options, Outcome, Plot, Progress};
+use support::arguments::count;
+use support::{Outcome, Plot, Progress};
 
 const CLUSTERS: usize = 8;
 const SPREAD: f64 = 0.1;
@@ -22,11 +25,24 @@ fn player(inputs: usize, outputs: usize) -> Player {
     (hidden.layer(nn::Linear::new(64, outputs)), optim::Adam::new(2e-3).betas(0.5, 0.99))
 }
 
+/// Trains a generator against a discriminator, on points in the plane.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Updates of each network
+    #[arg(long, default_value_t = 5000, value_parser = count())]
+    steps: usize,
+    /// The picture
+    #[arg(long, default_value = "target/gan.svg")]
+    out: PathBuf,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Trains a generator against a discriminator, on points in the plane.",
-        &[["steps", "5000", "updates of each network"], ["out", "target/gan.svg", "the picture"]],
-    );
+    let options = Options::parse();
+    manual_seed(options.seed.into());
     let angles = arange(0, CLUSTERS, 1) * (TAU / CLUSTERS as f64);
     let centres = 2 * stack([angles.cos(), angles.sin()], 1);
     let real = |count: usize| centres.i(randint(0..CLUSTERS, count)) + SPREAD * randn([count, 2]);
@@ -48,7 +64,7 @@ fn main() -> Outcome {
         loss
     });
 
-    let (mut state, steps) = ((player(NOISE, 2), player(2, 1)), options.count("steps"));
+    let (mut state, steps) = ((player(NOISE, 2), player(2, 1)), options.steps);
     let mut schedulers = [&mut state.0.1, &mut state.1.1]
         .map(|adam| optim::LrScheduler::new(adam, optim::CosineAnnealingLr::new(steps)));
     let progress = Progress::new("step", steps);
@@ -62,7 +78,7 @@ fn main() -> Outcome {
     let fake = state.0.0.forward(&randn([4000, NOISE]));
     let plot =
         Plot::new("Real and generated points", "x", "y").dots("real", &real(800)).dots("generated", &fake.i(..800));
-    support::save_plots(&options.out(), &[plot])?;
+    support::save_plots(&options.out, &[plot])?;
     // No cluster counts for more than its share, so a generator that ignores some of them scores badly.
     let shares = (fake.unsqueeze(1) - &centres).norm_dim(-1).lt(3.0 * SPREAD).mean_dim(0);
     println!("coverage of the clusters: {:.3}", shares.clamp_max(1.0 / CLUSTERS as f64).sum().item());

@@ -9,14 +9,16 @@ mod hub;
 mod support;
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use clap::Parser;
 use furnace::data::{DataLoader, TensorDataset, read_text};
 use furnace::prelude::*;
 use gpt2::{Cache, Gpt2};
 use hub::{Source, problem};
-use support::{Options, Outcome, Progress};
+use support::arguments::{count, real, refuse, text};
+use support::{Outcome, Progress};
 use tokenizers::Tokenizer;
 
 fn encode(tokenizer: &Tokenizer, text: &str) -> furnace::Result<Vec<u32>> {
@@ -82,35 +84,50 @@ fn generate(model: &Gpt2, tokenizer: &Tokenizer, mut tokens: Vec<u32>, count: us
     Ok(())
 }
 
+/// A pretrained GPT-2 continues a text, and can first be trained on one.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// The text to continue
+    #[arg(default_value = "Once upon a time", value_parser = text())]
+    prompt: String,
+    /// The most tokens to add
+    #[arg(long, default_value_t = 40, value_parser = count())]
+    tokens: usize,
+    /// How freely to choose; 0 takes the likeliest token
+    #[arg(long, default_value_t = 0.8, value_parser = real(0.0..=f64::MAX))]
+    temperature: f64,
+    /// A folder, or a name on huggingface.co
+    #[arg(long, default_value = gpt2::NAME, value_parser = text())]
+    model: String,
+    /// A text file to train on first
+    #[arg(long)]
+    finetune: Option<PathBuf>,
+    /// The number of training steps
+    #[arg(long, default_value_t = 30, value_parser = count())]
+    steps: usize,
+    /// A folder to write the model to, for --model
+    #[arg(long)]
+    save: Option<PathBuf>,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "A pretrained GPT-2 continues a text, and can first be trained on one.",
-        &[
-            ["PROMPT", "Once upon a time", "the text to continue"],
-            ["tokens", "40", "the most tokens to add"],
-            ["temperature", "0.8", "how freely to choose; 0 takes the likeliest token"],
-            ["model", gpt2::NAME, "a folder, or a name on huggingface.co"],
-            ["finetune", "", "a text file to train on first"],
-            ["steps", "30", "the number of training steps"],
-            ["save", "", "a folder to write the model to, for --model"],
-        ],
-    );
-    let temperature = options.text("temperature").parse().ok().filter(|value| (0.0..f64::INFINITY).contains(value));
-    let temperature = temperature.unwrap_or_else(|| options.refuse("`--temperature` takes a number of at least 0"));
-    let (source, count, steps) = (Source(options.text("model")), options.count("tokens"), options.count("steps"));
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let (source, count, steps) = (Source(options.model), options.tokens, options.steps);
     let (mut model, tokenizer) = (Gpt2::load(&source)?, source.tokenizer()?);
-    let (prompt, context) = (encode(&tokenizer, &options.text("PROMPT"))?, model.positions.weight.size(0));
+    let (prompt, context) = (encode(&tokenizer, &options.prompt)?, model.positions.weight.size(0));
     if prompt.len() + count > context {
-        options.refuse(&format!(
-            "the model reads {context} tokens, fewer than the prompt's {} and {count} more",
-            prompt.len()
-        ));
+        refuse(&format!("the model reads {context} tokens, fewer than the prompt's {} and {count} more", prompt.len()));
     }
-    if let Some(file) = options.path("finetune") {
-        finetune(&mut model, &tokenizer, &file, steps)?;
+    if let Some(file) = &options.finetune {
+        finetune(&mut model, &tokenizer, file, steps)?;
     }
-    if let Some(folder) = options.path("save") {
-        save_model(&model, &source, &folder)?;
+    if let Some(folder) = &options.save {
+        save_model(&model, &source, folder)?;
     }
-    generate(&model, &tokenizer, prompt, count, temperature)
+    generate(&model, &tokenizer, prompt, count, options.temperature)
 }

@@ -2,20 +2,37 @@
 
 mod support;
 
+use std::path::PathBuf;
+
+use clap::Parser;
 use furnace::prelude::*;
+use support::arguments::count;
 use support::digits::Digits;
-use support::{Options, Outcome, Plot, Progress};
+use support::{Outcome, Plot, Progress};
 
 fn loss(model: &nn::Linear, data: &Digits) -> Tensor {
     model.forward(&data.images.to(DType::F64)).cross_entropy(&data.labels)
 }
 
+/// Finds a good learning rate from the gradient of a validation loss through training.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Updates of the learning rate
+    #[arg(long, default_value_t = 40, value_parser = count())]
+    steps: usize,
+    /// The picture
+    #[arg(long, default_value = "target/hyper.svg")]
+    out: PathBuf,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Finds a good learning rate from the gradient of a validation loss through training.",
-        &[["steps", "40", "updates of the learning rate"], ["out", "target/hyper.svg", "the picture"]],
-    );
-    let ((training, validation), steps) = (support::digits::load(), options.count("steps"));
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let ((training, validation), steps) = (support::digits::load(), options.steps);
     let untrained = nn::Linear::new(64, 10).cast_floats(DType::F64);
     // An optimizer's hyperparameters may be tensors, and its step is differentiable like anything else.
     let validation_loss = |log_lr: &Tensor| {
@@ -46,7 +63,7 @@ fn main() -> Outcome {
     let rates = linspace(-3.2, 2.2, 40).to(DType::F64);
     let curve = stack([&rates, &vmap(validation_loss, &rates)], 1);
     let plot = Plot::new("Validation loss after 30 steps", "logarithm of the learning rate", "loss");
-    support::save_plots(&options.out(), &[plot.line("every rate", &curve).dots("the rates tried", &stack(&path, 0))])?;
+    support::save_plots(&options.out, &[plot.line("every rate", &curve).dots("the rates tried", &stack(&path, 0))])?;
     println!("learning rate {:.3}, from 0.05, whose loss was {:.3}", log_lr.exp().item(), path[0].i(1).item());
     println!("validation loss: {:.4}", validation_loss(&log_lr).item());
     Ok(())

@@ -1,79 +1,97 @@
 //! Prints what is in a file of tensors or a table, and converts it to another format.
 
+use std::char::ParseCharError;
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clap::{Args, Parser};
 use furnace::io::{self, CsvOptions, LoadOptions, SaveOptions};
 use furnace::prelude::*;
 
-const USAGE: &str = "Prints the names, shapes, dtypes and summary values in a file.
-
-Usage: inspect FILE [OPTIONS]
-
-FILE is safetensors, an index of shards, a model's folder, .gguf, .npy, .npz, .pt, .pth, .csv or .tsv.
-
-  --save OUT                  also write the tensors as .safetensors, .npz or .npy
-  --compress true|false       whether to compress an .npz file
-  --skip PATH                 leave out the names at or under it
-  --cast true|false           whether to read eight-bit floats, as f32
-
-For tables, where the file does not show it:
-  --separator CHARACTER|tab   --header true|false   --decimal-comma true|false   --missing VALUE
-  --skip-lines N (above the header)   --skip-rows N (below it)   --skip-footer N
-  --keep-empty-rows true|false   --quoting true|false";
-
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
-#[derive(Default)]
-struct Arguments {
-    file: Option<String>,
-    out: Option<String>,
-    loading: LoadOptions,
-    saving: SaveOptions,
-    table: Option<CsvOptions>,
+/// Prints the names, shapes, dtypes and summary values in a file.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Safetensors, an index of shards, a model's folder, .gguf, .npy, .npz, .pt, .pth, .csv or .tsv
+    file: PathBuf,
+    /// Also write the tensors as .safetensors, .npz or .npy
+    #[arg(long, value_name = "OUT")]
+    save: Option<PathBuf>,
+    /// Whether to compress an .npz file
+    #[arg(long)]
+    compress: Option<bool>,
+    /// Leave out the names at or under this one; may be repeated
+    #[arg(long, value_name = "PATH")]
+    skip: Vec<String>,
+    /// Whether to read eight-bit floats, as f32
+    #[arg(long)]
+    cast: Option<bool>,
+    #[command(flatten)]
+    table: Option<Table>,
 }
 
-fn parse(mut words: impl Iterator<Item = String>) -> Outcome<Arguments> {
-    let mut parsed = Arguments::default();
-    while let Some(word) = words.next() {
-        let Some(option) = word.strip_prefix("--") else {
-            if parsed.file.replace(word).is_some() {
-                return Err("give one file".into());
-            }
-            continue;
-        };
-        let (name, value) = match option.split_once('=') {
-            Some((name, value)) => (name, value.to_owned()),
-            None => (option, words.next().ok_or(format!("{word} needs a value"))?),
-        };
-        parsed.set(&name.replace('_', "-"), &value).map_err(|error| format!("--{name} {value}: {error}"))?;
+// The aliases are the library's names, which its errors suggest.
+#[derive(Args)]
+#[command(next_help_heading = "For tables, where the file does not show it")]
+struct Table {
+    /// The character between cells, or `tab`
+    #[arg(long, value_name = "CHARACTER", value_parser = separator)]
+    separator: Option<char>,
+    /// Whether the first row names the columns
+    #[arg(long)]
+    header: Option<bool>,
+    /// Whether numbers have a comma for their decimal mark
+    #[arg(long, alias = "decimal_comma")]
+    decimal_comma: Option<bool>,
+    /// The number that a missing cell becomes
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    missing: Option<f64>,
+    /// Lines to leave out above the header
+    #[arg(long, alias = "skip_lines", value_name = "N")]
+    skip_lines: Option<usize>,
+    /// Rows to leave out below the header
+    #[arg(long, alias = "skip_rows", value_name = "N")]
+    skip_rows: Option<usize>,
+    /// Rows to leave out at the end
+    #[arg(long, alias = "skip_footer", value_name = "N")]
+    skip_footer: Option<usize>,
+    /// Whether empty rows are kept
+    #[arg(long, alias = "keep_empty_rows")]
+    keep_empty_rows: Option<bool>,
+    /// Whether quotes enclose cells
+    #[arg(long)]
+    quoting: Option<bool>,
+}
+
+fn separator(word: &str) -> Result<char, ParseCharError> {
+    if word == "tab" { Ok('\t') } else { word.parse() }
+}
+
+/// Sets one of the library's options, if the command line has a value for it.
+fn given<O, V>(options: O, set: impl FnOnce(O, V) -> O, value: Option<V>) -> O {
+    match value {
+        Some(value) => set(options, value),
+        None => options,
     }
-    Ok(parsed)
 }
 
-impl Arguments {
-    fn set(&mut self, name: &str, value: &str) -> Outcome<()> {
-        let table = self.table.clone().unwrap_or_default();
-        match name {
-            "save" => self.out = Some(value.to_owned()),
-            "compress" => self.saving = SaveOptions::new().compress(value.parse()?),
-            "skip" => self.loading = self.loading.clone().skip(value),
-            "cast" => self.loading = self.loading.clone().cast(value.parse()?),
-            "keep-empty-rows" => self.table = Some(table.keep_empty_rows(value.parse()?)),
-            "quoting" => self.table = Some(table.quoting(value.parse()?)),
-            "separator" => self.table = Some(table.separator(if value == "tab" { '\t' } else { value.parse()? })),
-            "header" => self.table = Some(table.header(value.parse()?)),
-            "decimal-comma" => self.table = Some(table.decimal_comma(value.parse()?)),
-            "missing" => self.table = Some(table.missing(value.parse()?)),
-            "skip-lines" => self.table = Some(table.skip_lines(value.parse::<usize>()?)),
-            "skip-rows" => self.table = Some(table.skip_rows(value.parse::<usize>()?)),
-            "skip-footer" => self.table = Some(table.skip_footer(value.parse::<usize>()?)),
-            _ => return Err("there is no such option".into()),
-        }
-        Ok(())
+impl Table {
+    fn options(self) -> CsvOptions {
+        let mut options = CsvOptions::default();
+        options = given(options, CsvOptions::separator, self.separator);
+        options = given(options, CsvOptions::header, self.header);
+        options = given(options, CsvOptions::decimal_comma, self.decimal_comma);
+        options = given(options, CsvOptions::missing, self.missing);
+        options = given(options, CsvOptions::skip_lines, self.skip_lines);
+        options = given(options, CsvOptions::skip_rows, self.skip_rows);
+        options = given(options, CsvOptions::skip_footer, self.skip_footer);
+        options = given(options, CsvOptions::keep_empty_rows, self.keep_empty_rows);
+        given(options, CsvOptions::quoting, self.quoting)
     }
 }
 
@@ -111,7 +129,7 @@ fn describe(name: &str, tensor: &Tensor) -> Line {
     [name.to_owned(), format!("{:?}", tensor.shape()), tensor.dtype().to_string(), summary(tensor)]
 }
 
-fn read_table(file: &str, options: CsvOptions) -> Outcome<(BTreeMap<String, Tensor>, Vec<Line>)> {
+fn read_table(file: &Path, options: CsvOptions) -> Outcome<(BTreeMap<String, Tensor>, Vec<Line>)> {
     let (table, mut tensors, mut lines) = (io::read_csv_with(file, options)?, BTreeMap::new(), Vec::new());
     for name in table.names() {
         if table.is_numeric(name)? {
@@ -126,13 +144,14 @@ fn read_table(file: &str, options: CsvOptions) -> Outcome<(BTreeMap<String, Tens
     Ok((tensors, lines))
 }
 
-fn run(file: &str, Arguments { out, loading, saving, table, .. }: Arguments) -> Outcome<()> {
-    let ending =
-        Path::new(file.trim_end_matches(".gz")).extension().unwrap_or_default().to_string_lossy().to_lowercase();
+fn run(Options { file, save, compress, skip, cast, table }: Options) -> Outcome<()> {
+    let name = file.to_string_lossy().to_lowercase();
+    let ending = Path::new(name.trim_end_matches(".gz")).extension().unwrap_or_default().to_string_lossy();
     let (tensors, mut lines) = if table.is_some() || ["csv", "tsv", "tab", "txt", "data"].contains(&&*ending) {
-        read_table(file, table.unwrap_or_default())?
+        read_table(&file, table.map(Table::options).unwrap_or_default())?
     } else {
-        let (tensors, report) = io::load_map_with(file, loading)?;
+        let loading = skip.iter().fold(LoadOptions::new(), |loading, path| loading.skip(path));
+        let (tensors, report) = io::load_map_with(&file, given(loading, LoadOptions::cast, cast))?;
         let mut lines: Vec<_> =
             furnace::catch(|| tensors.iter().map(|(name, tensor)| describe(name, tensor)).collect())?;
         let passed_over = |name| [name, String::new(), String::new(), "no tensor; passed over".to_owned()];
@@ -148,22 +167,16 @@ fn run(file: &str, Arguments { out, loading, saving, table, .. }: Arguments) -> 
     }
     let elements: usize = tensors.values().map(Tensor::numel).sum();
     writeln!(stdout, "tensors: {}, elements: {elements}", tensors.len())?;
-    Ok(out.map_or(Ok(()), |out| io::save_with(out, &tensors, saving))?)
+    if let Some(out) = save {
+        io::save_with(out, &tensors, given(SaveOptions::new(), SaveOptions::compress, compress))?;
+    }
+    Ok(())
 }
 
 fn main() -> ExitCode {
-    if std::env::args().any(|word| word == "--help" || word == "-h") {
-        println!("{USAGE}");
-        return ExitCode::SUCCESS;
+    if let Err(error) = run(Options::parse()) {
+        eprintln!("{error}");
+        return ExitCode::FAILURE;
     }
-    let (problem, code) = match parse(std::env::args().skip(1)) {
-        Ok(mut arguments) => match arguments.file.take().map(|file| run(&file, arguments)) {
-            Some(Ok(())) => return ExitCode::SUCCESS,
-            Some(Err(error)) => (error.to_string(), 1),
-            None => (format!("name a file\n\n{USAGE}"), 2),
-        },
-        Err(error) => (format!("{error}\n\n{USAGE}"), 2),
-    };
-    eprintln!("{problem}");
-    ExitCode::from(code)
+    ExitCode::SUCCESS
 }

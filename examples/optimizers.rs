@@ -2,8 +2,12 @@
 
 mod support;
 
+use std::path::PathBuf;
+
+use clap::Parser;
 use furnace::prelude::*;
-use support::{Options, Outcome, Plot, Progress};
+use support::arguments::count;
+use support::{Outcome, Plot, Progress};
 
 /// Takes points in the last dimension.
 fn rosenbrock(point: &Tensor) -> Tensor {
@@ -23,12 +27,25 @@ fn follow(name: &'static str, steps: usize, mut step: impl FnMut(&mut Tensor)) -
     (name, stack(path, 0))
 }
 
+/// Draws the paths of SGD, Adam and L-BFGS on Rosenbrock's function.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Steps of each optimizer
+    #[arg(long, default_value_t = 2000, value_parser = count())]
+    steps: usize,
+    /// The picture
+    #[arg(long, default_value = "target/optimizers.svg")]
+    out: PathBuf,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Draws the paths of SGD, Adam and L-BFGS on Rosenbrock's function.",
-        &[["steps", "2000", "steps of each optimizer"], ["out", "target/optimizers.svg", "the picture"]],
-    );
-    let steps = options.count("steps");
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let steps = options.steps;
     let (mut sgd, mut adam) = (optim::Sgd::new(1e-3).momentum(0.9), optim::Adam::new(0.05));
     let mut lbfgs = optim::Lbfgs::new(1.0).max_iter(1);
     let paths = [
@@ -45,7 +62,7 @@ fn main() -> Outcome {
         map = map.line(name, path);
         descent = descent.line(name, &stack([arange(1, steps + 2, 1), rosenbrock(path).clamp_min(1e-12)], 1).log10());
     }
-    support::save_plots(&options.out(), &[map, descent])?;
+    support::save_plots(&options.out, &[map, descent])?;
     let distances = stack(paths.iter().map(|(_, path)| (path.i(-1) - 1).norm()), 0);
     println!("largest distance from the minimum: {:.6}", distances.max().item());
     Ok(())

@@ -5,9 +5,12 @@
 mod support;
 
 use std::f64::consts::PI;
+use std::path::PathBuf;
 
+use clap::Parser;
 use furnace::prelude::*;
-use support::{Options, Outcome, Plot, Progress};
+use support::arguments::count;
+use support::{Outcome, Plot, Progress};
 
 const KAPPA: f64 = 0.1;
 
@@ -33,16 +36,28 @@ fn loss(net: &nn::Sequential, (t, x): &(Tensor, Tensor)) -> Tensor {
     residual.square().mean() + 10 * cat(misfits, 0).square().mean()
 }
 
+/// Solves the heat equation with a network that is trained on the equation's residual.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Updates by Adam
+    #[arg(long, default_value_t = 1000, value_parser = count())]
+    steps: usize,
+    /// Steps of L-BFGS after those, of 20 iterations each
+    #[arg(long, default_value_t = 40, value_parser = count())]
+    polish: usize,
+    /// The picture
+    #[arg(long, default_value = "target/pinn.svg")]
+    out: PathBuf,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Solves the heat equation with a network that is trained on the equation's residual.",
-        &[
-            ["steps", "1000", "updates by Adam"],
-            ["polish", "40", "steps of L-BFGS after those, of 20 iterations each"],
-            ["out", "target/pinn.svg", "the picture"],
-        ],
-    );
-    let (steps, polish) = (options.count("steps"), options.count("polish"));
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let (steps, polish) = (options.steps, options.polish);
     let hidden = [2, 32, 32]
         .into_iter()
         .fold(nn::Sequential::new(), |net, from| net.layer(nn::Linear::new(from, 32)).func(Tensor::tanh));
@@ -75,7 +90,7 @@ fn main() -> Outcome {
     let error = (found - &known).abs();
     let map =
         Plot::new(&format!("Its error, up to {:.1e}", error.max().item()), "t", "x").ranges([0.0, 1.0], [0.0, 1.0]);
-    support::save_plots(&options.out(), &[profiles, map.shaded(&error)])?;
+    support::save_plots(&options.out, &[profiles, map.shaded(&error)])?;
     println!("relative error: {:.5}", (error.norm() / known.norm()).item());
     Ok(())
 }

@@ -2,6 +2,7 @@
 //!
 //! `docs/profiling.md` reads this output. The Chrome trace goes to the system's temporary folder.
 
+use clap::Parser;
 use furnace::prelude::*;
 
 type Step = (nn::Linear, Tensor, Tensor);
@@ -23,11 +24,12 @@ fn repeated<R>(f: impl Fn() -> R) -> furnace::Profile {
     profile(|| (0..100).for_each(|_| drop(f())))
 }
 
+/// Profiles one LSTM step, eager and compiled.
+#[derive(Parser)]
+struct Options {}
+
 fn main() -> furnace::Result<()> {
-    if std::env::args().len() > 1 {
-        println!("Profiles one LSTM step, eager and compiled.\n\nUsage: profile");
-        return Ok(());
-    }
+    Options::parse();
     let step = (nn::Linear::new(64 + 128, 4 * 128), randn([32, 64 + 128]), randn([32, 128]));
     let (eager, compiled) = (repeated(|| gradient(&step)), compile(gradient));
     println!("100 eager steps: {eager}");

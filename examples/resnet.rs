@@ -6,12 +6,16 @@ mod hub;
 mod resnet;
 mod support;
 
+use std::path::PathBuf;
+
+use clap::Parser;
 use furnace::data::{load_image, make_grid, resize_image, save_image};
 use furnace::prelude::*;
 use hub::{Config, Source};
 use resnet::ResNet;
 use serde_json::Value;
-use support::{Options, Outcome};
+use support::Outcome;
+use support::arguments::text;
 
 /// Scales the image so that the model's square covers most of its shorter side, and cuts that square from the middle.
 fn crop(image: &Tensor, config: &Config) -> furnace::Result<Tensor> {
@@ -39,16 +43,27 @@ fn class_name(config: &Config, class: usize) -> Option<&str> {
     }
 }
 
+/// A pretrained ResNet-18 prints the five likeliest classes of an image.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// A PNG, JPEG, BMP, GIF or WebP file
+    image: PathBuf,
+    /// A PNG file in which to show the pixels that matter most
+    #[arg(long)]
+    saliency: Option<PathBuf>,
+    /// A folder, or a name on huggingface.co
+    #[arg(long, default_value = resnet::NAME, value_parser = text())]
+    model: String,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "A pretrained ResNet-18 prints the five likeliest classes of an image.",
-        &[
-            ["IMAGE", "", "a PNG, JPEG, BMP, GIF or WebP file"],
-            ["saliency", "", "a PNG file in which to show the pixels that matter most"],
-            ["model", resnet::NAME, "a folder, or a name on huggingface.co"],
-        ],
-    );
-    let (source, image) = (Source(options.text("model")), load_image(options.text("IMAGE"))?);
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let (source, image) = (Source(options.model), load_image(options.image)?);
     let (model, config) = (ResNet::load(&source)?, source.config()?);
     let (image, mean, std) = (crop(&image, &config)?, per_channel(&config, "mean")?, per_channel(&config, "std")?);
     let logits = |image: &Tensor| model.forward(&((image - &mean) / &std).unsqueeze(0)).squeeze(0);
@@ -60,12 +75,12 @@ fn main() -> Outcome {
         println!("{probability:.4}  class {class:<3}  {}", name.unwrap_or_default());
     }
 
-    if let Some(path) = options.path("saliency") {
+    if let Some(path) = &options.saliency {
         let gradient = grad(|image| logits(image).max(), &image);
         // Single pixels' gradients are speckled, so neighbours are averaged.
         let saliency = gradient.abs().mean_keepdim(0).avg_pool2d_with(5, PoolOptions::new().stride(1).padding(2));
         let saliency = (&saliency / saliency.max()).expand(image.shape());
-        save_image(&path, &make_grid(&stack([&image, &saliency], 0), 2))?;
+        save_image(path, &make_grid(&stack([&image, &saliency], 0), 2))?;
         eprintln!("saliency map: {}", path.display());
     }
     Ok(())

@@ -4,8 +4,12 @@
 
 mod support;
 
+use std::path::PathBuf;
+
+use clap::Parser;
 use furnace::prelude::*;
-use support::{Options, Outcome, Plot, Progress};
+use support::arguments::count;
+use support::{Outcome, Plot, Progress};
 
 fn payoff(x: &Tensor, y: &Tensor) -> Tensor {
     2 * x * y - 0.5 * (x.square() + y.square()) - 3 * x
@@ -16,12 +20,25 @@ fn best_reply(x: &Tensor) -> Tensor {
     (0..30).fold(x.zeros_like(), |y, _| 0.5 * grad(|y| payoff(x, y), &y) + y)
 }
 
+/// Finds a min-max point by gradient descent nested in gradient descent.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Steps of the outer descent
+    #[arg(long, default_value_t = 100, value_parser = count())]
+    steps: usize,
+    /// The picture
+    #[arg(long, default_value = "target/saddle.svg")]
+    out: PathBuf,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Finds a min-max point by gradient descent nested in gradient descent.",
-        &[["steps", "100", "steps of the outer descent"], ["out", "target/saddle.svg", "the picture"]],
-    );
-    let (steps, rate) = (options.count("steps"), 0.05);
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let (steps, rate) = (options.steps, 0.05);
 
     let (mut x, mut nested, progress) = (tensor(-0.5), Vec::new(), Progress::new("step", steps));
     for _ in 0..steps {
@@ -38,7 +55,7 @@ fn main() -> Outcome {
     }
 
     let plot = Plot::new("The search for the min-max point (1, 2)", "x", "y").line("nested", &stack(nested, 0));
-    support::save_plots(&options.out(), &[plot.line("both at once", &stack(together, 0))])?;
+    support::save_plots(&options.out, &[plot.line("both at once", &stack(together, 0))])?;
     let y = best_reply(&x);
     println!("x = {:.6}, y = {:.6}", x.item(), y.item());
     println!("distance from the min-max point: {:.6}", (x - 1).hypot(y - 2).item());

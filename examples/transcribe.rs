@@ -10,38 +10,54 @@ mod support;
 #[path = "pretrained/whisper.rs"]
 mod whisper;
 
-use std::path::Path;
+use std::path::PathBuf;
 
+use clap::{Parser, ValueEnum};
 use hub::{Source, problem};
-use support::{Options, Outcome};
+use support::Outcome;
+use support::arguments::text;
 use whisper::Whisper;
 
+/// A pretrained Whisper writes down the speech in a WAV file, with a line for every 30 seconds.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// A WAV file, of any rate and any number of channels
+    file: PathBuf,
+    /// A code such as en or de; without it, the model decides
+    #[arg(long, value_parser = text())]
+    language: Option<String>,
+    /// A folder, or a name on huggingface.co
+    #[arg(long, default_value = whisper::NAME, value_parser = text())]
+    model: String,
+    /// What to print
+    #[arg(long, default_value = "text", value_enum)]
+    print: Print,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
+#[derive(Clone, ValueEnum)]
+enum Print {
+    Text,
+    Tokens,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "A pretrained Whisper writes down the speech in a WAV file, with a line for every 30 seconds.",
-        &[
-            ["FILE", "", "a WAV file, of any rate and any number of channels"],
-            ["language", "", "a code such as en or de; without it, the model decides"],
-            ["model", whisper::NAME, "a folder, or a name on huggingface.co"],
-            ["print", "text", "what to print: text or tokens"],
-        ],
-    );
-    let prints_tokens = match &*options.text("print") {
-        "text" => false,
-        "tokens" => true,
-        _ => options.refuse("`--print` takes text or tokens"),
-    };
-    let sound = audio::read_wav(Path::new(&options.text("FILE")))?;
-    let source = Source(options.text("model"));
+    let options = Options::parse();
+    furnace::manual_seed(options.seed.into());
+    let sound = audio::read_wav(&options.file)?;
+    let source = Source(options.model);
     let (model, tokenizer) = (Whisper::load(&source)?, source.tokenizer()?);
-    let code = options.text("language");
-    let language = if code.is_empty() { None } else { Some(model.language(&code)?) };
+    let language = options.language.map(|code| model.language(&code)).transpose()?;
     for piece in sound.split(model.span(), 0) {
         let tokens = model.transcribe(&piece, language);
-        if prints_tokens {
-            println!("{tokens:?}");
-        } else {
-            println!("{}", tokenizer.decode(&tokens, true).map_err(|error| problem("tokenizer", error))?.trim());
+        match options.print {
+            Print::Tokens => println!("{tokens:?}"),
+            Print::Text => {
+                println!("{}", tokenizer.decode(&tokens, true).map_err(|error| problem("tokenizer", error))?.trim());
+            }
         }
     }
     Ok(())

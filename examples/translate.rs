@@ -2,9 +2,13 @@
 
 mod support;
 
+use std::path::PathBuf;
+
+use clap::Parser;
 use furnace::prelude::*;
 use rand::RngExt;
-use support::{Options, Outcome, Plot, Progress};
+use support::arguments::count;
+use support::{Outcome, Plot, Progress};
 
 const MONTHS: &str = "January February March April May June July August September October November December";
 const LONGEST: usize = 18;
@@ -68,11 +72,24 @@ impl Translator {
     }
 }
 
+/// Trains an encoder and a decoder with attention to rewrite dates in ISO form.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Updates
+    #[arg(long, default_value_t = 1000, value_parser = count())]
+    steps: usize,
+    /// The picture of its attention
+    #[arg(long, default_value = "target/translate.svg")]
+    out: PathBuf,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Trains an encoder and a decoder with attention to rewrite dates in ISO form.",
-        &[["steps", "1000", "updates"], ["out", "target/translate.svg", "the picture of its attention"]],
-    );
+    let options = Options::parse();
+    manual_seed(options.seed.into());
     let step =
         compile_mut(|(model, optimizer): &mut (Translator, optim::Adam), (source, target): &(Tensor, Tensor)| {
             let scores = |model: &Translator| model.predict(source, &target.i((.., ..-1))).0.flatten(0, 1);
@@ -82,7 +99,7 @@ fn main() -> Outcome {
             loss
         });
 
-    let (mut state, steps) = ((Translator::new(), optim::Adam::new(1e-2)), options.count("steps"));
+    let (mut state, steps) = ((Translator::new(), optim::Adam::new(1e-2)), options.steps);
     let mut scheduler = optim::LrScheduler::new(&mut state.1, optim::OneCycleLr::new(1e-2, steps));
     let progress = Progress::new("step", steps);
     for _ in 0..steps {
@@ -99,7 +116,7 @@ fn main() -> Outcome {
     let (date, upwards) = (spell(&source.i(row)), spell(&output.i(row).flip(0)));
     let weights = state.0.predict(&source, &output.i((.., ..-1))).1.i((row, 0, .., ..date.len()));
     let plot = Plot::new("Where each output character looks", "input", "output").shaded(&weights.flip(0).t());
-    support::save_plots(&options.out(), &[plot.lettered(&date, &upwards)])?;
+    support::save_plots(&options.out, &[plot.lettered(&date, &upwards)])?;
     println!("share of unseen dates right: {:.3}", output.eq(&target).all_dim(1).mean().item());
     Ok(())
 }

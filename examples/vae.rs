@@ -2,9 +2,13 @@
 
 mod support;
 
+use std::path::PathBuf;
+
+use clap::Parser;
 use furnace::distributions::{Bernoulli, Normal, kl_divergence};
 use furnace::prelude::*;
-use support::{Options, Outcome, Progress};
+use support::arguments::count;
+use support::{Outcome, Progress};
 
 const LATENT: usize = 8;
 
@@ -29,12 +33,25 @@ impl Vae {
     }
 }
 
+/// Trains a variational autoencoder on handwritten digits, and draws new ones.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// Passes over the training set
+    #[arg(long, default_value_t = 200, value_parser = count())]
+    epochs: usize,
+    /// The picture of new digits
+    #[arg(long, default_value = "target/vae.png")]
+    out: PathBuf,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+}
+
 fn main() -> Outcome {
-    let options = Options::parse(
-        "Trains a variational autoencoder on handwritten digits, and draws new ones.",
-        &[["epochs", "200", "passes over the training set"], ["out", "target/vae.png", "the picture of new digits"]],
-    );
-    let ((training, test), epochs) = (support::digits::load(), options.count("epochs"));
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let ((training, test), epochs) = (support::digits::load(), options.epochs);
     let vae = Vae { encoder: perceptron(64, 2 * LATENT), decoder: perceptron(LATENT, 64) };
     let mut state = (vae, optim::Adam::new(2e-3));
     let step = compile_mut(|(vae, optimizer): &mut (Vae, optim::Adam), images: &Tensor| {
@@ -51,7 +68,7 @@ fn main() -> Outcome {
     }
 
     let drawn = state.0.decoder.forward(&randn([72, LATENT])).sigmoid();
-    support::save_images(&options.out(), &drawn.reshape((-1, 1, 8, 8)))?;
+    support::save_images(&options.out, &drawn.reshape((-1, 1, 8, 8)))?;
     let independent = Bernoulli::new(training.images.mean_dim(0).clamp(1e-3, 1.0 - 1e-3));
     let (baseline, loss) =
         (-independent.log_prob(&test.images).sum_dim(1).mean().item(), state.0.loss(&test.images).item());

@@ -9,7 +9,7 @@ use tokenizers::Tokenizer;
 
 use crate::hub::{self, Source, problem};
 use crate::llama::{Config, Llama};
-use crate::llama_format::{FORMATS, convert};
+use crate::llama_format::convert;
 use crate::llama_gguf::Gguf;
 
 pub const NAME: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -23,14 +23,11 @@ pub struct Pretrained {
 }
 
 impl Pretrained {
-    /// The format is one of [`FORMATS`], or empty for that of the files.
-    pub fn open(name: &str, format: &str) -> Result<Pretrained> {
-        if !format.is_empty() && !FORMATS.contains(&format) {
-            return Err(problem("--format", format!("`{format}` is none of {}", FORMATS.join(", "))));
-        }
+    /// The format is one of [`FORMATS`](super::FORMATS), or `None` for that of the files.
+    pub fn open(name: &str, format: Option<&str>) -> Result<Pretrained> {
         if !Path::new(name).is_file() && !name.ends_with(".gguf") {
             return from_source(&Source(name.to_owned()), format);
-        } else if !format.is_empty() {
+        } else if format.is_some() {
             return Err(problem(name, "a GGUF file has a format of its own; leave out --format"));
         }
         Gguf::open(name)?.pretrained()
@@ -41,7 +38,7 @@ impl Pretrained {
     }
 }
 
-fn from_source(source: &Source, format: &str) -> Result<Pretrained> {
+fn from_source(source: &Source, format: Option<&str>) -> Result<Pretrained> {
     let file = source.config()?;
     let own = match file.values["dtype"].as_str().or(file.values["torch_dtype"].as_str()) {
         Some("bfloat16") => "bf16",
@@ -49,7 +46,7 @@ fn from_source(source: &Source, format: &str) -> Result<Pretrained> {
         _ => "f32",
     };
     let config = read_config(&file)?;
-    let mut model = convert(nn::without_init(|| Llama::new(config)), if format.is_empty() { own } else { format });
+    let mut model = convert(nn::without_init(|| Llama::new(config)), format.unwrap_or(own));
     stretch(&mut model.rotary.frequencies, &file)?;
     let options = furnace::io::LoadOptions::new();
     source.load(&mut model, if model_is_tied(&file)? { options.skip("lm_head") } else { options })?;

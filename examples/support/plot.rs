@@ -1,12 +1,27 @@
-//! Small plots, as SVG.
+//! Small plots of tensors, which `plotters` draws as SVG.
 
-use furnace::prelude::*;
+use std::ops::Range;
+use std::path::Path;
 
-/// The side of a plot's square, and the room around it, in pixels.
-const SIDE: f64 = 380.0;
-const MARGIN: f64 = 64.0;
+use furnace::Tensor;
+use plotters::coord::Shift;
+use plotters::prelude::*;
+
+/// The width and the height of one plot, in pixels.
+const SIDE: u32 = 500;
 /// Okabe and Ito's colours, which stay apart under colour blindness.
-const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
+const COLOURS: [RGBColor; 6] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+];
+/// Larger coordinates are left out, like NaN, so that the length of an axis cannot overflow.
+const LARGEST: f64 = 1e300;
+
+type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
 struct Series {
     label: String,
@@ -19,14 +34,15 @@ pub struct Plot {
     title: String,
     axis_names: [String; 2],
     series: Vec<Series>,
-    shades: Option<Tensor>,
+    /// Columns of values from 0 to 1.
+    shades: Vec<Vec<f64>>,
     ranges: Option<[[f64; 2]; 2]>,
-    letters: Option<[String; 2]>,
+    letters: Option<[Vec<char>; 2]>,
 }
 
 impl Plot {
     pub fn new(title: &str, x_name: &str, y_name: &str) -> Plot {
-        Plot { title: title.into(), axis_names: [x_name.into(), y_name.into()], ..Plot::default() }
+        Plot { title: printable(title), axis_names: [x_name, y_name].map(printable), ..Plot::default() }
     }
 
     /// Adds a line through the rows of `[count, 2]`.
@@ -44,101 +60,112 @@ impl Plot {
         Plot { ranges: Some([x, y]), ..self }
     }
 
-    /// Fills the square with values `[columns, rows]`, from the lower left. The greatest is the darkest.
+    /// Fills the plot with values `[columns, rows]`, from the lower left. The greatest is the darkest.
     pub fn shaded(self, values: &Tensor) -> Plot {
-        Plot { shades: Some((values - values.min()) / (values.max() - values.min()).clamp_min(1e-30)), ..self }
+        let (rows, values) = (values.size(1).max(1), values.to_vec::<f64>());
+        let [least, most] = extremes(&values);
+        let shade = |value: &f64| (value - least) / (most - least).max(f64::MIN_POSITIVE);
+        Plot { shades: values.chunks(rows).map(|column| column.iter().map(shade).collect()).collect(), ..self }
     }
 
     /// Marks the axes with a letter for each shaded column and row, instead of with numbers.
     pub fn lettered(self, columns: &str, rows: &str) -> Plot {
-        Plot { letters: Some([columns.into(), rows.into()]), ..self }
+        let letters = [columns, rows].map(|text| printable(text).chars().collect::<Vec<_>>());
+        let ranges = letters.each_ref().map(|letters| [-0.5, letters.len() as f64 - 0.5]);
+        Plot { letters: Some(letters), ranges: Some(ranges), ..self }
     }
 
     fn with(mut self, label: &str, points: &Tensor, joined: bool) -> Plot {
-        let points =
-            points.to_vec::<f64>().as_chunks().0.iter().filter(|[x, y]| (x + y).is_finite()).copied().collect();
-        self.series.push(Series { label: label.into(), points, joined });
+        let points = points.to_vec::<f64>().as_chunks().0.to_vec();
+        self.series.push(Series { label: printable(label), points, joined });
         self
     }
 
-    fn range(&self, axis: usize) -> [f64; 2] {
-        let values = || self.series.iter().flat_map(|series| &series.points).map(|point| point[axis]);
-        let [least, most] = [f64::min, f64::max].map(|extreme| values().reduce(extreme).unwrap_or(0.0));
-        let slack = if most > least { 0.05 * (most - least) } else { 1.0 };
-        self.ranges.map_or([least - slack, most + slack], |ranges| ranges[axis])
-    }
-
-    /// Each mark's distance along an axis, in pixels, and its text.
-    fn marks(&self, axis: usize) -> Vec<(f64, String)> {
-        if let Some(letters) = &self.letters {
-            let cell = SIDE / letters[axis].chars().count() as f64;
-            return letters[axis]
-                .chars()
-                .enumerate()
-                .map(|(n, letter)| ((n as f64 + 0.5) * cell, letter.into()))
-                .collect();
-        }
-        let [least, most] = self.range(axis);
-        let power = ((most - least) / 7.0).log10().floor();
-        let steps = [1.0, 2.0, 5.0, 10.0].map(|digit| digit * 10f64.powf(power));
-        let step = steps.into_iter().find(|step| (most - least) / step <= 7.0).unwrap_or(steps[3]);
-        let decimals = (-step.log10().floor()).max(0.0) as usize;
-        let values = ((least / step).ceil() as i64..=(most / step).floor() as i64).map(|n| n as f64 * step);
-        values.map(|value| ((value - least) / (most - least) * SIDE, format!("{value:.decimals$}"))).collect()
-    }
-
-    fn shading(&self) -> String {
-        let Some(shades) = &self.shades else { return String::new() };
-        let (rows, width, height) = (shades.size(1), SIDE / shades.size(0) as f64, SIDE / shades.size(1) as f64);
-        let cell = |(n, shade): (usize, f64)| {
-            let (x, y, grey) =
-                ((n / rows) as f64 * width, SIDE - (n % rows + 1) as f64 * height, (255.0 - 150.0 * shade) as u8);
-            format!(
-                "<rect x='{x:.2}' y='{y:.2}' width='{width:.2}' height='{height:.2}' fill='rgb({grey},{grey},{grey})'/>"
-            )
+    /// It is finite, and wide enough for its marks to differ: otherwise `plotters` would search for them for ever.
+    fn range(&self, axis: usize) -> Range<f64> {
+        let (values, margin) = match self.ranges {
+            Some(ranges) => (ranges[axis].to_vec(), 0.0),
+            None => (self.series.iter().flat_map(|series| &series.points).map(|point| point[axis]).collect(), 0.05),
         };
-        format!(
-            "<g shape-rendering='crispEdges'>{}</g>\n",
-            shades.to_vec().into_iter().enumerate().map(cell).collect::<String>()
-        )
+        let [least, most] = extremes(&values);
+        let scale = least.abs().max(most.abs()).max(1.0);
+        let slack = if most - least > 1e-9 * scale { margin * (most - least) } else { scale };
+        least - slack..most + slack
     }
 
-    fn draw(&self) -> String {
-        let (mut svg, [[left, right], [bottom, top]]) = (self.shading(), [0, 1].map(|axis| self.range(axis)));
-        let place = |&[x, y]: &[f64; 2]| [(x - left) / (right - left) * SIDE, (top - y) / (top - bottom) * SIDE];
-        for (number, (series, colour)) in self.series.iter().zip(COLOURS.iter().cycle()).enumerate() {
-            let places = series.points.iter().map(place).filter(|place| place.iter().all(|p| (0.0..=SIDE).contains(p)));
-            if series.joined {
-                let points: String = places.map(|[x, y]| format!("{x:.1},{y:.1} ")).collect();
-                svg += &format!("<polyline points='{points}' fill='none' stroke='{colour}' stroke-width='2'/>\n");
-            } else {
-                svg.extend(places.map(|[x, y]| format!("<circle cx='{x:.1}' cy='{y:.1}' r='2' fill='{colour}'/>")));
-            }
-            let (x, y) = ((number % 2) as f64 * SIDE / 2.0, SIDE + 58.0 + (number / 2) as f64 * 16.0);
-            svg += &format!("<rect x='{x}' y='{}' width='10' height='10' fill='{colour}'/>", y - 9.0);
-            svg += &text(x + 15.0, y, "start", &series.label);
+    fn draw(&self, area: &DrawingArea<SVGBackend, Shift>) -> Drawn {
+        let (across, up) = (self.range(0), self.range(1));
+        let mut chart = ChartBuilder::on(area)
+            .caption(&self.title, ("sans-serif", 18))
+            .margin(14)
+            .x_label_area_size(44)
+            .y_label_area_size(60)
+            .build_cartesian_2d(across.clone(), up.clone())?;
+
+        for (column, shades) in self.shades.iter().enumerate() {
+            let x =
+                |column: usize| across.start + (across.end - across.start) * column as f64 / self.shades.len() as f64;
+            let y = |row: usize| up.start + (up.end - up.start) * row as f64 / shades.len() as f64;
+            chart.draw_series(shades.iter().enumerate().map(|(row, shade)| {
+                let grey = 255 - (150.0 * shade) as u8;
+                Rectangle::new([(x(column), y(row)), (x(column + 1), y(row + 1))], RGBColor(grey, grey, grey).filled())
+            }))?;
         }
-        svg += &format!("<rect width='{SIDE}' height='{SIDE}' fill='none' stroke='black'/>\n");
-        svg.extend(self.marks(0).iter().map(|(x, mark)| text(*x, SIDE + 16.0, "middle", mark)));
-        svg.extend(self.marks(1).iter().map(|(y, mark)| text(-6.0, SIDE - y + 4.0, "end", mark)));
-        svg += &text(SIDE / 2.0, -14.0, "middle", &self.title);
-        svg += &text(SIDE / 2.0, SIDE + 36.0, "middle", &self.axis_names[0]);
-        svg + &format!("<g transform='rotate(-90)'>{}</g>", text(-SIDE / 2.0, -46.0, "middle", &self.axis_names[1]))
+
+        let marks = self.letters.as_ref().map(|letters| letters.each_ref().map(|letters| letter_at(letters)));
+        let mut axes = chart.configure_mesh();
+        axes.disable_mesh().label_style(("sans-serif", 16)).x_labels(8).y_labels(8);
+        if let (Some([columns, rows]), Some([x_mark, y_mark])) = (&self.letters, &marks) {
+            axes.x_labels(columns.len() + 1).x_label_formatter(x_mark);
+            axes.y_labels(rows.len() + 1).y_label_formatter(y_mark);
+        }
+        axes.x_desc(&self.axis_names[0]).y_desc(&self.axis_names[1]).draw()?;
+
+        for (series, colour) in self.series.iter().zip(COLOURS.into_iter().cycle()) {
+            let points = series.points.iter().map(|&[x, y]| (x, y));
+            let visible = points.filter(|(x, y)| across.contains(x) && up.contains(y));
+            let drawn = if series.joined {
+                chart.draw_series(LineSeries::new(visible, colour.stroke_width(2)))?
+            } else {
+                chart.draw_series(visible.map(|point| Circle::new(point, 2, colour.filled())))?
+            };
+            let swatch = move |(x, y)| Rectangle::new([(x, y - 5), (x + 10, y + 5)], colour.filled());
+            drawn.label(&series.label).legend(swatch);
+        }
+        if !self.series.is_empty() {
+            let mut legend = chart.configure_series_labels();
+            legend.position(SeriesLabelPosition::UpperRight).legend_area_size(16).label_font(("sans-serif", 16));
+            legend.background_style(WHITE.mix(0.7)).draw()?;
+        }
+        Ok(())
     }
 }
 
-fn text(x: f64, y: f64, anchor: &str, words: &str) -> String {
-    let words = words.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    format!("<text x='{x:.1}' y='{y:.1}' text-anchor='{anchor}'>{words}</text>\n")
+/// The least and the greatest of the values that can be drawn, or zeros if there are none.
+fn extremes(values: &[f64]) -> [f64; 2] {
+    let drawable = || values.iter().copied().filter(|value| value.abs() < LARGEST);
+    [f64::min, f64::max].map(|extreme| drawable().reduce(extreme).unwrap_or(0.0))
 }
 
-pub fn to_svg(plots: &[Plot]) -> String {
-    let pitch = SIDE + 1.5 * MARGIN;
-    let size = format!("width='{}' height='{}'", pitch * plots.len() as f64, SIDE + 2.25 * MARGIN);
-    let mut svg = format!("<svg xmlns='http://www.w3.org/2000/svg' {size} font-family='sans-serif' font-size='13'>\n");
-    svg += &format!("<rect {size} fill='white'/>\n");
-    for (number, plot) in plots.iter().enumerate() {
-        svg += &format!("<g transform='translate({},40)'>\n{}</g>\n", MARGIN + number as f64 * pitch, plot.draw());
+/// Marks an axis at 0, 1, 2 and so on with the letters, and elsewhere with nothing.
+fn letter_at(letters: &[char]) -> impl Fn(&f64) -> String {
+    move |place| match letters.get(place.round() as usize) {
+        Some(letter) if (place - place.round()).abs() < 1e-6 => letter.to_string(),
+        _ => String::new(),
     }
-    svg + "</svg>\n"
+}
+
+/// `plotters` escapes markup, but SVG has no way to hold control characters, which an untrained model may write.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{FFFD}")
+}
+
+/// Writes plots side by side.
+pub fn save(path: &Path, plots: &[Plot]) -> Drawn {
+    let page = SVGBackend::new(path, (SIDE * plots.len() as u32, SIDE)).into_drawing_area();
+    page.fill(&WHITE)?;
+    for (plot, area) in plots.iter().zip(page.split_evenly((1, plots.len()))) {
+        plot.draw(&area)?;
+    }
+    page.present()
 }
