@@ -4,11 +4,11 @@
 //! pieces of 128 tokens, with adapters of rank 8 on the queries and values.
 #![allow(dead_code, reason = "the examples use the rest of their model")]
 
-#[path = "../examples/pretrained/heads.rs"]
+#[path = "../examples/pretrained/models/heads.rs"]
 mod heads;
-#[path = "../examples/pretrained/llama.rs"]
+#[path = "../examples/pretrained/models/llama/model.rs"]
 mod llama;
-#[path = "../examples/pretrained/llama_format.rs"]
+#[path = "../examples/pretrained/models/llama/format.rs"]
 mod llama_format;
 mod support;
 

@@ -1,15 +1,15 @@
 //! Inference with the examples' pretrained architectures. Their weights are random here, which changes no time.
 #![allow(dead_code, reason = "the examples use the rest of their models")]
 
-#[path = "../examples/pretrained/bert.rs"]
+#[path = "../examples/pretrained/models/bert.rs"]
 mod bert;
-#[path = "../examples/pretrained/gpt2.rs"]
+#[path = "../examples/pretrained/models/gpt2.rs"]
 mod gpt2;
-#[path = "../examples/pretrained/heads.rs"]
+#[path = "../examples/pretrained/models/heads.rs"]
 mod heads;
 #[path = "support/hub.rs"]
 mod hub;
-#[path = "../examples/pretrained/resnet.rs"]
+#[path = "../examples/pretrained/models/resnet.rs"]
 mod resnet;
 mod support;
 

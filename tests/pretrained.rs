@@ -4,15 +4,16 @@
 
 #![allow(dead_code, reason = "the examples use the rest")]
 
-#[path = "../examples/pretrained/bert.rs"]
+#[path = "../examples/pretrained/models/bert.rs"]
 mod bert;
-#[path = "../examples/pretrained/gpt2.rs"]
+#[path = "../examples/pretrained/models/gpt2.rs"]
 mod gpt2;
-#[path = "../examples/pretrained/heads.rs"]
+#[path = "../examples/pretrained/models/heads.rs"]
 mod heads;
-#[path = "../examples/pretrained/hub.rs"]
+#[path = "../examples/pretrained/models/hub.rs"]
+#[allow(dead_code, reason = "the examples use the rest")]
 mod hub;
-#[path = "../examples/pretrained/resnet.rs"]
+#[path = "../examples/pretrained/models/resnet.rs"]
 mod resnet;
 
 use std::collections::BTreeMap;

@@ -1,141 +1,129 @@
-//! GPT-2 (Radford and others, 2019), without dropout. Its fields have the names that Hugging Face's files use.
+//! A pretrained GPT-2 continues a text, and can first be trained on one.
 
-use furnace::io::LoadOptions;
+mod models;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use clap::Parser;
+use furnace::data::{DataLoader, TensorDataset, read_text};
 use furnace::prelude::*;
+use models::gpt2::{self, Cache, Gpt2};
+use models::hub::{Source, problem};
+use support::arguments::{count, real, refuse, text};
+use support::{Outcome, Progress};
+use tokenizers::Tokenizer;
 
-use crate::heads::{join_heads, split_heads};
-use crate::hub::Source;
-
-pub const NAME: &str = "distilbert/distilgpt2";
-
-/// A linear layer whose weight is `[inputs, outputs]`, the transpose of the usual.
-#[derive(Clone, Tree)]
-struct Dense {
-    weight: Tensor,
-    bias: Tensor,
+fn encode(tokenizer: &Tokenizer, text: &str) -> furnace::Result<Vec<u32>> {
+    Ok(tokenizer.encode(text, false).map_err(|error| problem("tokenizer", error))?.get_ids().to_vec())
 }
 
-impl Dense {
-    fn new(inputs: usize, outputs: usize) -> Dense {
-        Dense { weight: zeros([inputs, outputs]), bias: zeros(outputs) }
+fn to_tensor(tokens: &[u32]) -> Tensor {
+    from_fn(tokens.len(), |at| i64::from(tokens[at[0]]))
+}
+
+fn finetune(model: &mut Gpt2, tokenizer: &Tokenizer, file: &Path, steps: usize) -> Outcome {
+    let tokens = to_tensor(&encode(tokenizer, &read_text(file)?)?);
+    if tokens.numel() < 2 {
+        return Err(problem(&file.display().to_string(), "there is too little text to learn from"));
     }
-
-    fn forward(&self, x: &Tensor) -> Tensor {
-        x.linear(&self.weight.t(), &self.bias)
+    let windows = tokens.unfold(0, tokens.numel().min(65), 16);
+    let mut loader = DataLoader::new(TensorDataset::new(windows), 4).shuffle(randint(0..1 << 30, []).item() as u64);
+    let (mut optimizer, progress) = (optim::AdamW::new(5e-5), Progress::new("step", steps));
+    // The loader gives `None` between two epochs.
+    for batch in std::iter::repeat_with(|| loader.next_batch()).flatten().take(steps) {
+        let batch = batch?;
+        let (loss, mut gradients) = value_and_grad(|model| model.loss(&batch), model);
+        optim::clip_grad_norm(&mut gradients, 1.0);
+        optimizer.step(model, &gradients);
+        progress.advance("loss", loss.item());
     }
+    Ok(())
 }
 
-/// One block's keys and values for the tokens so far, so that a new token costs only its own.
-type Past = Option<[Tensor; 2]>;
-
-#[derive(Default)]
-pub struct Cache {
-    length: usize,
-    blocks: Vec<Past>,
+fn save_model(model: &Gpt2, source: &Source, folder: &Path) -> Outcome {
+    save(folder.join("model.safetensors"), model)?;
+    for name in ["config.json", "tokenizer.json"] {
+        // Unlike a copy, this is safe when the two folders are one.
+        let copied = std::fs::read(source.file(name)?).and_then(|bytes| std::fs::write(folder.join(name), bytes));
+        copied.map_err(|error| problem(name, error))?;
+    }
+    Ok(())
 }
 
-#[derive(Clone, Tree)]
-struct Block {
-    ln_1: nn::LayerNorm,
-    #[tree(rename = "attn.c_attn")]
-    attention_in: Dense,
-    #[tree(rename = "attn.c_proj")]
-    attention_out: Dense,
-    ln_2: nn::LayerNorm,
-    #[tree(rename = "mlp.c_fc")]
-    widen: Dense,
-    #[tree(rename = "mlp.c_proj")]
-    narrow: Dense,
-    #[tree(static)]
-    heads: usize,
-    /// The factor of the attention's scores.
-    #[tree(static)]
-    scale: f64,
-}
+/// Prints the tokens' text, and then up to `count` more tokens as they come.
+fn generate(model: &Gpt2, tokenizer: &Tokenizer, mut tokens: Vec<u32>, count: usize, temperature: f64) -> Outcome {
+    let (end, prompt_length) = (tokenizer.token_to_id("<|endoftext|>"), tokens.len());
+    let (mut cache, mut seen, mut printed, start) = (Cache::default(), 0, 0, Instant::now());
+    for step in 1..=count {
+        let features = model.features(&to_tensor(&tokens[seen..]).unsqueeze(0), &mut cache);
+        let logits = model.logits(&features.i((0, -1)));
+        let draw = || ((&logits - logits.max()).to(DType::F64) / temperature).softmax(0).multinomial(1, true);
+        let next = if temperature == 0.0 { logits.argmax() } else { draw() }.item() as u32;
+        seen = tokens.len();
+        tokens.push(next);
 
-impl Block {
-    fn forward(&self, x: &Tensor, past: &mut Past) -> Tensor {
-        let parts = self.attention_in.forward(&self.ln_1.forward(x)).chunk(3, -1);
-        let [query, mut key, mut value] = [0, 1, 2].map(|part| split_heads(&parts[part], self.heads));
-        let mut options = AttentionOptions::new().is_causal(past.is_none()).scale(self.scale);
-        if let Some([keys, values]) = past.take() {
-            (key, value) = (cat([&keys, &key], 2), cat([&values, &value], 2));
-            // A new token sees all the old ones, itself, and the new ones before it.
-            let all = x.device().full([query.size(2), key.size(2)], true);
-            options = options.attn_mask(&all.tril(keys.size(2)));
+        // A character may take several tokens, so an unfinished one is held back.
+        let text = tokenizer.decode(&tokens, true).map_err(|error| problem("tokenizer", error))?;
+        let ready = if step == count { &text } else { text.trim_end_matches('\u{FFFD}') };
+        print!("{}", ready.get(printed..).unwrap_or_default());
+        printed = ready.len();
+        std::io::stdout().flush().map_err(|error| problem("output", error))?;
+        if Some(next) == end {
+            break;
         }
-        let attended = query.scaled_dot_product_attention_with(&key, &value, options);
-        *past = Some([key, value]);
-        let x = x + self.attention_out.forward(&join_heads(&attended));
-        self.narrow.forward(&self.widen.forward(&self.ln_2.forward(&x)).gelu_tanh()) + x
     }
+    println!("\ntokens a second: {:.1}", (tokens.len() - prompt_length) as f64 / start.elapsed().as_secs_f64());
+    Ok(())
 }
 
-#[derive(Clone, Tree)]
-pub struct Gpt2 {
-    #[tree(rename = "wte")]
-    tokens: nn::Embedding,
-    #[tree(rename = "wpe")]
-    pub positions: nn::Embedding,
-    #[tree(rename = "h")]
-    blocks: Vec<Block>,
-    ln_f: nn::LayerNorm,
-    /// The output's weight, if it is not the embedding's.
-    #[tree(rename = "lm_head.weight")]
-    head: Option<Tensor>,
+/// A pretrained GPT-2 continues a text, and can first be trained on one.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// The text to continue
+    #[arg(default_value = "Once upon a time", value_parser = text())]
+    prompt: String,
+    /// The most tokens to add
+    #[arg(long, default_value_t = 40, value_parser = count())]
+    tokens: usize,
+    /// How freely to choose; 0 takes the likeliest token
+    #[arg(long, default_value_t = 0.8, value_parser = real(0.0..=f64::MAX))]
+    temperature: f64,
+    /// A folder, or a name on huggingface.co
+    #[arg(long, default_value = gpt2::NAME, value_parser = text())]
+    model: String,
+    /// A text file to train on first
+    #[arg(long)]
+    finetune: Option<PathBuf>,
+    /// The number of training steps
+    #[arg(long, default_value_t = 30, value_parser = count())]
+    steps: usize,
+    /// A folder to write the model to, for --model
+    #[arg(long)]
+    save: Option<PathBuf>,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
 }
 
-impl Gpt2 {
-    pub fn load(source: &Source) -> furnace::Result<Gpt2> {
-        let config = source.config()?;
-        config.expect("model_type", "gpt2")?;
-        config.expect("activation_function", "gelu_new")?;
-        let (width, heads, vocabulary) = (config.size("n_embd")?, config.size("n_head")?, config.size("vocab_size")?);
-        let wide = config.size_or("n_inner", 4 * width)?;
-        let scale = if config.flag("scale_attn_weights", true)? { (heads as f64 / width as f64).sqrt() } else { 1.0 };
-        let by_depth = config.flag("scale_attn_by_inverse_layer_idx", false)?;
-        let norm = nn::LayerNorm::new(width).eps(config.number("layer_norm_epsilon")?);
-        let block = |depth: usize| Block {
-            ln_1: norm.clone(),
-            attention_in: Dense::new(width, 3 * width),
-            attention_out: Dense::new(width, width),
-            ln_2: norm.clone(),
-            widen: Dense::new(width, wide),
-            narrow: Dense::new(wide, width),
-            heads,
-            scale: if by_depth { scale / depth as f64 } else { scale },
-        };
-        let mut model = Gpt2 {
-            tokens: nn::Embedding::new(vocabulary, width),
-            positions: nn::Embedding::new(config.size("n_positions")?, width),
-            blocks: (1..=config.size("n_layer")?).map(block).collect(),
-            ln_f: norm,
-            head: (!config.flag("tie_word_embeddings", true)?).then(|| zeros([vocabulary, width])),
-        };
-        // The files also hold each block's causal mask.
-        source.load(&mut model, LoadOptions::new().rename("transformer", "").allow_unexpected(true))?;
-        Ok(model)
+fn main() -> Outcome {
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let (source, count, steps) = (Source(options.model), options.tokens, options.steps);
+    let (mut model, tokenizer) = (Gpt2::load(&source)?, source.tokenizer()?);
+    let (prompt, context) = (encode(&tokenizer, &options.prompt)?, model.positions.weight.size(0));
+    if prompt.len() + count > context {
+        refuse(&format!("the model reads {context} tokens, fewer than the prompt's {} and {count} more", prompt.len()));
     }
-
-    /// Gives features `[batch, length, width]` for tokens `[batch, length]` that follow those in the cache.
-    pub fn features(&self, tokens: &Tensor, cache: &mut Cache) -> Tensor {
-        let mut x = self.tokens.forward(tokens) + self.positions.weight.narrow(0, cache.length, tokens.size(1));
-        cache.length += tokens.size(1);
-        cache.blocks.resize(self.blocks.len(), None);
-        for (block, past) in self.blocks.iter().zip(&mut cache.blocks) {
-            x = block.forward(&x, past);
-        }
-        self.ln_f.forward(&x)
+    if let Some(file) = &options.finetune {
+        finetune(&mut model, &tokenizer, file, steps)?;
     }
-
-    /// Scores each token as the next one. The weight is usually tied to the embedding: it is one field, used twice.
-    pub fn logits(&self, features: &Tensor) -> Tensor {
-        features.linear(self.head.as_ref().unwrap_or(&self.tokens.weight), None)
+    if let Some(folder) = &options.save {
+        save_model(&model, &source, folder)?;
     }
-
-    /// The mean loss of predicting each of `[batch, length]` tokens from those before it.
-    pub fn loss(&self, tokens: &Tensor) -> Tensor {
-        let logits = self.logits(&self.features(&tokens.i((.., ..-1)), &mut Cache::default()));
-        logits.flatten(0, 1).cross_entropy(&tokens.i((.., 1..)).ravel())
-    }
+    generate(&model, &tokenizer, prompt, count, options.temperature)
 }

@@ -1,87 +1,83 @@
-//! ResNet-18 (He and others, 2015). Its fields have the names that timm and torchvision use.
+//! A pretrained ResNet names what is in an image, and its gradient shows where it looked.
 
-use furnace::io::LoadOptions;
+mod models;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use furnace::data::{load_image, make_grid, resize_image, save_image};
 use furnace::prelude::*;
+use models::hub::{Config, Source};
+use models::resnet::{self, ResNet};
+use serde_json::Value;
+use support::Outcome;
+use support::arguments::text;
 
-use crate::hub::Source;
-
-pub const NAME: &str = "timm/resnet18.a1_in1k";
-
-fn conv(inputs: usize, outputs: usize, kernel: usize, stride: usize) -> nn::Conv2d {
-    nn::Conv2d::new(inputs, outputs, kernel).stride(stride).padding(kernel / 2).bias(false)
+/// Scales the image so that the model's square covers most of its shorter side, and cuts that square from the middle.
+fn crop(image: &Tensor, config: &Config) -> furnace::Result<Tensor> {
+    let side = config.size("pretrained_cfg/input_size/1")?;
+    let scaled = (side as f64 / config.number("pretrained_cfg/crop_pct")?) as usize;
+    let [height, width] = [1, 2].map(|dim| image.size(dim) * scaled / image.size(1).min(image.size(2)));
+    let [top, left] = [height, width].map(|size| ((size - side) as f64 / 2.0).round_ties_even() as usize);
+    // Pillow, which prepared the model's training images, rounds to bytes after resizing each way.
+    let resize = |image: &Tensor, height| (resize_image(image, height, width).clamp(0.0, 1.0) * 255).round() / 255;
+    Ok(resize(&resize(image, image.size(1)), height).narrow(1, top, side).narrow(2, left, side))
 }
 
-#[derive(Clone, Tree)]
-struct Block {
-    conv1: nn::Conv2d,
-    bn1: nn::BatchNorm2d,
-    conv2: nn::Conv2d,
-    bn2: nn::BatchNorm2d,
-    downsample: Option<(nn::Conv2d, nn::BatchNorm2d)>,
+fn per_channel(config: &Config, name: &str) -> furnace::Result<Tensor> {
+    let values = (0..3).map(|channel| config.number(&format!("pretrained_cfg/{name}/{channel}")));
+    Ok(tensor(values.collect::<Result<Vec<_>, _>>()?).to(DType::F32).reshape([3, 1, 1]))
 }
 
-impl Block {
-    /// A block that adds channels also halves the height and the width.
-    fn new(inputs: usize, outputs: usize) -> Block {
-        let stride = if inputs == outputs { 1 } else { 2 };
-        Block {
-            conv1: conv(inputs, outputs, 3, stride),
-            bn1: nn::BatchNorm2d::new(outputs),
-            conv2: conv(outputs, outputs, 3, 1),
-            bn2: nn::BatchNorm2d::new(outputs),
-            downsample: (stride > 1).then(|| (conv(inputs, outputs, 1, stride), nn::BatchNorm2d::new(outputs))),
-        }
+/// timm's ImageNet models do not name their classes. Others may, in a list or in a map from numbers.
+fn class_name(config: &Config, class: usize) -> Option<&str> {
+    match &config.values["label_names"] {
+        Value::Null if config.values["num_classes"] == 1000 => include_str!("imagenet.txt").lines().nth(class),
+        names => names[class].as_str().or(names[class.to_string()].as_str()),
     }
 }
 
-impl Module for Block {
-    fn forward(&self, x: &Tensor) -> Tensor {
-        let shortcut =
-            self.downsample.as_ref().map_or_else(|| x.clone(), |(conv, norm)| norm.forward(&conv.forward(x)));
-        let hidden = self.bn1.forward(&self.conv1.forward(x)).relu();
-        (self.bn2.forward(&self.conv2.forward(&hidden)) + shortcut).relu()
-    }
+/// A pretrained ResNet-18 prints the five likeliest classes of an image.
+#[derive(Parser)]
+#[command(allow_negative_numbers = true, args_override_self = true)]
+struct Options {
+    /// A PNG, JPEG, BMP, GIF or WebP file
+    image: PathBuf,
+    /// A PNG file in which to show the pixels that matter most
+    #[arg(long)]
+    saliency: Option<PathBuf>,
+    /// A folder, or a name on huggingface.co
+    #[arg(long, default_value = resnet::NAME, value_parser = text())]
+    model: String,
+    /// The seed of all random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
 }
 
-#[derive(Clone, Tree)]
-pub struct ResNet {
-    conv1: nn::Conv2d,
-    bn1: nn::BatchNorm2d,
-    layer1: [Block; 2],
-    layer2: [Block; 2],
-    layer3: [Block; 2],
-    layer4: [Block; 2],
-    pub fc: nn::Linear,
-}
+fn main() -> Outcome {
+    let options = Options::parse();
+    manual_seed(options.seed.into());
+    let (source, image) = (Source(options.model), load_image(options.image)?);
+    let (model, config) = (ResNet::load(&source)?, source.config()?);
+    let (image, mean, std) = (crop(&image, &config)?, per_channel(&config, "mean")?, per_channel(&config, "std")?);
+    let logits = |image: &Tensor| model.forward(&((image - &mean) / &std).unsqueeze(0)).squeeze(0);
 
-impl ResNet {
-    /// Gives the model in evaluation mode.
-    pub fn load(source: &Source) -> furnace::Result<ResNet> {
-        let config = source.config()?;
-        config.expect("architecture", "resnet18")?;
-        config.expect_default("global_pool", "avg")?;
-        config.expect_default("model_args", serde_json::json!({}))?;
-        let layer = |inputs, outputs| [Block::new(inputs, outputs), Block::new(outputs, outputs)];
-        let mut model = ResNet {
-            conv1: conv(3, 64, 7, 2),
-            bn1: nn::BatchNorm2d::new(64),
-            layer1: layer(64, 64),
-            layer2: layer(64, 128),
-            layer3: layer(128, 256),
-            layer4: layer(256, 512),
-            fc: nn::Linear::new(512, config.size("num_classes")?),
-        };
-        source.load(&mut model, LoadOptions::new())?;
-        model.train(false);
-        Ok(model)
+    let probabilities = logits(&image).softmax(0);
+    let (probabilities, classes) = probabilities.topk(probabilities.numel().min(5), 0);
+    for (probability, class) in probabilities.to_vec::<f64>().into_iter().zip(classes.to_vec::<i64>()) {
+        let name = class_name(&config, class as usize);
+        println!("{probability:.4}  class {class:<3}  {}", name.unwrap_or_default());
     }
-}
 
-impl Module for ResNet {
-    fn forward(&self, images: &Tensor) -> Tensor {
-        let x = self.bn1.forward(&self.conv1.forward(images)).relu();
-        let x = x.max_pool2d_with(3, PoolOptions::new().stride(2).padding(1));
-        let blocks = [&self.layer1, &self.layer2, &self.layer3, &self.layer4].into_iter().flatten();
-        self.fc.forward(&blocks.fold(x, |x, block| block.forward(&x)).mean_dim([2, 3]))
+    if let Some(path) = &options.saliency {
+        let gradient = grad(|image| logits(image).max(), &image);
+        // Single pixels' gradients are speckled, so neighbours are averaged.
+        let saliency = gradient.abs().mean_keepdim(0).avg_pool2d_with(5, PoolOptions::new().stride(1).padding(2));
+        let saliency = (&saliency / saliency.max()).expand(image.shape());
+        save_image(path, &make_grid(&stack([&image, &saliency], 0), 2))?;
+        eprintln!("saliency map: {}", path.display());
     }
+    Ok(())
 }

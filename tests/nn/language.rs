@@ -1,6 +1,8 @@
 //! What language models are made of, and the examples' Llama at a tiny size.
 
-#[path = "../../examples/pretrained/llama.rs"]
+#[path = "../../examples/pretrained/models/heads.rs"]
+mod heads;
+#[path = "../../examples/pretrained/models/llama/model.rs"]
 #[allow(dead_code, reason = "the examples use the rest")]
 mod llama;
 

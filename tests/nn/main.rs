@@ -6,8 +6,6 @@ mod composed_schedules;
 mod distribution_accuracy;
 mod distribution_formulas;
 mod distributions;
-#[path = "../../examples/pretrained/heads.rs"]
-mod heads;
 mod language;
 mod layers;
 mod mixed_precision;

@@ -5,6 +5,7 @@
 //! mpirun -n 2 target/release/examples/distributed --checkpoint target/digits.safetensors
 //! ```
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;

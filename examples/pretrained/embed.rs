@@ -1,17 +1,13 @@
 //! A pretrained sentence encoder says how alike two texts are in meaning.
 
-#[path = "pretrained/bert.rs"]
-mod bert;
-#[path = "pretrained/heads.rs"]
-mod heads;
-#[path = "pretrained/hub.rs"]
-mod hub;
+mod models;
+#[path = "../support/mod.rs"]
 mod support;
 
-use bert::Bert;
 use clap::Parser;
 use furnace::prelude::*;
-use hub::{Source, problem};
+use models::bert::{self, Bert};
+use models::hub::{Source, problem};
 use support::Outcome;
 use support::arguments::text;
 use tokenizers::{PaddingParams, TruncationParams};

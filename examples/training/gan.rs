@@ -1,5 +1,6 @@
 //! A generative adversarial network learns to imitate a ring of eight clusters.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::f64::consts::TAU;

@@ -1,7 +1,5 @@
 //! Finding a model's files: in a folder, or by name on huggingface.co.
 
-#![allow(dead_code, reason = "no example uses all of this")]
-
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};

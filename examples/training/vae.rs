@@ -1,5 +1,6 @@
 //! A variational autoencoder learns to draw handwritten digits.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;

@@ -3,9 +3,9 @@
 use furnace::io::LoadOptions;
 use furnace::prelude::*;
 
-use crate::audio::{HOP, log_mel};
-use crate::heads::{join_heads, split_heads};
-use crate::hub::{Config, Source, problem};
+use super::audio::{HOP, log_mel};
+use super::heads::{join_heads, split_heads};
+use super::hub::{Config, Source, problem};
 
 pub const NAME: &str = "openai/whisper-tiny";
 

@@ -2,6 +2,7 @@
 //!
 //! It sees only the equation and the values on the edges. The known solution is used afterwards, to mark it.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::f64::consts::PI;

@@ -1,5 +1,6 @@
 //! Tunes a learning rate by gradient descent: the validation loss is differentiated through a whole training run.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;

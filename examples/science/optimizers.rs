@@ -1,5 +1,6 @@
 //! Three optimizers look for the bottom of Rosenbrock's curved valley, which is at (1, 1).
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;

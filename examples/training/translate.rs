@@ -1,5 +1,6 @@
 //! An encoder and a decoder with attention learn to rewrite dates, such as "7 March 1984", in ISO form.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;

@@ -3,7 +3,7 @@
 use furnace::nn::{KvCache, Linear, RmsNorm, RotaryEmbedding, Rotation};
 use furnace::prelude::*;
 
-use crate::heads::{join_heads, split_heads};
+use super::heads::{join_heads, split_heads};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {

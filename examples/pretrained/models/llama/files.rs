@@ -7,10 +7,10 @@ use furnace::Result;
 use furnace::prelude::*;
 use tokenizers::Tokenizer;
 
-use crate::hub::{self, Source, problem};
-use crate::llama::{Config, Llama};
-use crate::llama_format::convert;
-use crate::llama_gguf::Gguf;
+use super::format::convert;
+use super::gguf::Gguf;
+use super::{Config, Llama};
+use crate::models::hub::{self, Source, problem};
 
 pub const NAME: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 

@@ -3,8 +3,8 @@
 use furnace::io::LoadOptions;
 use furnace::prelude::*;
 
-use crate::heads::{join_heads, split_heads};
-use crate::hub::Source;
+use super::heads::{join_heads, split_heads};
+use super::hub::Source;
 
 pub const NAME: &str = "sentence-transformers/all-MiniLM-L6-v2";
 

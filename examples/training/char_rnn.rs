@@ -1,5 +1,6 @@
 //! An LSTM learns to write, one character at a time. Its own text is sums in words, so what it writes can be marked.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;

@@ -8,9 +8,9 @@ use furnace::prelude::*;
 use serde_json::{Value, json};
 use tokenizers::{AddedToken, Tokenizer};
 
-use crate::hub::problem;
-use crate::llama::{Config, Llama};
-use crate::llama_files::Pretrained;
+use super::files::Pretrained;
+use super::{Config, Llama};
+use crate::models::hub::problem;
 
 /// Parts of our paths, and what GGUF has for them.
 const NAMES: [(&str, &str); 13] = [

@@ -1,19 +1,7 @@
 //! A Llama-family model answers a question, from the hub, a folder or a GGUF file.
 
-#[path = "pretrained/heads.rs"]
-mod heads;
-#[path = "pretrained/hub.rs"]
-mod hub;
-#[path = "pretrained/llama.rs"]
-#[allow(dead_code, reason = "the other example uses the rest")]
-mod llama;
-#[path = "pretrained/llama_files.rs"]
-#[allow(dead_code, reason = "the other example uses the rest")]
-mod llama_files;
-#[path = "pretrained/llama_format.rs"]
-mod llama_format;
-#[path = "pretrained/llama_gguf.rs"]
-mod llama_gguf;
+mod models;
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::io::Write;
@@ -23,8 +11,8 @@ use std::time::Instant;
 use clap::Parser;
 use furnace::nn::{KvCache, Sampling, lora};
 use furnace::prelude::*;
-use hub::problem;
-use llama::Pretrained;
+use models::hub::problem;
+use models::llama::{self, Pretrained};
 use support::Outcome;
 use support::arguments::{count, real, refuse, text};
 

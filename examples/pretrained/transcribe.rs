@@ -1,22 +1,17 @@
 //! A pretrained Whisper writes down the speech in a WAV file.
 
-#[path = "pretrained/audio.rs"]
-mod audio;
-#[path = "pretrained/heads.rs"]
-mod heads;
-#[path = "pretrained/hub.rs"]
-mod hub;
+mod models;
+#[path = "../support/mod.rs"]
 mod support;
-#[path = "pretrained/whisper.rs"]
-mod whisper;
 
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
-use hub::{Source, problem};
+use models::audio;
+use models::hub::{Source, problem};
+use models::whisper::{self, Whisper};
 use support::Outcome;
 use support::arguments::text;
-use whisper::Whisper;
 
 /// A pretrained Whisper writes down the speech in a WAV file, with a line for every 30 seconds.
 #[derive(Parser)]

@@ -7,7 +7,7 @@ use furnace::StftOptions;
 use furnace::prelude::*;
 use hound::{SampleFormat, WavReader};
 
-use crate::hub::problem;
+use super::hub::problem;
 
 /// The samples in a second that Whisper takes.
 pub const RATE: usize = 16_000;

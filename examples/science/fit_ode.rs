@@ -1,5 +1,6 @@
 //! The rates of a predator-prey model, fitted to noisy counts by differentiating through an adaptive ODE solver.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;

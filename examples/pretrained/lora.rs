@@ -1,19 +1,7 @@
 //! Fine-tunes a Llama-family model on a text file with low-rank adapters, and saves them for `chat` and `peft`.
 
-#[path = "pretrained/heads.rs"]
-mod heads;
-#[path = "pretrained/hub.rs"]
-mod hub;
-#[path = "pretrained/llama.rs"]
-#[allow(dead_code, reason = "the other example uses the rest")]
-mod llama;
-#[path = "pretrained/llama_files.rs"]
-#[allow(dead_code, reason = "the other example uses the rest")]
-mod llama_files;
-#[path = "pretrained/llama_format.rs"]
-mod llama_format;
-#[path = "pretrained/llama_gguf.rs"]
-mod llama_gguf;
+mod models;
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;
@@ -22,8 +10,8 @@ use clap::Parser;
 use furnace::data::{DataLoader, TensorDataset, read_text};
 use furnace::nn::lora::{self, LoraOptions};
 use furnace::prelude::*;
-use hub::problem;
-use llama::{Llama, Pretrained};
+use models::hub::problem;
+use models::llama::{self, Llama, Pretrained};
 use support::arguments::{count, real, text};
 use support::{Outcome, Progress};
 

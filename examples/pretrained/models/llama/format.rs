@@ -2,7 +2,7 @@
 
 use furnace::prelude::*;
 
-use crate::llama::Llama;
+use super::Llama;
 
 pub const FORMATS: [&str; 5] = ["f32", "bf16", "f16", "q8_0", "q4_0"];
 

@@ -1,9 +1,6 @@
 //! Fine-tunes a pretrained ResNet-18 on new classes. If it is killed, the same command goes on from its last checkpoint.
 
-#[path = "pretrained/hub.rs"]
-mod hub;
-#[path = "pretrained/resnet.rs"]
-mod resnet;
+mod models;
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +10,8 @@ use furnace::data::{DataLoader, ImageFolder, LabeledImages, Position, Split, res
 use furnace::optim::{AdamW, AveragedModel, LrScheduler, WarmupCosineLr};
 use furnace::prelude::*;
 use furnace::tensorboard::SummaryWriter;
-use resnet::ResNet;
+use models::hub;
+use models::resnet::{self, ResNet};
 
 /// Fine-tunes ResNet-18, and tests the moving average of its weights on images that were held out.
 #[derive(Parser)]

@@ -2,6 +2,7 @@
 //!
 //! Moving both players at once spirals away from the answer, which is (1, 2).
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;

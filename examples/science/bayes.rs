@@ -2,6 +2,7 @@
 //!
 //! With a normal prior and normal noise the posterior is known exactly, so both can be marked.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::f64::consts::TAU;

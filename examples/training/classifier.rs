@@ -1,5 +1,6 @@
 //! A convolutional network learns to classify small images.
 
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::path::PathBuf;
