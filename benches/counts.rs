@@ -1,4 +1,4 @@
-//! Small cases whose instructions and heap allocations `scripts/check_counts.py` compares with `counts.json`.
+//! Small cases whose instructions and heap allocations `scripts/baselines/check_counts.py` compares with `counts.json`.
 //!
 //! It prints each case's name and allocations. Callgrind counts the instructions between the two calls of `count_boundary`.
 

@@ -1,4 +1,4 @@
-//! Loads one file in a fresh process, and prints the seconds and the bytes that it took. scripts/measure_loading.py runs it.
+//! Loads one file in a fresh process, and prints the seconds and the bytes that it took. scripts/interop/measure_loading.py runs it.
 
 use std::time::Instant;
 
@@ -11,7 +11,7 @@ fn peak_bytes() -> Option<u64> {
 
 fn main() -> furnace::Result<()> {
     let Some(path) = std::env::var_os("FURNACE_LOAD") else {
-        println!("to measure loading, run scripts/measure_loading.py");
+        println!("to measure loading, run scripts/interop/measure_loading.py");
         return Ok(());
     };
     let (before, start) = (peak_bytes(), Instant::now());

@@ -1,7 +1,7 @@
 //! The memory traffic of the `op/` cases of `at_scale`, at reduced sizes, as the stand-in driver counts it. It times nothing.
 //!
 //! Usage: `FURNACE_STAND_IN=1 scripts/with-cuda cargo bench --bench traffic -- [--json] [--launches] [NAME...]`.
-//! `--launches` lists each launch. `scripts/check_traffic.py` compares the JSON with `traffic.json`.
+//! `--launches` lists each launch. `scripts/baselines/check_traffic.py` compares the JSON with `traffic.json`.
 
 #[path = "support/large_operations.rs"]
 mod large_operations;

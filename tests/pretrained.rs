@@ -1,6 +1,6 @@
 //! The examples' pretrained models against PyTorch's outputs and gradients. The weights are downloaded on the first run.
 //!
-//! The recorded values are a few of each tensor's. scripts/compare_pretrained.py records them, and compares all the rest too.
+//! The recorded values are a few of each tensor's. scripts/interop/compare_pretrained.py records them, and compares all the rest too.
 
 #![allow(dead_code, reason = "the examples use the rest")]
 

@@ -1,7 +1,7 @@
 //! Runs recorded PyTorch results through the public API.
 //!
 //! `FURNACE_CASES=DIR` names a folder of `*.jsonl` files, one such file, or several of either, as in `PATH`. Without it, the small set in `tests/conformance/cases` runs, which
-//! `scripts/record_cases.py` records. `FURNACE_CASES_STRIDE=N` takes only every Nth case of each operation,
+//! `scripts/generate/record_cases.py` records. `FURNACE_CASES_STRIDE=N` takes only every Nth case of each operation,
 //! and `FURNACE_CASES_PHASE=K` chooses which of the N shares that is.
 
 mod arguments;

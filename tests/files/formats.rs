@@ -1,4 +1,4 @@
-//! Files that PyTorch, NumPy and safetensors wrote (see scripts/exchange_files.py), and files that must be refused.
+//! Files that PyTorch, NumPy and safetensors wrote (see scripts/interop/exchange_files.py), and files that must be refused.
 
 use std::collections::BTreeMap;
 

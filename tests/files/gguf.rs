@@ -1,4 +1,4 @@
-//! GGUF files against what the `gguf` package wrote (scripts/record_gguf.py), and quantised tensors in checkpoints.
+//! GGUF files against what the `gguf` package wrote (scripts/generate/record_gguf.py), and quantised tensors in checkpoints.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Event files. `scripts/check_training.py` reads the one of `writes_a_log_until_it_is_killed` with TensorBoard's own package.
+//! Event files. `scripts/interop/check_training.py` reads the one of `writes_a_log_until_it_is_killed` with TensorBoard's own package.
 
 use std::fs;
 use std::path::Path;
@@ -46,7 +46,7 @@ fn each_call_leaves_whole_records_and_each_writer_a_later_file() {
 }
 
 #[test]
-#[ignore = "scripts/check_training.py runs it"]
+#[ignore = "scripts/interop/check_training.py runs it"]
 fn writes_a_log_until_it_is_killed() -> furnace::Result<()> {
     let Some(folder) = child_path() else { return Ok(()) };
     let mut log = SummaryWriter::new(folder)?;

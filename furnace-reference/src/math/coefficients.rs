@@ -1,4 +1,4 @@
-//! Written by `scripts/fit_polynomials.py`. The constant term comes first.
+//! Written by `scripts/generate/fit_polynomials.py`. The constant term comes first.
 
 use super::Polynomial;
 

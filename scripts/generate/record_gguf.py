@@ -7,7 +7,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Kind
 from safetensors.numpy import save_file
 
-SAMPLES = Path(__file__).parent.parent / "tests/files/samples"
+SAMPLES = Path(__file__).resolve().parents[2] / "tests/files/samples"
 # Where each format's block has an f16. Random bytes there would often be NaN.
 HALVES = {
     Kind.Q4_1: [0, 2],

@@ -31,7 +31,7 @@ print(time.perf_counter() - start)
 
 
 def output(command: list[str], environment: dict[str, str] | None = None) -> str:
-    root = Path(__file__).parent.parent
+    root = Path(__file__).resolve().parents[2]
     return subprocess.run(command, check=True, cwd=root, env=environment, stdout=subprocess.PIPE, text=True).stdout
 
 

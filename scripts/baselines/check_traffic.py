@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-BASELINE = Path(__file__).resolve().parent.parent / "benches" / "traffic.json"
+BASELINE = Path(__file__).resolve().parents[2] / "benches" / "traffic.json"
 COUNTS = ["bytes", "launches", "bank_conflicts"]
 # These must come this close to their least bytes, with no bank conflict.
 MEMORY_BOUND = (

@@ -1,6 +1,6 @@
 """Records the exact values against which tests/kernels/accuracy.rs measures the f64 functions.
 
-`python scripts/record_accuracy.py [POINTS [FILE]]`, with mpmath. For each function the file holds its name in 16 bytes
+`python scripts/generate/record_accuracy.py [POINTS [FILE]]`, with mpmath. For each function the file holds its name in 16 bytes
 and the number of points as a u64. Each point is then four f64: two arguments, the nearest value to the result, and how
 far the result lies from that value, as a fraction of it. All is little-endian.
 """
@@ -92,7 +92,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., mp.mpf], *tuple[Sampler, ...]]] = {
 
 def main() -> None:
     points = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    target = Path(sys.argv[2]) if len(sys.argv) > 2 else Path(__file__).parent.parent / "tests/kernels/accuracy.bin"
+    target = Path(sys.argv[2]) if len(sys.argv) > 2 else Path(__file__).resolve().parents[2] / "tests/kernels/accuracy.bin"
     random.seed(0)
     with target.open("wb") as file:
         for name, (function, *samplers) in FUNCTIONS.items():

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ARCHITECTURES = [75, 80, 90, 100, 120]
-KERNELS = Path(__file__).resolve().parent.parent / "furnace-cuda" / "src" / "kernels"
+KERNELS = Path(__file__).resolve().parents[2] / "furnace-cuda" / "src" / "kernels"
 
 
 def cached_sources(folder: Path) -> dict[str, list[tuple[str, list[str]]]]:

@@ -20,7 +20,7 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = ROOT / "tests/files/samples"
 RECORDED = SAMPLES / "resnet-reference.safetensors"
 GPT2, BERT, RESNET = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"

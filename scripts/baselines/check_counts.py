@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Counts the instructions and heap allocations of the cases in benches/counts.rs, and fails if one has risen by 10%.
 
-Usage: scripts/check_counts.py [--update] [--isa TIER]
+Usage: scripts/baselines/check_counts.py [--update] [--isa TIER]
 
 Counts, unlike times, hardly depend on the machine or its load. Each is the total of ten warm calls on one thread, and
 benches/counts.json is the baseline. It needs valgrind, and an x86-64 processor with AVX2.
@@ -17,7 +17,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 BASELINE = ROOT / "benches" / "counts.json"
 LIMIT_PERCENT = 10
 
@@ -89,7 +89,7 @@ def main() -> None:
         BASELINE.write_text(json.dumps(counts, indent=2) + "\n")
         print(f"wrote {len(counts)} cases to {BASELINE.relative_to(ROOT)}")
     elif problems := compare(json.loads(BASELINE.read_text()), counts):
-        advice = "If that is intended, run scripts/check_counts.py --update and commit the baseline."
+        advice = "If that is intended, run scripts/baselines/check_counts.py --update and commit the baseline."
         sys.exit("\n".join([*(f"FAILED {problem}" for problem in problems), advice]))
 
 

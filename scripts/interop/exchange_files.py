@@ -33,7 +33,7 @@ DTYPES = {
     "f32": torch.float32,
     "f64": torch.float64,
 }
-CHECKPOINT = Path(__file__).parent.parent / "tests/files/samples/checkpoint-v1.safetensors"
+CHECKPOINT = Path(__file__).resolve().parents[2] / "tests/files/samples/checkpoint-v1.safetensors"
 
 
 def every_dtype() -> Tensors:

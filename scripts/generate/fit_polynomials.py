@@ -1,7 +1,7 @@
 """Fits the polynomials of furnace-reference/src/math/coefficients.rs, and writes that file.
 
 Each is the Chebyshev interpolant of lowest degree whose absolute error is within its budget.
-Needs mpmath and rustfmt: `python scripts/fit_polynomials.py`.
+Needs mpmath and rustfmt: `python scripts/generate/fit_polynomials.py`.
 """
 
 import subprocess
@@ -12,7 +12,7 @@ from pathlib import Path
 import mpmath as mp
 
 mp.mp.dps = 80
-TARGET = Path(__file__).parent.parent / "furnace-reference/src/math/coefficients.rs"
+TARGET = Path(__file__).resolve().parents[2] / "furnace-reference/src/math/coefficients.rs"
 Interval = tuple[float, float]
 
 
@@ -87,7 +87,7 @@ def coefficients(fit: Fit, interval: Interval, bits: int) -> str:
 
 def main() -> None:
     lines = [
-        "//! Written by `scripts/fit_polynomials.py`. The constant term comes first.",
+        "//! Written by `scripts/generate/fit_polynomials.py`. The constant term comes first.",
         "",
         "use super::Polynomial;",
     ]

@@ -14,7 +14,7 @@ from types import ModuleType
 
 import torch
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 PAGE, HEADING = ROOT / "docs/names.md", "## What is missing"
 # These are operators, or have the name after the colon.
 OTHERWISE = """
@@ -69,7 +69,7 @@ def section() -> str:
         table.append(f"| `{module.__name__}` | {len(names)} | {len(names) - len(missing)} | {len(missing)} |")
         lists.append(textwrap.fill(f"**`{module.__name__}`**: {', '.join(missing)}.", 130))
     introduction = (
-        f"`scripts/count_names.py` counts the documented functions and the layers of PyTorch {torch.__version__.split('+')[0]}. A loss"
+        f"`scripts/baselines/count_names.py` counts the documented functions and the layers of PyTorch {torch.__version__.split('+')[0]}. A loss"
         " or an activation counts as\npresent if it is a method, and options are not compared. It leaves out in-place forms, sparse and quantised tensors, lazy"
         " layers, and PyTorch's own switches."
     )

@@ -21,7 +21,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = ROOT / "LICENSE-APACHE"
 SYSTEM, QUESTION, TOKENS = "You are a helpful assistant.", "Why is the sky blue?", 64

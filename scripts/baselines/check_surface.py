@@ -13,7 +13,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 LISTING = ROOT / "docs/surface.txt"
 PAGES = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "doc/furnace"
 
