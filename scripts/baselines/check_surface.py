@@ -4,6 +4,7 @@
 Run `cargo doc --workspace --no-deps --features download,image,mpi,ndarray` first. A line that goes or changes breaks users, unless it only widens a bound.
 """
 
+import argparse
 import difflib
 import html
 import os
@@ -59,10 +60,13 @@ def surface() -> list[str]:
 
 
 def main() -> None:
-    if sys.argv[1:] not in ([], ["--update"]) or not PAGES.is_dir():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--update", action="store_true", help="rewrite the listing")
+    options = parser.parse_args()
+    if not PAGES.is_dir():
         sys.exit(__doc__)
     found = surface()
-    if sys.argv[1:]:
+    if options.update:
         LISTING.write_text("".join(found), encoding="utf-8")
         return
     listed = LISTING.read_text(encoding="utf-8").splitlines(keepends=True)

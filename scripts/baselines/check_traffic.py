@@ -3,6 +3,7 @@
 It fails if a count has risen, or if a case that memory bounds misses its target. With --update it rewrites that file.
 """
 
+import argparse
 import json
 import sys
 from pathlib import Path
@@ -35,8 +36,11 @@ def missed_targets(case: dict[str, Any]) -> list[str]:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--update", action="store_true", help="rewrite the baseline")
+    options = parser.parse_args()
     cases = {case["name"]: case for case in map(json.loads, sys.stdin)}
-    if "--update" in sys.argv:
+    if options.update:
         rows = [f'  "{name}": {json.dumps({count: case[count] for count in COUNTS})}' for name, case in cases.items()]
         BASELINE.write_text("{\n" + ",\n".join(rows) + "\n}\n")
     baseline = json.loads(BASELINE.read_text())

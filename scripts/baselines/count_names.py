@@ -5,9 +5,9 @@ With --update it writes the result to the end of docs/names.md. A name counts if
 underscores, or if OTHERWISE says how it is spelled here.
 """
 
+import argparse
 import inspect
 import re
-import sys
 import textwrap
 from pathlib import Path
 from types import ModuleType
@@ -77,7 +77,10 @@ def section() -> str:
 
 
 if __name__ == "__main__":
-    if "--update" in sys.argv:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--update", action="store_true", help="rewrite the section of docs/names.md")
+    options = parser.parse_args()
+    if options.update:
         PAGE.write_text(PAGE.read_text().split(HEADING)[0].rstrip() + "\n\n" + section())
     else:
         print(section())

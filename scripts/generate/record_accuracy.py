@@ -5,9 +5,9 @@ and the number of points as a u64. Each point is then four f64: two arguments, t
 far the result lies from that value, as a fraction of it. All is little-endian.
 """
 
+import argparse
 import random
 import struct
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -91,8 +91,12 @@ FUNCTIONS: dict[str, tuple[Callable[..., mp.mpf], *tuple[Sampler, ...]]] = {
 
 
 def main() -> None:
-    points = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    target = Path(sys.argv[2]) if len(sys.argv) > 2 else Path(__file__).resolve().parents[2] / "tests/kernels/accuracy.bin"
+    recorded = Path(__file__).resolve().parents[2] / "tests/kernels/accuracy.bin"
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("points", nargs="?", type=int, default=200)
+    parser.add_argument("file", nargs="?", type=Path, default=recorded)
+    options = parser.parse_args()
+    points, target = options.points, options.file
     random.seed(0)
     with target.open("wb") as file:
         for name, (function, *samplers) in FUNCTIONS.items():

@@ -4,11 +4,11 @@ Usage: check_training.py FILES_TESTS FINETUNE FASHION_MNIST, with the program of
 and the data set's folder.
 """
 
+import argparse
 import filecmp
 import io
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -118,8 +118,11 @@ def check_image_folder(finetune: str, folder: Path) -> None:
 if __name__ == "__main__":
     # TensorBoard's own arithmetic overflows on the histogram of extremes.
     np.seterr(over="ignore")
-    tests, finetune, data = sys.argv[1:]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name in ("files_tests", "finetune", "fashion_mnist"):
+        parser.add_argument(name)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        check_log(tests, Path(scratch, "log"))
-        check_resuming(finetune, data, Path(scratch))
-        check_image_folder(finetune, Path(scratch))
+        check_log(options.files_tests, Path(scratch, "log"))
+        check_resuming(options.finetune, options.fashion_mnist, Path(scratch))
+        check_image_folder(options.finetune, Path(scratch))

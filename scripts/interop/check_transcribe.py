@@ -4,6 +4,7 @@
 It needs espeak-ng, and a Python that has torch, scipy and transformers. The speech is saved in several of WAV's forms.
 """
 
+import argparse
 import json
 import subprocess
 import sys
@@ -48,6 +49,9 @@ def expected_tokens(sound: Sound) -> list[int]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("example", help="the built example")
+    example = parser.parse_args().example
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         spoken = folder / "22050-16-bit.wav"
@@ -58,7 +62,7 @@ def main() -> None:
         if len(expected) < 10:
             sys.exit(f"the speech gave only the tokens {expected}")
         for path in sorted(folder.iterdir()):
-            printed = subprocess.check_output([sys.argv[1], path, "--print", "tokens"], text=True)
+            printed = subprocess.check_output([example, path, "--print", "tokens"], text=True)
             if json.loads(printed) != expected:
                 sys.exit(f"{path.name}: got {printed.strip()}, but transformers gives {expected}")
             print(f"{path.name}: the same {len(expected)} tokens")
