@@ -18,7 +18,7 @@ pub type Outcome = furnace::Result<()>;
 
 /// Writes plots side by side, as SVG.
 pub fn save_plots(path: &Path, plots: &[Plot]) -> Outcome {
-    save_picture(path, || plot::save(path, plots).map_err(|error| cannot_write(path, &error)))
+    save_picture(path, || std::fs::write(path, plot::to_svg(plots)).map_err(|error| cannot_write(path, &error)))
 }
 
 /// Writes images `[count, channels, height, width]` in rows of 12, as PNG. Small ones are enlarged.
@@ -36,6 +36,6 @@ fn save_picture(path: &Path, write: impl FnOnce() -> Outcome) -> Outcome {
     Ok(())
 }
 
-fn cannot_write(path: &Path, error: &dyn std::error::Error) -> furnace::Error {
+fn cannot_write(path: &Path, error: &std::io::Error) -> furnace::Error {
     furnace::Error::new(furnace::ErrorKind::Io, "picture", format!("cannot write {}: {error}", path.display()))
 }

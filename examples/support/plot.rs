@@ -1,7 +1,6 @@
 //! Small plots of tensors, which `plotters` draws as SVG.
 
 use std::ops::Range;
-use std::path::Path;
 
 use furnace::Tensor;
 use plotters::coord::Shift;
@@ -160,9 +159,15 @@ fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{FFFD}")
 }
 
-/// Writes plots side by side.
-pub fn save(path: &Path, plots: &[Plot]) -> Drawn {
-    let page = SVGBackend::new(path, (SIDE * plots.len() as u32, SIDE)).into_drawing_area();
+/// Draws plots side by side.
+pub fn to_svg(plots: &[Plot]) -> String {
+    let mut svg = String::new();
+    let page = SVGBackend::with_string(&mut svg, (SIDE * plots.len() as u32, SIDE)).into_drawing_area();
+    fill_page(page, plots).expect("writing to a string cannot fail");
+    svg
+}
+
+fn fill_page(page: DrawingArea<SVGBackend, Shift>, plots: &[Plot]) -> Drawn {
     page.fill(&WHITE)?;
     for (plot, area) in plots.iter().zip(page.split_evenly((1, plots.len()))) {
         plot.draw(&area)?;

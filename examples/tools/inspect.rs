@@ -60,7 +60,7 @@ struct Table {
     /// Rows to leave out at the end
     #[arg(long, alias = "skip_footer", value_name = "N")]
     skip_footer: Option<usize>,
-    /// Whether empty rows are kept
+    /// Whether a line without any value is a row of missing cells
     #[arg(long, alias = "keep_empty_rows")]
     keep_empty_rows: Option<bool>,
     /// Whether quotes enclose cells
