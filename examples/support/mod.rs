@@ -2,15 +2,14 @@
 
 #![allow(dead_code, unused_imports, reason = "no example uses all of this")]
 
+pub mod arguments;
 pub mod digits;
-mod options;
 mod plot;
 mod progress;
 
 use std::path::Path;
 
 use furnace::prelude::*;
-pub use options::Options;
 pub use plot::Plot;
 pub use progress::Progress;
 
