@@ -15,8 +15,8 @@ pub use furnace_core::{
 };
 pub use furnace_core::{
     BagMode, CtcOptions, DiffOptions, EmbeddingBagOptions, FloatInfo, FoldOptions, GridSampleOptions, IntegerInfo,
-    Interpolation, MarginOptions, QuantileOptions, Readable, SampleMode, SamplePadding, TripletOptions, UniqueOptions,
-    default_dtype, with_default_dtype,
+    MarginOptions, QuantileInterpolation, QuantileOptions, Readable, SampleMode, SamplePadding, TripletOptions,
+    UniqueOptions, default_dtype, with_default_dtype,
 };
 #[cfg(feature = "ndarray")]
 pub use furnace_device::from_ndarray;
@@ -62,10 +62,10 @@ pub mod prelude {
         Resize, ScanOptions, ScatterReduce, Selector, Tensor, Tree, VmapOptions, arange, autocast, cat, catch,
         checkpoint, compile, compile_mut, cond, cpu, cuda, cuda_device_count, curl, custom_jvp, custom_vjp, data,
         default_device, diff, diff_n, distributions, divergence, einsum, eye, fft, fori_loop, fori_loop_with, from_fn,
-        from_slice, full, grad, gradcheck, hessian, hvp, jacfwd, jacobian, jacrev, jvp, laplacian, linalg, linspace,
-        load, logspace, manual_seed, meshgrid, nn, ones, optim, profile, rand, randint, randn, randperm, save, scan,
-        scan_with, stack, switch, tensor, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap, vmap_with, where_,
-        while_loop, while_loop_with, with_default_device, zeros,
+        from_slice, full, grad, gradcheck, hessian, hvp, jacfwd, jacobian, jacrev, jet, jvp, laplacian, linalg,
+        linspace, load, logspace, manual_seed, meshgrid, nn, ones, optim, profile, rand, randint, randn, randperm,
+        save, scan, scan_with, solve, stack, switch, tensor, tree, value_and_grad, value_and_grad_with_aux, vjp, vmap,
+        vmap_with, where_, while_loop, while_loop_with, with_default_device, with_default_dtype, zeros,
     };
 }
 

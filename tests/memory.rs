@@ -215,7 +215,7 @@ fn a_step_on_a_sparse_embedding_takes_no_memory_like_the_table() {
 fn scatters_and_sums_of_gradients_are_in_place() {
     let change = |table: &mut Tensor, rows: &Tensor| {
         table.index_add_(0, rows, 1);
-        table.index_reduce_(0, rows, 2, ScatterReduce::Amax, Default::default());
+        table.index_reduce_(0, rows, 2, ScatterReduce::Amax);
         table.scatter_(0, &rows.unsqueeze(1), 3);
         table.scatter_add_(0, &rows.unsqueeze(1).expand([50, 16]), 4);
     };

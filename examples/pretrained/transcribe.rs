@@ -13,7 +13,7 @@ use models::whisper::{self, Whisper};
 use support::Outcome;
 use support::arguments::text;
 
-/// A pretrained Whisper writes down the speech in a WAV file, with a line for every 30 seconds.
+/// A pretrained Whisper writes down the speech in a WAV file, with a line for every 30 seconds or so.
 #[derive(Parser)]
 #[command(allow_negative_numbers = true, args_override_self = true)]
 struct Options {
@@ -46,7 +46,7 @@ fn main() -> Outcome {
     let source = Source(options.model);
     let (model, tokenizer) = (Whisper::load(&source)?, source.tokenizer()?);
     let language = options.language.map(|code| model.language(&code)).transpose()?;
-    for piece in sound.split(model.span(), 0) {
+    for piece in audio::pieces(&sound, model.span()) {
         let tokens = model.transcribe(&piece, language);
         match options.print {
             Print::Tokens => println!("{tokens:?}"),

@@ -83,7 +83,7 @@ fn main() -> Outcome {
         if training.is_empty() || test.is_empty() {
             refuse(&format!("{} needs at least one training image and one test image", folder.display()));
         }
-        let classes = training.labels().max().item_as::<i64>() as usize + 1;
+        let classes = training.labels().max().item_as::<usize>() + 1;
         return run(training, test, classes, &options);
     }
     let (training, test) = support::digits::load();

@@ -64,7 +64,7 @@ pub use ops::join::{cat, meshgrid, stack};
 pub use ops::loss::{LossOptions, Reduction};
 pub use ops::margins::{MarginOptions, TripletOptions};
 pub use ops::norm::BatchNormOptions;
-pub use ops::order::{Interpolation, QuantileOptions};
+pub use ops::order::{QuantileInterpolation, QuantileOptions};
 pub use ops::pad::PadMode;
 pub use ops::patches::FoldOptions;
 pub use ops::pointwise::{CloseOptions, where_};

@@ -264,6 +264,16 @@ impl<'a> Walk<'a> {
         mut visit: impl FnMut(I::Item, usize),
     ) -> Result<()> {
         let Walk { indices, steps, dim_size, dim_stride, .. } = *self;
+        if (steps.index, steps.indexed, dim_stride) == (1, 0, 1) {
+            // Along a last dimension, which is most common, the loop needs half the instructions.
+            for (item, &index) in items.zip(&indices[line.index..]) {
+                if index as u64 >= dim_size as u64 {
+                    return Err(self.out_of_range(index));
+                }
+                visit(item, line.indexed + index as usize);
+            }
+            return Ok(());
+        }
         for item in items {
             // As unsigned, a negative index is too large.
             let index = indices[line.index];

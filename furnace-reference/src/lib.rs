@@ -9,6 +9,7 @@ mod cpu;
 mod elementwise;
 mod fourier;
 mod fused;
+mod fuser;
 mod incomplete_gamma;
 mod index;
 mod lanes;

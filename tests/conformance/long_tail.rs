@@ -2,7 +2,7 @@
 
 use furnace::linalg::{MatrixNorm, MatrixNormOptions, RankOptions};
 use furnace::prelude::*;
-use furnace::{DiffOptions, Error, ErrorKind, Interpolation, QuantileOptions, UniqueOptions};
+use furnace::{DiffOptions, Error, ErrorKind, QuantileInterpolation, QuantileOptions, UniqueOptions};
 
 use crate::arguments::{Arguments, with_operands};
 use crate::tensors::{by_name, receiver};
@@ -27,11 +27,11 @@ fn pointwise(op: &str, a: &Arguments) -> Option<Tensor> {
 
 fn quantile_options(a: &Arguments) -> QuantileOptions {
     let options = QuantileOptions::new().keepdim(a.flag("keepdim")).interpolation(match a.text("interpolation") {
-        "linear" => Interpolation::Linear,
-        "lower" => Interpolation::Lower,
-        "higher" => Interpolation::Higher,
-        "midpoint" => Interpolation::Midpoint,
-        "nearest" => Interpolation::Nearest,
+        "linear" => QuantileInterpolation::Linear,
+        "lower" => QuantileInterpolation::Lower,
+        "higher" => QuantileInterpolation::Higher,
+        "midpoint" => QuantileInterpolation::Midpoint,
+        "nearest" => QuantileInterpolation::Nearest,
         other => panic!("unknown interpolation `{other}`"),
     });
     a.maybe("dim", Arguments::int).into_iter().fold(options, QuantileOptions::dim)

@@ -157,3 +157,41 @@ fn an_optional_tensor_stays_if_the_file_lacks_it() {
     load(scratch.path("new"), &mut tree).unwrap();
     assert_eq!((tree.0.item(), tree.1.item()), (2.0, 3.0));
 }
+
+#[derive(Debug, Tree)]
+enum Phase {
+    Warmup,
+    Tuning,
+    Frozen { epochs: u32 },
+    Repeated(Box<Phase>),
+}
+
+#[test]
+fn a_variant_is_restored_or_the_difference_is_refused() {
+    assert_restores((Phase::Tuning, 1), (Phase::Frozen { epochs: 3 }, 1));
+    assert_restores(Phase::Repeated(Box::new(Phase::Tuning)), Phase::Repeated(Box::new(Phase::Warmup)));
+    let scratch = Scratch::new();
+    let path = scratch.path("phase.safetensors");
+    save(&path, &(Phase::Frozen { epochs: 3 }, 1)).unwrap();
+    let error = load(&path, &mut (Phase::Warmup, 0)).unwrap_err().to_string();
+    assert!(error.contains("`0` has the variant `Frozen` in the file and `Warmup` here"), "{error}");
+}
+
+#[test]
+fn a_renamed_counter_is_not_lost() {
+    #[derive(Tree)]
+    struct Old {
+        steps: usize,
+    }
+    #[derive(Tree)]
+    struct New {
+        step: usize,
+    }
+    let scratch = Scratch::new();
+    let (path, mut new) = (scratch.path("run.safetensors"), New { step: 0 });
+    save(&path, &Old { steps: 750 }).unwrap();
+    let error = load(&path, &mut new).unwrap_err().to_string();
+    assert!(error.contains("unexpected in the file: `steps`"), "{error}");
+    load_with(&path, &mut new, LoadOptions::new().rename("steps", "step")).unwrap();
+    assert_eq!(new.step, 750);
+}

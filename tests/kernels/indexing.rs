@@ -110,3 +110,30 @@ fn long_rows_are_scattered_in_order_where_threads_share_the_table() {
     check(&x.scatter(0, &index, &source), &written, "scatter");
     check(&x.scatter_add(0, &index, &source), &added, "scatter_add");
 }
+
+#[test]
+fn scatters_along_inner_dimensions_keep_their_order_where_threads_share_the_rows() {
+    manual_seed(3);
+    let (index, source) = (randint(0..37, [70, 30, 20]), randint(-9..9, [70, 30, 20]));
+    let (places, values) = (index.to_vec::<usize>(), source.to_vec::<i64>());
+    let (mut last, mut sums) = (vec![0; 71 * 37 * 21], vec![0; 71 * 37 * 21]);
+    for (at, (&place, &value)) in places.iter().zip(&values).enumerate() {
+        let target = (at / 600 * 37 + place) * 21 + at % 20;
+        last[target] = value;
+        sums[target] += value;
+    }
+    let blank = source.like().zeros([71, 37, 21]);
+    assert_eq!(blank.scatter(1, &index, &source).to_vec::<i64>(), last);
+    assert_eq!(blank.scatter_add(1, &index, &source).to_vec::<i64>(), sums);
+}
+
+#[test]
+fn integers_of_a_small_range_sort_stably() {
+    manual_seed(4);
+    for dtype in [DType::I8, DType::I32, DType::I64] {
+        let x = randint(-20..20, [500]).to(dtype);
+        for descending in [false, true] {
+            assert_eq!(x.argsort(0, descending).to_vec::<usize>(), stable_order(&x.to_vec::<f64>(), descending));
+        }
+    }
+}

@@ -186,6 +186,10 @@ fn eigenvectors_of_general_matrices_solve_their_equation() {
     let matrices = [
         randn64([3, 40, 40]),
         randn128([25, 25]),
+        // Two threads share these, and a block that splits off at the top leaves rows above the next.
+        randn64([101, 101]),
+        randn128([70, 70]),
+        randn64([90, 90]) * (f64s.arange(0, 90, 1).lt(20).unsqueeze(1) | f64s.arange(0, 90, 1).ge(20)),
         randn64([6, 6]) * 1e200,
         // The plain shifts make no progress on a cycle.
         f64s.eye(9).roll(1, 0),

@@ -114,8 +114,8 @@ const CALLS: &[(&str, Call)] = calls! { x, y, d:
     x.multinomial(d.int(), d.flag()); x.like().zeros(d.ints()); x.like().arange(d.int(), d.int(), d.int()); x.like().arange(d.float(), d.float(), d.float());
     x.like().linspace(d.float(), d.float(), d.int()); x.like().eye(d.ints()); x.like().randint(d.int()..d.int(), d.ints()); x.like().randperm(d.int());
     changed(x, |x| x.scatter_(d.int(), y, y)); changed(x, |x| x.index_add_(d.int(), y, d.float()));
-    changed(x, |x| x.scatter_reduce_(d.int(), y, y, ScatterReduce::Amin, Default::default()));
-    changed(x, |x| x.index_reduce_(d.int(), y, d.float(), ScatterReduce::Mean, Default::default()));
+    changed(x, |x| x.scatter_reduce_(d.int(), y, y, ScatterReduce::Amin));
+    changed(x, |x| x.index_reduce_(d.int(), y, d.float(), ScatterReduce::Mean));
     x.scatter_reduce(d.int(), y, x, ScatterReduce::Amax); x.index_reduce(d.int(), y, d.float(), ScatterReduce::Mean);
     x.median(); x.nanmedian_dim(d.int()).0; x.kthvalue(d.int(), d.int()).0; x.mode(d.int()).0; x.quantile(d.float()); x.nanquantile(y);
     x.nanmean_dim(d.ints()); x.count_nonzero(); x.histc(d.int(), d.float(), d.float()); x.cummin(d.int()).0; x.logcumsumexp(d.int());

@@ -24,11 +24,11 @@ fn both_ways(dim: usize, (x, index, source): &Operands) -> (Vec<Tensor>, Vec<Ten
         for options in [true, false].map(|include| ScatterOptions::new().include_self(include)) {
             pairs.push((
                 x.scatter_reduce_with(dim, index, source, reduce, options.clone()),
-                changed(&|x| x.scatter_reduce_(dim, index, source, reduce, options.clone())),
+                changed(&|x| x.scatter_reduce_with_(dim, index, source, reduce, options.clone())),
             ));
             pairs.push((
                 x.index_reduce_with(dim, &line, &slices, reduce, options.clone()),
-                changed(&|x| x.index_reduce_(dim, &line, &slices, reduce, options.clone())),
+                changed(&|x| x.index_reduce_with_(dim, &line, &slices, reduce, options.clone())),
             ));
         }
     }

@@ -33,7 +33,7 @@ fn tiny() -> Llama {
 }
 
 fn logits(model: &Llama, tokens: &Tensor) -> Tensor {
-    model.logits(&model.features(tokens, None))
+    model.logits(&model.features(tokens, None, 0))
 }
 
 #[test]

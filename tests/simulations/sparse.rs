@@ -79,15 +79,15 @@ fn a_pattern_holds_at_other_points() {
 #[test]
 fn structure_saves_colours() {
     let x = wave(1.0, &[500]);
-    assert_eq!(Sparsity::of_jacobian(diffusion, &x).colours(), 3);
+    assert_eq!(Sparsity::of_jacobian(diffusion, &x).colors(), 3);
     // A dense row takes reverse mode, and an arrow takes the symmetry.
     let with_total = |x: &Tensor| (x.exp(), x.square().sum());
     let sparsity = Sparsity::of_jacobian(with_total, &x);
-    assert_eq!((sparsity.shape(), sparsity.colours()), ([501, 500], 2));
+    assert_eq!((sparsity.shape(), sparsity.colors()), ([501, 500], 2));
     assert_near(&sparse_jacobian(with_total, &x, &sparsity).values, &cat([x.exp(), 2 * &x], 0), 1e-14);
     let arrow = |x: &Tensor| (x * x.i(-1)).sin().sum();
     let sparsity = Sparsity::of_hessian(arrow, &x);
-    assert_eq!((sparsity.columns().len(), sparsity.colours()), (1498, 2));
+    assert_eq!((sparsity.columns().len(), sparsity.colors()), (1498, 2));
     assert_near(&sparse_hessian(arrow, &x, &sparsity).to_dense(), &hessian(arrow, &x), 1e-12);
     let constant = Sparsity::of_jacobian(Tensor::floor, &x);
     assert_eq!(sparse_jacobian(Tensor::floor, &x, &constant).triplets(), []);

@@ -77,3 +77,19 @@ pub fn log_mel(sound: &Tensor, bands: usize) -> Tensor {
     let level = mel_filters(bands).to(power.dtype()).matmul(&power).clamp_min(1e-10).log10();
     (level.maximum(level.max() - 8) + 4) / 4
 }
+
+/// Cuts a sound into pieces of at most `span` samples. Each ends at the quietest moment of its last fifth, so that no word is cut.
+pub fn pieces(sound: &Tensor, span: usize) -> Vec<Tensor> {
+    const FRAME: usize = RATE / 20;
+    let (mut pieces, mut rest) = (Vec::new(), sound.clone());
+    while rest.numel() > span {
+        let frames = (span / 5 / FRAME).max(1);
+        let searched = span.saturating_sub(frames * FRAME);
+        let loudness = rest.i(searched..span).reshape((frames, -1)).square().sum_dim(1);
+        let end = span.min(searched + loudness.argmin().item_as::<usize>() * FRAME + FRAME / 2);
+        pieces.push(rest.i(..end));
+        rest = rest.i(end..);
+    }
+    pieces.push(rest);
+    pieces
+}

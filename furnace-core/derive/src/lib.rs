@@ -132,6 +132,25 @@ fn mentions(tokens: TokenStream, name: &Ident) -> bool {
     })
 }
 
+/// The statements that save an enum's variant, and that load it. Only a variant without fields can be made from a file.
+fn variant_statements(data: &Data) -> (TokenStream, TokenStream) {
+    let variants = match data {
+        Data::Enum(data) if data.variants.len() > 1 => &data.variants,
+        _ => return Default::default(),
+    };
+    let name = |variant: &syn::Variant| variant.ident.unraw().to_string();
+    let (all, names) = (variants.iter().map(|variant| &variant.ident), variants.iter().map(name));
+    let own_name = quote!(match self { #(Self::#all { .. } => #names,)* });
+    let bare: Vec<_> = variants.iter().filter(|variant| variant.fields.is_empty()).collect();
+    let (bare_names, bare) =
+        (bare.iter().copied().map(name).collect::<Vec<_>>(), bare.iter().map(|variant| &variant.ident));
+    let load = quote! {
+        let __saved = visitor.variant(#own_name, &[#(#bare_names),*]);
+        #(if __saved == ::core::option::Option::Some(#bare_names) { *self = Self::#bare {}; })*
+    };
+    (quote!(visitor.variant(#own_name);), load)
+}
+
 fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     refuse_attributes(&input.attrs)?;
     let variants = match &input.data {
@@ -159,16 +178,19 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     let (visit, visit_mut) =
         (arms(&|variant| variant.visit_arm(&quote!(visit))), arms(&|variant| variant.visit_arm(&quote!(visit_mut))));
     let (mirror, same) = (arms(&Variant::mirror_arm), arms(&Variant::same_arm));
+    let (save_variant, load_variant) = variant_statements(&input.data);
     let otherwise = (variants.len() > 1).then(|| quote!(_ => false,));
     let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
     Ok(quote! {
         #[automatically_derived]
         impl #generics ::furnace::Tree for #name #arguments #bounds {
             fn visit(&self, visitor: &mut ::furnace::tree::Visitor<'_>) {
+                #save_variant
                 match self { #visit }
             }
 
             fn visit_mut(&mut self, visitor: &mut ::furnace::tree::VisitorMut<'_>) {
+                #load_variant
                 match self { #visit_mut }
             }
 

@@ -28,7 +28,11 @@ impl Device {
     /// Makes a new device from a backend, which then lives as long as the program. Do it once, and copy the handle.
     pub fn new(backend: impl Backend) -> Device {
         let backend: &'static dyn Backend = Box::leak(Box::new(backend));
-        Device { backend: Box::leak(Box::new(backend)), dtype: None }
+        let backend = &*Box::leak(Box::new(backend));
+        // The list keeps them reachable, so that a leak checker can tell them from real leaks.
+        static ALL: std::sync::Mutex<Vec<&'static &'static dyn Backend>> = std::sync::Mutex::new(Vec::new());
+        crate::lock(&ALL).push(backend);
+        Device { backend, dtype: None }
     }
 
     /// A handle to the same device whose constructors give `dtype`.

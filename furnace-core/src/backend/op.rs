@@ -640,6 +640,7 @@ pub enum Factors {
     /// `[b, u, v]` with `a = u b vᴴ`, where `m >= n`. `b` is a real bidiagonal `[.., n, n]`, and `u` is `[.., m, n, 2]`.
     Bidiagonal,
     /// `[values, vectors]` of any square matrix. The vectors are columns of length 1, whose largest element is real.
+    #[non_exhaustive]
     Eig {
         /// If not set, the values are the only output.
         vectors: bool,

@@ -329,7 +329,7 @@ impl Mul for Z {
     fn mul(self, other: Z) -> Z {
         let (a, c) = (&self.re, &other.re);
         match (&self.im, &other.im) {
-            (Some(b), Some(d)) => Z::new(mul_sub(a, c, &(b * d)), mul_add(b, c, &(a * d))),
+            (Some(b), Some(d)) => Z::new(mul_sub(a, c, b * d), mul_add(b, c, a * d)),
             (b, d) => Z { re: a * c, im: sum(b.as_ref().map(|b| b * c), d.as_ref().map(|d| a * d)) },
         }
     }

@@ -47,8 +47,8 @@ options! {
 options! {
     /// Options of [`while_loop_with`](crate::while_loop_with) and `fori_loop_with`.
     LoopOptions {
-        /// The loop ends after this many steps, even if its condition still holds. By default there is no limit.
-        max_steps: Option<usize> = None, |steps: impl Int| Some(at_least("while_loop", "limit of steps", 0, steps));
+        /// The loop ends after this many steps, even if its condition still holds or its range goes on. By default there is no limit.
+        max_steps: Option<usize> = None, |steps: impl Int| Some(at_least("LoopOptions", "limit of steps", 0, steps));
         /// What reverse mode keeps. The default is [`Checkpointing::Off`].
         checkpointing: Checkpointing = Checkpointing::Off, |checkpointing: Checkpointing| checkpointing;
     }

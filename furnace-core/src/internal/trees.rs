@@ -3,4 +3,4 @@
 pub use crate::tree::definition::{flatten, matching_leaves};
 pub use crate::tree::selector::{Matcher, first_paths, nested_selector};
 pub use crate::tree::visit::{Leaf, Saved, inspect, inspect_whole, strip_path, update, update_from, update_unnamed};
-pub use crate::tree::visit::{Plain, SavedValues, inspect_values, update_layers};
+pub use crate::tree::visit::{Plain, SavedValues, VARIANT, inspect_values, update_layers};

@@ -45,7 +45,7 @@ impl Tensor {
             (0..classes as i64).contains(&blank),
             Index,
             NAME,
-            "the blank {blank} is not one of the {classes} classes"
+            "the blank {blank} is not one of the {classes} classes; set `blank` to an index of the last dimension"
         );
         let [frames, lengths] = [input_lengths, target_lengths].map(|lengths| {
             lengths.expect_shape(NAME, "vector of lengths", &[batch]).as_indices(NAME).to(self.device())

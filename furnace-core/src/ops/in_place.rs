@@ -10,7 +10,7 @@ use crate::{Operand, ScatterOptions, ScatterReduce, Tensor, where_};
 
 impl Tensor {
     /// [`scatter`](Self::scatter) in place. Like [`set`](Self::set), it is differentiable, and copies a buffer that other
-    /// tensors share. An index out of range changes nothing.
+    /// tensors share. An index out of range is an error, and the tensor is then as it was.
     #[track_caller]
     pub fn scatter_(&mut self, dim: impl Int, index: &Tensor, src: impl Operand) {
         self.elements_at("scatter_", dim, index, src).write_to(self, false);
@@ -22,9 +22,15 @@ impl Tensor {
         self.elements_at("scatter_add_", dim, index, src).write_to(self, true);
     }
 
+    /// [`scatter_reduce`](Self::scatter_reduce) in place, as [`scatter_`](Self::scatter_) is.
+    #[track_caller]
+    pub fn scatter_reduce_(&mut self, dim: impl Int, index: &Tensor, src: impl Operand, reduce: ScatterReduce) {
+        self.scatter_reduce_with_(dim, index, src, reduce, ScatterOptions::new());
+    }
+
     /// [`scatter_reduce_with`](Self::scatter_reduce_with) in place, as [`scatter_`](Self::scatter_) is.
     #[track_caller]
-    pub fn scatter_reduce_(
+    pub fn scatter_reduce_with_(
         &mut self,
         dim: impl Int,
         index: &Tensor,
@@ -47,9 +53,15 @@ impl Tensor {
         self.slices_at("index_add_", dim, index, source).write_to(self, true);
     }
 
+    /// [`index_reduce`](Self::index_reduce) in place, as [`scatter_`](Self::scatter_) is.
+    #[track_caller]
+    pub fn index_reduce_(&mut self, dim: impl Int, index: &Tensor, source: impl Operand, reduce: ScatterReduce) {
+        self.index_reduce_with_(dim, index, source, reduce, ScatterOptions::new());
+    }
+
     /// [`index_reduce_with`](Self::index_reduce_with) in place, as [`scatter_`](Self::scatter_) is.
     #[track_caller]
-    pub fn index_reduce_(
+    pub fn index_reduce_with_(
         &mut self,
         dim: impl Int,
         index: &Tensor,

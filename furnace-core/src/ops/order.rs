@@ -8,7 +8,7 @@ use crate::{DType, Operand, Tensor, where_};
 /// What a quantile that falls between two elements is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Interpolation {
+pub enum QuantileInterpolation {
     /// The point as far between them.
     #[default]
     Linear,
@@ -29,8 +29,8 @@ options! {
         dim: Option<i64> = None, |dim: impl Int| Some(dim.to_i64());
         /// Whether each reduced dimension stays, with size 1. The default is `false`.
         keepdim: bool = false, |keepdim: bool| keepdim;
-        /// What to give between two elements. The default is [`Interpolation::Linear`].
-        interpolation: Interpolation = Interpolation::Linear, |interpolation: Interpolation| interpolation;
+        /// What to give between two elements. The default is [`QuantileInterpolation::Linear`].
+        interpolation: QuantileInterpolation = QuantileInterpolation::Linear, |interpolation: QuantileInterpolation| interpolation;
     }
 }
 
@@ -184,11 +184,11 @@ impl Tensor {
             where_(&(below.isinf() & below.eq(&above)), &below, below.lerp(&above, share))
         };
         let values = match options.interpolation {
-            Interpolation::Linear => between((&rank - rank.floor()).cast(rows.dtype())),
-            Interpolation::Midpoint => between(Tensor::number(0.5)),
-            Interpolation::Lower => at(rank.floor()),
-            Interpolation::Higher => at(rank.ceil()),
-            Interpolation::Nearest => at(rank.round()),
+            QuantileInterpolation::Linear => between((&rank - rank.floor()).cast(rows.dtype())),
+            QuantileInterpolation::Midpoint => between(Tensor::number(0.5)),
+            QuantileInterpolation::Lower => at(rank.floor()),
+            QuantileInterpolation::Higher => at(rank.ceil()),
+            QuantileInterpolation::Nearest => at(rank.round()),
         };
 
         let reduced = dim.map_or(0..self.ndim(), |dim| dim..dim + 1);

@@ -85,7 +85,13 @@ impl Tensor {
         let (factor, [batch, channels, height, width]) =
             (at_least(name, "factor", 1, downscale_factor), self.as_images(name));
         let divides = height.is_multiple_of(factor) && width.is_multiple_of(factor);
-        ensure!(divides, Shape, name, "{factor} does not divide the height and the width of {:?}", self.shape());
+        ensure!(
+            divides,
+            Shape,
+            name,
+            "{factor} does not divide the height and the width of {:?}; crop or pad it first",
+            self.shape()
+        );
         let (height, width) = (height / factor, width / factor);
         let blocks = self.reshape([batch, channels, height, factor, width, factor]);
         self.with_images(&blocks.permute([0, 1, 3, 5, 2, 4]), [channels * factor * factor, height, width])

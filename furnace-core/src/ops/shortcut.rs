@@ -31,14 +31,29 @@ pub(super) fn elementwise(function: Elementwise, operands: &[&Tensor], compositi
     }
 }
 
-/// `a * b + c`
+/// `a * b + c`, in the place of `c`.
 #[track_caller]
-pub(crate) fn mul_add(a: &Tensor, b: &Tensor, c: &Tensor) -> Tensor {
-    elementwise(Elementwise::MulAdd, &[a, b, c], &|| a * b + c)
+pub(crate) fn mul_add(a: &Tensor, b: &Tensor, mut c: Tensor) -> Tensor {
+    if !is_open(Map { function: Elementwise::MulAdd, dtype: a.dtype() }, &[a, b, &c]) {
+        return a * b + c;
+    }
+    map_three(Elementwise::MulAdd, &mut [Arg::Kept(a), Arg::Kept(b), Arg::Spare(&mut c)])
 }
 
-/// `a * b - c`
+/// `a * b - c`, in the place of `c`.
 #[track_caller]
-pub(crate) fn mul_sub(a: &Tensor, b: &Tensor, c: &Tensor) -> Tensor {
-    elementwise(Elementwise::MulSub, &[a, b, c], &|| a * b - c)
+pub(crate) fn mul_sub(a: &Tensor, b: &Tensor, mut c: Tensor) -> Tensor {
+    if !is_open(Map { function: Elementwise::MulSub, dtype: a.dtype() }, &[a, b, &c]) {
+        return a * b - c;
+    }
+    map_three(Elementwise::MulSub, &mut [Arg::Kept(a), Arg::Kept(b), Arg::Spare(&mut c)])
+}
+
+/// `value * x + coefficient`, in the place of `value`.
+#[track_caller]
+pub(super) fn horner_step(mut value: Tensor, x: &Tensor, coefficient: f64) -> Tensor {
+    if !is_open(Map { function: Elementwise::MulAdd, dtype: x.dtype() }, &[x, &value]) {
+        return value * x + coefficient;
+    }
+    map_three(Elementwise::MulAdd, &mut [Arg::Spare(&mut value), Arg::Kept(x), Arg::Kept(&Tensor::number(coefficient))])
 }

@@ -141,7 +141,12 @@ impl Tensor {
         );
         let framing = Framing::new(name, self, n_fft.to_i64(), &options);
         let Framing { len, hop, win_length, ref window, ref transform } = framing;
-        ensure!(hop <= win_length, Value, name, "hops of {hop} leave gaps between windows of {win_length}");
+        ensure!(
+            hop <= win_length,
+            Value,
+            name,
+            "hops of {hop} leave gaps between windows of {win_length}; use a `hop_length` of at most {win_length}"
+        );
         let (count, frequencies) = (spectra.size(-2), spectra.size(-1));
         let onesided = options.onesided.unwrap_or(frequencies != len);
         let expected = if onesided { len / 2 + 1 } else { len };

@@ -21,7 +21,12 @@ pub(crate) fn encode(format: Quantization, values: &[f32], bytes: &mut [u8]) {
         if !values.iter().all(|value| value.is_finite()) {
             scale = f16::NAN;
         }
-        ensure!(!scale.is_infinite(), Value, "quantize", "the element {extreme:e} is too large for {format}");
+        ensure!(
+            !scale.is_infinite(),
+            Value,
+            "quantize",
+            "the element {extreme:e} is too large for {format}; leave this matrix out of the selector"
+        );
         block[..2].copy_from_slice(&scale.to_le_bytes());
     }
 }

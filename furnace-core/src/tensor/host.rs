@@ -223,7 +223,12 @@ impl Tensor {
 
     /// The only element, cast to `T`.
     #[track_caller]
-    pub fn item_as<T: Element>(&self) -> T {
+    pub fn item_as<T: crate::Readable>(&self) -> T {
+        T::read_one(self)
+    }
+
+    #[track_caller]
+    pub(super) fn only_element<T: Element>(&self) -> T {
         if let Some(number) = self.as_number() {
             return number.to();
         }

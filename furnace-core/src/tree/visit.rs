@@ -164,6 +164,26 @@ pub struct Saved<'a> {
     pub skipped: &'a [String],
 }
 
+/// What the name of an enum's variant is saved under.
+pub const VARIANT: &str = "#variant";
+
+struct Variant {
+    name: &'static str,
+    /// The variants that have no fields.
+    bare: &'static [&'static str],
+}
+
+impl Plain for Variant {
+    fn to_text(&self) -> String {
+        self.name.to_owned()
+    }
+
+    fn set_from_text(&mut self, text: &str) -> Result<(), &'static str> {
+        self.name = self.bare.iter().copied().chain([self.name]).find(|name| *name == text).ok_or(self.name)?;
+        Ok(())
+    }
+}
+
 macro_rules! visitors {
     ($($visitor:ident $visit:ident [$($mutability:tt)?];)*) => {$(
         impl $visitor<'_> {
@@ -198,6 +218,17 @@ impl Visitor<'_> {
     #[doc(hidden)]
     pub fn optional_field(&mut self, name: impl fmt::Display, tree: &impl Tree) {
         self.field(name, tree);
+    }
+
+    /// The derive macro's way to save an enum's variant.
+    #[doc(hidden)]
+    #[inline]
+    pub fn variant(&mut self, name: &'static str) {
+        if self.is_saving() {
+            let outer = self.place.descend(VARIANT);
+            self.value(&Variant { name, bare: &[] });
+            self.place.path.truncate(outer);
+        }
     }
 
     #[inline]
@@ -250,6 +281,17 @@ impl<'a> VisitorMut<'a> {
         if let Some(saved) = &mut self.saved {
             saved.values.restore(&self.place.path, value);
         }
+    }
+
+    /// While a file is being loaded, its variant for the enum here, if that is not `name`. It must be one of the `bare` ones.
+    #[doc(hidden)]
+    #[inline]
+    pub fn variant(&mut self, name: &'static str, bare: &'static [&'static str]) -> Option<&'static str> {
+        self.saved.as_ref()?;
+        let (outer, mut variant) = (self.place.descend(VARIANT), Variant { name, bare });
+        self.value(&mut variant);
+        self.place.path.truncate(outer);
+        (variant.name != name).then_some(variant.name)
     }
 
     /// While a file is being loaded, the length that it has for the container here.

@@ -1,11 +1,12 @@
 //! cuBLASLt, for products that add a bias and apply an activation as they write their result.
 
-use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
+use std::num::NonZeroUsize;
 use std::ptr::{self, null_mut};
 use std::sync::OnceLock;
 
 use furnace_core::{DType, Result};
+use lru::LruCache;
 
 use super::blas::{self, Compute, Kind, check};
 use super::libraries::{Found, Library, functions};
@@ -14,8 +15,8 @@ use super::{Current, Handle, Stream};
 const LIBRARY: Library = Library { name: "cublasLt", title: "cuBLASLt", needs: &[], ..blas::LIBRARY };
 /// Every address must be a multiple of this.
 pub(crate) const ALIGNMENT: u64 = 16;
-/// The plans are forgotten when there are this many, so that ever new shapes cannot fill the host's memory.
-const MOST_PLANS: usize = 10_000;
+/// No more plans than this are kept, so that ever new shapes cannot fill the host's memory.
+const MOST_PLANS: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 
 type Object = *mut c_void;
 
@@ -112,14 +113,14 @@ impl Drop for Owned {
 pub(crate) struct BlasLt {
     functions: &'static Functions,
     handle: Handle<c_void>,
-    plans: HashMap<Linear, Option<Plan>>,
+    plans: LruCache<Linear, Option<Plan>>,
 }
 
 impl BlasLt {
     pub(crate) fn new(_: Current) -> Result<BlasLt> {
         let ((functions, _), mut handle) = (load()?, null_mut());
         call!(functions.cublasLtCreate(&mut handle))?;
-        Ok(BlasLt { functions, handle: Handle(handle), plans: HashMap::new() })
+        Ok(BlasLt { functions, handle: Handle(handle), plans: LruCache::new(MOST_PLANS) })
     }
 
     /// The best way that needs no more than `most_bytes` of workspace, if cuBLASLt has one.
@@ -127,12 +128,9 @@ impl BlasLt {
         if let Some(&plan) = self.plans.get(linear) {
             return plan;
         }
-        if self.plans.len() == MOST_PLANS {
-            self.plans.clear();
-        }
         // Whatever keeps cuBLASLt from planning, the caller has another way.
         let plan = self.search(linear, most_bytes as u64).ok().flatten();
-        self.plans.insert(*linear, plan);
+        self.plans.put(*linear, plan);
         plan
     }
 

@@ -1,11 +1,12 @@
 //! cuDNN, for convolution and its gradients.
 
-use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
+use std::num::NonZeroUsize;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use furnace_core::{DType, Error, ErrorKind, Result};
+use lru::LruCache;
 
 use super::libraries::{Found, Library, functions};
 use super::{Current, Handle, Stream, device_error};
@@ -63,8 +64,8 @@ struct Advice {
 
 const NOT_SUPPORTED: std::ops::Range<c_int> = 3000..4000;
 const DEVICE_ALLOCATION_FAILED: c_int = 4004;
-/// The plans are forgotten when there are this many, so that ever new shapes cannot fill the host's memory.
-const MOST_PLANS: usize = 10_000;
+/// No more plans than this are kept, so that ever new shapes cannot fill the host's memory.
+const MOST_PLANS: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 
 fn check(call: &str, status: c_int) -> Result<()> {
     let problem = || format!("{call} failed with status {status}; CUDNN_LOGLEVEL_DBG=2 says why");
@@ -158,7 +159,7 @@ pub(crate) struct Dnn {
     kernel: Handle<c_void>,
     features: Handle<c_void>,
     convolution: Handle<c_void>,
-    plans: HashMap<Convolution, Option<Plan>>,
+    plans: LruCache<Convolution, Option<Plan>>,
 }
 
 impl Dnn {
@@ -175,7 +176,7 @@ impl Dnn {
             kernel: create(functions.cudnnCreateFilterDescriptor)?,
             features: create(functions.cudnnCreateTensorDescriptor)?,
             convolution: create(functions.cudnnCreateConvolutionDescriptor)?,
-            plans: HashMap::new(),
+            plans: LruCache::new(MOST_PLANS),
         })
     }
 
@@ -184,12 +185,9 @@ impl Dnn {
         if let Some(&plan) = self.plans.get(convolution) {
             return plan;
         }
-        if self.plans.len() == MOST_PLANS {
-            self.plans.clear();
-        }
         // Whatever keeps cuDNN from planning, the caller has another way.
         let plan = self.search(convolution, most_bytes).ok().flatten();
-        self.plans.insert(*convolution, plan);
+        self.plans.put(*convolution, plan);
         plan
     }
 
@@ -265,7 +263,7 @@ impl Dnn {
             at_c
         ) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
-                self.plans.insert(*convolution, None);
+                self.plans.put(*convolution, None);
                 Ok(false)
             }
             outcome => outcome.map(|()| true),

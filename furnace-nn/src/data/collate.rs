@@ -151,7 +151,7 @@ pub fn pad_sequence_with(
             shape[1..] == first[1..],
             Shape,
             name,
-            "the sequences {first:?} and {shape:?} differ in more than their lengths"
+            "the sequences {first:?} and {shape:?} differ in more than their lengths; the length must be dimension 0"
         );
     }
     let longest = sequences.iter().map(|sequence| sequence.size(0)).max().unwrap_or(0);

@@ -132,9 +132,13 @@ impl<'a> Matching<'a> {
         // A tree may lack a field that was saved. But if it has a `Vec` of structs, say, that is shorter than the saved one,
         // passing over the rest would lose it in silence. Where the container has tensors, those decide whether it fits.
         let above_tensors: HashSet<&str> = self.seen.iter().flat_map(|path| ancestors(path)).collect();
+        // Nor may a saved value be passed over while a field beside it gets none, since that is what a renamed field looks like.
+        let parent = |path| ancestors(path).nth(1);
+        let is_required = |path: &&String| !ancestors(path).any(|above| notes.optional.contains(above));
+        let beside_missing: HashSet<_> = notes.missing.iter().filter(is_required).map(|path| parent(path)).collect();
         for name in self.values.keys().filter(|&name| !notes.restored.contains(name) && !values::is_bookkeeping(name)) {
-            let wanted =
-                ancestors(name).any(|above| notes.containers.contains(above) && !above_tensors.contains(above));
+            let wanted = (!self.options.allow_missing && beside_missing.contains(&parent(name)))
+                || ancestors(name).any(|above| notes.containers.contains(above) && !above_tensors.contains(above));
             memory::push(if wanted { &mut report.unexpected } else { &mut report.passed_over }, name.clone())?;
         }
         Ok(report)

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use furnace_core::internal::trees::{Plain, SavedValues};
+use furnace_core::internal::trees::{Plain, SavedValues, VARIANT};
 use furnace_core::internal::{gradients, trees};
 use furnace_core::{DType, Tree};
 use serde_json::json;
@@ -19,10 +19,28 @@ pub(super) const KEY: &str = "furnace_values";
 
 const UNUSED: &str = "#unused";
 
+/// Numbers the enums that share a path, as one does with another that is its variant's only field.
+#[derive(Default)]
+struct Variants(BTreeMap<String, usize>);
+
+impl Variants {
+    /// What the value at a path is filed under.
+    fn name(&mut self, path: &str) -> String {
+        if path.rsplit('.').next() != Some(VARIANT) {
+            return path.to_owned();
+        }
+        let count = self.0.entry(path.to_owned()).or_default();
+        *count += 1;
+        format!("{path}.{}", *count - 1)
+    }
+}
+
 pub(super) fn of(tree: &impl Tree) -> Outcome<Values> {
     let mut values = Values::new();
     let mut shared = None;
+    let mut variants = Variants::default();
     trees::inspect_values(tree, &mut |path, value| {
+        let path = &variants.name(path);
         if values.insert(path.to_owned(), value.to_text()).is_some_and(|other| other != values[path]) {
             shared = Some(excerpt(path));
         }
@@ -51,10 +69,10 @@ pub(super) fn from_json(json: &str) -> Outcome<Values> {
     serde_json::from_str(json).map_err(|error| malformed!("its plain values are damaged: {error}"))
 }
 
-/// Whether a value is the length of a container, a key of a map or an [`unused_mark`], and so nothing that the user named.
+/// Whether a value is the length of a container, a key of a map, a variant or an [`unused_mark`], and so nothing that the user named.
 pub(super) fn is_bookkeeping(path: &str) -> bool {
     let mut segments = path.rsplit('.');
-    matches!(segments.next(), Some("#len" | UNUSED)) || segments.next() == Some("#key")
+    matches!(segments.next(), Some("#len" | UNUSED)) || matches!(segments.next(), Some("#key" | VARIANT))
 }
 
 /// The text of a tensor without dimensions, which is how other programs save a number.
@@ -78,6 +96,7 @@ pub(super) struct Restoring<'a> {
     /// The file's tensors that have no dimensions.
     scalars: &'a BTreeMap<String, Stored>,
     options: &'a LoadOptions,
+    variants: Variants,
     pub(super) notes: Notes,
 }
 
@@ -97,7 +116,17 @@ pub(super) struct Notes {
 
 impl<'a> Restoring<'a> {
     pub(super) fn new(values: &'a Values, scalars: &'a BTreeMap<String, Stored>, options: &'a LoadOptions) -> Self {
-        Restoring { values, scalars, options, notes: Notes::default() }
+        Restoring { values, scalars, options, variants: Variants::default(), notes: Notes::default() }
+    }
+
+    /// A file without the variant, as other programs write, leaves it as it is.
+    fn restore_variant(&mut self, path: &str, place: &str, variant: &mut dyn Plain) {
+        let Some(saved) = self.values.get(&self.variants.name(path)) else { return };
+        if let Err(own) = variant.set_from_text(saved) {
+            let (place, saved) = (excerpt(place), excerpt(saved));
+            let mend = "set that variant before loading, or `skip` it";
+            self.notes.unfit.push(format!("{place} has the variant {saved} in the file and `{own}` here ({mend})"));
+        }
     }
 }
 
@@ -105,6 +134,9 @@ impl SavedValues for Restoring<'_> {
     fn restore(&mut self, path: &str, value: &mut dyn Plain) {
         if self.options.skips(path) {
             return;
+        }
+        if let Some(place) = path.strip_suffix(VARIANT) {
+            return self.restore_variant(path, place.trim_end_matches('.'), value);
         }
         let text = if let Some(text) = self.values.get(path) {
             self.notes.restored.insert(path.to_owned());

@@ -39,7 +39,13 @@ impl KvCache {
         ensure!(shape.len() == 4, Shape, NAME, "needs a shape [batch, heads, capacity, size], but got {shape:?}");
         let blank = || (0..layers).map(|_| device.zeros(&shape[..])).collect::<Vec<_>>();
         let cache = KvCache { keys: blank(), values: blank(), position: device.with_dtype(DType::I64).zeros(()) };
-        ensure!(cache.keys[0].is_floating_point(), DType, NAME, "holds floats, not {}", cache.keys[0].dtype());
+        ensure!(
+            cache.keys[0].is_floating_point(),
+            DType,
+            NAME,
+            "holds floats, not {}; pass `device.with_dtype(DType::F32)`",
+            cache.keys[0].dtype()
+        );
         cache
     }
 
@@ -61,22 +67,28 @@ impl KvCache {
     /// # Panics
     /// If the tokens do not fit in what is left of the capacity. The cache is then as it was.
     #[track_caller]
-    pub fn attend(&mut self, layer: usize, query: &Tensor, key: &Tensor, value: &Tensor) -> Tensor {
+    pub fn attend(&mut self, layer: impl Int, query: &Tensor, key: &Tensor, value: &Tensor) -> Tensor {
         self.attend_with(layer, query, key, value, AttentionOptions::new())
     }
 
     /// [`attend`](Self::attend) with another scale, or with a further mask, whose last size is the capacity.
+    /// The cache sets `position` and `enable_gqa` itself.
     #[track_caller]
     pub fn attend_with(
         &mut self,
-        layer: usize,
+        layer: impl Int,
         query: &Tensor,
         key: &Tensor,
         value: &Tensor,
         options: AttentionOptions,
     ) -> Tensor {
-        let layers = self.keys.len();
-        ensure!(layer < layers, Index, NAME, "there is no layer {layer} among its {layers}");
+        let (layer, layers) = (at_least(NAME, "layer", 0, layer), self.keys.len());
+        ensure!(
+            layer < layers,
+            Index,
+            NAME,
+            "there is no layer {layer} among its {layers}; make the cache with as many as the model has"
+        );
         let (whole, tokens) = (self.keys[layer].shape(), query.shape().get(2).copied().unwrap_or(0));
         let (expected, found) = ([whole[0], whole[1], tokens, whole[3]], [key.shape(), value.shape()]);
         ensure!(

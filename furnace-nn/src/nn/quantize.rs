@@ -17,7 +17,7 @@ use furnace_core::{Quantization, Selector, Tensor, Tree};
 /// ```
 ///
 /// # Panics
-/// If no chosen tensor can be quantised, or where `Tensor::quantize` does. Matrices before that one are then quantised already.
+/// If no chosen tensor can be quantised, or where `Tensor::quantize` does. The model is then as it was.
 #[track_caller]
 pub fn quantize(model: &mut impl Tree, selector: impl Into<Selector>, format: Quantization) -> Vec<String> {
     let (selector, mut paths) = (selector.into(), Vec::new());
@@ -28,7 +28,8 @@ pub fn quantize(model: &mut impl Tree, selector: impl Into<Selector>, format: Qu
             && matrix.is_floating_point()
             && matches!(*matrix.shape(), [_, columns] if columns > 0 && columns.is_multiple_of(format.block_len()))
     };
-    trees::update(model, &mut |leaf, tensor| {
+    let mut quantized = model.mirror();
+    trees::update(&mut quantized, &mut |leaf, tensor| {
         if fits(tensor)
             && !leaf.is_buffer()
             && !super::adapter::is_adapter(leaf.path())
@@ -43,7 +44,8 @@ pub fn quantize(model: &mut impl Tree, selector: impl Into<Selector>, format: Qu
         !paths.is_empty(),
         Value,
         "quantize",
-        "{selector} chooses no matrix of floats whose rows are a multiple of {len}"
+        "{selector} chooses no matrix of floats whose rows are a multiple of {len}; `nn::summary` lists the paths and shapes"
     );
+    *model = quantized;
     paths
 }

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::dense::{Dense, Number, length};
+use super::dense::{Columns, Number, length};
 use crate::simd::vectorized;
 
 /// The columns that catch up together. Each is a chain in which a reflection waits for the last, so several keep the processor busy.
@@ -14,7 +14,7 @@ const GROUP: usize = 4;
 
 /// `I - scaled vᴴ`, on three neighbouring coordinates. The first element of `v` is 1.
 #[derive(Clone, Copy)]
-pub(super) struct Reflection<T> {
+struct Reflection<T> {
     conjugate_v: [T; 2],
     scaled: [T; 3],
 }
@@ -39,9 +39,10 @@ impl<T: Number> Reflection<T> {
     }
 
     /// Multiplies these rows of a matrix by the reflection of the coordinates from `k` on, from the right.
-    fn reflect_columns(&self, matrix: &mut Dense<T>, k: usize, rows: Range<usize>) {
+    fn reflect_columns(&self, matrix: &mut Columns<T>, k: usize, rows: Range<usize>) {
         let transposed = Reflection { conjugate_v: self.conjugate_v.map(T::conj), scaled: self.scaled.map(T::conj) };
-        let [first, second, third] = matrix.columns([k, k + 1, k + 2]).map(|column| &mut column[rows.clone()]);
+        let ranges = [k, k + 1, k + 2].map(|col| col * matrix.stride + rows.start..col * matrix.stride + rows.end);
+        let [first, second, third] = matrix.elements.get_disjoint_mut(ranges).expect("there is a spare column");
         reflect_across(transposed, first, second, third);
     }
 }
@@ -56,10 +57,10 @@ vectorized!(
 
 vectorized!(
     /// Applies reflections, which start at the row `top` and each a row further down, to up to `GROUP` columns.
-    fn catch_up<T: Number>(h: &mut Dense<T>, cols: Range<usize>, top: usize, reflections: &[Reflection<T>]) {
-        let stride = h.stride();
+    fn catch_up<T: Number>(h: &mut Columns<T>, cols: Range<usize>, top: usize, reflections: &[Reflection<T>]) {
+        let stride = h.stride;
         // Cells let the last column stand in for those that a short group lacks.
-        let cells = Cell::from_mut(h.elements()).as_slice_of_cells();
+        let cells = Cell::from_mut(&mut *h.elements).as_slice_of_cells();
         let columns: [&[Cell<T>]; GROUP] = std::array::from_fn(|member| {
             &cells[(cols.start + member).min(cols.end - 1) * stride + top..][..reflections.len() + 2]
         });
@@ -78,43 +79,55 @@ vectorized!(
     }
 );
 
-/// Sweeps over a block of `h`, starting with the reflection that clears `x`, and gives the reflections. Only the rows and columns
-/// `within` are kept up to date.
-pub(super) fn sweep<T: Number>(
-    h: &mut Dense<T>,
-    mut x: [T; 3],
-    block: Range<usize>,
-    within: Range<usize>,
-) -> Vec<Reflection<T>> {
-    let (mut reflections, mut ready) = (Vec::with_capacity(block.len()), block.start);
-    let mut make_ready = |h: &mut Dense<T>, wanted: usize, reflections: &[Reflection<T>]| {
-        while ready < wanted.min(within.end) {
-            let cols = ready..within.end.min(ready + GROUP);
-            ready = cols.end;
-            catch_up(h, cols, block.start, reflections);
-        }
-        ready
-    };
-    for k in block.start..block.end - 1 {
-        let (reflection, left) = Reflection::clearing(x);
-        if k > block.start {
-            [h[(k, k - 1)], h[(k + 1, k - 1)], h[(k + 2, k - 1)]] = [left, T::zero(), T::zero()];
-        }
-        for col in k..make_ready(h, k + 3, &reflections) {
-            [h[(k, col)], h[(k + 1, col)], h[(k + 2, col)]] =
-                reflection.times([h[(k, col)], h[(k + 1, col)], h[(k + 2, col)]]);
-        }
-        reflection.reflect_columns(h, k, within.start..block.end.min(k + 4));
-        reflections.push(reflection);
-        x = [1, 2, 3].map(|down| if k + down < block.end { h[(k + down, k)] } else { T::zero() });
-    }
-    make_ready(h, within.end, &reflections);
-    reflections
+/// The reflections of one step, of which the first starts at the coordinate `first`.
+pub(super) struct Sweep<T> {
+    first: usize,
+    reflections: Vec<Reflection<T>>,
 }
 
-/// Multiplies a basis by the reflections of a sweep that began at the coordinate `first`.
-pub(super) fn turn<T: Number>(basis: &mut Dense<T>, first: usize, reflections: &[Reflection<T>]) {
-    for (k, reflection) in (first..).zip(reflections) {
-        reflection.reflect_columns(basis, k, 0..basis.rows());
+impl<T: Number> Sweep<T> {
+    pub(super) const NONE: Self = Sweep { first: 0, reflections: Vec::new() };
+
+    /// Sweeps over a block of `h`, starting with the reflection that clears `x`. It leaves out the rows above `top`.
+    pub(super) fn over(h: &mut Columns<T>, mut x: [T; 3], block: Range<usize>, top: usize) -> Self {
+        let (mut reflections, mut ready, count) = (Vec::with_capacity(block.len()), block.start, h.count());
+        for k in block.start..block.end - 1 {
+            let (reflection, left) = Reflection::clearing(x);
+            if k > block.start {
+                *h.three(k, k - 1) = [left, T::zero(), T::zero()];
+            }
+            while ready < k + 3 {
+                catch_up(h, ready..count.min(ready + GROUP), block.start, &reflections);
+                ready = count.min(ready + GROUP);
+            }
+            for col in k..ready {
+                let three = h.three(k, col);
+                *three = reflection.times(*three);
+            }
+            reflection.reflect_columns(h, k, top..block.end.min(k + 4));
+            reflections.push(reflection);
+            x = [1, 2, 3]
+                .map(|down| if k + down < block.end { h.elements[k * h.stride + k + down] } else { T::zero() });
+        }
+        Sweep { first: block.start, reflections }
+    }
+
+    /// Applies it from the left to the columns from `col` on.
+    pub(super) fn reflect_rows(&self, columns: &mut Columns<T>, col: usize) {
+        for first in (col..columns.count()).step_by(GROUP) {
+            catch_up(columns, first..columns.count().min(first + GROUP), self.first, &self.reflections);
+        }
+    }
+
+    /// Applies it from the right to the first `rows` rows of a matrix.
+    pub(super) fn reflect_columns(&self, matrix: &mut Columns<T>, rows: usize) {
+        for (k, reflection) in (self.first..).zip(&self.reflections) {
+            reflection.reflect_columns(matrix, k, 0..rows);
+        }
+    }
+
+    /// The first column that it has not reached, if it is a sweep at all.
+    pub(super) fn end(&self) -> Option<usize> {
+        (!self.reflections.is_empty()).then(|| self.first + self.reflections.len() + 2)
     }
 }

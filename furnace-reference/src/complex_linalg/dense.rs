@@ -79,7 +79,7 @@ impl<T: Number> Dense<T> {
         self.cols
     }
 
-    pub(super) fn stride(&self) -> usize {
+    fn stride(&self) -> usize {
         stride_for(self.rows)
     }
 
@@ -106,6 +106,16 @@ impl<T: Number> Dense<T> {
         });
     }
 
+    /// The columns before `col`, and those from it on. The spare ones belong to them.
+    pub(super) fn split(&mut self, col: usize) -> [Columns<'_, T>; 2] {
+        let stride = self.stride();
+        <[_; 2]>::from(self.elements.split_at_mut(col * stride)).map(|elements| Columns { elements, stride })
+    }
+
+    pub(super) fn whole(&mut self) -> Columns<'_, T> {
+        Columns { stride: self.stride(), elements: &mut self.elements }
+    }
+
     /// Different columns at once.
     pub(super) fn columns<const N: usize>(&mut self, cols: [usize; N]) -> [&mut [T]; N] {
         let ranges = cols.map(|col| col * self.stride()..col * self.stride() + self.rows);
@@ -118,6 +128,23 @@ impl<T: Number> Dense<T> {
             self[(col, col)] = self[(col, col)].re().into();
             (0..col).for_each(|row| self[(row, col)] = self[(col, row)].conj());
         }
+    }
+}
+
+/// Some neighbouring columns of a [`Dense`].
+pub(super) struct Columns<'a, T> {
+    pub(super) elements: &'a mut [T],
+    pub(super) stride: usize,
+}
+
+impl<T> Columns<'_, T> {
+    pub(super) fn count(&self) -> usize {
+        self.elements.len() / self.stride
+    }
+
+    /// Three elements of a column, from a row on.
+    pub(super) fn three(&mut self, row: usize, col: usize) -> &mut [T; 3] {
+        self.elements[col * self.stride + row..].first_chunk_mut().expect("there is a spare row")
     }
 }
 

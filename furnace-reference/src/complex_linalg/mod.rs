@@ -60,7 +60,7 @@ fn factors_of(op: &ComplexFactor, mut a: Dense<C>) -> Result<Option<Vec<Temp<f64
             let b = a.map(|element| element.re)?.to_rows(n)?;
             vec![b, left.product(m, n)?.to_rows(m)?, right.product(n, n)?.to_rows(n)?]
         }
-        Factors::Eig { vectors } => match eigenvectors::eig(a, vectors)? {
+        Factors::Eig { vectors, .. } => match eigenvectors::eig(a, vectors)? {
             Some((values, vectors)) => vec![pairs(&values)?, vectors.to_rows(vectors.rows())?],
             None => return Ok(None),
         },

@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use super::bulge;
-use super::dense::{C, Dense, Number, length};
+use super::bulge::Sweep;
+use super::dense::{C, Columns, Dense, Number, length};
 use crate::parallel;
 
 /// An iteration that has not split off an eigenvalue after this many steps never will.
@@ -19,7 +19,7 @@ const LARGE_BLOCK: usize = 48;
 /// diagonal of `h` are right in the end.
 pub(super) fn iterate<T: Number>(h: &mut Dense<T>, basis: &mut Dense<T>) -> bool {
     let (mut end, mut steps) = (h.rows(), 0);
-    let (mut last_start, mut last_sweep) = (0, Vec::new());
+    let mut last = Sweep::NONE;
     while end > 0 && steps < MOST_STEPS {
         let start = (1..end).rfind(|&k| is_negligible(h, k)).unwrap_or(0);
         if start > 0 {
@@ -31,24 +31,31 @@ pub(super) fn iterate<T: Number>(h: &mut Dense<T>, basis: &mut Dense<T>) -> bool
         }
         steps += 1;
         let x = shifted_column(h, start..end, steps % STEPS_TO_A_JOLT == 0);
+        let [mut near, mut far] = h.split(end + 1);
         if basis.rows() == 0 {
-            bulge::sweep(h, x, start..end, start..end);
+            Sweep::over(&mut near, x, start..end, start);
             continue;
         }
-        // The basis stays one sweep behind, so that another thread can turn it meanwhile.
-        let owed = std::mem::take(&mut last_sweep);
-        let mut sweep = || last_sweep = bulge::sweep(h, x, start..end, 0..h.cols());
-        let mut turn = || bulge::turn(basis, last_start, &owed);
-        let jobs: [&mut (dyn FnMut() + Send); 2] = [&mut sweep, &mut turn];
+        // No later step reads the basis, or the columns past the block. So another thread gives them the last sweep meanwhile.
+        let owed = std::mem::replace(&mut last, Sweep::NONE);
+        let mut sweep = || last = Sweep::over(&mut near, x, start..end, 0);
+        let mut pay = || pay(&owed, &mut far, end + 1, basis);
+        let jobs: [&mut (dyn FnMut() + Send); 2] = [&mut sweep, &mut pay];
         if end - start >= LARGE_BLOCK {
             parallel::for_each_item(jobs.into_iter(), |job| job());
         } else {
             jobs.into_iter().for_each(|job| job());
         }
-        last_start = start;
     }
-    bulge::turn(basis, last_start, &last_sweep);
+    pay(&last, &mut h.whole(), 0, basis);
     end == 0
+}
+
+/// Applies a sweep to the basis, and to those columns of `h` that it has not reached. `far` has them from number `first` on.
+fn pay<T: Number>(sweep: &Sweep<T>, far: &mut Columns<T>, first: usize, basis: &mut Dense<T>) {
+    let (Some(end), rows) = (sweep.end(), basis.rows()) else { return };
+    sweep.reflect_rows(far, end - first);
+    sweep.reflect_columns(&mut basis.whole(), rows);
 }
 
 /// Whether the element left of the diagonal in row `k` is lost in the rounding of its neighbours. The largest element is about 1.

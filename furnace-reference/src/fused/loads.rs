@@ -8,7 +8,7 @@ use super::pass::TOTALS;
 use super::stages::Stage;
 
 /// A shorter run is not worth a tile of its own.
-const LONG_RUN: usize = 128;
+const LONG_RUN: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {

@@ -12,6 +12,7 @@ mod native_pass;
 mod native_product;
 mod pass;
 mod product_code;
+mod rows;
 mod schedule;
 mod single;
 mod stages;
@@ -19,12 +20,9 @@ mod stages;
 mod tests;
 mod vectors;
 
-use std::sync::OnceLock;
-
-use furnace_core::backend::{Backend, Call, Conv, Input, Op, RawTensor};
-use furnace_core::internal::backends::{Across, Fuser, Kernel, Operands, Runnable};
-use furnace_core::internal::routine::{Routine, RunnableRoutine};
-use furnace_core::{DType, Result};
+use furnace_core::Result;
+use furnace_core::backend::{Backend, Input, Op, RawTensor};
+use furnace_core::internal::backends::{Across, Kernel, Operands, Runnable};
 use smallvec::SmallVec;
 
 use self::deferred::Deferred;
@@ -40,58 +38,12 @@ use crate::operand::Operand;
 use crate::reduce::{Around, reduce_middle};
 use crate::simd::Real;
 use crate::view::{Scratch, View, with_real};
-use crate::{Cpu, matmul, parallel, routine, window};
+use crate::{matmul, window};
 
-impl Fuser for Cpu {
-    fn prepare(&self, kernel: &Kernel) -> Result<Box<dyn Runnable>> {
-        match Target::chosen() {
-            Some(target) if Deferred::suits(kernel) => Ok(Box::new(Deferred::new(kernel, target)?)),
-            target => Ok(Box::new(Schedule::new(kernel, target)?)),
-        }
-    }
-
-    fn panel_width(&self, dtype: DType, sizes: [usize; 3]) -> Option<usize> {
-        match dtype {
-            DType::F32 => matmul::panel_width_for::<f32>(sizes),
-            DType::F64 => matmul::panel_width_for::<f64>(sizes),
-            _ => None,
-        }
-    }
-
-    fn kernel_strides(&self, dtype: DType, conv: &Conv, first: &[usize], kernel: &[usize]) -> Option<Vec<usize>> {
-        let order = crate::window::kernel_order(conv, first, kernel).filter(|_| dtype == dtype.accumulator())?;
-        Some(crate::view::dense_strides(kernel, order.into_iter()).to_vec())
-    }
-
-    fn threads(&self) -> Option<usize> {
-        Some(parallel::num_threads())
-    }
-
-    fn for_each(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-        parallel::for_each(tasks, task);
-    }
-
-    fn takes_rotations(&self) -> bool {
-        true
-    }
-
-    fn takes_routines(&self) -> bool {
-        true
-    }
-
-    fn prepare_routine(&self, routine: Routine, name: &str) -> Option<Box<dyn RunnableRoutine>> {
-        routine::prepare(routine, name)
-    }
-
-    fn run_together(&self, calls: &mut [Call<'_>]) -> Result<()> {
-        const CALLS_PER_TASK: usize = 16;
-        let failure = OnceLock::new();
-        parallel::for_each_chunk(calls, CALLS_PER_TASK, |_, calls| {
-            if let Err(error) = calls.iter_mut().try_for_each(|call| self.run(call).map(drop)) {
-                failure.get_or_init(|| error);
-            }
-        });
-        failure.into_inner().map_or(Ok(()), Err)
+pub(crate) fn prepare(kernel: &Kernel) -> Result<Box<dyn Runnable>> {
+    match Target::chosen() {
+        Some(target) if Deferred::suits(kernel) => Ok(Box::new(Deferred::new(kernel, target)?)),
+        target => Ok(Box::new(Schedule::new(kernel, target)?)),
     }
 }
 

@@ -8,6 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::loads::{Access, access, period, tile_len};
 use super::machine::{Loaded, Machine};
+use super::rows::{self, common_row};
 use super::schedule::{Place, Schedule, Step};
 use crate::cast::{Element, caster};
 use crate::map::Kernel;
@@ -51,6 +52,9 @@ pub(crate) fn map_strided(op: &Map, kernel: Kernel, call: &mut Call<'_>) -> Resu
         _ => Loaded::Output(0),
     });
     let loaded: SmallVec<[Loaded; 3]> = loaded.collect();
+    if let Some(row) = common_row(&loads, op) {
+        return rows::map_rows(op, kernel, &loads, &loaded, row, output);
+    }
     let schedule = schedule(op, kernel, loads, output.dtype(), len);
     Machine::new(&schedule, &loaded, &mut [output.into_slice()]).run_all()
 }

@@ -18,7 +18,7 @@ use crate::view::{Widened, number, with_real};
 
 const SECTION: usize = 4096;
 /// How many words are made at once.
-const BATCH: usize = 8 * GROUP;
+const BATCH: usize = 4 * GROUP;
 /// How many points the polar method tries at once.
 const POINTS: usize = BATCH / 2;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use furnace_core::internal::arguments;
 use furnace_core::internal::errors::ensure;
 use furnace_core::internal::solvers::{Closure, directions};
-use furnace_core::{DType, Device, Point, Tensor, Tree, grad, jvp, tree, vjp};
+use furnace_core::{DType, Device, Int, Ints, Point, Tensor, Tree, grad, jvp, tree, vjp};
 
 use self::colouring::{Colouring, Mode, Rows};
 use crate::unknowns::to_vector;
@@ -48,14 +48,17 @@ impl Sparsity {
     ///
     /// It must have every entry that is not zero. One that is left out is added to others of its colour.
     #[track_caller]
-    pub fn new(shape: [usize; 2], coordinates: impl IntoIterator<Item = (usize, usize)>) -> Sparsity {
-        let rows = Rows::new(shape, coordinates);
+    pub fn new(shape: impl Ints, coordinates: impl IntoIterator<Item = (usize, usize)>) -> Sparsity {
+        let shape = arguments::sizes("Sparsity::new", shape);
+        ensure!(shape.len() == 2, Shape, "Sparsity::new", "needs the shape [rows, columns], but got {shape:?}");
+        let rows = Rows::new([shape[0], shape[1]], coordinates);
         Sparsity(Arc::new(Pattern { colouring: Colouring::of_jacobian(&rows), rows }))
     }
 
     /// As [`new`](Self::new), for a Hessian. Each entry stands for its mirror image too, and the symmetry saves colours.
     #[track_caller]
-    pub fn symmetric(size: usize, coordinates: impl IntoIterator<Item = (usize, usize)>) -> Sparsity {
+    pub fn symmetric(size: impl Int, coordinates: impl IntoIterator<Item = (usize, usize)>) -> Sparsity {
+        let size = arguments::at_least("Sparsity::symmetric", "size", 0, size);
         let rows =
             Rows::new([size; 2], coordinates.into_iter().flat_map(|(row, column)| [(row, column), (column, row)]));
         Sparsity(Arc::new(Pattern { colouring: Colouring::of_hessian(&rows), rows }))
@@ -82,7 +85,7 @@ impl Sparsity {
     }
 
     /// The number of colours, which is how many directional derivatives the matrix costs.
-    pub fn colours(&self) -> usize {
+    pub fn colors(&self) -> usize {
         self.0.colouring.count
     }
 }
@@ -90,7 +93,7 @@ impl Sparsity {
 impl fmt::Debug for Sparsity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ([rows, columns], entries) = (self.shape(), self.columns().len());
-        write!(f, "Sparsity({rows} by {columns}, {entries} entries, {} colours)", self.colours())
+        write!(f, "Sparsity({rows} by {columns}, {entries} entries, {} colours)", self.colors())
     }
 }
 

@@ -98,13 +98,15 @@ impl Llama {
     }
 
     /// Gives features `[batch, length, width]` for tokens `[batch, length]`, which follow those in the cache if there is one.
-    pub fn features(&self, tokens: &Tensor, mut cache: Option<&mut KvCache>) -> Tensor {
+    /// Only those from the position `first` on are computed.
+    pub fn features(&self, tokens: &Tensor, mut cache: Option<&mut KvCache>, first: usize) -> Tensor {
         let positions = tokens.device().arange(0, tokens.size(1), 1);
         let rotation = self.rotary.at(&cache.iter().fold(positions, |positions, cache| positions + cache.position()));
         // Products have the weights' dtype, but their sum over the layers is kept in 32 bits.
         let (dtype, mut x) = (self.embedding.weight.dtype(), self.embedding.forward(tokens).to(DType::F32));
         for (number, layer) in self.layers.iter().enumerate() {
             x += self.attend(number, &layer.input_layernorm.forward(&x).to(dtype), &rotation, cache.as_deref_mut());
+            x = if number + 1 == self.layers.len() { x.i((.., first..)) } else { x };
             let (mlp, normed) = (&layer.mlp, layer.post_attention_layernorm.forward(&x).to(dtype));
             x += mlp.down_proj.forward(&(mlp.gate_proj.forward(&normed).silu() * mlp.up_proj.forward(&normed)));
         }
@@ -134,12 +136,12 @@ impl Llama {
 
     /// Reads tokens `[batch, length]` into the cache, and gives the logits `[batch, vocabulary]` of the one after them.
     pub fn next_logits(&self, tokens: &Tensor, cache: &mut KvCache) -> Tensor {
-        self.logits(&self.features(tokens, Some(cache)).i((.., -1)))
+        self.logits(&self.features(tokens, Some(cache), tokens.size(1) - 1).squeeze(1))
     }
 
     /// The mean loss of predicting each of `[batch, length]` tokens from those before it.
     pub fn loss(&self, tokens: &Tensor) -> Tensor {
-        let logits = self.logits(&self.features(&tokens.i((.., ..-1)), None));
+        let logits = self.logits(&self.features(&tokens.i((.., ..-1)), None, 0));
         logits.flatten(0, 1).cross_entropy(&tokens.i((.., 1..)).ravel())
     }
 }

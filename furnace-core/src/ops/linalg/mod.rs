@@ -74,13 +74,7 @@ fn factor<const N: usize>(primitive: &impl Primitive, a: &Tensor) -> [Tensor; N]
 #[track_caller]
 fn solve_system(operation: &'static str, structure: Structure, a: &Tensor, b: &Tensor) -> Tensor {
     let (ours, theirs) = (square(operation, a).shape(), b.expect_rank(operation, 2.., "matrices on the right").shape());
-    let rows = a.size(-1);
-    ensure!(
-        b.size(-2) == rows,
-        Shape,
-        operation,
-        "cannot solve {ours:?} for {theirs:?}; give the right side {rows} rows"
-    );
+    expect_rows(operation, ours, b.size(-2), theirs);
     let batch = broadcast_shapes(operation, &ours[..ours.len() - 2], &theirs[..theirs.len() - 2]);
     let dtype = a.dtype().promote(b.dtype()).or_float();
     let [a, b] = [a, b].map(|x| x.cast(dtype.accumulator()).with_batch(&batch));
@@ -345,4 +339,11 @@ pub fn svd_ex(a: &Tensor) -> (Tensor, Tensor, Tensor, Tensor) {
     let members = Members::finite("svd_ex", a);
     let (u, s, vh) = svd(&members.sound(a));
     (members.marked(u, 2), members.marked(s, 1), members.marked(vh, 2), members.info)
+}
+
+/// Checks that the right side of a system, which has the shape `theirs`, has as many rows as its matrices.
+#[track_caller]
+fn expect_rows(operation: &str, ours: &[usize], found: usize, theirs: &[usize]) {
+    let rows = ours[ours.len() - 2];
+    ensure!(found == rows, Shape, operation, "cannot solve {ours:?} for {theirs:?}; give the right side {rows} rows");
 }

@@ -3,7 +3,6 @@
 use super::{MatrixNorm, TriangularOptions, matrix_norm, qr, solve_triangular, svd, svdvals};
 use crate::args::options;
 use crate::dispatch::is_tracing;
-use crate::error::ensure;
 use crate::{DType, Tensor, custom_jvp, stack, where_};
 
 options! {
@@ -91,13 +90,7 @@ pub fn lstsq_with(a: &Tensor, b: &Tensor, options: RankOptions) -> Tensor {
     } else {
         b.expect_rank(name, 2.., "vectors or matrices on the right").clone()
     };
-    let rows = a.size(-2);
-    ensure!(
-        columns.size(-2) == rows,
-        Shape,
-        name,
-        "cannot solve {ours:?} for {theirs:?}; give the right side {rows} rows"
-    );
+    super::expect_rows(name, ours, columns.size(-2), theirs);
     let dtype = a.dtype().promote(b.dtype()).or_float();
     let x = super::product(&pinv_with(&a.cast(dtype.accumulator()), options), &columns.cast(dtype.accumulator()));
     if holds_vectors { x.squeeze(-1) } else { x }.cast(dtype)

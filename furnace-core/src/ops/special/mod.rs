@@ -10,7 +10,7 @@ pub mod stirling;
 
 use std::f64::consts::PI;
 
-use super::shortcut::mul_add;
+use super::shortcut::horner_step;
 use crate::promotion::result_type;
 use crate::{Operand, Tensor, where_};
 
@@ -19,7 +19,7 @@ use crate::{Operand, Tensor, where_};
 fn polynomial(x: &Tensor, coefficients: &[f64]) -> Tensor {
     let mut value = Tensor::number(coefficients[coefficients.len() - 1]);
     for &coefficient in coefficients.iter().rev().skip(1) {
-        value = mul_add(x, &value, &Tensor::number(coefficient));
+        value = horner_step(value, x, coefficient);
     }
     value
 }

@@ -1,8 +1,7 @@
 //! Cutting a box out of an image, or blanking one.
 
-use furnace_core::internal::arguments::at_least;
 use furnace_core::internal::errors::ensure;
-use furnace_core::{DType, Int, Ints, Tensor, Tree, where_};
+use furnace_core::{DType, Ints, Tensor, Tree, where_};
 
 use super::{chance, exact, height_and_width, image_size, positive_range, probability, uniform};
 use crate::Module;
@@ -127,21 +126,22 @@ pub struct RandomCrop {
     #[tree(static)]
     size: [usize; 2],
     #[tree(static)]
-    padding: usize,
+    padding: [usize; 2],
 }
 
 impl RandomCrop {
     /// Makes the augmentation, with the box's size: one number, or a height and a width.
     #[track_caller]
     pub fn new(size: impl Ints) -> RandomCrop {
-        RandomCrop { size: height_and_width("RandomCrop", size), padding: 0 }
+        RandomCrop { size: height_and_width("RandomCrop", size), padding: [0; 2] }
     }
 
-    /// Sets how many black pixels are first added on each side. The default is 0.
+    /// Sets how many black pixels are first added on each side: one number, or `[above and below, left and right]`. The default is 0.
     #[must_use]
     #[track_caller]
-    pub fn padding(self, padding: impl Int) -> RandomCrop {
-        RandomCrop { padding: at_least("RandomCrop", "padding", 0, padding), ..self }
+    pub fn padding(self, padding: impl Ints) -> RandomCrop {
+        let padding = crate::nn::parameter::per_dimension("RandomCrop", "padding", 0, 2, padding);
+        RandomCrop { padding: [padding[0], padding[1]], ..self }
     }
 }
 
@@ -149,7 +149,8 @@ impl Module for RandomCrop {
     #[track_caller]
     fn forward(&self, image: &Tensor) -> Tensor {
         image_size("RandomCrop", image);
-        let mut image = image.pad([self.padding; 4], 0);
+        let [down, across] = self.padding;
+        let mut image = image.pad([across, across, down, down], 0);
         expect_room(
             "RandomCrop",
             self.size,

@@ -103,7 +103,10 @@ fn parse_options(text: &str) -> Outcome<LoraOptions> {
         excerpt(&config["peft_type"].to_string())
     );
     for key in UNSUPPORTED {
-        require!([json!(null), json!(false), json!({}), json!([])].contains(&config[key]), "`{key}` is not supported");
+        require!(
+            [json!(null), json!(false), json!({}), json!([])].contains(&config[key]),
+            "`{key}` is not supported; have `peft` merge the adapter into the model, and load that"
+        );
     }
     // These change the model's own weights, so the adapter does not fit the original.
     let start = config["init_lora_weights"].as_str().unwrap_or_default();

@@ -51,7 +51,12 @@ pub fn add(model: &mut impl Tree, selector: impl Into<Selector>, options: LoraOp
             taken = taken.take().or(layer.adapter.as_ref().map(|_| path.to_owned()));
         }
     });
-    ensure!(!paths.is_empty(), Value, "lora::add", "{selector} chooses no `Linear`");
+    ensure!(
+        !paths.is_empty(),
+        Value,
+        "lora::add",
+        "{selector} chooses no `Linear`; give the path of a layer, such as \"*.q_proj\""
+    );
     ensure!(taken.is_none(), Value, "lora::add", "`{}` has an adapter already; merge that first", taken.unwrap());
     attach(model, &paths, &options, true);
     paths
