@@ -49,8 +49,12 @@ impl Fuser for Cpu {
 
     fn run_together(&self, calls: &mut [Call<'_>]) -> Result<()> {
         const CALLS_PER_TASK: usize = 16;
+        // Another core has to fetch each call and its operands, which takes longer than a tiny call does.
+        const LEAST_MEAN_ELEMENTS: usize = 1024;
+        let elements: usize = calls.iter_mut().map(|call| call.outputs::<1>()[0].layout().numel()).sum();
+        let per_task = if elements < LEAST_MEAN_ELEMENTS * calls.len() { calls.len() } else { CALLS_PER_TASK };
         let failure = OnceLock::new();
-        parallel::for_each_chunk(calls, CALLS_PER_TASK, |_, calls| {
+        parallel::for_each_chunk(calls, per_task, |_, calls| {
             if let Err(error) = calls.iter_mut().try_for_each(|call| self.run(call).map(drop)) {
                 failure.get_or_init(|| error);
             }

@@ -71,7 +71,7 @@ fn bad_lengths_and_sequences_are_refused() {
     assert_refused(|| run(tensor([1])), "Gru: the lengths have shape [1]; give one for each sequence, as [2]");
     assert_refused(
         || pad_sequence([zeros([1, 2]), zeros([1, 3])]),
-        "pad_sequence: the sequences [1, 2] and [1, 3] differ in more than their lengths",
+        "pad_sequence: the sequences [1, 2] and [1, 3] differ in more than their lengths; the length must be dimension 0",
     );
     let options = PadSequenceOptions::new().padding_side(PaddingSide::Left).padding_value(-1);
     assert_eq!(pad_sequence_with([tensor([1, 2]), tensor([3])], options), tensor([[1, -1], [2, 3]]));

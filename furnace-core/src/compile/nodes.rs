@@ -59,7 +59,7 @@ impl Replay<'_> {
     fn launch(&mut self, nodes: &[Node]) -> Result<Outcome> {
         // The outputs leave their slots for the call, since it borrows the others.
         let written = || nodes.iter().flat_map(|node| &node.outputs);
-        let mut targets = SmallVec::<[Storage; 4]>::new();
+        let mut targets = SmallVec::<[Storage; 4]>::with_capacity(nodes.len() * nodes[0].outputs.len());
         for output in written() {
             targets
                 .push(self.frame.slots[self.plan.slot_of[output.buffer]].storage.take().expect("an output has memory"));
@@ -125,7 +125,7 @@ impl Replay<'_> {
 
     fn inputs<'b>(&'b self, nodes: &'b [Node], shifted: &'b [Layout]) -> SmallVec<[Input<'b>; 10]> {
         let mut shifted = shifted.iter();
-        let mut inputs = SmallVec::new();
+        let mut inputs = SmallVec::with_capacity(nodes.len() * nodes[0].inputs.len());
         for value in nodes.iter().flat_map(|node| &node.inputs) {
             inputs.push(match value {
                 Value::Tensor(read) => {

@@ -40,7 +40,7 @@ impl Selection {
 /// The file may be safetensors, an index of shards, GGUF, `.npy`, `.npz` or a PyTorch state dict, whatever its name, or a model's
 /// folder. Each tensor goes to the device of the one that it replaces, and stays frozen or a `requires_grad` variable if that
 /// was. An optimizer gets the state that the file has. A plain number, `bool`, `char` or `String` gets the file's value if
-/// there is one, and otherwise stays as it is. Fields that hold one variable stay tied, unless the file has different values
+/// there is one, and otherwise stays as it is, unless it seems to have been renamed. Fields that hold one variable stay tied, unless the file has different values
 /// for them. A tensor that is quantised in the file stays so.
 ///
 /// If anything fails the tree is left as it was, and the error lists every missing, unexpected and misshapen name.

@@ -21,7 +21,7 @@ mod tests;
 mod vectors;
 
 use furnace_core::Result;
-use furnace_core::backend::{Backend, Input, Op, RawTensor};
+use furnace_core::backend::{Input, Op, RawTensor};
 use furnace_core::internal::backends::{Across, Kernel, Operands, Runnable};
 use smallvec::SmallVec;
 
