@@ -1,6 +1,6 @@
 //! How the time and the heap memory of compiling grow with the graph, and what it costs to differentiate compiled code.
 
-#[path = "support/heap.rs"]
+#[path = "../tests/library/heap.rs"]
 mod heap;
 
 use std::time::Instant;

@@ -2,7 +2,7 @@
 //!
 //! It prints each case's name and allocations. Callgrind counts the instructions between the two calls of `count_boundary`.
 
-#[path = "support/heap.rs"]
+#[path = "../tests/library/heap.rs"]
 mod heap;
 #[path = "support/problems.rs"]
 mod problems;

@@ -1,6 +1,6 @@
 //! The pool. Its statistics are the whole process's, so these checks run one after another, in a binary of their own.
 
-#[path = "../benches/support/heap.rs"]
+#[path = "library/heap.rs"]
 mod heap;
 
 use furnace::memory::{self, stats};

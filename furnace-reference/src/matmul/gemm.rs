@@ -8,15 +8,15 @@ use gemm_common::Parallelism;
 
 use super::Update;
 use crate::matrix::{Mat, MatMut};
-use crate::simd::Real;
+use crate::simd::{Real, instruction_set};
 
 /// The side of a thread's tile. `gemm` orders its sums by the shape that it is given, so tiles are cut by size alone.
 const TILE: usize = 512;
 
 /// Measured on AVX2, the two tie on most shapes, ours wins on small ones and where `b` is stored by columns, and `gemm`
-/// wins where `a` is large and stored by columns.
+/// wins where `a` is large and stored by columns. Its kernels for AVX-512 are left out, since they take long to build.
 pub(super) fn is_faster<T: Real>(a: Mat<T>, b: Mat<T>) -> bool {
-    a.row_stride() == 1 && a.rows().min(a.cols()).min(b.cols()) > TILE
+    a.row_stride() == 1 && a.rows().min(a.cols()).min(b.cols()) > TILE && instruction_set() != "avx512"
 }
 
 pub(super) fn multiply<T: Real>(out: MatMut<T>, a: Mat<T>, b: Mat<T>, update: Update) {
