@@ -78,7 +78,9 @@ impl Backend for Cuda {
 
     fn support(&self, op: &Op, _: DType) -> Support {
         match op {
-            Op::Cofactors(_) | Op::RunningExtreme(_) | Op::Triangle(_) | Op::GammaMass(_) => Support::None,
+            Op::Cofactors(_) | Op::RunningExtreme(_) | Op::Triangle(_) | Op::GammaMass(_) | Op::Compress(_) => {
+                Support::None
+            }
             // Its definition is made of large products, which suit a GPU.
             Op::Fourier(_) => Support::None,
             Op::MixedMatmul(_) | Op::Dequantize(_) | Op::CachedAttention(_) => Support::None,

@@ -83,6 +83,7 @@ impl Cpu {
             Op::Gather(op) => index::gather(op, call),
             Op::Scatter(op) => index::scatter(op, call),
             Op::ArgSort(op) => sort::argsort(op, call),
+            Op::Compress(_) => sort::compress(call),
             Op::Nonzero(_) => sort::nonzero(call),
             Op::Matmul(_) if narrow::suits(call.tensor(1)) => narrow::matmul(call),
             Op::Matmul(_) => matmul::matmul(call),

@@ -97,8 +97,20 @@ pub(crate) fn running_extreme(op: &RunningExtreme, call: &mut Call<'_>) -> Resul
 fn find_extremes<T: Pod + PartialOrd + Sync>(indices: &mut [i64], x: &[T], around: Around, least: bool) {
     let Around { len, inner, .. } = around;
     let per_task = (1usize << 13).next_multiple_of(len * inner);
+    let takes_over = |value: T, leader: T| {
+        value.partial_cmp(&value).is_none() | if least { value <= leader } else { value >= leader }
+    };
     parallel::for_each_chunk(indices, per_task, |task, indices| {
         for (indices, x) in indices.chunks_mut(len * inner).zip(x[task * per_task..].chunks(len * inner)) {
+            if inner == 1 {
+                // One leader stays in registers.
+                let mut leader = (x[0], 0);
+                for (step, (index, &value)) in (0..).zip(indices.iter_mut().zip(x)) {
+                    leader = std::hint::select_unpredictable(takes_over(value, leader.0), (value, step), leader);
+                    *index = leader.1;
+                }
+                continue;
+            }
             // A few columns at a time use the whole of each cache line.
             for columns in crate::matrix::blocks(inner, 16) {
                 let mut leaders = [(x[0], 0); 16];
@@ -107,8 +119,7 @@ fn find_extremes<T: Pod + PartialOrd + Sync>(indices: &mut [i64], x: &[T], aroun
                     for ((index, &value), leader) in
                         indices[columns.clone()].iter_mut().zip(&x[columns.clone()]).zip(&mut leaders)
                     {
-                        let is_nan = value.partial_cmp(&value).is_none();
-                        if is_nan || if least { value <= leader.0 } else { value >= leader.0 } {
+                        if takes_over(value, leader.0) {
                             *leader = (value, step as i64);
                         }
                         *index = leader.1;

@@ -1,13 +1,14 @@
 //! Sorting, and finding the true elements of a mask.
 
 use bytemuck::Pod;
-use furnace_core::backend::{ArgSort, Call};
+use furnace_core::backend::{ArgSort, Call, Output};
 use furnace_core::{DType, Result};
 use half::{bf16, f16};
 use num_traits::Bounded;
 
 use crate::operand::{Operand, Temp};
 use crate::parallel;
+use crate::view::{Buffer, View};
 
 /// Each element becomes one integer, with its rank above its index. Those are all different, so a fast unstable sort of
 /// them is a stable sort of the elements.
@@ -132,15 +133,33 @@ fn write_least<Key: Pod + Ord + Bounded>(
 }
 
 pub(crate) fn nonzero(call: &mut Call) -> Result<()> {
-    let mask = Operand::<u8>::new(call.tensor(0))?;
-    let [out] = call.outputs();
-    let (positions, bytes, step) = (out.into_slice::<i64>(), mask.data(), mask.strides[0]);
-    // Every position is written and only true ones are kept, because a branch on the mask is often mispredicted.
-    let mut found = 0;
-    for position in 0..mask.shape[0] {
-        let Some(slot) = positions.get_mut(found) else { break };
-        *slot = position as i64;
-        found += usize::from(bytes[position * step] != 0);
+    let (mask, [out]) = (View::from(call.tensor(0)).contiguous(DType::Bool)?, call.outputs());
+    keep_chosen(out.into_slice::<i64>(), 0.., mask.get());
+    Ok(())
+}
+
+pub(crate) fn compress(call: &mut Call) -> Result<()> {
+    fn run<Bits: Pod>(out: Output, values: &Buffer, mask: &[u8]) {
+        keep_chosen(out.into_slice::<Bits>(), values.get().iter().copied(), mask);
+    }
+    let (x, mask) = (View::from(call.tensor(0)), View::from(call.tensor(1)).contiguous(DType::Bool)?);
+    let (values, [out]) = (x.contiguous(x.dtype)?, call.outputs());
+    match x.dtype.size() {
+        1 => run::<u8>(out, &values, mask.get()),
+        2 => run::<u16>(out, &values, mask.get()),
+        4 => run::<u32>(out, &values, mask.get()),
+        _ => run::<u64>(out, &values, mask.get()),
     }
     Ok(())
+}
+
+/// Fills `out` with the values whose byte of the mask is set.
+fn keep_chosen<T>(out: &mut [T], values: impl Iterator<Item = T>, mask: &[u8]) {
+    // Every value is written and only chosen ones are kept, because a branch on the mask is often mispredicted.
+    let mut found = 0;
+    for (value, &is_chosen) in values.zip(mask) {
+        let Some(slot) = out.get_mut(found) else { break };
+        *slot = value;
+        found += usize::from(is_chosen != 0);
+    }
 }

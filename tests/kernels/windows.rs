@@ -245,3 +245,17 @@ fn nan_wins_its_window() {
     check(&maxima, &Array { shape: vec![1, 1, 2], values: vec![f64::NAN, f64::NEG_INFINITY] }, "maxima");
     assert_eq!(indices.to_vec::<i64>(), [1, 3]);
 }
+
+#[test]
+fn uneven_windows_keep_a_nan_to_themselves_and_agree_with_the_product_of_weights() {
+    manual_seed(9);
+    let image = randn([6, 9, 5, 11, 13]).to(DType::F64);
+    let means = image.adaptive_avg_pool3d([3, 4, 5]);
+    let expected = image.i((2, 3, 1..4, 2..6, 5..8)).mean();
+    assert!((means.i((2, 3, 1, 1, 2)) - expected).abs().item() < 1e-14);
+    let mut spoiled = image.clone();
+    spoiled.set((0, 0, 0, 0, 0), f64::NAN);
+    let by_masks = spoiled.adaptive_avg_pool3d([3, 4, 5]);
+    assert_eq!(by_masks.isnan().sum().item(), 1.0);
+    assert!((by_masks - means).nan_to_num().abs().max().item() < 1e-14);
+}

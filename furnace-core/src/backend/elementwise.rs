@@ -146,6 +146,7 @@ elementwise! {
     /// Only Furnace's own backends are offered this, and those that follow.
     Frac "frac" Float
     Hardsigmoid "hardsigmoid" Float
+    Logit "logit" Float
     /// Of `(x, slope)`.
     LeakyRelu "leaky_relu" Float
     /// NaN counts as positive.

@@ -198,6 +198,12 @@ primitives! {
     /// `P(a, x) - 1`, over `xᵃ exp(-x) / Γ(a)`. `a` is at most 10,000. Only Furnace's own CPU backend is offered this.
     GammaMass {}
 
+    /// `[x, mask] -> [kept]`: the elements of a vector where a vector of bools is true. Only Furnace's own CPU backend is offered this.
+    Compress {
+        /// How many there are.
+        count: usize,
+    }
+
     /// `[mask] -> [positions]`: the `i64` positions of the true elements in a vector of bools.
     Nonzero {
         /// How many there are.
@@ -496,7 +502,8 @@ impl Op {
         match *self {
             Op::CrossEntropy(_) | Op::SumOfSquares(_) | Op::Scale(_) | Op::Fourier(_) => true,
             Op::MixedMatmul(_) | Op::Dequantize(_) | Op::CachedAttention(_) => true,
-            Op::Lu(_) | Op::Cofactors(_) | Op::RunningExtreme(_) | Op::Triangle(_) | Op::GammaMass(_) => true,
+            Op::Lu(_) | Op::Cofactors(_) | Op::RunningExtreme(_) | Op::Triangle(_) => true,
+            Op::GammaMass(_) | Op::Compress(_) => true,
             Op::Map(Map { function, .. }) => function.is_shortcut(),
             Op::Attention(Attention { group, dropout, .. }) => group > 1 || dropout > 0.0,
             _ => false,

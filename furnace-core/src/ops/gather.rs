@@ -1,8 +1,9 @@
 //! Reading and writing at indices that a tensor holds.
 
 use super::shape::spliced;
+use super::shortcut;
 use crate::args::{Int, at_least, broadcast_shapes};
-use crate::backend::{Gather, Nonzero, Scatter};
+use crate::backend::{Compress, Gather, Nonzero, Scatter};
 use crate::dispatch::batch::prepend;
 use crate::dispatch::{Arg, apply_one, untraced};
 use crate::error::ensure;
@@ -156,7 +157,23 @@ impl Tensor {
     pub fn masked_select(&self, mask: &Tensor) -> Tensor {
         let name = "masked_select";
         let shape = broadcast_shapes(name, self.shape(), mask.expect_bool(name, "mask").shape());
-        self.broadcast(&shape).ravel().take_slices(name, 0, &mask.broadcast(&shape).true_positions(name))
+        self.broadcast(&shape).ravel().compressed(name, &mask.broadcast(&shape))
+    }
+
+    /// The elements of a vector where a mask with as many is true.
+    #[track_caller]
+    pub(super) fn compressed(&self, operation: &'static str, mask: &Tensor) -> Tensor {
+        if !shortcut::is_open(Compress { count: 0 }, &[self, mask]) {
+            return self.take_slices(operation, 0, &mask.true_positions(operation));
+        }
+        apply_one(&Compress { count: mask.count_true() }, [self, &mask.ravel()])
+    }
+
+    #[track_caller]
+    fn count_true(&self) -> usize {
+        // Floats are summed in lanes, and these are exact.
+        let narrow = if self.numel() <= 1 << f32::MANTISSA_DIGITS { DType::F32 } else { DType::I64 };
+        self.cast(narrow).sum().item_as()
     }
 
     /// Gives the index of each element that is not zero, as the rows of a matrix.
@@ -176,7 +193,7 @@ impl Tensor {
         self.expect_readable(operation, "so the result would have no one shape; use `where_` or `masked_fill` instead");
         untraced(|| {
             let mask = self.base().cast(DType::Bool).ravel();
-            apply_one(&Nonzero { count: mask.sum().item_as::<i64>() as usize }, [&mask])
+            apply_one(&Nonzero { count: mask.count_true() }, [&mask])
         })
     }
 

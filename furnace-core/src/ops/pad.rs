@@ -1,11 +1,11 @@
 //! Padding.
 
-use crate::args::{Ints, sizes};
+use crate::args::Ints;
 use crate::dispatch::Arg;
 use crate::error::ensure;
 use crate::layout::{Dims, Span};
 use crate::primitives::view::{View, Write, whole};
-use crate::{Scalar, Tensor, cat};
+use crate::{Scalar, Tensor};
 
 /// What [`Tensor::pad_with`] fills in, shown for `1 2 3` padded by two at the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -59,10 +59,11 @@ impl Tensor {
         let pad = pad.to_list();
         let crop = |x: &Tensor| x.pad(pad.iter().map(|&amount| amount.min(0)).collect::<Vec<_>>(), 0);
         // As in PyTorch, what is cropped does not wrap around, but it is reflected and replicated.
-        let mut padded = if mode == PadMode::Circular { crop(self) } else { self.unchanged() };
-        for (dim, before, after) in self.pairs(&pad).filter(|&(_, before, after)| before > 0 || after > 0) {
-            let (size, amounts) = (padded.shape()[dim], sizes("pad", [before.max(0), after.max(0)]));
-            let (before, after) = (amounts[0], amounts[1]);
+        let source = if mode == PadMode::Circular { crop(self) } else { self.unchanged() };
+        let grown: Vec<i64> = pad.iter().map(|&amount| amount.max(0)).collect();
+        let edges: Vec<_> = self.pairs(&grown).filter(|&(_, before, after)| before > 0 || after > 0).collect();
+        for &(dim, before, after) in &edges {
+            let (size, before, after) = (source.shape()[dim], before as usize, after as usize);
             let limit = match mode {
                 PadMode::Reflect => size.saturating_sub(1),
                 PadMode::Replicate if size > 0 => usize::MAX,
@@ -75,15 +76,24 @@ impl Tensor {
                 "{mode:?} can add at most {limit} to dimension {dim} of {:?}",
                 self.shape()
             );
-            let part = |start, len| padded.sliced(dim, Span::new(start, len));
+        }
+        // The inside is copied once. Each dimension's edges then come from it, with the corners of those before.
+        let mut padded = source.pad(&grown[..], 0);
+        for (dim, before, after) in edges {
+            let (size, before, after) = (source.shape()[dim], before as usize, after as usize);
+            let part = |start, len| padded.sliced(dim, Span::new(before + start, len));
             let [head, tail] = match mode {
                 PadMode::Reflect => [part(1, before).flip(dim), part(size - 1 - after, after).flip(dim)],
-                PadMode::Replicate => {
-                    [part(0, 1).repeat_interleave(before, dim), part(size - 1, 1).repeat_interleave(after, dim)]
-                }
+                PadMode::Replicate => [part(0, 1), part(size - 1, 1)],
                 _ => [part(size - before, before), part(0, after)],
-            };
-            padded = cat([head, padded, tail], dim);
+            }
+            .map(|edge| edge.copied());
+            for (edge, span) in [(head, Span::new(0, before)), (tail, Span::new(before + size, after))] {
+                let (mut region, shape) = (whole(padded.shape()), Dims::from_slice(padded.shape()));
+                region[dim] = span;
+                let edge = edge.broadcast(&region.iter().map(|span| span.len).collect::<Dims>());
+                padded = Write { view: View::Slice(region), shape, add: false }.apply(Arg::Spare(&mut padded), &edge);
+            }
         }
         if mode == PadMode::Circular { padded } else { crop(&padded) }
     }

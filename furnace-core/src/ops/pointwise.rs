@@ -247,10 +247,12 @@ impl Tensor {
     /// Computes `ln(x / (1 - x))`, the inverse of the sigmoid.
     #[track_caller]
     pub fn logit(&self) -> Tensor {
-        let x = self.widened();
-        // Near a half the quotient is near 1, where its logarithm would lose digits.
-        let rest = 1 - &x;
-        where_(&x.gt(0.25), ((&x * 2 - 1) / &rest).log1p(), (&x / rest).log()).cast(self.dtype().or_float())
+        shortcut::elementwise(E::Logit, &[self], &|| {
+            let x = self.widened();
+            // Near a half the quotient is near 1, where its logarithm would lose digits.
+            let central = x.gt(0.25) & x.lt(0.75);
+            where_(&central, (&x * 2 - 1).atanh() * 2, (&x / (1 - &x)).log()).cast(self.dtype().or_float())
+        })
     }
 
     /// Computes [`logit`](Self::logit) of `x` clamped to `eps..=1 - eps`.

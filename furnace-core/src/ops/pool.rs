@@ -5,11 +5,14 @@ use smallvec::smallvec;
 use super::shape::spliced;
 use super::window::{LIMIT, Spatial};
 use crate::args::{Int, IntList, Ints, options};
-use crate::backend::{Gather, MaxPool, SumPool, Window};
-use crate::dispatch::{Arg, apply, apply_one, unpack};
+use crate::backend::{Gather, Matmul, MaxPool, SumPool, Window};
+use crate::dispatch::{Arg, apply, apply_one, is_tracing, unpack};
 use crate::error::ensure;
 use crate::primitives::index::Put;
 use crate::{DType, Tensor};
+
+/// Up to this many windows along a dimension, a product with a matrix of weights does not waste much work on its zeros.
+const FEW_WINDOWS: usize = 32;
 
 options! {
     /// Options of pooling. Sizes are one number, or one for each spatial dimension.
@@ -110,9 +113,21 @@ impl Spatial {
             let kernel: IntList = sizes.iter().zip(counts).map(|(size, count)| (size / count) as i64).collect();
             return self.avg_pool(input, &kernel, &PoolOptions::new());
         }
-        // Windows differ in length, so each is read at the greatest length and its excess is masked.
+        // A matrix of weights is fastest. But its zeros would spread a NaN or an infinity, also in a derivative.
+        let is_finite = x.is_plain() && !is_tracing() && x.sum().is_seen_to(f64::is_finite);
         for (dim, (&size, &count)) in (2..).zip(sizes.iter().zip(counts)) {
             let window = |at: usize| at * size / count..((at + 1) * size).div_ceil(count);
+            if is_finite && count <= FEW_WINDOWS && 8 * count * size <= x.numel() {
+                let weight = |at: &[usize]| f64::from(window(at[0]).contains(&at[1])) / window(at[0]).len() as f64;
+                let weights = x.like().from_fn([count, size], weight);
+                let product = |a: &Tensor, b: &Tensor| Matmul { tf32: false }.broadcasting(a, b);
+                x = match dim + 1 == x.ndim() {
+                    true => product(&x, &weights.t()),
+                    false => product(&weights, &x.transpose(dim, -2)).transpose(dim, -2),
+                };
+                continue;
+            }
+            // Windows differ in length, so each is read at the greatest length and its excess is masked.
             let (longest, device) = (size.div_ceil(count.max(1)) + 1, x.device().without_dtype());
             let places = device.from_fn([count, longest], |at| (window(at[0]).start + at[1]).min(size - 1) as i64);
             let is_excess = device.from_fn([count, longest], |at| at[1] >= window(at[0]).len());

@@ -92,7 +92,7 @@ impl Tensor {
     pub fn unique_consecutive(&self) -> Tensor {
         let (name, items) = ("unique_consecutive", self.ravel());
         self.expect_readable(name, NO_ONE_SHAPE);
-        items.take_slices(name, 0, &starts_run(&items, 0).true_positions(name))
+        items.compressed(name, &starts_run(&items, 0))
     }
 
     /// Gives the values of [`unique_consecutive`](Self::unique_consecutive), the run of each element, and the runs' lengths.

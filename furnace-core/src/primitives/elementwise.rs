@@ -125,7 +125,7 @@ derivatives! {
     SigmoidSlope [|d, x, y| d * (y * (x * -0.5).tanh())]
 
     // No transformation is given a shortcut.
-    Frac [] Hardsigmoid [] LeakyRelu [] CopySign [] ReplaceNan [] ShiftLeft [] ShiftRight [] Lerp [] MulAdd [] MulSub []
+    Frac [] Logit [] Hardsigmoid [] LeakyRelu [] CopySign [] ReplaceNan [] ShiftLeft [] ShiftRight [] Lerp [] MulAdd [] MulSub []
 }
 
 impl E {

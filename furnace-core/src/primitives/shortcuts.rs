@@ -1,6 +1,6 @@
 //! Primitives that have no derivatives: their outputs are indices, or no transformation is ever given them.
 
-use crate::backend::{GammaMass, RunningExtreme, Triangle};
+use crate::backend::{Compress, GammaMass, RunningExtreme, Triangle};
 use crate::dispatch::{Arg, Batch, Outputs, Plan, Primitive, apply_all, single};
 use crate::{DType, cat, where_};
 
@@ -56,5 +56,15 @@ impl Primitive for GammaMass {
 
     fn plan(&self, inputs: &[Arg]) -> Plan {
         Plan::kernel(self.name(), GammaMass {}, inputs, [inputs[0].spec().with_shape(inputs[0].shape())])
+    }
+}
+
+impl Primitive for Compress {
+    fn name(&self) -> &'static str {
+        "masked_select"
+    }
+
+    fn plan(&self, inputs: &[Arg]) -> Plan {
+        Plan::kernel(self.name(), self.clone(), inputs, [inputs[0].spec().with_shape(&[self.count])])
     }
 }

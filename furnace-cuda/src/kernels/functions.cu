@@ -74,6 +74,7 @@ template <class T> INLINE T ReplaceInf(T x, T above, T below) {
 
 UNARY(Frac, x - trunc(x))
 UNARY(Hardsigmoid, Clamp<T>(x + 3, 0, 6) / 6)
+UNARY(Logit, x > (T)0.25 && x < (T)0.75 ? Log1p<T>((x + x - 1) / (1 - x)) : Log<T>(x / (1 - x)))
 BINARY(LeakyRelu, a > 0 ? a : a * b)
 BINARY(CopySign, copysign(a, b != b ? (T)1 : b))
 BINARY(ShiftLeft, (u64)b < 8 * sizeof(T) ? (T)((Wrapping<T>)a << b) : (T)0)

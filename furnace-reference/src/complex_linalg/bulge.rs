@@ -7,10 +7,10 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::dense::{Columns, Number, length};
-use crate::simd::vectorized;
+use crate::simd::{Pair, Vector, vectorized};
 
-/// The columns that catch up together. Each is a chain in which a reflection waits for the last, so several keep the processor busy.
-const GROUP: usize = 4;
+/// The columns that catch up together. Each has a lane of its own.
+const GROUP: usize = 8;
 
 /// `I - scaled vᴴ`, on three neighbouring coordinates. The first element of `v` is 1.
 #[derive(Clone, Copy)]
@@ -55,26 +55,62 @@ vectorized!(
     }
 );
 
-vectorized!(
-    /// Applies reflections, which start at the row `top` and each a row further down, to up to `GROUP` columns.
-    fn catch_up<T: Number>(h: &mut Columns<T>, cols: Range<usize>, top: usize, reflections: &[Reflection<T>]) {
-        let stride = h.stride;
-        // Cells let the last column stand in for those that a short group lacks.
-        let cells = Cell::from_mut(&mut *h.elements).as_slice_of_cells();
-        let columns: [&[Cell<T>]; GROUP] = std::array::from_fn(|member| {
-            &cells[(cols.start + member).min(cols.end - 1) * stride + top..][..reflections.len() + 2]
-        });
-        let mut held = columns.map(|column| [column[0].get(), column[1].get()]);
-        for (row, reflection) in reflections.iter().enumerate() {
-            for (column, held) in columns.iter().zip(&mut held) {
-                let [done, second, third] = reflection.times([held[0], held[1], column[row + 2].get()]);
-                column[row].set(done);
-                *held = [second, third];
-            }
+/// One row of several columns, as its real and its imaginary parts. Real numbers leave the second unused.
+#[derive(Clone, Copy)]
+struct Row<V>([V; 2]);
+
+impl<V: Vector<Elem = f64>> Row<V> {
+    #[inline(always)]
+    fn read<T: Number>(columns: &[&[Cell<T>]], row: usize) -> Self {
+        let mut parts = [V::zero().to_array(); 2];
+        for (lane, column) in columns[..V::LANES].iter().enumerate() {
+            let element = column[row].get();
+            (parts[0].as_mut()[lane], parts[1].as_mut()[lane]) = (element.re(), element.im());
         }
-        for (column, held) in columns.iter().zip(held) {
-            column[reflections.len()].set(held[0]);
-            column[reflections.len() + 1].set(held[1]);
+        Row([V::from_array(parts[0]), V::from_array(parts[1])])
+    }
+
+    #[inline(always)]
+    fn write<T: Number>(self, columns: &[&[Cell<T>]], row: usize) {
+        let (real, imag) = (self.0[0].to_array(), self.0[1].to_array());
+        for (lane, column) in columns[..V::LANES].iter().enumerate() {
+            column[row].set(T::from_parts(real.as_ref()[lane], imag.as_ref()[lane]));
+        }
+    }
+
+    /// `self + factor * other`
+    #[inline(always)]
+    fn plus<T: Number>(self, factor: T, Row([real, imag]): Self) -> Self {
+        let (a, b) = (V::splat(factor.re()), V::splat(factor.im()));
+        if T::IS_REAL {
+            return Row([a.mul_add(real, self.0[0]), self.0[1]]);
+        }
+        Row([a.mul_add(real, (-b).mul_add(imag, self.0[0])), a.mul_add(imag, b.mul_add(real, self.0[1]))])
+    }
+}
+
+vectorized!(
+    /// Applies reflections, which start at the row `top` and each a row further down, to some columns.
+    fn catch_up<T: Number>(h: &mut Columns<T>, cols: Range<usize>, top: usize, reflections: &[Reflection<T>])
+    where
+        V: Vector<Elem = f64>,
+    {
+        // Cells let the last column stand in for those that the lanes lack.
+        let (stride, cells) = (h.stride, Cell::from_mut(&mut *h.elements).as_slice_of_cells());
+        for first in cols.clone().step_by(Pair::<V>::LANES) {
+            let mut columns = [&cells[..0]; 16];
+            for (col, column) in (first..).zip(&mut columns[..Pair::<V>::LANES]) {
+                *column = &cells[col.min(cols.end - 1) * stride + top..][..reflections.len() + 2];
+            }
+            let mut held = [Row::<Pair<V>>::read(&columns, 0), Row::read(&columns, 1)];
+            for (row, Reflection { conjugate_v, scaled }) in reflections.iter().enumerate() {
+                let third = Row::read(&columns, row + 2);
+                let along = held[0].plus(conjugate_v[1], third).plus(conjugate_v[0], held[1]);
+                held[0].plus(-scaled[0], along).write(&columns, row);
+                held = [held[1].plus(-scaled[1], along), third.plus(-scaled[2], along)];
+            }
+            held[0].write(&columns, reflections.len());
+            held[1].write(&columns, reflections.len() + 1);
         }
     }
 );

@@ -18,10 +18,24 @@ pub(super) type C = Complex<f64>;
 pub(super) trait Number:
     ComplexFloat<Real = f64> + Pod + Send + Sync + From<f64> + Mul<f64, Output = Self>
 {
+    const IS_REAL: bool = size_of::<Self>() == size_of::<f64>();
+
+    fn from_parts(real: f64, imag: f64) -> Self;
 }
 
-impl Number for f64 {}
-impl Number for C {}
+impl Number for f64 {
+    #[inline(always)]
+    fn from_parts(real: f64, _: f64) -> f64 {
+        real
+    }
+}
+
+impl Number for C {
+    #[inline(always)]
+    fn from_parts(real: f64, imag: f64) -> C {
+        C::new(real, imag)
+    }
+}
 
 /// It has a spare row and a spare column of zeros, so that a reflection of three coordinates can serve the last two.
 pub(super) struct Dense<T> {

@@ -176,6 +176,7 @@ float_functions! {
     Clamp, LIGHT, |x, low, high| minimum(maximum(x, low), high);
     Frac, LIGHT, |x| x - x.trunc();
     Hardsigmoid, LIGHT, |x| V::of(6.0).min(V::zero().max(x + V::of(3.0))) / V::of(6.0);
+    Logit, HEAVY, |x| logit(x);
     LeakyRelu, LIGHT, |x, slope| V::select(x.gt(V::zero()), x, x * slope);
     CopySign, LIGHT, |x, sign| x.abs().or(V::select(sign.eq(sign), sign.sign_bit(), V::zero()));
     ReplaceNan, LIGHT, |x, replacement, bound| V::select(x.eq(x), x.max(-bound).min(bound), replacement);

@@ -82,6 +82,15 @@ pub(crate) fn log1p<V: Lanewise>(x: V) -> V {
     (log(sum) + correction.max(V::of(-1.0))).or(x.sign_bit())
 }
 
+#[inline(always)]
+pub(crate) fn logit<V: Lanewise>(x: V) -> V {
+    // Near a half the odds are near 1, where their rounding would show. So they are taken as 1 plus their excess, as in `log1p`.
+    let (one, central) = (V::of(1.0), x.gt(V::of(0.25)) & x.lt(V::of(0.75)));
+    let ratio = V::select(central, x + x - one, x) / (one - x);
+    let odds = V::select(central, one + ratio, ratio);
+    log(odds) + V::select(central, (ratio - (odds - one)) / odds, V::zero())
+}
+
 /// Above this, `x` and `√(x² ± 1)` are equal, and soon `x²` overflows.
 const HUGE: f64 = 1e18;
 
