@@ -7,7 +7,7 @@ use furnace_core::Result;
 
 use crate::operand::{Operand, Temp};
 use crate::parallel;
-use crate::simd::{Real, prefetch};
+use crate::simd::Real;
 
 /// The matrices in a block.
 pub(crate) const WIDTH: usize = 64;
@@ -15,7 +15,6 @@ pub(crate) const WIDTH: usize = 64;
 /// With fewer matrices than this, most of a block would be wasted.
 pub(crate) const LEAST_BATCH: usize = 32;
 
-const CACHE_LINE: usize = 64;
 const BLOCKS_PER_TASK: usize = 16;
 
 /// One element of each matrix of a block.
@@ -28,12 +27,6 @@ pub(crate) fn load<T: Real>(block: &mut [Lanes<T>], stride: usize, source: &Oper
         Some(step) => std::array::from_fn(|lane| (first + lane.min(count - 1)) * step),
         None => std::array::from_fn(|lane| source.start_of(first + lane.min(count - 1), dims)),
     };
-    // The reads below go through the block once for each element, which the processor does not follow. So this asks for the next.
-    let (start, span) = (starts[0], starts[WIDTH - 1].saturating_sub(starts[0]));
-    if span <= WIDTH * block.len() {
-        let next = data.as_ptr().wrapping_add(start + span);
-        (0..span).step_by(CACHE_LINE / size_of::<T>()).for_each(|at| prefetch(next.wrapping_add(at)));
-    }
     for row in 0..source.shape[dims] {
         for (col, lanes) in block[row * stride..][..source.shape[dims + 1]].iter_mut().enumerate() {
             let data = &data[row * source.strides[dims] + col * source.strides[dims + 1]..];
