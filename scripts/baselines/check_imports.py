@@ -89,7 +89,10 @@ def main() -> int:
         crate = Crate(source)
         for circle in sorted(crate.circles(), key=lambda circle: (len(circle), circle)):
             count += 1
-            print(f"{source.parent.name}:", " -> ".join(crate.files[name].relative_to(source).as_posix() for name in circle))
+            print(
+                f"{source.parent.name}:",
+                " -> ".join(crate.files[name].relative_to(source).as_posix() for name in circle),
+            )
     print(f"{count} circles of imports join files of different folders")
     return int(count > 0)
 

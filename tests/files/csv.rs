@@ -226,3 +226,17 @@ fn integers_are_exact_and_labels_are_numbered() {
     assert_fails(table.column_as("id", DType::I32), &["line 2", "i32 cannot hold"]);
     assert_fails(table.column("x"), &["line 2", "f32 cannot hold"]);
 }
+
+#[test]
+fn columns_have_the_default_dtype() {
+    let scratch = crate::support::Scratch::new();
+    std::fs::write(scratch.path("times.csv"), "time,count\n1700000010,1\n1700000025,2\n").unwrap();
+    let table = furnace::io::read_csv(scratch.path("times.csv")).unwrap();
+    furnace::with_default_dtype(DType::F64, || {
+        assert_eq!(table.column("time").unwrap().to_vec::<f64>(), [1_700_000_010.0, 1_700_000_025.0]);
+        assert_eq!(
+            table.columns(["count", "time"]).unwrap().to_vec::<f64>(),
+            [1.0, 1_700_000_010.0, 2.0, 1_700_000_025.0]
+        );
+    });
+}

@@ -127,7 +127,7 @@ fn long_rows_are_read_where_they_lie() {
     let (rows, len) = (300, 131);
     let number = |row: usize, col: usize| (row * 1000 + col) as f64;
     let wide = from_fn([rows, len + 2], |at| number(at[0], at[1]));
-    let (x, row, column) = (wide.i((.., 1..-1)), wide.i((7, ..len)), wide.i((.., 2..3)));
+    let (x, row, column) = (wide.i((.., 1..=len)), wide.i((7, ..len)), wide.i((.., 2..3)));
     let expected = |f: &dyn Fn(usize, usize) -> f64| from_fn([rows, len], |at| f(at[0], at[1]));
     assert_eq!(&x - &row, expected(&|i, j| number(i, j + 1) - number(7, j)));
     assert_eq!(&column * &row, expected(&|i, j| number(i, 2) * number(7, j)));

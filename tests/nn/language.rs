@@ -132,6 +132,14 @@ fn adapters_alone_are_trained_and_can_be_saved_and_merged() {
         let mut loaded = base.clone();
         lora::load(&folder, &mut loaded).unwrap();
         assert_eq!(logits(&loaded, &tokens), adapted);
+        let (mut with_head, mut other_alpha) = (model.clone(), base.clone());
+        with_head.unfreeze("model.norm");
+        let refusal = lora::save(&folder, &with_head).unwrap_err().to_string();
+        assert!(refusal.contains("`model.norm.weight` is trained but is no adapter"), "{refusal}");
+        lora::add(&mut other_alpha, ["*q_proj", "*mlp"], LoraOptions::new().rank(2).alpha(1.0));
+        save(folder.join("whole.safetensors"), &model).unwrap();
+        load(folder.join("whole.safetensors"), &mut other_alpha).unwrap();
+        assert_eq!(logits(&other_alpha, &tokens), adapted);
         lora::merge(&mut model);
         assert_eq!(model.named_tensors().len(), base.named_tensors().len());
         assert_near(&logits(&model, &tokens), &adapted, tolerance);

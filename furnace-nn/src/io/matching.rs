@@ -162,9 +162,10 @@ impl<'a> Matching<'a> {
         let problems: String = lists.map(|(kind, names)| format!("\n  {kind}: {}", names.join(", "))).collect();
         require!(
             problems.is_empty(),
-            "it does not fit the tree, which is unchanged{problems}{}{}",
+            "it does not fit the tree, which is unchanged{problems}{}{}{}",
             blame_objects(&report),
-            suggest_rename(&report)
+            suggest_rename(&report),
+            suggest_skip(&report, self.options)
         );
         Ok(report)
     }
@@ -201,4 +202,15 @@ fn suggest_rename(report: &LoadReport) -> String {
     });
     rule.map(|(from, to)| format!("\n  the names may differ by a prefix; try the option `rename({from:?}, {to:?})`"))
         .unwrap_or_default()
+}
+
+/// Pretrained files often have tensors that a model does not need, such as another task's head.
+fn suggest_skip(report: &LoadReport, options: &LoadOptions) -> &'static str {
+    match report.unexpected.first() {
+        Some(name) if name.contains("lora_") => "\n  the file has adapters; call `lora::add` before loading",
+        Some(_) if report.missing.is_empty() && !options.allow_unexpected => {
+            "\n  to leave out what the tree lacks, call `load_with` with `skip` or `allow_unexpected(true)`"
+        }
+        _ => "",
+    }
 }

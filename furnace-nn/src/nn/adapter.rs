@@ -28,8 +28,8 @@ pub(super) struct Adapter {
     #[tree(rename = "lora_B.weight")]
     pub(super) up: Tensor,
     pub(super) dropout: Dropout,
-    #[tree(static)]
-    pub(super) options: LoraOptions,
+    /// It is a plain value, so that a checkpoint of the whole model has it.
+    alpha: f64,
 }
 
 impl Adapter {
@@ -40,11 +40,15 @@ impl Adapter {
         let device = weight.device().with_dtype(if weight.dtype() == DType::F64 { DType::F64 } else { DType::F32 });
         let down = (furnace_device::cpu().rand([options.rank, inputs]) * 2.0 - 1.0) * default_bound(inputs);
         let (up, dropout) = (device.zeros([outputs, options.rank]), Dropout::new(options.dropout));
-        Adapter { down: down.to(device), up, dropout, options: options.clone() }
+        Adapter { down: down.to(device), up, dropout, alpha: options.alpha }
     }
 
     pub(super) fn scale(&self) -> f64 {
-        self.options.alpha / self.options.rank as f64
+        self.alpha / self.down.size(0) as f64
+    }
+
+    pub(super) fn options(&self) -> LoraOptions {
+        LoraOptions { rank: self.down.size(0), alpha: self.alpha, dropout: self.dropout.p }
     }
 
     /// Adds to the `result` that the layer's weight gives for `x`.

@@ -11,7 +11,7 @@ macro_rules! dropouts {
         #[derive(Clone, Debug, Tree)]
         pub struct $name {
             #[tree(static)]
-            p: f64,
+            pub(super) p: f64,
             mode: Mode,
         }
 

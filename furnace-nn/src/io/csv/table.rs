@@ -88,9 +88,9 @@ impl Table {
         self.lines.is_empty()
     }
 
-    /// Gives a column as a vector of `f32`.
+    /// Gives a column as a vector of the [default float dtype](furnace_core::default_dtype), which is `f32` unless you choose.
     pub fn column(&self, name: &str) -> Result<Tensor> {
-        self.column_as(name, DType::F32)
+        self.column_as(name, furnace_core::default_dtype())
     }
 
     /// Gives a column in any dtype. Integers are read exactly, and a value that the dtype cannot hold is an error.
@@ -98,16 +98,18 @@ impl Table {
         about(OPERATION, &self.path, || Ok(to_default_device(&self.numbers(self.names.find(name)?, dtype)?)))
     }
 
-    /// Gives columns side by side, as `[rows, names]` of `f32`. For all of them, pass [`names`](Self::names).
+    /// Gives columns side by side, as `[rows, names]` in the dtype of [`column`](Self::column). For all of them, pass [`names`](Self::names).
     pub fn columns(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Tensor> {
         about(OPERATION, &self.path, || {
             let columns = memory::try_collect(names.into_iter().map(|name| self.names.find(name.as_ref())))?;
-            let mut values: Vec<f32> = Vec::new();
-            values.try_reserve_exact(columns.len().saturating_mul(self.len()))?;
-            for &column in &columns {
-                values.extend(self.numbers(column, DType::F32)?.to_vec::<f32>());
-            }
-            Ok(to_default_device(&cpu().from_slice(&values, [columns.len(), self.len()]).t().contiguous()))
+            let dtype = furnace_core::default_dtype();
+            let vectors = memory::try_collect(columns.iter().map(|&column| self.numbers(column, dtype)))?;
+            let matrix = if vectors.is_empty() {
+                cpu().with_dtype(dtype).zeros([self.len(), 0])
+            } else {
+                furnace_core::stack(vectors, 1)
+            };
+            Ok(to_default_device(&matrix))
         })
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 
+use furnace_core::internal::trees;
 use furnace_core::{ErrorKind, Result, Tree};
 use serde_json::{Value, json};
 
@@ -31,21 +32,32 @@ const UNSUPPORTED: [&str; 8] = [
 /// Saves a model's adapters alone, as a folder that `peft` loads onto a model with the same paths.
 ///
 /// # Errors
-/// If it cannot be written, there is no adapter, or the adapters differ in their options.
+/// If it cannot be written, there is no adapter, or the adapters differ in their options. Also if another tensor is trained, such as
+/// a new head, since that would be lost.
 pub fn save(folder: impl AsRef<Path>, model: &impl Tree) -> Result<()> {
     let folder = folder.as_ref();
     let (mut layers, mut tensors) = (Vec::new(), BTreeMap::new());
     for_each_linear(&mut model.mirror(), |path, layer| {
         let Some(adapter) = &layer.adapter else { return };
-        layers.push((path.to_owned(), adapter.options.clone()));
+        layers.push((path.to_owned(), adapter.options()));
         let named = adapter.named_tensors().into_iter();
         tensors.extend(named.map(|(name, tensor)| (under(PREFIX, &under(path, &name)), tensor)));
+    });
+    let mut other_trained = None;
+    trees::inspect(model, &mut |leaf, _| {
+        if leaf.is_trained() && !is_adapter(leaf.path()) {
+            other_trained.get_or_insert_with(|| excerpt(leaf.path()));
+        }
     });
     let config = about("lora::save", folder, || {
         let refuse = |text: &str| Err(Problem::new(ErrorKind::Value, text));
         let Some((_, options)) = layers.first() else { return refuse("the model has no adapter") };
         if layers.iter().any(|(_, other)| other != options) {
             return refuse("the adapters differ in their options; save the whole model with `save` instead");
+        }
+        if let Some(path) = other_trained {
+            let mend = "save the whole model with `save`, or save that part with it and then freeze it";
+            return refuse(&format!("{path} is trained but is no adapter, and would be lost; {mend}"));
         }
         Ok(json!({
             "peft_type": "LORA",
