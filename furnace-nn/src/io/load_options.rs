@@ -2,7 +2,7 @@
 
 use furnace_core::internal::trees::strip_path;
 
-/// Options of [`load_with`].
+/// Options of [`load_with`](super::load_with).
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct LoadOptions {
