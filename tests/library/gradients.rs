@@ -159,7 +159,7 @@ fn every_primitive_is_right_to_third_order() {
     // One serves only as a part of a definition, and the others have no rules of their own.
     seen.lock().unwrap().extend([Elementwise::SigmoidBackward.name(), "SumOfSquares", "Scale"]);
     // No transformation is given a shortcut. `long_tail.rs` compares each with its composition.
-    let shortcuts = "Triangle GammaMass frac hardsigmoid leaky_relu copysign replace_nan bitwise_left_shift bitwise_right_shift lerp";
+    let shortcuts = "Triangle GammaMass frac logit hardsigmoid leaky_relu copysign replace_nan bitwise_left_shift bitwise_right_shift lerp";
     seen.lock().unwrap().extend(shortcuts.split(' '));
     let all = Op::NAMES.iter().copied().chain(Elementwise::ALL.iter().map(|function| function.name()));
     let unchecked: Vec<_> = all.filter(|name| !seen.lock().unwrap().contains(name)).collect();

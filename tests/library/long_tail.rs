@@ -66,9 +66,11 @@ fn shortcuts_match_their_compositions() {
     let floats = tensor([-7.5f32, -3.0, -0.0, 0.25, 3.0, f32::MAX, f32::MIN, f32::INFINITY, f32::NAN]).unsqueeze(1);
     let integers = tensor([-128i8, -1, 0, 1, 7, 8, 127]).unsqueeze(1);
     type Function = fn(&Tensor) -> Tensor;
-    let cases: [(&Tensor, Function); 9] = [
+    let cases: [(&Tensor, Function); 11] = [
         (&floats, |x| stack([x.frac(), x.hardsigmoid(), x.leaky_relu(0.5), x.nan_to_num()], 0)),
         (&floats, |x| x.copysign(x.t())),
+        (&floats, |x| (x + tensor([0.0f32, 1e-30, 0.01, 0.2501, 0.4999, 0.74, 1.0])).logit()),
+        (&floats, |x| (furnace::complex(x, &x.t()) * furnace::complex(&x.t(), &(x + 1))).view_as_real()),
         (&floats, |x| stack([x.lerp(x.t(), 0.25), x.lerp(x.t(), 1)], 0)),
         (&floats, |x| stack([(x * x.t()).tril(-1), (x * x.t()).t().triu(2)], 0)),
         (&floats, |x| x.gammainc(x.t().clamp_max(50))),
