@@ -13,7 +13,7 @@ use crate::parallel;
 /// Shorter rows are better gathered into long tiles.
 const SHORTEST_ROW: usize = 64;
 
-/// The length of the rows, if each load is contiguous or one element within them, and they are few enough to share out.
+/// The length of the rows, if each load is contiguous or one element within them, and a task can take whole ones.
 pub(super) fn common_row(loads: &[Load], op: &Map) -> Option<usize> {
     let &(row, _) = loads.iter().find(|load| load.axes.len() == 2)?.axes.last()?;
     let fits = |load: &Load| match load.axes[..] {
