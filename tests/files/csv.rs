@@ -229,9 +229,7 @@ fn integers_are_exact_and_labels_are_numbered() {
 
 #[test]
 fn columns_have_the_default_dtype() {
-    let scratch = crate::support::Scratch::new();
-    std::fs::write(scratch.path("times.csv"), "time,count\n1700000010,1\n1700000025,2\n").unwrap();
-    let table = furnace::io::read_csv(scratch.path("times.csv")).unwrap();
+    let table = open("time,count\n1700000010,1\n1700000025,2\n", CsvOptions::new()).unwrap();
     furnace::with_default_dtype(DType::F64, || {
         assert_eq!(table.column("time").unwrap().to_vec::<f64>(), [1_700_000_010.0, 1_700_000_025.0]);
         assert_eq!(
@@ -239,4 +237,14 @@ fn columns_have_the_default_dtype() {
             [1.0, 1_700_000_010.0, 2.0, 1_700_000_025.0]
         );
     });
+}
+
+#[test]
+fn large_numbers_are_rounded_only_if_their_differences_survive() {
+    let rows = "time,serial,people\n1700000000,90000001,1411778724\n1700000300,90000002,67391582\n1700000600,90000003,17134872\n";
+    let table = open(rows, CsvOptions::new()).unwrap();
+    assert_fails(table.column("time"), &["line 3", "f32 cannot hold", "column_as"]);
+    assert_fails(table.columns(["people", "serial"]), &["line 3, column 2", "difference from the row above"]);
+    assert_eq!(table.column("people").unwrap(), tensor([1_411_778_724.0, 67_391_582.0, 17_134_872.0]).to(DType::F32));
+    assert_eq!(table.column_as("serial", DType::F32).unwrap(), full([3], 9e7));
 }

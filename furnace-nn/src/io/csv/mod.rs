@@ -4,6 +4,7 @@ mod layout;
 mod names;
 mod numbers;
 mod records;
+mod rounding;
 mod rows;
 mod sample;
 mod separator;

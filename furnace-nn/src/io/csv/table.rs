@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use furnace_core::{DType, Result, Tensor};
+use furnace_core::{DType, Result, Tensor, default_dtype};
 use furnace_device::{cpu, default_device};
 use unicode_normalization::UnicodeNormalization;
 
@@ -14,6 +14,7 @@ use super::CsvOptions;
 use super::layout::Layout;
 use super::names::Names;
 use super::numbers::{self, Mark};
+use super::rounding::{first_blurred_step, float, whole};
 use super::sample::is_numeric;
 use crate::io::memory;
 use crate::io::problem::{Outcome, about, excerpt, malformed, require};
@@ -88,9 +89,11 @@ impl Table {
         self.lines.is_empty()
     }
 
-    /// Gives a column as a vector of the [default float dtype](furnace_core::default_dtype), which is `f32` unless you choose.
+    /// Gives a column as a vector of the [default float dtype](default_dtype), which is `f32` unless you choose.
+    ///
+    /// It refuses large numbers whose differences that dtype would blur, as it does those of timestamps.
     pub fn column(&self, name: &str) -> Result<Tensor> {
-        self.column_as(name, furnace_core::default_dtype())
+        about(OPERATION, &self.path, || Ok(to_default_device(&self.default_floats(self.names.find(name)?)?)))
     }
 
     /// Gives a column in any dtype. Integers are read exactly, and a value that the dtype cannot hold is an error.
@@ -102,14 +105,11 @@ impl Table {
     pub fn columns(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Tensor> {
         about(OPERATION, &self.path, || {
             let columns = memory::try_collect(names.into_iter().map(|name| self.names.find(name.as_ref())))?;
-            let dtype = furnace_core::default_dtype();
-            let vectors = memory::try_collect(columns.iter().map(|&column| self.numbers(column, dtype)))?;
-            let matrix = if vectors.is_empty() {
-                cpu().with_dtype(dtype).zeros([self.len(), 0])
-            } else {
-                furnace_core::stack(vectors, 1)
-            };
-            Ok(to_default_device(&matrix))
+            let mut matrix = cpu().with_dtype(default_dtype()).zeros([columns.len(), self.len()]);
+            for (position, &column) in columns.iter().enumerate() {
+                matrix.set(position, self.default_floats(column)?);
+            }
+            Ok(to_default_device(&matrix.t().contiguous()))
         })
     }
 
@@ -239,23 +239,52 @@ impl Table {
         Err(malformed!("{}: {problem}", self.place(row, column)))
     }
 
-    /// Gives a column on the CPU.
-    fn numbers(&self, column: usize, dtype: DType) -> Outcome<Tensor> {
+    fn unfit(&self, row: usize, column: usize, dtype: DType) -> String {
+        format!("{}: {dtype} cannot hold {}", self.place(row, column), excerpt(self.cell(row, column)))
+    }
+
+    fn parsed<T>(&self, column: usize, dtype: DType, parse: impl Fn(&str) -> Option<T>) -> Outcome<Vec<T>> {
         let mark = self.decimal_mark(column)?;
-        let unfit =
-            |row| format!("{}: {dtype} cannot hold {}", self.place(row, column), excerpt(self.cell(row, column)));
-        let wide = if dtype.is_floating_point() {
-            let float = |row| self.plain(row, column, mark)?.parse::<f64>().map_err(|_| malformed!("{}", unfit(row)));
-            cpu().tensor(memory::try_collect((0..self.len()).map(float))?)
-        } else {
-            let integer = |row| whole(&self.plain(row, column, mark)?).ok_or_else(|| malformed!("{}", unfit(row)));
-            cpu().tensor(memory::try_collect((0..self.len()).map(integer))?)
+        let number = |row| {
+            parse(&self.plain(row, column, mark)?).ok_or_else(|| malformed!("{}", self.unfit(row, column, dtype)))
         };
+        memory::try_collect((0..self.len()).map(number))
+    }
+
+    /// Gives a column on the CPU, in a dtype that the user has named.
+    fn numbers(&self, column: usize, dtype: DType) -> Outcome<Tensor> {
+        let wide = if dtype.is_floating_point() {
+            cpu().tensor(self.parsed(column, dtype, float)?)
+        } else {
+            cpu().tensor(self.parsed(column, dtype, whole)?)
+        };
+        self.narrowed(column, &wide, dtype)
+    }
+
+    /// Gives a column on the CPU, in the default dtype.
+    fn default_floats(&self, column: usize) -> Outcome<Tensor> {
+        let dtype = default_dtype();
+        let exact = self.parsed(column, dtype, float)?;
+        let blurred = first_blurred_step(&exact, dtype);
+        let narrow = self.narrowed(column, &cpu().tensor(exact), dtype)?;
+        let Some(row) = blurred else { return Ok(narrow) };
+        Err(malformed!(
+            "{} closely enough to keep its difference from the row above; read the column with `column_as`, as `F64` or \
+             `I64`, or inside `with_default_dtype(DType::F64, ..)`",
+            self.unfit(row, column, dtype)
+        ))
+    }
+
+    fn narrowed(&self, column: usize, wide: &Tensor, dtype: DType) -> Outcome<Tensor> {
         let narrow = wide.to(dtype);
         let lost =
-            if dtype.is_floating_point() { narrow.isinf().ne(wide.isinf()) } else { narrow.to(DType::I64).ne(&wide) };
+            if dtype.is_floating_point() { narrow.isinf().ne(wide.isinf()) } else { narrow.to(DType::I64).ne(wide) };
         let lost = lost.to_vec::<bool>().iter().position(|&lost| lost);
-        require!(lost.is_none(), "{}; ask for a wider dtype with `column_as`", unfit(lost.unwrap_or(0)));
+        require!(
+            lost.is_none(),
+            "{}; ask for a wider dtype with `column_as`",
+            self.unfit(lost.unwrap_or(0), column, dtype)
+        );
         Ok(narrow)
     }
 }
@@ -276,12 +305,6 @@ fn other_spellings<'a>(sorted: &[&'a str]) -> Outcome<BTreeMap<&'a str, &'a str>
         }
     }
     Ok(merged)
-}
-
-/// Reads an integer, which may be written like `12.0` or `1e3` as long as an `f64` holds it exactly.
-fn whole(number: &str) -> Option<i64> {
-    let exact = |float: &f64| float.fract() == 0.0 && float.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
-    number.parse().ok().or_else(|| number.parse().ok().filter(exact).map(|float: f64| float as i64))
 }
 
 impl fmt::Debug for Table {
