@@ -251,6 +251,37 @@ fn events_have_a_direction_and_end_the_outputs() {
 }
 
 #[test]
+fn a_long_step_does_not_pass_over_two_events() {
+    type Event<'a> = &'a dyn Fn(&Tensor, &Pair) -> Tensor;
+    // A stone rises to a height of 20 at the time 2. One step of any length is exact.
+    let cases: [(Event, f64); 6] = [
+        (&|_, (height, _)| height - 19.8, 1.8),
+        (&|_, (height, _)| height.clone(), 4.0),
+        (&|t, _| (t - 7).abs() - 0.05, 6.95),
+        (&|t, _| (t * 30).sin() * t / 3 - 1, 3.182_606_116),
+        (&|_, (height, _)| height.sign(), 4.0),
+        (&|_, (height, _)| height - 20.1, 50.0),
+    ];
+    for (dtype, tolerance) in [(DType::F64, 1e-6), (DType::F32, 1e-4)] {
+        let number = |value: f64| tensor(value).to(dtype);
+        let flight = |_: &Tensor, (_, speed): &Pair| (speed.clone(), number(-10.0));
+        for (event, time) in cases {
+            let (start, options) = ((number(0.0), number(20.0)), OdeOptions::new().event(event));
+            let solution = solve::ode_with(flight, &start, &tensor([0.0, 50.0]), options);
+            assert_near(&solution.end_time, &number(time), tolerance);
+            assert!(solution.report.steps.item() < 1000.0, "{} steps to {time}", solution.report.steps);
+        }
+    }
+}
+
+#[test]
+fn an_event_that_stays_within_rounding_of_zero_does_not_stall_the_steps() {
+    let options = OdeOptions::new().event(|_, y: &Tensor| 1000.0 - y).crossing(Crossing::Rising).max_steps(1000);
+    let solution = solve::ode_with(|_, y: &Tensor| 1000.0 - y, &tensor(0f32), &tensor([0.0, 100.0]), options);
+    assert!(solution.report.succeeded().item_as::<bool>() && (solution.end.item() - 1000.0).abs() < 0.5);
+}
+
+#[test]
 fn a_slope_that_turns_nan_is_reported() {
     let slope = |t: &Tensor, _: &Tensor| (1 - t).sqrt();
     for options in [OdeOptions::new(), OdeOptions::new().fixed_step(0.25)] {

@@ -124,6 +124,25 @@ fn a_given_pattern_is_sorted_and_checked() {
 }
 
 #[test]
+fn a_pattern_that_lacks_an_entry_is_refused() {
+    const LACKS: &str = "the pattern lacks an entry";
+    let (x, diagonal) = (wave(1.0, &[6]), || (0..6).map(|place| (place, place)));
+    let coupled = |x: &Tensor| x.square() + x.roll(1, 0) / 10;
+    assert_fails(|| sparse_jacobian(coupled, &x, &Sparsity::new([6, 6], diagonal())), LACKS);
+    assert_fails(
+        || sparse_hessian(|x: &Tensor| (coupled(x) * x).sum(), &x, &Sparsity::symmetric(6, diagonal())),
+        LACKS,
+    );
+
+    // A wide matrix is found by rows.
+    let halves = Sparsity::new([2, 6], (0..6).map(|column| (column / 3, column)));
+    let sums = |x: &Tensor| x.sin().reshape([2, 3]).sum_dim(1);
+    assert_near(&sparse_jacobian(sums, &x, &halves).values, &x.cos(), 1e-14);
+    let compiled = compile(|x: &Tensor| sparse_jacobian(|x: &Tensor| sums(x) + x.i(0), x, &halves).values);
+    assert_fails(|| compiled.call(&x), LACKS);
+}
+
+#[test]
 fn entries_can_be_transformed_in_turn() {
     let points = wave(1.0, &[2, 6]);
     let sparsity = Sparsity::of_jacobian(diffusion, &points.i(0));

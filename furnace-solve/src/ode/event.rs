@@ -1,12 +1,62 @@
 //! Events: noticing one, finding its time, and differentiating that.
 
 use furnace_core::internal::solvers::{Closure, epsilon};
-use furnace_core::{ScanOptions, Tensor, scan_with, where_};
+use furnace_core::{ScanOptions, Tensor, scan_with, value_and_grad, where_};
 
 use super::NAME;
 use super::integrate::State;
-use super::methods::slope_at;
+use super::methods::{Step, slope_at};
 use super::options::{Crossing, OdeMethod};
+
+/// Where in a step, back from its end, the event's function is looked at once more. Off the middle, a symmetry cannot hide a bend.
+const INNER_PLACE: f64 = -0.4;
+
+/// The event's function, as the choice of steps needs it. No derivative passes through it.
+///
+/// An event shows as a change of sign from one step's end to the next, so two changes within a step would cancel. The state's error
+/// does not prevent that: a stone's flight is a parabola, which one step of any length follows exactly.
+pub(super) struct Watch {
+    pub(super) level: Closure,
+    /// From `t` and `y` to the level and its derivatives by both.
+    with_slopes: Closure,
+}
+
+impl Watch {
+    pub(super) fn new(event: &Closure, t: &Tensor, y: &Tensor) -> Watch {
+        let level = event.detached();
+        let with_slopes = Closure::trace(NAME, &[t, y], |at| {
+            let (value, (by_time, by_state)) =
+                value_and_grad(|(t, y)| level.call(&[t, y]).remove(0), &(&at[0], &at[1]));
+            vec![value, by_time, by_state]
+        });
+        Watch { level, with_slopes }
+    }
+
+    /// How far the function bends away from its chord within a step, as a multiple of what is safe. That is little beside its rise,
+    /// so that it cannot turn back, or little beside its distance from zero. `tolerance` is the error that the state may have.
+    pub(super) fn bend(&self, t: &Tensor, h: &Tensor, start: &Step, end: &Step, tolerance: &Tensor) -> Tensor {
+        let at_end = |t: &Tensor, step: &Step| {
+            let [level, by_time, by_state] =
+                <[Tensor; 3]>::try_from(self.with_slopes.call(&[t, &step.y])).expect("three results");
+            let doubt = (by_state.abs() * tolerance).sum() + 4.0 * epsilon(t.dtype()) * (&by_time * t).abs();
+            (level, h * (by_time + (by_state * &step.slope).sum()), doubt)
+        };
+        let later = t + h;
+        let (first, first_slope, first_doubt) = at_end(t, start);
+        let (last, last_slope, last_doubt) = at_end(&later, end);
+        let offset = INNER_PLACE * h;
+        let inner = self.level.call(&[&(later + &offset), &end.interpolate(&offset, h)]).remove(0);
+
+        // A parabola whose slope at an end differs from its chord's by `d` strays `d / 4` from that.
+        let rise = &last - &first;
+        let at_ends = (first_slope - &rise).abs().maximum((last_slope - &rise).abs()) / 4;
+        let bend = at_ends.maximum((inner - &last - INNER_PLACE * &rise).abs());
+        let distance = where_(&(first.sign() * last.sign()).gt(0), first.abs().minimum(last.abs()), 0);
+        let safe = (rise.abs() / 8).maximum(distance / 4).maximum(first_doubt.maximum(last_doubt));
+        let multiple = &bend / safe;
+        where_(&(bend.isfinite() & !multiple.isnan()), multiple, 0)
+    }
+}
 
 /// Whether the event's function, whose sign was `side`, has reached zero at this `level`.
 pub(super) fn crosses(crossing: Crossing, side: &Tensor, level: &Tensor) -> Tensor {

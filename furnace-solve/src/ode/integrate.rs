@@ -3,6 +3,7 @@
 use furnace_core::internal::solvers::{Closure, epsilon};
 use furnace_core::{LoopOptions, Tensor, Tree, cat, scan, where_, while_loop_with};
 
+use super::event::Watch;
 use super::methods::{Step, slope_at};
 use super::options::Settings;
 use super::{NAME, event};
@@ -18,6 +19,9 @@ const STRETCH: f64 = 1.0 + 1e-6;
 
 /// While the state is at rest, steps are at most this share of the whole interval.
 const RESTING_SHARE: f64 = 1.0 / 256.0;
+
+/// Near the time 0, an event's function makes no step shorter than this.
+const SHORTEST_FOR_EVENTS: f64 = 1e-18;
 
 /// The results of a solve, to whose derivatives the time of an event is a constant.
 pub(super) struct Path {
@@ -45,10 +49,7 @@ pub(super) struct State {
 impl State {
     /// The state at a time within the last step.
     pub(super) fn interpolate(&self, time: &Tensor) -> Tensor {
-        let offset = time - &self.t;
-        let u = &offset / self.h.masked_fill(&self.h.eq(0), 1);
-        let [constant, linear, square, cubic] = &self.step.polynomial;
-        &self.step.y + offset * (constant + &u * (linear + &u * (square + &u * cubic)))
+        self.step.interpolate(&(time - &self.t), &self.h)
     }
 }
 
@@ -57,7 +58,7 @@ struct Solver<'a> {
     /// From `t`, `y`, the slope and `h` to a [`Step`], with derivatives and without.
     step: Closure,
     trial: Closure,
-    event: Option<Closure>,
+    event: Option<Watch>,
     last_time: Tensor,
     resting_size: Tensor,
     /// 1 or -1.
@@ -76,7 +77,7 @@ pub(super) fn integrate(f: &Closure, event: Option<&Closure>, y: &Tensor, times:
         settings,
         trial: step.detached(),
         step,
-        event: event.map(Closure::detached),
+        event: event.map(|event| Watch::new(event, &t, y)),
         last_time,
         resting_size,
         direction,
@@ -95,7 +96,7 @@ pub(super) fn integrate(f: &Closure, event: Option<&Closure>, y: &Tensor, times:
 
     let (end_time, end) = match &solver.event {
         Some(event) => {
-            let time = where_(&last.report.is(Status::Event), event::locate(event, &last.detach()), &last.t);
+            let time = where_(&last.report.is(Status::Event), event::locate(&event.level, &last.detach()), &last.t);
             (time.clone(), last.interpolate(&time))
         }
         None => (last.t, last.step.y),
@@ -121,7 +122,8 @@ impl Solver<'_> {
 
     fn start(&self, f: &Closure, t: Tensor, y: &Tensor, times: &Tensor) -> State {
         let slope = slope_at(f, &t, y);
-        let level = self.event.as_ref().map_or_else(|| t.zeros_like(), |event| event.call(&[&t, y]).remove(0).detach());
+        let level =
+            self.event.as_ref().map_or_else(|| t.zeros_like(), |event| event.level.call(&[&t, y]).remove(0).detach());
         let is_finite = all_finite(y) & all_finite(&slope) & t.isfinite() & level.isfinite() & !times.isnan().any();
         let next_size = match self.settings.fixed_step.or(self.settings.first_step) {
             Some(size) => t.full_like(size),
@@ -168,18 +170,19 @@ impl Solver<'_> {
         let h = &later - &now.t;
         let [t, y, slope, size] = [&now.t, &now.step.y, &now.step.slope, &h].map(Tensor::detach);
         let trial = Step::from_list(self.trial.call(&[&t, &y, &slope, &size]));
+        let rest = Step::at_rest(&y, &slope);
 
-        let level = self.event.as_ref().map(|event| event.call(&[&later.detach(), &trial.y]).remove(0));
+        let level = self.event.as_ref().map(|event| event.level.call(&[&later.detach(), &trial.y]).remove(0));
         let mut is_finite = all_finite(&trial.y) & all_finite(&trial.slope);
         if let Some(level) = &level {
             is_finite &= level.isfinite();
         }
         let (accepts, next_size) = match self.settings.fixed_step {
             Some(_) => (is_finite.clone(), now.next_size.clone()),
-            None => self.control(&y, &trial, &size, &is_finite),
+            None => self.control(&t, &size, &rest, &trial, &is_finite),
         };
 
-        let outcome = trial.zip_tensors(&Step::at_rest(&y, &slope), |trial, rest| where_(&accepts, trial, rest));
+        let outcome = trial.zip_tensors(&rest, |trial, rest| where_(&accepts, trial, rest));
         let (t, h) = (where_(&accepts, later, &now.t), where_(&accepts, h, 0));
         let step =
             Step::from_list(self.step.known(NAME, &[&now.t, &now.step.y, &now.step.slope, &h], &outcome.into_list()));
@@ -199,15 +202,23 @@ impl Solver<'_> {
         State { t, step, h, next_size, has_stepped: &now.has_stepped | accepts, side, report }
     }
 
-    /// Whether a trial is accurate enough, and the size of the next.
-    fn control(&self, y: &Tensor, trial: &Step, h: &Tensor, is_finite: &Tensor) -> (Tensor, Tensor) {
-        let tolerance = self.settings.tolerance(&y.abs().maximum(trial.y.abs()));
+    /// Whether a trial is accurate enough and can hide no event, and the size of the next.
+    fn control(&self, t: &Tensor, h: &Tensor, start: &Step, trial: &Step, is_finite: &Tensor) -> (Tensor, Tensor) {
+        let tolerance = self.settings.tolerance(&start.y.abs().maximum(trial.y.abs()));
         let squared_error = mean_square(&trial.error / &tolerance);
         let squared_error = where_(&(is_finite & !squared_error.isnan()), squared_error, f64::INFINITY);
-        let factor = SAFETY * (squared_error.log() * (-0.5 / self.settings.method.error_power())).exp();
+        let mut accepts = squared_error.le(1);
+        let mut factor = SAFETY * (squared_error.log() * (-0.5 / self.settings.method.error_power())).exp();
+        if let Some(event) = &self.event {
+            // A function that jumps is bent however short the step.
+            let can_shrink = h.abs().gt(shortest_size(t).clamp_min(SHORTEST_FOR_EVENTS));
+            let bend = where_(&can_shrink, event.bend(t, h, start, trial, &tolerance), 0);
+            accepts &= bend.le(1);
+            factor = factor.minimum(SAFETY * bend.rsqrt());
+        }
         // A state at rest has no error, however long the step. Its derivatives do, and a force that starts later would be missed.
-        let is_at_rest = (&trial.y - y).abs().le(tolerance).all();
+        let is_at_rest = (&trial.y - &start.y).abs().le(tolerance).all();
         let longest = where_(&is_at_rest, &self.resting_size, f64::INFINITY);
-        (squared_error.le(1), self.bounded((h.abs() * factor.clamp(LEAST_FACTOR, GREATEST_FACTOR)).minimum(longest)))
+        (accepts, self.bounded((h.abs() * factor.clamp(LEAST_FACTOR, GREATEST_FACTOR)).minimum(longest)))
     }
 }

@@ -26,6 +26,13 @@ impl Step {
         Step { y: y.clone(), slope: slope.clone(), polynomial, error: zero }
     }
 
+    /// The state at this offset from the step's end, if its signed size was `h`.
+    pub(super) fn interpolate(&self, offset: &Tensor, h: &Tensor) -> Tensor {
+        let u = offset / h.masked_fill(&h.eq(0), 1);
+        let [constant, linear, square, cubic] = &self.polynomial;
+        &self.y + offset * (constant + &u * (linear + &u * (square + &u * cubic)))
+    }
+
     pub(super) fn into_list(self) -> Vec<Tensor> {
         [self.y, self.slope, self.error].into_iter().chain(self.polynomial).collect()
     }

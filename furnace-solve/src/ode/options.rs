@@ -144,7 +144,7 @@ impl<'a, Y> OdeOptions<'a, Y> {
         self
     }
 
-    /// A bound on the size of adaptive steps, so that none passes over a short pulse, or over two events.
+    /// A bound on the size of adaptive steps, so that none passes over a short pulse of the slope or of the event.
     #[track_caller]
     pub fn largest_step(mut self, size: f64) -> Self {
         self.settings.largest_step = step_size("largest_step", size);

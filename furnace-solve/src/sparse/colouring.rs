@@ -35,6 +35,12 @@ impl Rows {
         Rows { width, starts, columns: entries.iter().map(|entry| entry.1).collect() }
     }
 
+    /// A square pattern with these entries and their mirror images.
+    #[track_caller]
+    pub(super) fn mirrored(size: usize, coordinates: impl IntoIterator<Item = (usize, usize)>) -> Rows {
+        Rows::new([size; 2], coordinates.into_iter().flat_map(|(row, column)| [(row, column), (column, row)]))
+    }
+
     pub(super) fn height(&self) -> usize {
         self.starts.len() - 1
     }

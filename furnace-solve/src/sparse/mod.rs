@@ -1,6 +1,7 @@
 //! Sparse Jacobians and Hessians, from one derivative for each colour instead of one for each column.
 
 mod colouring;
+mod probe;
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,9 +9,10 @@ use std::sync::Arc;
 use furnace_core::internal::arguments;
 use furnace_core::internal::errors::ensure;
 use furnace_core::internal::solvers::{Closure, directions};
-use furnace_core::{DType, Device, Int, Ints, Point, Tensor, Tree, grad, jvp, tree, vjp};
+use furnace_core::{DType, Device, Int, Ints, Point, Tensor, Tree, cat, grad, jvp, tree, vjp};
 
 use self::colouring::{Colouring, Mode, Rows};
+use self::probe::Probe;
 use crate::unknowns::to_vector;
 
 /// Where a Jacobian or a Hessian can be other than zero, and a colouring for that. It is cheap to clone.
@@ -24,6 +26,8 @@ pub struct Sparsity(Arc<Pattern>);
 struct Pattern {
     rows: Rows,
     colouring: Colouring,
+    /// Whether it came from the user, and so may lack entries.
+    is_given: bool,
 }
 
 impl Sparsity {
@@ -34,34 +38,34 @@ impl Sparsity {
     #[track_caller]
     pub fn of_jacobian<T: Tree, O: Tree>(f: impl FnOnce(&T) -> O, at: &impl Point<T>) -> Sparsity {
         let rows = detect("Sparsity::of_jacobian", f, at);
-        Sparsity(Arc::new(Pattern { colouring: Colouring::of_jacobian(&rows), rows }))
+        Sparsity(Arc::new(Pattern { colouring: Colouring::of_jacobian(&rows), rows, is_given: false }))
     }
 
     /// As [`of_jacobian`](Self::of_jacobian), for the Hessian of a function whose result has one element.
     #[track_caller]
     pub fn of_hessian<T: Tree>(f: impl FnOnce(&T) -> Tensor, at: &impl Point<T>) -> Sparsity {
         let rows = detect("Sparsity::of_hessian", |x: &T| grad(f, x), at);
-        Sparsity::symmetric(rows.width, rows.coordinates())
+        let rows = Rows::mirrored(rows.width, rows.coordinates());
+        Sparsity(Arc::new(Pattern { colouring: Colouring::of_hessian(&rows), rows, is_given: false }))
     }
 
     /// A pattern with entries at these rows and columns, which may come in any order and repeat.
     ///
-    /// It must have every entry that is not zero. One that is left out is added to others of its colour.
+    /// It must have every entry that is not zero. Each use checks that, at the cost of one more directional derivative.
     #[track_caller]
     pub fn new(shape: impl Ints, coordinates: impl IntoIterator<Item = (usize, usize)>) -> Sparsity {
         let shape = arguments::sizes("Sparsity::new", shape);
         ensure!(shape.len() == 2, Shape, "Sparsity::new", "needs the shape [rows, columns], but got {shape:?}");
         let rows = Rows::new([shape[0], shape[1]], coordinates);
-        Sparsity(Arc::new(Pattern { colouring: Colouring::of_jacobian(&rows), rows }))
+        Sparsity(Arc::new(Pattern { colouring: Colouring::of_jacobian(&rows), rows, is_given: true }))
     }
 
     /// As [`new`](Self::new), for a Hessian. Each entry stands for its mirror image too, and the symmetry saves colours.
     #[track_caller]
     pub fn symmetric(size: impl Int, coordinates: impl IntoIterator<Item = (usize, usize)>) -> Sparsity {
         let size = arguments::at_least("Sparsity::symmetric", "size", 0, size);
-        let rows =
-            Rows::new([size; 2], coordinates.into_iter().flat_map(|(row, column)| [(row, column), (column, row)]));
-        Sparsity(Arc::new(Pattern { colouring: Colouring::of_hessian(&rows), rows }))
+        let rows = Rows::mirrored(size, coordinates);
+        Sparsity(Arc::new(Pattern { colouring: Colouring::of_hessian(&rows), rows, is_given: true }))
     }
 
     /// The numbers of rows and of columns.
@@ -156,7 +160,7 @@ fn indices(device: Device, values: impl Iterator<Item = usize>) -> Tensor {
 /// ```
 ///
 /// # Panics
-/// If the pattern has another shape than the Jacobian, or is that of a Hessian.
+/// If the pattern has another shape than the Jacobian, lacks one of its entries, or is that of a Hessian.
 #[track_caller]
 pub fn sparse_jacobian<T: Tree, O: Tree>(
     f: impl FnOnce(&T) -> O,
@@ -192,15 +196,22 @@ fn evaluate<T: Tree, O: Tree>(
     };
     let Colouring { mode, count, colours, sources } = &sparsity.0.colouring;
     let all = indices(x.device(), 0..*count).unsqueeze(1);
-    let seeds = indices(x.device(), colours.iter().copied()).eq(all).to(x.dtype());
+    let mut seeds = indices(x.device(), colours.iter().copied()).eq(all).to(x.dtype());
+    let probe = sparsity.0.is_given.then(|| Probe::new(colours.len(), &x));
+    if let Some(probe) = &probe {
+        seeds = cat([seeds, probe.direction.unsqueeze(0)], 0);
+    }
     let sums = if *mode == Mode::Rows {
         let (_, pullback) = vjp(of_vector, &x);
-        directions(name, *count, |seed: &Tensor| pullback.call(seed), seeds)
+        directions(name, seeds.size(0), |seed: &Tensor| pullback.call(seed), seeds)
     } else {
         let (found, expected) = (x.numel(), colours.len());
         ensure!(found == expected, Shape, name, "the point has {found} elements, but the pattern {expected} columns");
-        directions(name, *count, |seed: &Tensor| jvp(of_vector, &x, seed).1, seeds)
+        directions(name, seeds.size(0), |seed: &Tensor| jvp(of_vector, &x, seed).1, seeds)
     };
     let values = sums.ravel().gather(0, &indices(x.device(), sources.iter().copied()));
+    if let Some(probe) = probe {
+        probe.check(name, &sparsity.0.rows, *mode, &values, &sums.i(-1));
+    }
     SparseMatrix { sparsity: sparsity.clone(), values }
 }
