@@ -15,6 +15,7 @@ pub(crate) mod device;
 pub(crate) mod elementwise;
 pub(crate) mod fuser;
 mod op;
+mod parameters;
 pub(crate) mod recorder;
 #[allow(missing_docs, reason = "it is hidden, and its fields say what they are")]
 pub(crate) mod routine;
@@ -22,6 +23,7 @@ pub(crate) mod routine;
 pub use call::{Call, Input, Output, RawTensor};
 pub use elementwise::Elementwise;
 pub use op::*;
+pub use parameters::*;
 
 pub use crate::layout::Layout;
 pub use crate::memory::storage::Storage;
