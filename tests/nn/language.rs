@@ -60,6 +60,22 @@ fn a_cache_gives_the_logits_of_the_whole_text_with_one_trace() {
 }
 
 #[test]
+fn a_cache_refuses_to_lose_tokens_or_to_pass_over_empty_places() {
+    let (mut cache, x) = (KvCache::new(2, [1, 1, 8, 4], &default_device()), randn([1, 1, 2, 4]));
+    let refusal = |outcome: furnace::Result<()>| outcome.unwrap_err().to_string();
+    let first = cache.attend(0, &x, &x, &x);
+    assert!(refusal(catch(|| drop(cache.attend(0, &x, &x, &x)))).contains("layer 0 has been given tokens already"));
+    assert!(refusal(catch(|| cache.advance(2))).contains("layer 1 has been given 0 tokens"));
+    assert_eq!(cache.attend(1, &x, &x, &x), first);
+    assert!(refusal(catch(|| cache.advance(3))).contains("cannot advance by 3"));
+
+    // Only the first token is kept, so the second comes again.
+    cache.advance(1);
+    let second = x.narrow(2, 1, 1);
+    assert_near(&cache.attend(0, &second, &second, &second), &first.narrow(2, 1, 1), 1e-6);
+}
+
+#[test]
 fn rotations_are_those_of_complex_numbers() {
     let (x, positions) = (randn([2, 3, 6]).to(DType::F64), [0.0, 5.0, 100_000.0]);
     for (interleaved, pairs) in [(false, [[0, 2], [1, 3]]), (true, [[0, 1], [2, 3]])] {

@@ -27,6 +27,9 @@ pub struct KvCache {
     keys: Vec<Tensor>,
     values: Vec<Tensor>,
     position: Tensor,
+    /// How many tokens each layer has been given since the last advance.
+    #[tree(static)]
+    given: Vec<usize>,
 }
 
 impl KvCache {
@@ -38,7 +41,8 @@ impl KvCache {
         let (layers, shape) = (at_least(NAME, "number of layers", 1, layers), sizes(NAME, shape));
         ensure!(shape.len() == 4, Shape, NAME, "needs a shape [batch, heads, capacity, size], but got {shape:?}");
         let blank = || (0..layers).map(|_| device.zeros(&shape[..])).collect::<Vec<_>>();
-        let cache = KvCache { keys: blank(), values: blank(), position: device.with_dtype(DType::I64).zeros(()) };
+        let position = device.with_dtype(DType::I64).zeros(());
+        let cache = KvCache { keys: blank(), values: blank(), position, given: vec![0; layers] };
         ensure!(
             cache.keys[0].is_floating_point(),
             DType,
@@ -65,7 +69,8 @@ impl KvCache {
     /// shape and dtype. Call [`advance`](Self::advance) after the last layer.
     ///
     /// # Panics
-    /// If the tokens do not fit in what is left of the capacity. The cache is then as it was.
+    /// If the tokens do not fit in what is left of the capacity, or would overwrite those that the layer has been given since the
+    /// last advance. The cache is then as it was.
     #[track_caller]
     pub fn attend(&mut self, layer: impl Int, query: &Tensor, key: &Tensor, value: &Tensor) -> Tensor {
         self.attend_with(layer, query, key, value, AttentionOptions::new())
@@ -89,6 +94,12 @@ impl KvCache {
             NAME,
             "there is no layer {layer} among its {layers}; make the cache with as many as the model has"
         );
+        ensure!(
+            self.given[layer] == 0,
+            Value,
+            NAME,
+            "layer {layer} has been given tokens already; call `advance` after the last layer, with 0 to discard them"
+        );
         let (whole, tokens) = (self.keys[layer].shape(), query.shape().get(2).copied().unwrap_or(0));
         let (expected, found) = ([whole[0], whole[1], tokens, whole[3]], [key.shape(), value.shape()]);
         ensure!(
@@ -103,18 +114,34 @@ impl KvCache {
         keys.set((.., .., window.clone()), key);
         values.set((.., .., window), value);
         let options = options.position(&self.position).enable_gqa(true);
-        query.scaled_dot_product_attention_with(keys, values, options).to(query.dtype())
+        let attended = query.scaled_dot_product_attention_with(keys, values, options).to(query.dtype());
+        self.given[layer] = tokens;
+        attended
     }
 
-    /// Moves on by the number of tokens that each layer has been given.
+    /// Keeps the first `tokens` of those that the layers have been given since the last advance.
+    ///
+    /// # Panics
+    /// If a layer has been given fewer.
     #[track_caller]
     pub fn advance(&mut self, tokens: impl Int) {
-        self.position += at_least(NAME, "number of tokens", 0, tokens);
+        let tokens = at_least(NAME, "number of tokens", 0, tokens);
+        for (layer, &given) in self.given.iter().enumerate() {
+            ensure!(
+                given >= tokens,
+                Value,
+                NAME,
+                "cannot advance by {tokens}, since layer {layer} has been given {given} tokens; call `attend` for each layer first"
+            );
+        }
+        self.position += tokens;
+        self.given.fill(0);
     }
 
     /// Forgets all but the first `len` tokens.
     #[track_caller]
     pub fn truncate(&mut self, len: impl Int) {
         self.position = self.position.minimum(at_least(NAME, "length", 0, len));
+        self.given.fill(0);
     }
 }
