@@ -4,6 +4,8 @@
 
 #![allow(dead_code, reason = "the examples use the rest")]
 
+#[path = "../examples/pretrained/models/audio.rs"]
+mod audio;
 #[path = "../examples/pretrained/models/bert.rs"]
 mod bert;
 #[path = "../examples/pretrained/models/gpt2.rs"]
@@ -11,16 +13,18 @@ mod gpt2;
 #[path = "../examples/pretrained/models/heads.rs"]
 mod heads;
 #[path = "../examples/pretrained/models/hub.rs"]
-#[allow(dead_code, reason = "the examples use the rest")]
 mod hub;
 #[path = "../examples/pretrained/models/resnet.rs"]
 mod resnet;
+#[path = "../examples/pretrained/models/template.rs"]
+mod template;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use furnace::prelude::*;
 use hub::Source;
+use serde_json::json;
 
 const TOLERANCE: f64 = 1e-4;
 
@@ -103,4 +107,40 @@ fn bert_refuses_what_it_would_compute_wrongly() {
         .unwrap();
     let error = bert::Bert::load(&Source(folder.display().to_string())).err().unwrap();
     assert!(error.to_string().contains("`is_decoder` to be false"), "{error}");
+}
+
+#[test]
+fn a_question_takes_the_form_of_the_models_template() {
+    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("chat-template");
+    std::fs::create_dir_all(&folder).unwrap();
+    let ask = |settings: serde_json::Value, knows_chat_ml| {
+        std::fs::write(folder.join("tokenizer_config.json"), settings.to_string()).unwrap();
+        template::Template::read(&Source(folder.display().to_string()))?.ask(" Be brief. ", "<{{ 1 }}>?", knows_chat_ml)
+    };
+    let text = "{{ bos_token }}{% for turn in messages %}\n[{{ turn['role'].upper() }}]{{ turn['content'].strip() + eos_token }}\n  \
+                {% endfor %}\n{% if add_generation_prompt %}[ME]{% endif %}";
+    let settings = json!({ "chat_template": text, "bos_token": { "content": "<s>" }, "eos_token": "</s>" });
+    assert_eq!(ask(settings, true).unwrap(), "<s>[SYSTEM]Be brief.</s>\n[USER]<{{ 1 }}>?</s>\n[ME]");
+    assert_eq!(
+        ask(json!({}), true).unwrap(),
+        "<|im_start|>system\n Be brief. <|im_end|>\n<|im_start|>user\n<{{ 1 }}>?<|im_end|>\n<|im_start|>assistant\n"
+    );
+    assert!(ask(json!({}), false).unwrap_err().to_string().contains("--system none"));
+    let refusing =
+        json!({ "chat_template": [{ "name": "default", "template": "{{ raise_exception('no system') }}" }] });
+    assert!(ask(refusing, true).unwrap_err().to_string().contains("no system"));
+}
+
+#[test]
+fn a_long_sound_is_cut_in_its_pauses_and_loses_nothing() {
+    let second = audio::RATE;
+    let mut sound = (arange(0, 25 * second, 1) / 10).sin();
+    let pauses = [9 * second, 17 * second + second / 2];
+    for pause in pauses {
+        sound.set(pause..pause + second / 5, 0);
+    }
+    let pieces = audio::pieces(&sound, 10 * second);
+    assert_eq!((pieces.len(), cat(&pieces, 0)), (3, sound));
+    let cuts = [pieces[0].numel(), pieces[0].numel() + pieces[1].numel()];
+    assert!(cuts.iter().zip(pauses).all(|(cut, pause)| (pause..pause + second / 5).contains(cut)), "{cuts:?}");
 }

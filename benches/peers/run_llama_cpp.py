@@ -39,6 +39,7 @@ def write_tokenizer(out, config):
     out.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]])
     out.add_bos_token_id(config["bos_token_id"])
     out.add_eos_token_id(config["eos_token_id"])
+    out.add_chat_template(json.loads(download("tokenizer_config.json").read_text())["chat_template"])
 
 
 def write_f32(path):

@@ -19,20 +19,6 @@ use support::arguments::{count, real, refuse, text};
 /// Long texts are read in pieces of this many tokens, which bounds the memory.
 const PIECE: usize = 512;
 
-/// Puts a question in the form that the model was tuned on, which its special tokens give away.
-fn conversation(pretrained: &Pretrained, system: &str, question: &str) -> String {
-    let knows = |token| pretrained.tokenizer.token_to_id(token).is_some();
-    if knows("<|im_start|>") {
-        let turn = |role| format!("<|im_start|>{role}\n");
-        format!("{}{system}<|im_end|>\n{}{question}<|im_end|>\n{}", turn("system"), turn("user"), turn("assistant"))
-    } else if knows("<|start_header_id|>") {
-        let turn = |role| format!("<|start_header_id|>{role}<|end_header_id|>\n\n");
-        format!("{}{system}<|eot_id|>{}{question}<|eot_id|>{}", turn("system"), turn("user"), turn("assistant"))
-    } else {
-        format!("[INST] {system}\n\n{question} [/INST]")
-    }
-}
-
 /// Prints up to `count` tokens after the prompt, as they come. `observe` is shown the logits for each.
 fn generate(
     pretrained: &Pretrained,
@@ -140,9 +126,12 @@ fn main() -> Outcome {
     if let Some(file) = &options.perplexity {
         return perplexity(&pretrained, file);
     }
-    let (system, question) = (options.system, options.prompt);
-    let text = if system == "none" { question } else { conversation(&pretrained, &system, &question) };
-    let prompt = [pretrained.start.as_slice(), &pretrained.encode(&text)?].concat();
+    let prompt = if options.system == "none" {
+        [pretrained.start.as_slice(), &pretrained.encode(&options.prompt)?].concat()
+    } else {
+        let knows_chat_ml = pretrained.tokenizer.token_to_id("<|im_start|>").is_some();
+        pretrained.encode(&llama::template(&options.model)?.ask(&options.system, &options.prompt, knows_chat_ml)?)?
+    };
     let context = pretrained.model.config.context;
     if prompt.is_empty() || prompt.len() >= context {
         refuse(&format!("the prompt has {} tokens, but needs from 1 to {}", prompt.len(), context - 1));

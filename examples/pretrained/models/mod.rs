@@ -9,4 +9,5 @@ mod heads;
 pub mod hub;
 pub mod llama;
 pub mod resnet;
+pub mod template;
 pub mod whisper;

@@ -11,6 +11,7 @@ use super::format::convert;
 use super::gguf::Gguf;
 use super::{Config, Llama};
 use crate::models::hub::{self, Source, problem};
+use crate::models::template::Template;
 
 pub const NAME: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -25,7 +26,7 @@ pub struct Pretrained {
 impl Pretrained {
     /// The format is one of [`FORMATS`](super::FORMATS), or `None` for that of the files.
     pub fn open(name: &str, format: Option<&str>) -> Result<Pretrained> {
-        if !Path::new(name).is_file() && !name.ends_with(".gguf") {
+        if !is_gguf(name) {
             return from_source(&Source(name.to_owned()), format);
         } else if format.is_some() {
             return Err(problem(name, "a GGUF file has a format of its own; leave out --format"));
@@ -36,6 +37,15 @@ impl Pretrained {
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         Ok(self.tokenizer.encode(text, false).map_err(|error| problem("tokenizer", error))?.get_ids().to_vec())
     }
+}
+
+/// The chat template of the model that [`Pretrained::open`] finds under this name.
+pub fn template(name: &str) -> Result<Template> {
+    if is_gguf(name) { Gguf::open(name)?.template() } else { Template::read(&Source(name.to_owned())) }
+}
+
+fn is_gguf(name: &str) -> bool {
+    Path::new(name).is_file() || name.ends_with(".gguf")
 }
 
 fn from_source(source: &Source, format: Option<&str>) -> Result<Pretrained> {

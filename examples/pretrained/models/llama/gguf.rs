@@ -11,6 +11,7 @@ use tokenizers::{AddedToken, Tokenizer};
 use super::files::Pretrained;
 use super::{Config, Llama};
 use crate::models::hub::problem;
+use crate::models::template::Template;
 
 /// Parts of our paths, and what GGUF has for them.
 const NAMES: [(&str, &str); 13] = [
@@ -50,6 +51,16 @@ impl<'a> Gguf<'a> {
         };
         let (start, ends) = (id("bos").filter(|_| wants_start), ["eos", "eot"].into_iter().filter_map(id).collect());
         Ok(Pretrained { model: self.model()?, tokenizer: self.tokenizer()?, start, ends })
+    }
+
+    pub fn template(&self) -> Result<Template> {
+        let tokens = self.list("tokenizer.ggml.tokens", GgufValue::as_str)?;
+        let token = |name: &str| {
+            let id = self.size(&format!("tokenizer.ggml.{name}_token_id")).ok();
+            id.and_then(|id| tokens.get(id).copied()).unwrap_or("").to_owned()
+        };
+        let text = self.text("tokenizer.chat_template").ok().map(str::to_owned);
+        Ok(Template { text, bos_token: token("bos"), eos_token: token("eos") })
     }
 
     fn get<'s, T>(&'s self, key: &str, read: impl Fn(&'s GgufValue) -> Option<T>) -> Result<T> {

@@ -5,7 +5,7 @@ mod format;
 mod gguf;
 mod model;
 
-pub use files::{NAME, Pretrained};
+pub use files::{NAME, Pretrained, template};
 pub use format::FORMATS;
 pub use model::{Config, Llama};
 
