@@ -60,6 +60,7 @@ fn a_pattern_that_matches_nothing_is_an_error_and_changes_nothing() {
         "freeze: no tensor is at or under `*.gamma`; the tree's paths begin",
     );
     assert_fails(|| model.freeze(!Selector::from("hea")), "no tensor is at or under `hea`");
+    assert_fails(|| model.freeze("attn"), "a pattern starts at the root, so write `*.attn`");
     assert_fails(|| model.freeze("bias*bias"), "no tensor is at or under `bias*bias`");
     assert_fails(|| Selector::from_fn(&model, |_, x| x.ndim() > 0), "the predicate is true for no tensor");
     let mut sgd = optim::Sgd::new(1).group(["*.bias", "*Norm*"], |group| group.lr(0));

@@ -92,6 +92,20 @@ fn gradients_that_were_put_together_by_hand_count_once_if_equal() {
 }
 
 #[test]
+fn equal_parts_that_were_changed_by_hand_are_not_taken_for_the_whole() {
+    let halved = |(a, b): Pair| (a / 2, b / 2);
+    let mut pair = tied(&tensor(3.0));
+    let parts = halved(grad(symmetric, &pair));
+    let error = catch(|| Sgd::new(1.0).step(&mut pair, &parts)).unwrap_err();
+    assert!(error.to_string().contains("each could be its part or the whole"), "{error}");
+    assert_eq!(pair.0.item(), 3.0);
+
+    let wholes = halved(symmetric(&pair).backward().wrt(&pair));
+    Sgd::new(0.5).step(&mut pair, &wholes);
+    assert_eq!(pair.0.item(), 1.5);
+}
+
+#[test]
 fn a_tie_lasts_through_steps_that_are_being_differentiated() {
     let start = tensor([1.0, -2.0]);
     let of_pair = |lr: &Tensor| {

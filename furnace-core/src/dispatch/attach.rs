@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::Location;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::context::ORIGIN;
 use super::tape::weigh;
@@ -45,8 +45,7 @@ impl<F: Fn(&mut Backward) + Send + Sync + 'static> Attachment<F> {
         let specs =
             outputs.iter().map(|output| if output.is_number() { &outputs[first] } else { output }.spec().clone());
         let wants_mask = tracking.contains(&Tracking::CotangentAndMask);
-        let mut vertex =
-            Shared::new(Vertex { time, wants_mask, weight: 0, outputs: specs.collect(), step: Mutex::new(Some(step)) });
+        let mut vertex = Shared::new(Vertex::new(time, wants_mask, specs.collect(), Some(step)));
         weigh(&mut vertex, weight, level);
 
         let mut outputs = Outputs::from(outputs);

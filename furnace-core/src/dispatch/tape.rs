@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::panic::Location;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use smallvec::{SmallVec, smallvec};
 
@@ -29,11 +30,20 @@ pub(super) struct Vertex {
     pub(super) time: u64,
     /// Whether it matters which elements of its cotangent are masked out. See [`Masking`].
     pub(super) wants_mask: bool,
+    /// For a variable: whether its latest gradient was given in parts, one to each of several tied fields.
+    pub(super) was_split: AtomicBool,
     /// About how many bytes it keeps alive, not counting those behind [`HeavyVertices`].
     pub(super) weight: u32,
     pub(super) outputs: SmallVec<[Spec; 1]>,
     /// `None` for a leaf, and once it has been released.
     pub(super) step: Mutex<Option<Step>>,
+}
+
+impl Vertex {
+    #[inline]
+    pub(super) fn new(time: u64, wants_mask: bool, outputs: SmallVec<[Spec; 1]>, step: Option<Step>) -> Vertex {
+        Vertex { time, wants_mask, was_split: AtomicBool::new(false), weight: 0, outputs, step: Mutex::new(step) }
+    }
 }
 
 /// What a primitive's `vjp` needs.
@@ -99,8 +109,7 @@ impl Edge {
     /// A new variable with the shape of `value`.
     pub(crate) fn leaf(value: &Tensor, wants_mask: bool) -> Edge {
         let outputs = smallvec![value.spec().clone()];
-        let vertex = Vertex { time: 0, wants_mask, weight: 0, outputs, step: Mutex::new(None) };
-        Edge { vertex: Shared::new(vertex), output: 0 }
+        Edge { vertex: Shared::new(Vertex::new(0, wants_mask, outputs, None)), output: 0 }
     }
 
     /// The edge of a tensor that `level` tracks.
@@ -118,6 +127,14 @@ impl Edge {
 
     pub(crate) fn is_leaf(&self) -> bool {
         self.vertex.time == 0
+    }
+
+    pub(crate) fn was_split(&self) -> bool {
+        self.vertex.was_split.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_split(&self, is_split: bool) {
+        self.vertex.was_split.store(is_split, Ordering::Relaxed);
     }
 
     pub(super) fn spec(&self) -> &Spec {
@@ -195,7 +212,7 @@ pub(crate) fn record(primitive: &dyn Primitive, level: Level, inputs: &mut [Arg]
     // The vertex is large, so it is filled in where it lies.
     let mut shared = Shared::new_with(|| {
         let step = Step { primitive: primitive.boxed(), location, parents: SmallVec::new(), values: SmallVec::new() };
-        Vertex { time: 0, wants_mask: false, weight: 0, outputs: SmallVec::new(), step: Mutex::new(Some(step)) }
+        Vertex::new(0, false, SmallVec::new(), Some(step))
     });
     let vertex = shared.get_mut().expect("a new vertex has one owner");
     let Ok(Some(step)) = vertex.step.get_mut() else { unreachable!("the step was just made") };

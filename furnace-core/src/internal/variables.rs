@@ -1,7 +1,7 @@
 //! `requires_grad` variables, which optimizers and loads replace or update in place.
 
 use crate::Tensor;
-pub use crate::tensor::ownership::{own_buffer, variable_id};
+pub use crate::tensor::ownership::{had_gradient_in_parts, own_buffer, variable_id};
 
 /// Whether `backward` could reach the tensor.
 pub fn has_outermost(tensor: &Tensor) -> bool {

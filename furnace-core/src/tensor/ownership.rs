@@ -2,14 +2,24 @@
 
 use crate::Tensor;
 use crate::backend::Layout;
-use crate::dispatch::{Content, Level, Mark, Node, is_tracing};
+use crate::dispatch::{Content, Edge, Level, Mark, Node, is_tracing};
 
 /// A number that two live tensors share exactly if they are the same `requires_grad` variable, whatever else tracks them.
 #[inline]
 pub fn variable_id(tensor: &Tensor) -> Option<usize> {
+    variable_edge(tensor).map(Edge::id)
+}
+
+/// Whether the latest gradient of a variable was given in parts, one to each of several tied fields.
+pub fn had_gradient_in_parts(variable: &Tensor) -> bool {
+    variable_edge(variable).is_some_and(Edge::was_split)
+}
+
+#[inline]
+pub(crate) fn variable_edge(tensor: &Tensor) -> Option<&Edge> {
     let outermost = tensor.layers().last().filter(|tracked| tracked.level.is_outermost())?;
     match &outermost.mark {
-        Mark::Edge(edge) if edge.is_leaf() => Some(edge.id()),
+        Mark::Edge(edge) if edge.is_leaf() => Some(edge),
         _ => None,
     }
 }

@@ -79,7 +79,7 @@ impl Selector {
             chosen.push(is_chosen.then(|| leaf.path().to_owned()));
         });
         if let Some((_, pattern)) = matcher.first_unmatched() {
-            fail!(Value, operation, "no tensor is at or under `{pattern}`; {}", first_paths(tree));
+            fail!(Value, operation, "no tensor is at or under `{pattern}`; {}", hint_for(pattern, tree));
         }
         chosen
     }
@@ -90,6 +90,13 @@ pub fn first_paths(tree: &impl Tree) -> String {
     let mut paths = Vec::new();
     inspect(tree, &mut |leaf, _| paths.extend((paths.len() < 8).then(|| leaf.path().to_owned())));
     format!("the tree's paths begin {paths:?}")
+}
+
+/// What to tell a user whose pattern has matched nothing. Other libraries match a layer by its last name alone.
+pub fn hint_for(pattern: &str, tree: &impl Tree) -> String {
+    let (anywhere, mut would_match) = (format!("*.{pattern}"), false);
+    inspect(tree, &mut |leaf, _| would_match |= covers(&anywhere, leaf.path()));
+    if would_match { format!("a pattern starts at the root, so write `{anywhere}`") } else { first_paths(tree) }
 }
 
 /// The selector for what `inner` chooses under what `outer` does.

@@ -10,9 +10,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use super::visit::exchange_leaves;
 use super::{Leaf, Tree};
 use crate::Tensor;
-use crate::dispatch::{Parts, with_tracer};
-use crate::dispatch::{Share, Tie};
-use crate::tensor::ownership::variable_id;
+use crate::dispatch::{Edge, Parts, Share, Tie, with_tracer};
+use crate::tensor::ownership::{variable_edge, variable_id};
 
 impl Tie {
     fn new(share: Share) -> Tie {
@@ -54,8 +53,8 @@ pub(crate) fn has_tied_variables(leaves: &[Tensor]) -> bool {
 #[derive(Default)]
 pub(crate) struct TieFinder {
     leaves: usize,
-    /// The id of each variable, and the position of its leaf.
-    variables: Vec<(usize, usize)>,
+    /// Each variable, and the position of its leaf.
+    variables: Vec<(Edge, usize)>,
     /// Whether the tree was itself made from gradients that have ties, which the new ones must not inherit.
     has_old_ties: bool,
 }
@@ -64,8 +63,8 @@ impl TieFinder {
     /// Takes each leaf in turn, before it is replaced.
     #[inline]
     pub(crate) fn note(&mut self, leaf: Leaf, tensor: &Tensor) {
-        if let Some(id) = variable_id(tensor).filter(|_| leaf.is_trained()) {
-            self.variables.push((id, self.leaves));
+        if let Some(variable) = variable_edge(tensor).filter(|_| leaf.is_trained()) {
+            self.variables.push((variable.clone(), self.leaves));
         }
         self.has_old_ties |= Tie::of(tensor).is_some();
         self.leaves += 1;
@@ -73,11 +72,15 @@ impl TieFinder {
 
     pub(crate) fn mark(mut self, gradients: &mut impl Tree, share: Share) {
         with_tracer(|tracer| tracer.note_gradient());
-        self.variables.sort_unstable();
+        self.variables.sort_unstable_by_key(|(variable, _)| variable.id());
         let mut ties = BTreeMap::new();
-        for fields in self.variables.chunk_by(|a, b| a.0 == b.0).filter(|fields| fields.len() > 1) {
-            let tie = Tie::new(share);
-            ties.extend(fields.iter().map(|&(_, position)| (position, tie)));
+        for fields in self.variables.chunk_by(|a, b| a.0.id() == b.0.id()) {
+            let is_tied = fields.len() > 1;
+            fields[0].0.set_split(is_tied && share == Share::Part);
+            if is_tied {
+                let tie = Tie::new(share);
+                ties.extend(fields.iter().map(|&(_, position)| (position, tie)));
+            }
         }
         if ties.is_empty() && !self.has_old_ties {
             return;

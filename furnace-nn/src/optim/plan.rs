@@ -58,8 +58,8 @@ impl Plan {
         outcome.or_raise();
         for (role, matcher) in [("the group", &planner.groups), ("the `params`", &planner.params)] {
             if let Some((_, pattern)) = matcher.first_unmatched() {
-                let paths = trees::first_paths(model);
-                fail!(Value, engine.kind.name, "the model has no tensor under {role} `{pattern}`; {paths}");
+                let hint = trees::hint_for(pattern, model);
+                fail!(Value, engine.kind.name, "the model has no tensor under {role} `{pattern}`; {hint}");
             }
         }
         planner.plan
@@ -75,7 +75,7 @@ impl Plan {
                 Some(new) => &mut self.new_states[new],
                 None => &mut engine.states.0[task.state],
             };
-            task.join_tied_gradients();
+            task.join_tied_gradients(engine.kind.name);
             let settings = &self.settings[task.settings];
             task.prepare_gradient(rule.idle_rows(settings));
             task.prepare_slots(engine.kind, rule, settings, state);
@@ -144,6 +144,7 @@ impl<'a> Planner<'a> {
         if let Some(first) = self.ties.earlier(parameter, self.plan.actions.len()) {
             if let Action::Update(task) = &mut self.plan.actions[first] {
                 task.tied_gradients.push(gradient);
+                task.may_be_parts = task.tie.is_none() && variables::had_gradient_in_parts(parameter);
             }
             self.plan.actions.push(Action::Follow(first));
             return Ok(());

@@ -17,6 +17,8 @@ pub(super) struct Task {
     /// Those of the fields that are tied to this one.
     pub(super) tied_gradients: Vec<Tensor>,
     pub(super) tie: Option<Tie>,
+    /// Whether the tied gradients may be parts, although they carry no tie that says so.
+    pub(super) may_be_parts: bool,
     /// Positions in the plan's settings and in the engine's states.
     pub(super) settings: usize,
     pub(super) state: usize,
@@ -38,10 +40,25 @@ impl Task {
         has_own_buffer: bool,
     ) -> Task {
         let (tied_gradients, rows, idle_rows) = (Vec::new(), None, IdleRows::Change);
-        Task { gradient, tied_gradients, tie, settings, state, dtype, has_own_buffer, rows, idle_rows }
+        Task {
+            gradient,
+            tied_gradients,
+            tie,
+            may_be_parts: false,
+            settings,
+            state,
+            dtype,
+            has_own_buffer,
+            rows,
+            idle_rows,
+        }
     }
 
-    pub(super) fn join_tied_gradients(&mut self) {
+    #[track_caller]
+    pub(super) fn join_tied_gradients(&mut self, optimizer: &str) {
+        if self.may_be_parts {
+            ties::expect_parts_to_differ(optimizer, &self.gradient, &self.tied_gradients);
+        }
         if !self.tied_gradients.is_empty() {
             self.gradient = ties::joined(&self.gradient, &self.tied_gradients, self.tie);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use furnace_core::internal::errors::expect_all;
 use furnace_core::internal::gradients::{Share, Tie, is_unused, to_dense, unused_like};
 use furnace_core::internal::trees::{inspect, update_unnamed};
 use furnace_core::internal::variables::variable_id;
@@ -52,6 +53,15 @@ pub(super) fn joined(first: &Tensor, others: &[Tensor], tie: Option<Tie>) -> Ten
             are_equal.map_or_else(|| first.clone(), |are_equal| where_(&are_equal, first, sum()))
         }
     }
+}
+
+/// Refuses gradients that [`joined`] would take as whole, for a variable whose latest gradient came in parts.
+#[track_caller]
+pub(super) fn expect_parts_to_differ(optimizer: &str, first: &Tensor, others: &[Tensor]) {
+    let differ = others.iter().fold(first.eq(0).all(), |differ, other| differ | first.ne(other).any());
+    let problem = "the gradients of a tied weight are equal and were put together by hand, so each could be its part or the \
+                   whole; change them with `map_tensors`, or give one field the whole and the others zeros";
+    expect_all(&differ, optimizer, problem);
 }
 
 /// The gradient of each trained parameter, in which tied fields count as one.
