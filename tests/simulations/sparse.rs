@@ -115,6 +115,7 @@ fn a_given_pattern_is_sorted_and_checked() {
     assert_eq!((sparsity.row_starts(), sparsity.columns()), (&[0, 1, 3][..], &[0, 1, 2][..]));
     let (f, x) = (|(a, b): &(Tensor, Tensor)| (a.square(), b.prod()), (tensor(3.0), tensor([4.0, 5.0])));
     assert_eq!(sparse_jacobian(f, &x, &sparsity).triplets(), [(0, 0, 6.0), (1, 1, 5.0), (1, 2, 4.0)]);
+    assert_eq!(sparsity, Sparsity::of_jacobian(f, &x));
     assert_fails(|| Sparsity::new([2, 2], [(0, 2)]), "the entry (0, 2) is outside the shape [2, 2]");
     assert_fails(|| sparse_jacobian(Tensor::exp, &ones([3]), &sparsity), "has shape [3, 3], but the pattern [2, 3]");
     assert_fails(

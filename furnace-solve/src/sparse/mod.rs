@@ -22,12 +22,19 @@ use crate::unknowns::to_vector;
 #[derive(Clone, PartialEq, Eq)]
 pub struct Sparsity(Arc<Pattern>);
 
-#[derive(PartialEq, Eq)]
+#[derive(Eq)]
 struct Pattern {
     rows: Rows,
     colouring: Colouring,
     /// Whether it came from the user, and so may lack entries.
     is_given: bool,
+}
+
+/// Where a pattern came from does not make it another.
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Pattern) -> bool {
+        self.rows == other.rows && self.colouring == other.colouring
+    }
 }
 
 impl Sparsity {
