@@ -88,8 +88,8 @@ struct Options {
     /// A folder that the example lora, or peft, has saved
     #[arg(long)]
     adapter: Option<PathBuf>,
-    /// What the model is told first; `none` continues PROMPT as plain text
-    #[arg(long, default_value = "You are a helpful assistant.", allow_hyphen_values = true, value_parser = text())]
+    /// What the model is told first; an empty text leaves that out, and `none` continues PROMPT as plain text
+    #[arg(long, default_value = "You are a helpful assistant.", allow_hyphen_values = true)]
     system: String,
     /// The most tokens to give
     #[arg(long, default_value_t = 200, value_parser = count())]

@@ -275,6 +275,18 @@ fn a_long_step_does_not_pass_over_two_events() {
 }
 
 #[test]
+fn an_event_on_a_stiff_state_costs_few_steps() {
+    // The state clings to `1 / (1 + t)`.
+    let slope = |t: &Tensor, y: &Tensor| 1e9 * ((t + 1).reciprocal() - y);
+    let run = |options: OdeOptions<Tensor>| {
+        solve::ode_with(slope, &tensor(1.0), &tensor([0.0, 1e4]), options.method(OdeMethod::Rosenbrock))
+    };
+    let (plain, watched) = (run(OdeOptions::new()), run(OdeOptions::new().event(|_, y: &Tensor| y - 1e-3)));
+    assert_near(&watched.end_time, &tensor(999.0), 1e-2);
+    assert!(watched.report.steps.item() < 2.0 * plain.report.steps.item());
+}
+
+#[test]
 fn an_event_that_stays_within_rounding_of_zero_does_not_stall_the_steps() {
     let options = OdeOptions::new().event(|_, y: &Tensor| 1000.0 - y).crossing(Crossing::Rising).max_steps(1000);
     let solution = solve::ode_with(|_, y: &Tensor| 1000.0 - y, &tensor(0f32), &tensor([0.0, 100.0]), options);

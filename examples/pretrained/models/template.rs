@@ -34,7 +34,7 @@ impl Template {
         Ok(Template { text, bos_token: token("bos_token"), eos_token: token("eos_token") })
     }
 
-    /// The text that asks the model a question, with its special tokens.
+    /// The text that asks the model a question, with its special tokens. Some templates refuse a `system` text that is not empty.
     pub fn ask(&self, system: &str, question: &str, knows_chat_ml: bool) -> Result<String> {
         let Some(text) = self.text.as_deref().or(knows_chat_ml.then_some(CHAT_ML)) else {
             return Err(problem("chat", "the model has no chat template; continue a plain text with `--system none`"));
@@ -47,7 +47,8 @@ impl Template {
         jinja.add_function("raise_exception", |why: String| -> std::result::Result<(), minijinja::Error> {
             Err(minijinja::Error::new(ErrorKind::InvalidOperation, why))
         });
-        let messages = [context!(role => "system", content => system), context!(role => "user", content => question)];
+        let turns = [("system", system), ("user", question)].into_iter().filter(|(_, content)| !content.is_empty());
+        let messages: Vec<_> = turns.map(|(role, content)| context!(role, content)).collect();
         let Template { bos_token, eos_token, .. } = self;
         let values = context!(messages, bos_token, eos_token, add_generation_prompt => true);
         jinja.render_str(text, values).map_err(|error| problem("chat template", error))

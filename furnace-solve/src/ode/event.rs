@@ -34,18 +34,19 @@ impl Watch {
 
     /// How far the function bends away from its chord within a step, as a multiple of what is safe. That is little beside its rise,
     /// so that it cannot turn back, or little beside its distance from zero. `tolerance` is the error that the state may have.
-    pub(super) fn bend(&self, t: &Tensor, h: &Tensor, start: &Step, end: &Step, tolerance: &Tensor) -> Tensor {
-        let at_end = |t: &Tensor, step: &Step| {
-            let [level, by_time, by_state] =
-                <[Tensor; 3]>::try_from(self.with_slopes.call(&[t, &step.y])).expect("three results");
+    pub(super) fn bend(&self, t: &Tensor, y: &Tensor, h: &Tensor, step: &Step, tolerance: &Tensor) -> Tensor {
+        let at_end = |t: &Tensor, y: &Tensor, slope: Tensor| {
+            let [level, by_time, by_state]: [Tensor; 3] =
+                self.with_slopes.call(&[t, y]).try_into().expect("it has three results");
             let doubt = (by_state.abs() * tolerance).sum() + 4.0 * epsilon(t.dtype()) * (&by_time * t).abs();
-            (level, h * (by_time + (by_state * &step.slope).sum()), doubt)
+            (level, h * (by_time + (by_state * slope).sum()), doubt)
         };
         let later = t + h;
-        let (first, first_slope, first_doubt) = at_end(t, start);
-        let (last, last_slope, last_doubt) = at_end(&later, end);
+        let [slope_before, slope_after] = step.interpolated_slopes();
+        let (first, first_slope, first_doubt) = at_end(t, y, slope_before);
+        let (last, last_slope, last_doubt) = at_end(&later, &step.y, slope_after);
         let offset = INNER_PLACE * h;
-        let inner = self.level.call(&[&(later + &offset), &end.interpolate(&offset, h)]).remove(0);
+        let inner = self.level.call(&[&(later + &offset), &step.interpolate(&offset, h)]).remove(0);
 
         // A parabola whose slope at an end differs from its chord's by `d` strays `d / 4` from that.
         let rise = &last - &first;

@@ -170,7 +170,6 @@ impl Solver<'_> {
         let h = &later - &now.t;
         let [t, y, slope, size] = [&now.t, &now.step.y, &now.step.slope, &h].map(Tensor::detach);
         let trial = Step::from_list(self.trial.call(&[&t, &y, &slope, &size]));
-        let rest = Step::at_rest(&y, &slope);
 
         let level = self.event.as_ref().map(|event| event.level.call(&[&later.detach(), &trial.y]).remove(0));
         let mut is_finite = all_finite(&trial.y) & all_finite(&trial.slope);
@@ -179,10 +178,10 @@ impl Solver<'_> {
         }
         let (accepts, next_size) = match self.settings.fixed_step {
             Some(_) => (is_finite.clone(), now.next_size.clone()),
-            None => self.control(&t, &size, &rest, &trial, &is_finite),
+            None => self.control(&t, &y, &size, &trial, &is_finite),
         };
 
-        let outcome = trial.zip_tensors(&rest, |trial, rest| where_(&accepts, trial, rest));
+        let outcome = trial.zip_tensors(&Step::at_rest(&y, &slope), |trial, rest| where_(&accepts, trial, rest));
         let (t, h) = (where_(&accepts, later, &now.t), where_(&accepts, h, 0));
         let step =
             Step::from_list(self.step.known(NAME, &[&now.t, &now.step.y, &now.step.slope, &h], &outcome.into_list()));
@@ -203,8 +202,8 @@ impl Solver<'_> {
     }
 
     /// Whether a trial is accurate enough and can hide no event, and the size of the next.
-    fn control(&self, t: &Tensor, h: &Tensor, start: &Step, trial: &Step, is_finite: &Tensor) -> (Tensor, Tensor) {
-        let tolerance = self.settings.tolerance(&start.y.abs().maximum(trial.y.abs()));
+    fn control(&self, t: &Tensor, y: &Tensor, h: &Tensor, trial: &Step, is_finite: &Tensor) -> (Tensor, Tensor) {
+        let tolerance = self.settings.tolerance(&y.abs().maximum(trial.y.abs()));
         let squared_error = mean_square(&trial.error / &tolerance);
         let squared_error = where_(&(is_finite & !squared_error.isnan()), squared_error, f64::INFINITY);
         let mut accepts = squared_error.le(1);
@@ -212,12 +211,12 @@ impl Solver<'_> {
         if let Some(event) = &self.event {
             // A function that jumps is bent however short the step.
             let can_shrink = h.abs().gt(shortest_size(t).clamp_min(SHORTEST_FOR_EVENTS));
-            let bend = where_(&can_shrink, event.bend(t, h, start, trial, &tolerance), 0);
+            let bend = where_(&can_shrink, event.bend(t, y, h, trial, &tolerance), 0);
             accepts &= bend.le(1);
             factor = factor.minimum(SAFETY * bend.rsqrt());
         }
         // A state at rest has no error, however long the step. Its derivatives do, and a force that starts later would be missed.
-        let is_at_rest = (&trial.y - &start.y).abs().le(tolerance).all();
+        let is_at_rest = (&trial.y - y).abs().le(tolerance).all();
         let longest = where_(&is_at_rest, &self.resting_size, f64::INFINITY);
         (accepts, self.bounded((h.abs() * factor.clamp(LEAST_FACTOR, GREATEST_FACTOR)).minimum(longest)))
     }

@@ -33,6 +33,12 @@ impl Step {
         &self.y + offset * (constant + &u * (linear + &u * (square + &u * cubic)))
     }
 
+    /// The interpolant's slopes at the step's start and at its end. In a stiff problem, the equation's own magnify the state's error.
+    pub(super) fn interpolated_slopes(&self) -> [Tensor; 2] {
+        let [constant, linear, square, cubic] = &self.polynomial;
+        [constant - 2 * linear + 3 * square - 4 * cubic, constant.clone()]
+    }
+
     pub(super) fn into_list(self) -> Vec<Tensor> {
         [self.y, self.slope, self.error].into_iter().chain(self.polynomial).collect()
     }
