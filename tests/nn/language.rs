@@ -164,8 +164,15 @@ fn adapters_alone_are_trained_and_can_be_saved_and_merged() {
     let mut other = nn::Linear::new(2, 2);
     let refusal = lora::load(&folder, &mut other).unwrap_err().to_string();
     assert!(refusal.contains("adapter for a `Linear` of the model") && other.named_tensors().len() == 2, "{refusal}");
-    std::fs::write(folder.join("adapter_config.json"), r#"{"peft_type": "LORA", "use_dora": true}"#).unwrap();
-    assert!(lora::load(&folder, &mut tiny()).unwrap_err().to_string().contains("`use_dora` is not supported"));
+    for (settings, refusal) in [
+        (r#""use_dora": true"#, "`use_dora` is not supported"),
+        (r#""r": 2.5"#, "its `r` is `2.5`, not an integer above 0"),
+        (r#""r": 2, "lora_alpha": 4, "use_rslora": "true""#, "not true or false"),
+    ] {
+        std::fs::write(folder.join("adapter_config.json"), format!(r#"{{"peft_type": "LORA", {settings}}}"#)).unwrap();
+        let error = lora::load(&folder, &mut tiny()).unwrap_err();
+        assert!(error.to_string().contains(refusal), "{error}");
+    }
     std::fs::remove_dir_all(&folder).unwrap();
 
     lora::add(&mut other, "", LoraOptions::new());

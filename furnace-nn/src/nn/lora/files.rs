@@ -124,8 +124,13 @@ fn parse_options(text: &str) -> Outcome<LoraOptions> {
     let start = config["init_lora_weights"].as_str().unwrap_or_default();
     let changes_model = ["pissa", "olora", "corda", "loftq"].iter().any(|method| start.starts_with(method));
     require!(!changes_model, "{} is not supported; have `peft` convert the adapter to a plain one", excerpt(start));
-    let rank = config["r"].as_u64().filter(|&rank| rank > 0).ok_or_else(|| malformed!("it has no rank `r`"))?;
-    let alpha = config["lora_alpha"].as_f64().ok_or_else(|| malformed!("it has no number `lora_alpha`"))?;
-    let alpha = if config["use_rslora"] == true { alpha * (rank as f64).sqrt() } else { alpha };
-    Ok(LoraOptions::new().rank(rank).alpha(alpha).dropout(config["lora_dropout"].as_f64().unwrap_or(0.0)))
+    let unfit = |key: &str, kind: &str| malformed!("its `{key}` is {}, not {kind}", excerpt(&config[key].to_string()));
+    let rank = config["r"].as_u64().filter(|&rank| rank > 0).ok_or_else(|| unfit("r", "an integer above 0"))?;
+    let alpha = config["lora_alpha"].as_f64().ok_or_else(|| unfit("lora_alpha", "a number"))?;
+    let dropout = config.get("lora_dropout").map_or(Some(0.0), Value::as_f64);
+    let dropout = dropout.ok_or_else(|| unfit("lora_dropout", "a number"))?;
+    let is_stabilised = config.get("use_rslora").map_or(Some(false), Value::as_bool);
+    let is_stabilised = is_stabilised.ok_or_else(|| unfit("use_rslora", "true or false"))?;
+    let alpha = if is_stabilised { alpha * (rank as f64).sqrt() } else { alpha };
+    Ok(LoraOptions::new().rank(rank).alpha(alpha).dropout(dropout))
 }
