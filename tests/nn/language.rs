@@ -167,7 +167,7 @@ fn adapters_alone_are_trained_and_can_be_saved_and_merged() {
     for (settings, refusal) in [
         (r#""use_dora": true"#, "`use_dora` is not supported"),
         (r#""r": 2.5"#, "its `r` is `2.5`, not an integer above 0"),
-        (r#""r": 2, "lora_alpha": 4, "use_rslora": "true""#, "not true or false"),
+        (r#""r": 2, "lora_alpha": 4, "lora_dropout": null, "use_rslora": "true""#, "not true or false"),
     ] {
         std::fs::write(folder.join("adapter_config.json"), format!(r#"{{"peft_type": "LORA", {settings}}}"#)).unwrap();
         let error = lora::load(&folder, &mut tiny()).unwrap_err();

@@ -127,9 +127,10 @@ fn parse_options(text: &str) -> Outcome<LoraOptions> {
     let unfit = |key: &str, kind: &str| malformed!("its `{key}` is {}, not {kind}", excerpt(&config[key].to_string()));
     let rank = config["r"].as_u64().filter(|&rank| rank > 0).ok_or_else(|| unfit("r", "an integer above 0"))?;
     let alpha = config["lora_alpha"].as_f64().ok_or_else(|| unfit("lora_alpha", "a number"))?;
-    let dropout = config.get("lora_dropout").map_or(Some(0.0), Value::as_f64);
+    let optional = |key: &str| config.get(key).filter(|value| !value.is_null());
+    let dropout = optional("lora_dropout").map_or(Some(0.0), Value::as_f64);
     let dropout = dropout.ok_or_else(|| unfit("lora_dropout", "a number"))?;
-    let is_stabilised = config.get("use_rslora").map_or(Some(false), Value::as_bool);
+    let is_stabilised = optional("use_rslora").map_or(Some(false), Value::as_bool);
     let is_stabilised = is_stabilised.ok_or_else(|| unfit("use_rslora", "true or false"))?;
     let alpha = if is_stabilised { alpha * (rank as f64).sqrt() } else { alpha };
     Ok(LoraOptions::new().rank(rank).alpha(alpha).dropout(dropout))
