@@ -48,20 +48,21 @@ pub(super) fn joined(first: &Tensor, others: &[Tensor], tie: Option<Tie>) -> Ten
         Some(Share::Whole) => first.clone(),
         Some(Share::Part) => sum(),
         // The tree was put together field by field. Whole gradients are always equal, and parts seldom are.
-        None => {
-            let are_equal = others.iter().map(|other| first.eq(other).all()).reduce(|all, this| all & this);
-            are_equal.map_or_else(|| first.clone(), |are_equal| where_(&are_equal, first, sum()))
-        }
+        None => where_(&are_equal(first, others), first, sum()),
     }
+}
+
+fn are_equal(first: &Tensor, others: &[Tensor]) -> Tensor {
+    others.iter().map(|other| first.eq(other).all()).reduce(|all, this| all & this).expect("a tie has two fields")
 }
 
 /// Refuses gradients that [`joined`] would take as whole, for a variable whose latest gradient came in parts.
 #[track_caller]
 pub(super) fn expect_parts_to_differ(optimizer: &str, first: &Tensor, others: &[Tensor]) {
-    let differ = others.iter().fold(first.eq(0).all(), |differ, other| differ | first.ne(other).any());
+    let is_clear = first.eq(0).all() | !are_equal(first, others);
     let problem = "the gradients of a tied weight are equal and were put together by hand, so each could be its part or the \
                    whole; change them with `map_tensors`, or give one field the whole and the others zeros";
-    expect_all(&differ, optimizer, problem);
+    expect_all(&is_clear, optimizer, problem);
 }
 
 /// The gradient of each trained parameter, in which tied fields count as one.
